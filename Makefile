@@ -1,0 +1,90 @@
+# make [all|tests|clean] [BUILD=build] [CUDA=0|1] [FFTW=0|1] [WERROR=1] [SANITIZE=address,undefined]
+#
+# Sources are found by folder. Each tests/unit/test_*.c is one Check program.
+
+BUILD ?= build
+NVCC ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
+CUDA ?= $(if $(NVCC),1,0)
+FFTW ?= 1
+# Machine code for each of these, and PTX of the last for newer cards.
+CUDA_ARCHS ?= 75 80 90
+
+CFLAGS ?= -O3 -g
+NVCCFLAGS ?= -O3 -lineinfo
+
+ifeq ($(CUDA)$(FFTW),00)
+$(error CUDA=0 with FFTW=0 leaves no backend)
+endif
+
+PACKAGES := libzmq cfitsio libconfig jansson libpng libsystemd $(if $(filter 1,$(FFTW)),fftw3f)
+DEFINES := -D_GNU_SOURCE -DPD_HAVE_CUDA=$(CUDA) -DPD_HAVE_FFTW=$(FFTW) -I. -Iinclude
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
+ALL_CFLAGS := -std=c11 $(DEFINES) $(PACKAGE_CFLAGS) $(WARNINGS) $(SANITIZERS) -fPIC -pthread -fopenmp-simd \
+	-fno-math-errno -ffp-contract=fast $(CPPFLAGS) $(CFLAGS)
+ALL_NVCCFLAGS := -std=c++17 $(DEFINES) -Xcompiler -fPIC,-Wall,-Wextra $(if $(WERROR),-Werror all-warnings) \
+	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS)) $(NVCCFLAGS)
+LIBS := -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
+
+sources = $(sort $(shell find $(1) -name '$(2)'))
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
+
+KERNEL_SOURCES := $(filter-out $(if $(filter 0,$(FFTW)),kernels/backends/cpu/%),$(call sources,kernels,*.c))
+ifeq ($(CUDA),1)
+KERNEL_SOURCES += $(call sources,kernels,*.cu)
+# The runtime is linked statically and cuFFT is opened on demand, so the programs start where CUDA is not installed.
+LIBS += -L$(dir $(realpath $(NVCC)))../lib64 -lcudart_static -lstdc++ -ldl -lrt
+endif
+
+# In link order: each may use those after it.
+ARCHIVES := $(addprefix $(BUILD)/lib/,libcommon.a libconfig-keys.a libphasediv-proto.a libphasediv.a)
+PROGRAMS := $(BUILD)/bin/phasedivd $(BUILD)/bin/phasediv
+TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+
+.PHONY: all tests clean print-cflags FORCE
+.SECONDARY:
+all: $(PROGRAMS)
+tests: $(TESTS)
+
+$(BUILD)/lib/libphasediv.a: $(call objects,$(KERNEL_SOURCES))
+$(BUILD)/lib/libphasediv-proto.a: $(call objects,$(call sources,proto,*.c))
+$(BUILD)/lib/libconfig-keys.a: $(call objects,$(call sources,config,*.c))
+$(BUILD)/lib/libcommon.a: $(call objects,$(wildcard daemon/common/*.c))
+$(BUILD)/lib/libtest-support.a: $(call objects,$(wildcard tests/support/*.c))
+$(BUILD)/lib/%.a:
+	@mkdir -p $(@D)
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+$(BUILD)/bin/phasedivd: $(call objects,$(call sources,daemon/phasedivd,*.c)) $(ARCHIVES)
+$(BUILD)/bin/phasediv: $(call objects,$(call sources,daemon/phasediv,*.c)) $(ARCHIVES)
+$(PROGRAMS):
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(BUILD)/lib/libtest-support.a $(ARCHIVES)
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(shell pkg-config --libs check) $(LIBS)
+
+$(BUILD)/obj/%.c.o: %.c $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/obj/%.cu.o: %.cu $(BUILD)/flags
+	@mkdir -p $(@D)
+	$(NVCC) $(ALL_NVCCFLAGS) -MMD -MP -c -o $@ $<
+
+# Rewritten only when the flags change, which then rebuilds everything.
+$(BUILD)/flags: FORCE
+	@mkdir -p $(@D)
+	@echo '$(CC) $(ALL_CFLAGS) $(ALL_NVCCFLAGS)' | cmp -s - $@ || echo '$(CC) $(ALL_CFLAGS) $(ALL_NVCCFLAGS)' >$@
+
+print-cflags:
+	@echo $(ALL_CFLAGS)
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

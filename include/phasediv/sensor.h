@@ -1,0 +1,93 @@
+/* The estimator: frame pairs in, Zernike coefficients and restored images out.
+ *
+ * An object belongs to one thread at a time. Different objects may be used at once from different threads. After
+ * creation nothing here allocates. PD_ERR_DEVICE from a running object is fatal to all CUDA work in the process. */
+#ifndef PHASEDIV_SENSOR_H
+#define PHASEDIV_SENSOR_H
+
+#include "phasediv/settings.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct pd_backend_choice {
+    const char *name; /* "fused", "cufft" or "cpu"; static */
+    char reason[256]; /* for a log: the GPU's name, or why there is none */
+};
+
+/* Resolves "auto", and fails for a backend that is unknown, not built, or cannot run on this machine. */
+enum pd_status pd_backend_choose(const char *requested, struct pd_backend_choice *choice, struct pd_error *err);
+
+/* How to treat one pair. All zero: follow on from the last pair, and take the time that it needs. */
+struct pd_request {
+    bool cold;                     /* forget earlier pairs */
+    bool settling;                 /* the mirror moved during the exposure: refuse the pair, but keep the lock */
+    int64_t deadline_ns;           /* CLOCK_MONOTONIC; no step after the first starts unless it should end by then */
+    int max_iterations;            /* the same cut by count, which repeats a result whose `iterations` is known */
+    const float *mirror_change_nm; /* expected change of wavefront since the last pair, from PD_FIRST_MODE on */
+    int mirror_change_count;
+    uint64_t reserved[8];
+};
+
+/* Where channel 1 lies against channel 0, as fitted. */
+struct pd_registration {
+    float shift_x_px, shift_y_px; /* of channel 1's image, towards higher columns and rows */
+    float gain;                   /* channel 1's brightness over channel 0's */
+};
+
+/* Every number is finite. */
+struct pd_result {
+    bool valid;
+    bool has_tip_tilt; /* false for a scene: Z2 and Z3 are then zero */
+    enum pd_lock lock;
+    uint32_t flags; /* of enum pd_flag; never 0 when invalid */
+    int first_mode, mode_count;
+    float coefficients_nm[PD_MAX_MODE]; /* [noll - first_mode]; zeros when invalid */
+    float sigma_nm[PD_MAX_MODE];        /* zeros when invalid */
+    float provisional_nm[PD_MAX_MODE];  /* under PD_LOCK_SEARCHING, the best state so far; not to steer by */
+    float misfit;                       /* near 1 when only noise is left; 0 if nothing was fitted */
+    int iterations;
+    float flux_counts[PD_CHANNELS]; /* summed over the frame, above the bias */
+    uint32_t saturated_px[PD_CHANNELS];
+    struct pd_registration registration;
+    uint64_t reserved[32];
+};
+
+struct pd_sensor;
+
+/* Takes every buffer and runs each kernel once, so that the first pair is as fast as the rest. */
+enum pd_status pd_sensor_create(struct pd_sensor **sensor, const struct pd_settings *settings, const char *backend,
+                                struct pd_error *err);
+void pd_sensor_destroy(struct pd_sensor **sensor);
+
+/* An unusable pair is an invalid result, and PD_OK. A frame that is too small is PD_ERR_INPUT, and changes nothing.
+ * The pixels are not read again after the call returns. `request` may be NULL. */
+enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair *pair,
+                                  const struct pd_request *request, struct pd_result *result, struct pd_error *err);
+
+/* Does ahead of time what the next estimate needs: call it once the result has been passed on. Left out, the next
+ * estimate does the same work first, with the same result. */
+enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err);
+
+/* All that one pair hands to the next. A sensor with the same settings that loads it goes on as this one would. */
+size_t pd_sensor_state_bytes(const struct pd_sensor *sensor);
+enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_t bytes, struct pd_error *err);
+enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state, size_t bytes, struct pd_error *err);
+
+/* Restores images apart from the sensor, so that another thread can do it while the sensor takes the next pair. */
+struct pd_restorer;
+
+enum pd_status pd_restorer_create(struct pd_restorer **restorer, const struct pd_settings *settings,
+                                  const char *backend, struct pd_error *err);
+void pd_restorer_destroy(struct pd_restorer **restorer);
+
+/* Writes frame_px x frame_px values, in channel 0's bias-free counts and position. `result` is the pair's own; if it
+ * is invalid the image is channel 0, unsharpened. */
+enum pd_status pd_restorer_restore(struct pd_restorer *restorer, const struct pd_pair *pair,
+                                   const struct pd_result *result, float *image, struct pd_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,100 @@
+/* The instrument, as the estimator needs to know it. docs/method.md has the conventions.
+ *
+ * Start from pd_settings_default(). Later versions take new fields out of `reserved`, and zero there keeps today's
+ * behaviour. */
+#ifndef PHASEDIV_SETTINGS_H
+#define PHASEDIV_SETTINGS_H
+
+#include <stdbool.h>
+
+#include "phasediv/error.h"
+#include "phasediv/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A channel's known diversity is the sum of zernike_nm and defocus_mm. */
+struct pd_channel {
+    double zernike_nm[PD_MAX_MODE + 1]; /* RMS path, by Noll index */
+    double defocus_mm;                  /* along the axis; needs the numerical aperture */
+    bool has_origin;                    /* false: a larger image is cut at its centre */
+    int origin_x_px, origin_y_px;       /* the cut's first column and row, from 0 */
+    uint64_t reserved[16];
+};
+
+#define PD_DEFAULT_MIN_LIGHT 0.5
+#define PD_DEFAULT_MIN_CONTRAST 3.0
+#define PD_DEFAULT_MAX_SATURATED 0.001
+#define PD_DEFAULT_MIN_CORRELATION 0.6
+#define PD_DEFAULT_MIN_MISFIT 0.4
+#define PD_DEFAULT_TRUSTED_MISFIT 1.5
+#define PD_DEFAULT_MAX_MISFIT 60.0
+#define PD_DEFAULT_MAX_SIGMA_RAD 0.3
+#define PD_DEFAULT_MAX_TRACKING_STEP_RAD 0.3
+
+/* The thresholds of validity. */
+struct pd_gates {
+    double min_light;             /* each channel's mean above the bias, over one pixel's noise */
+    double min_contrast;          /* each channel's power at low frequencies, over the noise's */
+    double max_saturated;         /* share of a channel's pixels */
+    double min_correlation;       /* of the two channels' low frequencies */
+    double min_misfit;            /* 1 is a fit that leaves only noise */
+    double trusted_misfit;        /* above this, searches from two starts must agree */
+    double max_misfit;            /* above this, no fit is valid */
+    double max_sigma_rad;         /* norm of the error bars */
+    double max_tracking_step_rad; /* a larger change between pairs is lost lock */
+    uint64_t reserved[16];
+};
+
+struct pd_settings {
+    double wavelength_nm;
+    double sampling;           /* pixels per lambda/D */
+    double obscuration;        /* inner over outer diameter */
+    double numerical_aperture; /* at the detector; 0 if unknown */
+    double refractive_index;
+    int frame_px; /* side of the square that is analysed */
+    int last_mode;
+    struct pd_channel channels[PD_CHANNELS];
+    double bias_counts;
+    double saturation_counts; /* 0: a plateau at a frame's highest value counts as saturated */
+    struct pd_gates gates;
+    uint64_t reserved[64];
+};
+
+/* The defaults. Wavelength, sampling, frame size, last mode and a diversity remain to be set. */
+struct pd_settings pd_settings_default(void);
+
+#define PD_MIN_SAMPLING 1.9
+#define PD_MIN_FIELD_LAMBDA_D 40.0  /* a narrower scene is refused */
+#define PD_GOOD_FIELD_LAMBDA_D 60.0 /* a narrower one deserves a warning */
+
+/* What follows from the settings. */
+struct pd_geometry {
+    double field_lambda_d;              /* the frame's width */
+    double pupil_diameter_px;           /* samples across the pupil */
+    int pupil_px;                       /* samples inside it */
+    int padded_px;                      /* length of the frames' transforms */
+    int grid_px;                        /* length of the optical transforms */
+    int max_mode;                       /* the highest last_mode that these samples support */
+    double defocus_nm_rms[PD_CHANNELS]; /* the Z4 part of each channel's known diversity */
+    double diversity_nm_rms;            /* the channels' difference, less piston, tip and tilt */
+    uint64_t reserved[16];
+};
+
+/* Fails with PD_ERR_CONFIG, and the cause, where pd_sensor_create would refuse the settings. Needs no backend.
+ * `geometry` may be NULL. */
+enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_geometry *geometry,
+                                 struct pd_error *err);
+
+/* Fails with PD_ERR_INPUT, and the cause, if the configured square cannot be cut from such a frame. Reads no pixels. */
+enum pd_status pd_settings_check_frame(const struct pd_settings *settings, int channel, const struct pd_frame *frame,
+                                       struct pd_error *err);
+
+/* A mode's usual name ("defocus", "coma x"), or NULL where it has none. */
+const char *pd_mode_name(int noll);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,87 @@
+/* The vocabulary that the estimator and the wire format share. The numbers are sent as they stand, so none changes. */
+#ifndef PHASEDIV_TYPES_H
+#define PHASEDIV_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define PD_CHANNELS 2
+#define PD_FIRST_MODE 2 /* Noll index of the first coefficient in a result */
+#define PD_MAX_MODE 120 /* the highest Noll index */
+#define PD_MAX_FRAME_PX 1024
+
+enum pd_pixel_type { PD_PIXEL_U8 = 1, PD_PIXEL_U16 = 2, PD_PIXEL_F32 = 3 };
+
+/* 0 for a type that this version does not know. */
+static inline size_t pd_pixel_bytes(enum pd_pixel_type type)
+{
+    return type == PD_PIXEL_U8 ? 1 : type == PD_PIXEL_U16 ? 2 : type == PD_PIXEL_F32 ? 4 : 0;
+}
+
+/* Borrowed pixels, row after row without gaps, at any alignment. x runs along a row. */
+struct pd_frame {
+    const void *pixels;
+    enum pd_pixel_type type;
+    int width_px, height_px;
+};
+
+struct pd_pair {
+    struct pd_frame frames[PD_CHANNELS];
+};
+
+enum pd_lock {
+    PD_LOCK_NONE = 0,      /* the pair was refused; the next one starts from zero */
+    PD_LOCK_SEARCHING = 1, /* time ran out; the search goes on with the next pair */
+    PD_LOCK_ACQUIRED = 2,  /* found by a search on this pair */
+    PD_LOCK_TRACKING = 3,  /* followed from the pair before */
+};
+
+static inline const char *pd_lock_name(enum pd_lock lock)
+{
+    static const char *const names[] = { "none", "searching", "acquired", "tracking" };
+    return (size_t)lock < sizeof names / sizeof *names ? names[lock] : "unknown";
+}
+
+/* Why a result is invalid, or what to know about a valid one. Only `valid` says whether a result may be used. */
+enum pd_flag {
+    PD_FLAG_NO_LIGHT = 1 << 0,
+    PD_FLAG_NO_CONTRAST = 1 << 1,
+    PD_FLAG_SATURATED = 1 << 2,
+    PD_FLAG_BAD_PIXELS = 1 << 3,
+    PD_FLAG_DIFFERENT_SCENES = 1 << 4,
+    PD_FLAG_MISFIT_LOW = 1 << 5,
+    PD_FLAG_MISFIT_HIGH = 1 << 6,
+    PD_FLAG_AMBIGUOUS = 1 << 7,
+    PD_FLAG_UNCERTAIN = 1 << 8,
+    PD_FLAG_UNCONVERGED = 1 << 9,
+    PD_FLAG_LATE = 1 << 10,
+    PD_FLAG_SETTLING = 1 << 11,
+    PD_FLAG_CHANNELS_SWAPPED = 1 << 12,
+};
+
+struct pd_flag_text {
+    const char *name, *meaning;
+};
+
+/* The words for flag 1 << bit, or NULL past the last flag that this version knows. */
+static inline const struct pd_flag_text *pd_flag_text(int bit)
+{
+    static const struct pd_flag_text texts[] = {
+        { "no_light", "a channel is no brighter than its noise" },
+        { "no_contrast", "a channel shows no structure above its noise" },
+        { "saturated", "too many pixels are saturated" },
+        { "bad_pixels", "too many pixels are not numbers" },
+        { "different_scenes", "the two channels do not show the same scene" },
+        { "misfit_low", "the fit is better than noise allows, as when one frame is sent twice" },
+        { "misfit_high", "the optical model does not explain the frames" },
+        { "ambiguous", "searches from different starts disagree" },
+        { "uncertain", "the error bars are too large to steer by" },
+        { "unconverged", "the fit stopped before it settled" },
+        { "late", "published after the latency budget" },
+        { "settling", "the sender said that the mirror was still moving" },
+        { "channels_swapped", "the less defocused channel is the blurrier one" },
+    };
+    return (size_t)bit < sizeof texts / sizeof *texts ? &texts[bit] : NULL;
+}
+
+#endif

@@ -1,0 +1,12 @@
+#ifndef PD_MATH_SIMD_H
+#define PD_MATH_SIMD_H
+
+/* Builds a hot loop for AVX2 and FMA as well as for the baseline; the loader picks one. ThreadSanitizer's runtime is
+ * not yet up when the loader does so. */
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define PD_VECTORISED __attribute__((target_clones("arch=x86-64-v3", "default")))
+#else
+#define PD_VECTORISED
+#endif
+
+#endif
