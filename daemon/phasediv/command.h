@@ -1,0 +1,52 @@
+/* The commands of the phasediv program, and what they share. */
+#ifndef PD_PHASEDIV_COMMAND_H
+#define PD_PHASEDIV_COMMAND_H
+
+#include <argp.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "phasediv/error.h"
+
+/* argv[0] is "phasediv NAME", ready for argp_parse. Each returns the program's exit status. */
+int command_solve(int argc, char **argv);
+int command_check(int argc, char **argv);
+int command_replay(int argc, char **argv);
+int command_watch(int argc, char **argv);
+int command_simulate(int argc, char **argv);
+
+enum command_exit {
+    COMMAND_EXIT_OK = 0,
+    COMMAND_EXIT_FAILURE = 1,
+    COMMAND_EXIT_USAGE = 2, /* also what argp_error exits with */
+};
+
+/* argp children for -c, --config. Their input is a `const char **`. The first insists on the option. */
+extern const struct argp command_config_argp, command_optional_config_argp;
+
+/* An argp child for --backend. Its input is a `const char **`, left as it is when the option is not given. */
+extern const struct argp command_backend_argp;
+
+/* An option's value. Anything but a plain decimal number from min to max ends the program with a usage error.
+ * `option` is its name, such as "--rate". */
+double command_parse_real(const struct argp_state *state, const char *option, const char *text, double min, double max);
+int64_t command_parse_integer(const struct argp_state *state, const char *option, const char *text, int64_t min,
+                              int64_t max);
+
+/* One line on standard error, after "phasediv: " or "phasediv: warning: ". */
+__attribute__((format(printf, 1, 2))) void command_note(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void command_warn(const char *format, ...);
+
+/* Fails if `output` is the file `input`, under any name. `input` may be NULL. */
+enum pd_status command_protect_input(const char *output, const char *input, struct pd_error *err);
+
+/* For a command with something to clean up: from now on SIGINT, SIGTERM, SIGHUP and SIGPIPE only interrupt system
+ * calls and make command_interrupted() true. */
+void command_defer_signals(void);
+bool command_interrupted(void);
+
+/* A command's last call. Ends the program by a deferred signal if one came. Otherwise flushes standard output, prints
+ * the error if there is one, and gives the exit status. */
+int command_finish(enum pd_status status, const struct pd_error *err);
+
+#endif

@@ -1,0 +1,47 @@
+/* Turns FITS files into frame pairs. Frames pair up in the order given, over files, HDUs and planes.
+ *
+ * Extensions that are not frames are passed over: thumbnails, masks and error maps, and any whose EXTNAME starts with
+ * TRUTH. */
+#ifndef PD_PHASEDIV_PAIR_SOURCE_H
+#define PD_PHASEDIV_PAIR_SOURCE_H
+
+#include <argp.h>
+
+#include "phasediv/settings.h"
+
+enum cube_layout {
+    CUBES_UNSTATED,
+    CUBES_PAIRS,    /* within each file the channels alternate */
+    CUBES_CHANNELS, /* the first file is channel 0, the second channel 1 */
+};
+
+struct pair_files {
+    char **paths;
+    int path_count;
+    enum cube_layout layout;
+};
+
+/* An argp child that takes FILE... and --cubes, and insists on one file at least. Its input is a zeroed pair_files. */
+extern const struct argp pair_files_argp;
+
+struct pair_source;
+
+/* Checks every file's structure, the number of frames and their sizes, and says on standard error which file is which
+ * channel. Both arguments must outlive the source. */
+enum pd_status pair_source_open(struct pair_source **source, const struct pair_files *files,
+                                const struct pd_settings *settings, struct pd_error *err);
+void pair_source_close(struct pair_source **source);
+
+/* At least 1. */
+int64_t pair_source_count(const struct pair_source *source);
+
+/* Reads the next pair, of which there must be one. The float32 pixels last until the next call. */
+enum pd_status pair_source_next(struct pair_source *source, struct pd_pair *pair, struct pd_error *err);
+
+/* The file that a channel of the last pair came from. */
+const char *pair_source_path(const struct pair_source *source, int channel);
+
+/* Goes back to before the first pair. */
+void pair_source_rewind(struct pair_source *source);
+
+#endif

@@ -1,0 +1,33 @@
+/* Prints results on standard output: a table for people, or one JSON line each. */
+#ifndef PD_PHASEDIV_REPORT_H
+#define PD_PHASEDIV_REPORT_H
+
+#include <jansson.h>
+
+#include "phasediv/sensor.h"
+
+/* Set `json` and leave the rest zero. */
+struct report {
+    bool json;
+    bool warned_of_swap;
+    int64_t printed_count;
+};
+
+/* What a result does not say of itself. */
+struct report_context {
+    int64_t pair; /* its number, from 0 */
+    const char *backend;
+    double wavelength_nm;
+    const char *remark; /* ends the table's heading, such as "latency 85 us"; may be NULL */
+    json_t *fields;     /* an object whose members join the JSON line; may be NULL. Released by report_print */
+};
+
+/* Prints and flushes one result. The first that suggests swapped channels also brings a warning on standard error.
+ * Fails if standard output cannot be written. */
+enum pd_status report_print(struct report *report, const struct pd_result *result, const struct report_context *context,
+                            struct pd_error *err);
+
+/* A JSON string of any bytes, such as a file name: those that are not UTF-8 become U+FFFD. */
+json_t *report_json_text(const char *bytes);
+
+#endif

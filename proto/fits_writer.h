@@ -1,0 +1,50 @@
+/* Writes a FITS file a plane or a row at a time. It takes its name only when it is whole, so a run that fails leaves
+ * an earlier file of that name as it was.
+ *
+ *     create; begin_image, keys, planes; any number of further images and tables; commit.
+ *
+ * After any failure, call pd_fits_discard. */
+#ifndef PD_PROTO_FITS_WRITER_H
+#define PD_PROTO_FITS_WRITER_H
+
+#include "phasediv/error.h"
+#include "phasediv/types.h"
+
+struct pd_fits_writer;
+
+enum pd_status pd_fits_create(struct pd_fits_writer **writer, const char *path, struct pd_error *err);
+
+/* Moves the finished file into place. Whatever the outcome, the writer is gone. */
+enum pd_status pd_fits_commit(struct pd_fits_writer **writer, struct pd_error *err);
+
+/* Removes what was written. Does nothing after a commit. */
+void pd_fits_discard(struct pd_fits_writer **writer);
+
+/* The first image is the primary HDU. `name` becomes EXTNAME and may be NULL. `axes` starts with width and height. */
+enum pd_status pd_fits_begin_image(struct pd_fits_writer *writer, const char *name, enum pd_pixel_type type,
+                                   int axis_count, const int64_t *axes, struct pd_error *err);
+
+/* The image's next plane, in the type that it was begun with. Every plane must be written. */
+enum pd_status pd_fits_write_plane(struct pd_fits_writer *writer, const void *pixels, struct pd_error *err);
+
+struct pd_fits_column {
+    const char *name, *unit; /* the unit may be NULL */
+    int count;               /* float64 values in each row */
+};
+
+enum pd_status pd_fits_begin_table(struct pd_fits_writer *writer, const char *name, int column_count,
+                                   const struct pd_fits_column *columns, struct pd_error *err);
+
+/* `values` holds the columns one after another. */
+enum pd_status pd_fits_write_row(struct pd_fits_writer *writer, const double *values, struct pd_error *err);
+
+/* Header keys of the HDU last begun. Write them before its data, which would otherwise have to move. In a text, bytes
+ * that FITS does not allow become '?'. */
+enum pd_status pd_fits_key_text(struct pd_fits_writer *writer, const char *key, const char *value, const char *comment,
+                                struct pd_error *err);
+enum pd_status pd_fits_key_integer(struct pd_fits_writer *writer, const char *key, int64_t value, const char *comment,
+                                   struct pd_error *err);
+enum pd_status pd_fits_key_real(struct pd_fits_writer *writer, const char *key, double value, const char *comment,
+                                struct pd_error *err);
+
+#endif
