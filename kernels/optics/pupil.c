@@ -15,6 +15,13 @@ double pd_pupil_amplitude(const struct pd_settings *settings, double radius_px, 
     return settings->obscuration > 0 ? outer * clamp_unit(rho_px - settings->obscuration * radius_px + 0.5) : outer;
 }
 
+double pd_defocus_path_nm(const struct pd_settings *settings, double defocus_mm, double rho)
+{
+    /* Samples on the rim lie just past the unit circle, where the root could turn negative. */
+    const double index = settings->refractive_index, sine = settings->numerical_aperture * rho / index;
+    return -index * defocus_mm * 1e6 * (1 - sqrt(fmax(1 - sine * sine, 0)));
+}
+
 double pd_diversity_nm(const struct pd_settings *settings, int channel, double x, double y)
 {
     const struct pd_channel *known = &settings->channels[channel];
@@ -26,8 +33,5 @@ double pd_diversity_nm(const struct pd_settings *settings, int channel, double x
     pd_zernike_values(last, x, y, modes);
     for (int noll = 1; noll <= last; noll++)
         path_nm += known->zernike_nm[noll] * modes[noll];
-
-    /* Exact at any aperture. Samples on the rim lie just past the unit circle, where the root could turn negative. */
-    const double index = settings->refractive_index, sine = settings->numerical_aperture * hypot(x, y) / index;
-    return path_nm - index * known->defocus_mm * 1e6 * (1 - sqrt(fmax(1 - sine * sine, 0)));
+    return path_nm + pd_defocus_path_nm(settings, known->defocus_mm, hypot(x, y));
 }

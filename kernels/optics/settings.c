@@ -1,0 +1,165 @@
+#include "phasediv/settings.h"
+
+#include <math.h>
+
+#include "kernels/optics/diversity.h"
+#include "kernels/optics/pupil.h"
+#include "kernels/optics/shape.h"
+#include "kernels/optics/zernike.h"
+
+/* Under this the channels differ too little to give the signs of the even modes. */
+#define MIN_DIVERSITY_RAD 0.05
+
+struct pd_settings pd_settings_default(void)
+{
+    return (struct pd_settings){
+        .refractive_index = 1,
+        .gates = {
+            .min_light = PD_DEFAULT_MIN_LIGHT,
+            .min_contrast = PD_DEFAULT_MIN_CONTRAST,
+            .max_saturated = PD_DEFAULT_MAX_SATURATED,
+            .min_correlation = PD_DEFAULT_MIN_CORRELATION,
+            .min_misfit = PD_DEFAULT_MIN_MISFIT,
+            .trusted_misfit = PD_DEFAULT_TRUSTED_MISFIT,
+            .max_misfit = PD_DEFAULT_MAX_MISFIT,
+            .max_sigma_rad = PD_DEFAULT_MAX_SIGMA_RAD,
+            .max_tracking_step_rad = PD_DEFAULT_MAX_TRACKING_STEP_RAD,
+        },
+    };
+}
+
+static enum pd_status check_range(const char *name, double value, double least, double most, struct pd_error *err)
+{
+    if (!(value >= least && value <= most)) /* negated so that NaN fails */
+        return pd_fail(err, PD_ERR_CONFIG, "%s is %g; expected %g to %g", name, value, least, most);
+    return PD_OK;
+}
+
+static enum pd_status check_ranges(const struct pd_settings *settings, struct pd_error *err)
+{
+    PD_TRY(check_range("the wavelength in nm", settings->wavelength_nm, 1e-3, 1e9, err));
+    if (!(settings->sampling >= PD_MIN_SAMPLING))
+        return pd_fail(err, PD_ERR_CONFIG, "the sampling is %.3g pixels per lambda/D; it must be at least %g",
+                       settings->sampling, PD_MIN_SAMPLING);
+    PD_TRY(check_range("the obscuration", settings->obscuration, 0, 0.9, err));
+    PD_TRY(check_range("the refractive index", settings->refractive_index, 1, 5, err));
+    PD_TRY(check_range("the numerical aperture", settings->numerical_aperture, 0, settings->refractive_index, err));
+    PD_TRY(check_range("the frame size", settings->frame_px, 1, PD_MAX_FRAME_PX, err));
+    PD_TRY(check_range("last_mode", settings->last_mode, 4, PD_MAX_MODE, err));
+    PD_TRY(check_range("the bias", settings->bias_counts, -1e30, 1e30, err));
+    PD_TRY(check_range("the saturation level", settings->saturation_counts, 0, 1e30, err));
+    if (settings->saturation_counts > 0 && settings->saturation_counts <= settings->bias_counts)
+        return pd_fail(err, PD_ERR_CONFIG, "the saturation level (%g) must be above the bias (%g)",
+                       settings->saturation_counts, settings->bias_counts);
+    if (!(settings->gates.min_misfit < settings->gates.max_misfit))
+        return pd_fail(err, PD_ERR_CONFIG, "min_misfit (%g) must be below max_misfit (%g)", settings->gates.min_misfit,
+                       settings->gates.max_misfit);
+
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        const struct pd_channel *known = &settings->channels[channel];
+        if (known->defocus_mm != 0 && settings->numerical_aperture == 0)
+            return pd_fail(err, PD_ERR_CONFIG, "channel %d: defocus_mm needs a numerical aperture or an f-number",
+                           channel);
+        if (known->has_origin && (known->origin_x_px < 0 || known->origin_y_px < 0))
+            return pd_fail(err, PD_ERR_CONFIG, "channel %d: the origin (%d, %d) must not be negative", channel,
+                           known->origin_x_px, known->origin_y_px);
+    }
+    return PD_OK;
+}
+
+static enum pd_status check_diversity(const struct pd_settings *settings, const struct pd_diversity *diversity,
+                                      struct pd_error *err)
+{
+    const double nm_per_rad = settings->wavelength_nm / (2 * M_PI), least_nm = MIN_DIVERSITY_RAD * nm_per_rad;
+    const double field_lambda_d = settings->frame_px / settings->sampling;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        /* The geometric blur of `a` radians of Z4 is 8 sqrt(3) a / pi lambda/D wide. */
+        const double blur_lambda_d = 8 * sqrt(3) / M_PI * diversity->rms_nm[channel] / nm_per_rad;
+        if (!(blur_lambda_d < field_lambda_d))
+            return pd_fail(err, PD_ERR_CONFIG,
+                           "channel %d: a diversity of %.4g nm RMS blurs a point to %.0f lambda/D, wider than the "
+                           "frame (%.0f); check its value and unit",
+                           channel, diversity->rms_nm[channel], blur_lambda_d, field_lambda_d);
+    }
+    if (diversity->difference_nm < least_nm)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "zero diversity: the channels differ by %.3g nm RMS, and need at least %.3g; about one wave of "
+                       "defocus, peak to valley, works best",
+                       diversity->difference_nm, least_nm);
+    if (diversity->even_difference_nm < least_nm)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "the diversity has only odd modes, which leave the sign of every even mode open; add defocus "
+                       "or astigmatism");
+    return PD_OK;
+}
+
+/* A mode of radial order n has about n half-waves across the pupil, crowded towards the rim. 2.5 samples for each,
+ * counted across the open ring on the unpadded frame's scale, keep the modes distinct. */
+static int supported_mode(const struct pd_settings *settings)
+{
+    const int order = (int)(settings->frame_px / settings->sampling * (1 - settings->obscuration) / 2.5);
+    const int last = pd_zernike_last_of_order(order < 2 ? 2 : order);
+    return last < PD_MAX_MODE ? last : PD_MAX_MODE;
+}
+
+static int open_samples(const struct pd_settings *settings, const struct pd_shape *shape)
+{
+    const int half = shape->pupil_px / 2;
+    int count = 0;
+    for (int x = -half; x <= half; x++)
+        for (int y = -half; y <= half; y++)
+            count += pd_pupil_amplitude(settings, shape->radius_px, x, y) >= 0.5;
+    return count;
+}
+
+enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_geometry *geometry, struct pd_error *err)
+{
+    PD_TRY(check_ranges(settings, err));
+    const double field_lambda_d = settings->frame_px / settings->sampling;
+    if (field_lambda_d < PD_MIN_FIELD_LAMBDA_D)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "a frame of %d px at sampling %.3g is %.1f lambda/D wide; a scene needs %g, which is %.0f px",
+                       settings->frame_px, settings->sampling, field_lambda_d, PD_MIN_FIELD_LAMBDA_D,
+                       ceil(PD_MIN_FIELD_LAMBDA_D * settings->sampling));
+    const int max_mode = supported_mode(settings);
+    if (settings->last_mode > max_mode)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "last_mode is %d, but a pupil of %.0f samples across supports modes up to %d; lower it or use "
+                       "a larger frame",
+                       settings->last_mode, field_lambda_d, max_mode);
+    const struct pd_diversity diversity = pd_diversity_of(settings);
+    PD_TRY(check_diversity(settings, &diversity, err));
+
+    if (geometry) {
+        const struct pd_shape shape = pd_shape_of(settings);
+        *geometry = (struct pd_geometry){
+            .field_lambda_d = field_lambda_d,
+            .pupil_diameter_px = shape.padded_px / settings->sampling,
+            .pupil_px = open_samples(settings, &shape),
+            .padded_px = shape.padded_px,
+            .grid_px = shape.grid_px,
+            .max_mode = max_mode,
+            .defocus_nm_rms = { diversity.defocus_nm[0], diversity.defocus_nm[1] },
+            .diversity_nm_rms = diversity.difference_nm,
+        };
+    }
+    return PD_OK;
+}
+
+enum pd_status pd_settings_check_frame(const struct pd_settings *settings, int channel, const struct pd_frame *frame,
+                                       struct pd_error *err)
+{
+    const struct pd_channel *known = &settings->channels[channel];
+    const int size_px = settings->frame_px;
+    if (!pd_pixel_bytes(frame->type))
+        return pd_fail(err, PD_ERR_INPUT, "channel %d: unknown pixel type %d", channel, (int)frame->type);
+    if (frame->width_px < size_px || frame->height_px < size_px)
+        return pd_fail(err, PD_ERR_INPUT, "channel %d: the frame is %d x %d px, smaller than the configured %d x %d",
+                       channel, frame->width_px, frame->height_px, size_px, size_px);
+    if (known->has_origin &&
+        (known->origin_x_px > frame->width_px - size_px || known->origin_y_px > frame->height_px - size_px))
+        return pd_fail(err, PD_ERR_INPUT,
+                       "channel %d: the frame is %d x %d px, too small for %d x %d from the origin (%d, %d)", channel,
+                       frame->width_px, frame->height_px, size_px, size_px, known->origin_x_px, known->origin_y_px);
+    return PD_OK;
+}
