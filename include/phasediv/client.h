@@ -1,0 +1,60 @@
+/* Talking to phasedivd: a camera sends pairs, and a subscriber receives what the daemon publishes.
+ *
+ * An endpoint is "ipc://PATH" or "tcp://HOST:PORT". Opening one does not wait for the daemon: the connection is made,
+ * and remade, in the background. A handle belongs to one thread at a time. A `timeout_ms` of 0 never waits, and a
+ * negative one waits for ever; a signal that the program handles ends any wait early, with PD_ERR_TIMEOUT. */
+#ifndef PHASEDIV_CLIENT_H
+#define PHASEDIV_CLIENT_H
+
+#include "phasediv/message.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct pd_camera;
+
+enum pd_status pd_camera_open(struct pd_camera **camera, const char *endpoint, struct pd_error *err);
+/* Gives pairs that are on their way up to half a second to leave. */
+void pd_camera_close(struct pd_camera **camera);
+
+/* Waits until a pair could be sent. */
+enum pd_status pd_camera_wait(struct pd_camera *camera, int timeout_ms, struct pd_error *err);
+
+/* Copies a pair out. `notes` may be NULL. PD_ERR_TIMEOUT means that no daemon is there, or that it takes no more: the
+ * pair is then not sent, now or later, so its mirror change belongs in the next one. */
+enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pair, const struct pd_frame_notes *notes,
+                              int timeout_ms, struct pd_error *err);
+
+/* The same without the copy. Acquire takes the type and sizes from `shape`, and gives memory for each channel's
+ * pixels, aligned to PD_PIXEL_ALIGNMENT. It is the caller's until the next commit (whether or not that succeeds),
+ * acquire or send. */
+enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair *shape, void *pixels[PD_CHANNELS],
+                                 struct pd_error *err);
+enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,
+                                struct pd_error *err);
+
+/* Of the coefficient endpoint, which also carries heartbeats, or of the image endpoint. */
+struct pd_subscriber;
+
+enum pd_status pd_subscriber_open(struct pd_subscriber **subscriber, const char *endpoint, struct pd_error *err);
+void pd_subscriber_close(struct pd_subscriber **subscriber);
+
+/* Every message in the order of publication, except those of a type that this version does not know. An image's pixels
+ * last until the next call on the subscriber. PD_ERR_INPUT is a message that cannot be read; the next one may be. */
+enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_ms, struct pd_message *message,
+                                  struct pd_error *err);
+
+/* The newest message of one type that has not been returned yet: what a control loop wants. Older messages, and those
+ * of other types, are discarded. So is a backlog so long that its end may be stale. */
+enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_message_type type, int timeout_ms,
+                                    struct pd_message *message, struct pd_error *err);
+
+/* The last heartbeat that those two calls came across. NULL means "no daemon": there was none, it said that the daemon
+ * was stopping, or nothing has been read for three of its intervals and at least two seconds. */
+const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscriber *subscriber);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,182 @@
+/* The messages that cameras, phasedivd and control loops exchange, and their bytes. docs/protocol.md has the layout.
+ *
+ * Nothing here allocates or knows the transport. Zero a struct before filling it: later versions take new fields out
+ * of `reserved`, and zero there keeps today's behaviour. */
+#ifndef PHASEDIV_MESSAGE_H
+#define PHASEDIV_MESSAGE_H
+
+#include "phasediv/error.h"
+#include "phasediv/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PD_PROTOCOL_VERSION 1
+#define PD_TOPIC_BYTES 6      /* the start of a message, which gives its type to a subscription filter */
+#define PD_PIXEL_ALIGNMENT 64 /* each plane of pixels starts at a multiple of this within its message */
+#define PD_MAX_PLANE_PX 16384 /* the longest side of a plane in a message */
+#define PD_BACKEND_NAME_BYTES 16
+
+enum pd_message_type {
+    PD_MESSAGE_FRAMES = 1,
+    PD_MESSAGE_COEFFICIENTS = 2,
+    PD_MESSAGE_IMAGE = 3,
+    PD_MESSAGE_HEARTBEAT = 4,
+};
+
+enum pd_clock { PD_CLOCK_UNKNOWN = 0, PD_CLOCK_MONOTONIC = 1, PD_CLOCK_REALTIME = 2, PD_CLOCK_TAI = 3 };
+enum pd_basis { PD_BASIS_NOLL = 1 };
+enum pd_image_kind { PD_IMAGE_RESTORED = 1 };
+
+struct pd_exposure {
+    uint64_t counter; /* the camera's, rising by one a frame */
+    int64_t start_ns, duration_ns;
+};
+
+/* Values of the modes first_mode, first_mode + 1, ... */
+struct pd_modes {
+    uint16_t basis; /* of enum pd_basis */
+    uint16_t first_mode, count;
+    float nm[PD_MAX_MODE];
+};
+
+/* What a sender says about its frames. All of it is optional. */
+struct pd_frame_notes {
+    uint64_t tag;           /* echoed in the result */
+    uint8_t exposure_clock; /* of enum pd_clock */
+    uint8_t settling;       /* 1: the mirror was still moving */
+    uint8_t replayed;       /* 1: not from a live camera */
+    struct pd_exposure exposures[PD_CHANNELS];
+    struct pd_modes mirror_change; /* the change of wavefront since the last message; none if its count is 0 */
+    uint64_t reserved[16];
+};
+
+/* frames[i], with notes.exposures[i], is from channel first_channel + i. All have one pixel type. */
+struct pd_frames_message {
+    uint8_t channel_count, first_channel;
+    struct pd_frame frames[PD_CHANNELS];
+    struct pd_frame_notes notes;
+};
+
+/* Which pair a result is for, and whether it may be used. */
+struct pd_stamp {
+    uint64_t run_id;   /* changes when the daemon restarts */
+    uint64_t sequence; /* of results, from 1 */
+    uint64_t tag;
+    int64_t receipt_ns, publication_ns;
+    uint32_t config_generation;
+    uint32_t flags; /* of enum pd_flag */
+    uint8_t valid, replayed;
+    uint8_t clock, exposure_clock; /* of enum pd_clock */
+    struct pd_exposure exposures[PD_CHANNELS];
+};
+
+struct pd_coefficients_message {
+    struct pd_stamp stamp;
+    uint64_t skipped, dropped; /* since the daemon started: pairs overtaken by newer ones, and messages refused */
+    uint8_t lock;              /* of enum pd_lock */
+    uint8_t has_tip_tilt;      /* 0 for a scene: Z2 and Z3 are then zero */
+    uint32_t iterations;
+    float misfit;
+    double wavelength_nm;
+    float flux_counts[PD_CHANNELS];
+    uint32_t saturated_px[PD_CHANNELS];
+    char backend[PD_BACKEND_NAME_BYTES];
+    struct pd_modes coefficients; /* zeros when invalid */
+    float sigma_nm[PD_MAX_MODE];  /* for the same modes */
+    uint8_t has_registration;
+    float shift_x_px, shift_y_px, gain; /* of channel 1 against channel 0 */
+    struct pd_modes provisional;        /* under PD_LOCK_SEARCHING, the best state so far; otherwise its count is 0 */
+    uint64_t reserved[64];
+};
+
+struct pd_image_message {
+    struct pd_stamp stamp; /* that of the pair's coefficients, but for publication_ns */
+    uint16_t kind;         /* of enum pd_image_kind */
+    struct pd_frame image;
+    uint64_t reserved[16];
+};
+
+enum pd_daemon_state {
+    PD_STATE_NO_FRAMES = 1, /* no pair in the last second */
+    PD_STATE_RUNNING = 2,
+    PD_STATE_BUSY = 3, /* in the middle of a long solve */
+    PD_STATE_STOPPING = 4,
+};
+
+/* Totals since the daemon started. Each message received ends as published, skipped, or one of the drops. */
+enum pd_counter {
+    PD_COUNT_RECEIVED = 0,
+    PD_COUNT_PUBLISHED = 1,
+    PD_COUNT_SKIPPED = 2,
+    PD_COUNT_DROPPED_SHORT = 3,
+    PD_COUNT_DROPPED_OVERSIZE = 4,
+    PD_COUNT_DROPPED_MULTIPART = 5,
+    PD_COUNT_DROPPED_VERSION = 6,
+    PD_COUNT_DROPPED_MALFORMED = 7,
+    PD_COUNT_DROPPED_UNSUPPORTED = 8,
+    PD_COUNT_DROPPED_FRAME_SIZE = 9,
+    PD_COUNT_MISSED = 10, /* gaps in channel 0's counter */
+    PD_COUNT_INVALID = 11,
+    PD_COUNT_LATE = 12,
+    PD_COUNT_IMAGES = 13,
+    PD_COUNT_DISCONNECTS = 14, /* of senders */
+    PD_KNOWN_COUNTERS
+};
+#define PD_MAX_COUNTERS 64
+
+struct pd_heartbeat_message {
+    uint64_t run_id;
+    int64_t publication_ns, started_ns;
+    int64_t last_receipt_ns; /* of the last pair that was taken up; 0 before the first */
+    uint32_t config_generation;
+    uint32_t interval_ms;
+    uint8_t state; /* of enum pd_daemon_state */
+    uint8_t lock;  /* of the last result */
+    uint8_t clock;
+    uint8_t images_wanted; /* 1 while someone subscribes to images */
+    float image_rate_hz;
+    char backend[PD_BACKEND_NAME_BYTES];
+    uint64_t counters[PD_MAX_COUNTERS]; /* by enum pd_counter */
+    uint64_t reserved[32];
+};
+
+struct pd_message {
+    enum pd_message_type type;
+    union {
+        struct pd_frames_message frames;
+        struct pd_coefficients_message coefficients;
+        struct pd_image_message image;
+        struct pd_heartbeat_message heartbeat;
+    };
+};
+
+/* The length of the encoded message. Fails with PD_ERR_INPUT for values that no message may carry. */
+enum pd_status pd_message_measure(const struct pd_message *message, size_t *size, struct pd_error *err);
+
+/* Writes *size bytes. A plane whose `pixels` is NULL is left as it is in `bytes`, for pixels written in place. */
+enum pd_status pd_message_encode(const struct pd_message *message, void *bytes, size_t capacity, size_t *size,
+                                 struct pd_error *err);
+
+/* Where a plane of a frame or image message starts. It depends only on the planes' sizes and type. */
+size_t pd_message_plane_offset(const struct pd_message *message, int plane);
+
+/* `bytes` may have any alignment, and decoded pixels point into it. On PD_ERR_INPUT, *cause (which may be NULL) is
+ * the drop counter that fits. */
+enum pd_status pd_message_decode(const void *bytes, size_t size, struct pd_message *message, enum pd_counter *cause,
+                                 struct pd_error *err);
+
+void pd_message_topic(enum pd_message_type type, uint8_t topic[PD_TOPIC_BYTES]);
+
+/* "unknown" for a value that this version does not know. */
+const char *pd_counter_name(enum pd_counter counter);
+const char *pd_daemon_state_name(enum pd_daemon_state state);
+
+/* The sum of the drop counters. */
+uint64_t pd_counters_dropped(const uint64_t counters[PD_MAX_COUNTERS]);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,163 @@
+/* The sending half of the client. Messages are built in buffers that ZeroMQ borrows, so pixels are written once. */
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "phasediv/client.h"
+#include "proto/socket.h"
+
+#define QUEUED_PAIRS 4
+/* Those queued, the one being written to the socket and the one being filled, twice over: the buffers of a broken
+ * connection come back a little after those of the next are taken. */
+#define BUFFERS (2 * (QUEUED_PAIRS + 2))
+#define BLOCK_ROOM_BYTES 1024 /* more than the blocks of any pd_frame_notes */
+#define LINGER_MS 500
+#define RECONNECT_MS 20
+
+struct buffer {
+    uint8_t *bytes;
+    size_t capacity;
+    atomic_bool lent; /* cleared by ZeroMQ's thread */
+};
+
+struct pd_camera {
+    void *context, *socket;
+    char *endpoint;
+    struct buffer buffers[BUFFERS];
+    struct buffer *acquired;
+    struct pd_message message; /* the shape of what is acquired */
+};
+
+static enum pd_status connect_camera(struct pd_camera *camera, const char *endpoint, struct pd_error *err)
+{
+    /* Without ZMQ_IMMEDIATE, pairs would queue while the daemon is down, and reach it stale. */
+    static const struct pd_socket_option options[] = {
+        { ZMQ_IMMEDIATE, 1 },
+        { ZMQ_SNDHWM, QUEUED_PAIRS },
+        { ZMQ_LINGER, LINGER_MS },
+        { ZMQ_RECONNECT_IVL, RECONNECT_MS },
+        { 0 },
+    };
+    if (!camera || !(camera->endpoint = strdup(endpoint)))
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a camera");
+    PD_TRY(pd_context_open(&camera->context, err));
+    PD_TRY(pd_socket_open(&camera->socket, camera->context, ZMQ_PUSH, options, err));
+    return pd_socket_connect(camera->socket, endpoint, err);
+}
+
+enum pd_status pd_camera_open(struct pd_camera **camera, const char *endpoint, struct pd_error *err)
+{
+    *camera = calloc(1, sizeof **camera);
+    const enum pd_status status = connect_camera(*camera, endpoint, err);
+    if (status != PD_OK)
+        pd_camera_close(camera);
+    return status;
+}
+
+void pd_camera_close(struct pd_camera **camera)
+{
+    if (!*camera)
+        return;
+    pd_socket_close(&(*camera)->socket);
+    pd_context_close(&(*camera)->context);
+    for (int i = 0; i < BUFFERS; i++)
+        free((*camera)->buffers[i].bytes);
+    free((*camera)->endpoint);
+    free(*camera);
+    *camera = NULL;
+}
+
+static enum pd_status fail_untaken(const struct pd_camera *camera, struct pd_error *err)
+{
+    return pd_fail(err, PD_ERR_TIMEOUT, "no daemon is taking frames at %s", camera->endpoint);
+}
+
+enum pd_status pd_camera_wait(struct pd_camera *camera, int timeout_ms, struct pd_error *err)
+{
+    zmq_pollitem_t item = { .socket = camera->socket, .events = ZMQ_POLLOUT };
+    const enum pd_status status = pd_socket_poll(&item, 1, pd_deadline_ns(timeout_ms), err);
+    return status == PD_ERR_TIMEOUT ? fail_untaken(camera, err) : status;
+}
+
+static enum pd_status take_buffer(struct pd_camera *camera, size_t capacity, struct pd_error *err)
+{
+    struct buffer *buffer = camera->buffers;
+    while (atomic_load(&buffer->lent))
+        if (++buffer == camera->buffers + BUFFERS)
+            return fail_untaken(camera, err);
+    if (buffer->capacity < capacity) {
+        free(buffer->bytes);
+        buffer->bytes = aligned_alloc(PD_PIXEL_ALIGNMENT, capacity);
+        buffer->capacity = buffer->bytes ? capacity : 0;
+        if (!buffer->bytes)
+            return pd_fail(err, PD_ERR_NOMEM, "no memory for a message of %zu bytes", capacity);
+    }
+    camera->acquired = buffer;
+    return PD_OK;
+}
+
+enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair *shape, void *pixels[PD_CHANNELS],
+                                 struct pd_error *err)
+{
+    struct pd_message *message = &camera->message;
+    camera->acquired = NULL;
+    *message = (struct pd_message){ .type = PD_MESSAGE_FRAMES, .frames.channel_count = PD_CHANNELS };
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        message->frames.frames[channel] = shape->frames[channel];
+        message->frames.frames[channel].pixels = NULL;
+    }
+    size_t size = 0;
+    PD_TRY(pd_message_measure(message, &size, err));
+    PD_TRY(take_buffer(camera, size + BLOCK_ROOM_BYTES, err));
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        pixels[channel] = camera->acquired->bytes + pd_message_plane_offset(message, channel);
+    return PD_OK;
+}
+
+static void return_buffer(void *bytes, void *buffer)
+{
+    (void)bytes;
+    atomic_store(&((struct buffer *)buffer)->lent, false);
+}
+
+enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,
+                                struct pd_error *err)
+{
+    struct buffer *buffer = camera->acquired;
+    if (!buffer)
+        return pd_fail(err, PD_ERR_INPUT, "nothing to commit: call pd_camera_acquire first");
+    camera->acquired = NULL;
+    if (notes)
+        camera->message.frames.notes = *notes;
+    size_t size = 0;
+    PD_TRY(pd_message_encode(&camera->message, buffer->bytes, buffer->capacity, &size, err));
+    PD_TRY(pd_camera_wait(camera, timeout_ms, err));
+
+    zmq_msg_t part;
+    if (zmq_msg_init_data(&part, buffer->bytes, size, return_buffer, buffer) != 0)
+        return pd_socket_fail(err, "make a message");
+    atomic_store(&buffer->lent, true);
+    if (zmq_msg_send(&part, camera->socket, ZMQ_DONTWAIT) >= 0)
+        return PD_OK;
+    const enum pd_status status =
+        zmq_errno() == EAGAIN || zmq_errno() == EINTR ? fail_untaken(camera, err) : pd_socket_fail(err, "send a pair");
+    zmq_msg_close(&part);
+    return status;
+}
+
+enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pair, const struct pd_frame_notes *notes,
+                              int timeout_ms, struct pd_error *err)
+{
+    void *pixels[PD_CHANNELS];
+    PD_TRY(pd_camera_acquire(camera, pair, pixels, err));
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        if (!pair->frames[channel].pixels) {
+            camera->acquired = NULL;
+            return pd_fail(err, PD_ERR_INPUT, "channel %d has no pixels", channel);
+        }
+        camera->message.frames.frames[channel].pixels = pair->frames[channel].pixels;
+    }
+    return pd_camera_commit(camera, notes, timeout_ms, err);
+}

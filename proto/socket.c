@@ -1,0 +1,121 @@
+#include "proto/socket.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/un.h>
+
+#include "phasediv/clock.h"
+
+static const char *after_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+const char *pd_endpoint_path(const char *endpoint)
+{
+    return after_prefix(endpoint, "ipc://");
+}
+
+static enum pd_status check_ipc(const char *endpoint, const char *path, struct pd_error *err)
+{
+    const size_t longest = sizeof((struct sockaddr_un *)0)->sun_path - 1;
+    /* ZeroMQ reads a leading '*' as "any temporary file" and '@' as a socket without a file, and so without owner. */
+    if (!path[0] || path[0] == '*' || path[0] == '@')
+        return pd_fail(err, PD_ERR_CONFIG, "'%s' names no file; expected ipc:///path/to/socket", endpoint);
+    if (strlen(path) > longest)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "a socket's path may have %zu bytes, and this one has %zu; choose a shorter directory: %s",
+                       longest, strlen(path), path);
+    return PD_OK;
+}
+
+enum pd_status pd_endpoint_check(const char *endpoint, struct pd_error *err)
+{
+    const char *path = pd_endpoint_path(endpoint);
+    if (path)
+        return check_ipc(endpoint, path, err);
+    const char *address = after_prefix(endpoint, "tcp://");
+    const char *colon = address ? strrchr(address, ':') : NULL;
+    if (!colon || colon == address)
+        return pd_fail(err, PD_ERR_CONFIG, "'%s' is no endpoint; expected ipc://PATH or tcp://HOST:PORT", endpoint);
+    const char *port = colon + 1;
+    const long number = strtol(port, NULL, 10);
+    if (port[strspn(port, "0123456789")] || number < 1 || number > UINT16_MAX)
+        return pd_fail(err, PD_ERR_CONFIG, "'%s' has the port '%s'; expected 1 to 65535", endpoint, port);
+    return PD_OK;
+}
+
+enum pd_status pd_socket_fail(struct pd_error *err, const char *action)
+{
+    return pd_fail(err, PD_ERR_SYSTEM, "cannot %s: %s", action, zmq_strerror(zmq_errno()));
+}
+
+static int set_option(void *socket, struct pd_socket_option option)
+{
+    const int narrow = (int)option.value;
+    return option.name == ZMQ_MAXMSGSIZE ? zmq_setsockopt(socket, option.name, &option.value, sizeof option.value)
+                                         : zmq_setsockopt(socket, option.name, &narrow, sizeof narrow);
+}
+
+enum pd_status pd_socket_open(void **socket, void *context, int type, const struct pd_socket_option *options,
+                              struct pd_error *err)
+{
+    *socket = zmq_socket(context, type);
+    if (!*socket)
+        return pd_socket_fail(err, "create a socket");
+    int outcome = set_option(*socket, (struct pd_socket_option){ ZMQ_LINGER, 0 });
+    for (; outcome == 0 && options && options->name; options++)
+        outcome = set_option(*socket, *options);
+    if (outcome == 0)
+        return PD_OK;
+    const enum pd_status status = pd_socket_fail(err, "set a socket option");
+    pd_socket_close(socket);
+    return status;
+}
+
+void pd_socket_close(void **socket)
+{
+    if (*socket)
+        zmq_close(*socket);
+    *socket = NULL;
+}
+
+enum pd_status pd_socket_connect(void *socket, const char *endpoint, struct pd_error *err)
+{
+    PD_TRY(pd_endpoint_check(endpoint, err));
+    if (zmq_connect(socket, endpoint) != 0)
+        return pd_fail(err, PD_ERR_CONFIG, "cannot connect to %s: %s", endpoint, zmq_strerror(zmq_errno()));
+    return PD_OK;
+}
+
+enum pd_status pd_context_open(void **context, struct pd_error *err)
+{
+    *context = zmq_ctx_new();
+    return *context ? PD_OK : pd_socket_fail(err, "start ZeroMQ");
+}
+
+void pd_context_close(void **context)
+{
+    while (*context && zmq_ctx_term(*context) != 0 && zmq_errno() == EINTR)
+        continue;
+    *context = NULL;
+}
+
+int64_t pd_deadline_ns(int timeout_ms)
+{
+    return timeout_ms < 0 ? INT64_MAX : pd_monotonic_ns() + (int64_t)timeout_ms * 1000000;
+}
+
+enum pd_status pd_socket_poll(zmq_pollitem_t *items, int count, int64_t deadline_ns, struct pd_error *err)
+{
+    long timeout_ms = -1;
+    if (deadline_ns != INT64_MAX) {
+        const int64_t left_ns = deadline_ns - pd_monotonic_ns();
+        timeout_ms = left_ns > 0 ? (left_ns + 999999) / 1000000 : 0;
+    }
+    const int ready = zmq_poll(items, count, timeout_ms);
+    if (ready < 0 && zmq_errno() != EINTR)
+        return pd_socket_fail(err, "wait on a socket");
+    return ready > 0 ? PD_OK : PD_ERR_TIMEOUT;
+}

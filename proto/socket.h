@@ -1,0 +1,42 @@
+/* ZeroMQ sockets as every part of phasediv opens them. */
+#ifndef PD_PROTO_SOCKET_H
+#define PD_PROTO_SOCKET_H
+
+#include <stdint.h>
+#include <zmq.h>
+
+#include "phasediv/error.h"
+
+/* The file of an "ipc://" endpoint, or NULL for any other. */
+const char *pd_endpoint_path(const char *endpoint);
+
+/* Accepts ipc://PATH with a path that fits a socket address, and tcp://HOST:PORT with a port of 1 to 65535.
+ * ZeroMQ itself reads "108563" and "43027abc" as port 43027. Fails with PD_ERR_CONFIG. */
+enum pd_status pd_endpoint_check(const char *endpoint, struct pd_error *err);
+
+/* A list of these ends with one whose `name` is 0. */
+struct pd_socket_option {
+    int name;
+    int64_t value;
+};
+
+/* Creates a socket that does not linger unless an option says so. On failure *socket is NULL. */
+enum pd_status pd_socket_open(void **socket, void *context, int type, const struct pd_socket_option *options,
+                              struct pd_error *err);
+void pd_socket_close(void **socket);
+enum pd_status pd_socket_connect(void *socket, const char *endpoint, struct pd_error *err);
+
+enum pd_status pd_context_open(void **context, struct pd_error *err);
+/* Waits for lingering messages. Every socket must have been closed. */
+void pd_context_close(void **context);
+
+/* The CLOCK_MONOTONIC time `timeout_ms` from now. A negative timeout never ends. */
+int64_t pd_deadline_ns(int timeout_ms);
+
+/* zmq_poll until a deadline. PD_ERR_TIMEOUT, with `err` untouched, if nothing became ready or a signal came first. */
+enum pd_status pd_socket_poll(zmq_pollitem_t *items, int count, int64_t deadline_ns, struct pd_error *err);
+
+/* Fails with PD_ERR_SYSTEM, saying "cannot <action>" and ZeroMQ's reason. */
+enum pd_status pd_socket_fail(struct pd_error *err, const char *action);
+
+#endif

@@ -1,0 +1,165 @@
+/* The receiving half of the client. */
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "phasediv/client.h"
+#include "phasediv/clock.h"
+#include "proto/socket.h"
+
+/* The queue's length is set before the size of its messages is known. It holds a quarter of a second of coefficients
+ * at 1 kHz, and no more than 1 GiB of the largest images. */
+#define QUEUED_MESSAGES 256
+#define RECONNECT_MS 20
+#define SILENT_INTERVALS 3
+#define MIN_SILENCE_NS 2000000000
+
+struct pd_subscriber {
+    void *context, *socket;
+    char *endpoint;
+    zmq_msg_t returned; /* holds the pixels of the message last returned */
+    struct pd_heartbeat_message heartbeat;
+    int64_t heard_ns;
+};
+
+/* A new socket, since that alone empties every queue between here and the daemon. */
+static enum pd_status subscribe(struct pd_subscriber *subscriber, struct pd_error *err)
+{
+    static const struct pd_socket_option options[] = {
+        { ZMQ_RCVHWM, QUEUED_MESSAGES },
+        { ZMQ_RECONNECT_IVL, RECONNECT_MS },
+        { 0 },
+    };
+    pd_socket_close(&subscriber->socket);
+    PD_TRY(pd_socket_open(&subscriber->socket, subscriber->context, ZMQ_SUB, options, err));
+    if (zmq_setsockopt(subscriber->socket, ZMQ_SUBSCRIBE, "", 0) != 0)
+        return pd_socket_fail(err, "subscribe");
+    return pd_socket_connect(subscriber->socket, subscriber->endpoint, err);
+}
+
+static enum pd_status start(struct pd_subscriber *subscriber, const char *endpoint, struct pd_error *err)
+{
+    if (subscriber) {
+        zmq_msg_init(&subscriber->returned);
+        subscriber->endpoint = strdup(endpoint);
+    }
+    if (!subscriber || !subscriber->endpoint)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a subscriber");
+    PD_TRY(pd_context_open(&subscriber->context, err));
+    return subscribe(subscriber, err);
+}
+
+enum pd_status pd_subscriber_open(struct pd_subscriber **subscriber, const char *endpoint, struct pd_error *err)
+{
+    *subscriber = calloc(1, sizeof **subscriber);
+    const enum pd_status status = start(*subscriber, endpoint, err);
+    if (status != PD_OK)
+        pd_subscriber_close(subscriber);
+    return status;
+}
+
+void pd_subscriber_close(struct pd_subscriber **subscriber)
+{
+    if (!*subscriber)
+        return;
+    zmq_msg_close(&(*subscriber)->returned);
+    pd_socket_close(&(*subscriber)->socket);
+    pd_context_close(&(*subscriber)->context);
+    free((*subscriber)->endpoint);
+    free(*subscriber);
+    *subscriber = NULL;
+}
+
+const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscriber *subscriber)
+{
+    const struct pd_heartbeat_message *heartbeat = &subscriber->heartbeat;
+    const int64_t silence_ns = pd_monotonic_ns() - subscriber->heard_ns;
+    const bool silent =
+        silence_ns > MIN_SILENCE_NS && silence_ns > (int64_t)heartbeat->interval_ms * SILENT_INTERVALS * 1000000;
+    return !heartbeat->state || heartbeat->state == PD_STATE_STOPPING || silent ? NULL : heartbeat;
+}
+
+/* Takes one message that is already here, or gives PD_ERR_TIMEOUT. An unknown type is returned as type 0. */
+static enum pd_status take(struct pd_subscriber *subscriber, zmq_msg_t *part, struct pd_message *message,
+                           struct pd_error *err)
+{
+    if (zmq_msg_recv(part, subscriber->socket, ZMQ_DONTWAIT) < 0)
+        return zmq_errno() == EAGAIN || zmq_errno() == EINTR ? PD_ERR_TIMEOUT : pd_socket_fail(err, "receive");
+    enum pd_counter cause;
+    struct pd_error why;
+    if (pd_message_decode(zmq_msg_data(part), zmq_msg_size(part), message, &cause, &why) != PD_OK) {
+        message->type = 0;
+        if (cause != PD_COUNT_DROPPED_UNSUPPORTED)
+            return pd_fail(err, PD_ERR_INPUT, "a message from %s cannot be read: %s", subscriber->endpoint,
+                           why.message);
+    }
+    subscriber->heard_ns = pd_monotonic_ns();
+    if (message->type == PD_MESSAGE_HEARTBEAT)
+        subscriber->heartbeat = message->heartbeat;
+    return PD_OK;
+}
+
+static enum pd_status wait_for_message(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)
+{
+    zmq_pollitem_t item = { .socket = subscriber->socket, .events = ZMQ_POLLIN };
+    const enum pd_status status = pd_socket_poll(&item, 1, deadline_ns, err);
+    if (status != PD_ERR_TIMEOUT)
+        return status;
+    const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(subscriber);
+    if (!daemon)
+        return pd_fail(err, status, "nothing from %s, and no heartbeat", subscriber->endpoint);
+    return pd_fail(err, status, "nothing new from %s; the daemon's state is \"%s\"", subscriber->endpoint,
+                   pd_daemon_state_name(daemon->state));
+}
+
+enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_ms, struct pd_message *message,
+                                  struct pd_error *err)
+{
+    const int64_t deadline_ns = pd_deadline_ns(timeout_ms);
+    for (;;) {
+        const enum pd_status status = take(subscriber, &subscriber->returned, message, err);
+        if (status == PD_ERR_TIMEOUT)
+            PD_TRY(wait_for_message(subscriber, deadline_ns, err));
+        else if (status != PD_OK || message->type)
+            return status;
+    }
+}
+
+/* Empties the queue, keeping the last message of the type. A full queue keeps its oldest messages and loses the new
+ * ones, so nothing in it can be trusted to be recent. ZeroMQ frees room in halves, so half a queue may be a full one.
+ */
+static enum pd_status drain(struct pd_subscriber *subscriber, enum pd_message_type type, zmq_msg_t *part,
+                            struct pd_message *newest, bool *found, struct pd_error *err)
+{
+    for (int taken = 0; taken < QUEUED_MESSAGES / 2; taken++) {
+        struct pd_message message;
+        const enum pd_status status = take(subscriber, part, &message, err);
+        if (status != PD_OK)
+            return status == PD_ERR_TIMEOUT ? PD_OK : status;
+        if (message.type == type) {
+            /* A message with pixels is too long to lie inside a zmq_msg_t, so they stay where they are. */
+            zmq_msg_move(&subscriber->returned, part);
+            *newest = message;
+            *found = true;
+        }
+    }
+    *found = false;
+    return subscribe(subscriber, err);
+}
+
+enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_message_type type, int timeout_ms,
+                                    struct pd_message *message, struct pd_error *err)
+{
+    const int64_t deadline_ns = pd_deadline_ns(timeout_ms);
+    for (;;) {
+        bool found = false;
+        zmq_msg_t part;
+        zmq_msg_init(&part);
+        const enum pd_status status = drain(subscriber, type, &part, message, &found, err);
+        zmq_msg_close(&part);
+        if (status != PD_OK || found)
+            return status;
+        PD_TRY(wait_for_message(subscriber, deadline_ns, err));
+    }
+}

@@ -1,0 +1,84 @@
+/* What the message types share: tables of fields, a bounded writer and reader, planes and blocks.
+ *
+ * A message is a header, a body whose length the header implies, and blocks. One table for each header serves both
+ * directions, so that they cannot disagree. */
+#ifndef PD_PROTO_WIRE_H
+#define PD_PROTO_WIRE_H
+
+#include <stdbool.h>
+
+#include "phasediv/message.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers and pixels are copied to the wire as they stand");
+
+#define PD_WIRE_PREAMBLE_BYTES 16
+
+/* A table of these ends with one whose `bytes` is 0. */
+struct pd_wire_field {
+    size_t wire_offset, struct_offset, bytes;
+};
+#define PD_WIRE_FIELD(wire_offset, type, member)                                                                       \
+    {                                                                                                                  \
+        wire_offset, offsetof(type, member), sizeof(((type *)0)->member)                                               \
+    }
+
+void pd_wire_store(uint8_t *wire, const struct pd_wire_field *fields, const void *from);
+void pd_wire_load(const uint8_t *wire, const struct pd_wire_field *fields, void *to);
+
+/* With `bytes` NULL it only measures. The caller has measured before it writes, so there is always room. */
+struct pd_wire_writer {
+    uint8_t *bytes;
+    size_t at;
+};
+
+/* Copies `size` bytes from `from`, or passes over them if it is NULL, then writes zeros up to the alignment. */
+void pd_wire_put(struct pd_wire_writer *writer, const void *from, size_t size, size_t alignment);
+
+struct pd_wire_reader {
+    const uint8_t *bytes;
+    size_t size, at;
+};
+
+/* Takes `size` bytes and their padding. `what` names them in the error if the message ends first. */
+enum pd_status pd_wire_take(struct pd_wire_reader *reader, size_t size, size_t alignment, const char *what,
+                            const uint8_t **taken, struct pd_error *err);
+
+size_t pd_wire_plane_bytes(const struct pd_frame *plane);
+enum pd_status pd_wire_check_plane(const struct pd_frame *plane, struct pd_error *err);
+/* Sets the pixels of a plane whose type and size are known. */
+enum pd_status pd_wire_take_plane(struct pd_wire_reader *reader, struct pd_frame *plane, struct pd_error *err);
+
+enum pd_block_type { PD_BLOCK_MIRROR_CHANGE = 1, PD_BLOCK_REGISTRATION = 2, PD_BLOCK_PROVISIONAL = 3 };
+
+struct pd_wire_block {
+    uint32_t type, size;
+    const uint8_t *payload;
+};
+
+void pd_wire_put_block(struct pd_wire_writer *writer, enum pd_block_type type, const void *payload, size_t size);
+enum pd_status pd_wire_take_block(struct pd_wire_reader *reader, struct pd_wire_block *block, struct pd_error *err);
+
+enum pd_status pd_wire_check_finite(const float *values, size_t count, const char *what, struct pd_error *err);
+enum pd_status pd_wire_check_modes(const struct pd_modes *modes, const char *what, struct pd_error *err);
+/* Writes nothing for a count of 0. */
+void pd_wire_put_modes_block(struct pd_wire_writer *writer, enum pd_block_type type, const struct pd_modes *modes);
+enum pd_status pd_wire_read_modes_block(const struct pd_wire_block *block, struct pd_modes *modes, const char *what,
+                                        struct pd_error *err);
+
+/* One message type. The preamble at the start of its header is handled for it. */
+struct pd_wire_format {
+    const char *name;
+    size_t header_bytes;
+    /* Refuses values that no message may carry; applied before encoding and after decoding. */
+    enum pd_status (*check)(const struct pd_message *message, struct pd_error *err);
+    void (*store_header)(const struct pd_message *message, uint8_t *header);
+    void (*put_rest)(const struct pd_message *message, struct pd_wire_writer *writer);
+    enum pd_status (*take_header_and_body)(struct pd_message *message, struct pd_wire_reader *reader,
+                                           struct pd_error *err);
+    /* Ignores a type that it does not know. NULL if it knows none. */
+    enum pd_status (*read_block)(struct pd_message *message, const struct pd_wire_block *block, struct pd_error *err);
+};
+
+extern const struct pd_wire_format pd_wire_frames, pd_wire_coefficients, pd_wire_image, pd_wire_heartbeat;
+
+#endif
