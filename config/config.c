@@ -1,0 +1,292 @@
+#include "config/config.h"
+
+#include <errno.h>
+#include <libconfig.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/derive.h"
+#include "config/keys.h"
+#include "config/source.h"
+
+struct loader {
+    const char *name;
+    struct pd_config *config;
+    struct pd_error *err;
+};
+
+#define REFUSE(loader, setting, ...)                                                                                   \
+    pd_source_fail((loader)->err, (loader)->name, (int)config_setting_source_line(setting), __VA_ARGS__)
+
+/* pd_source_clean has made every number a float. */
+static bool get_number(const config_setting_t *setting, double min, double max, double *value)
+{
+    if (config_setting_type(setting) != CONFIG_TYPE_FLOAT)
+        return false;
+    *value = config_setting_get_float(setting);
+    return *value >= min && *value <= max;
+}
+
+static bool get_integer(const config_setting_t *setting, double min, double max, int *value)
+{
+    double number;
+    if (!get_number(setting, min, max, &number) || number != floor(number))
+        return false;
+    *value = (int)number;
+    return true;
+}
+
+static bool get_text(const config_setting_t *setting, const char *const *choices, char *value)
+{
+    const char *text = config_setting_get_string(setting);
+    if (!text || !text[0] || snprintf(value, PD_CONFIG_TEXT_BYTES, "%s", text) >= PD_CONFIG_TEXT_BYTES)
+        return false;
+    while (choices && *choices && strcmp(*choices, text) != 0)
+        choices++;
+    return !choices || *choices;
+}
+
+static bool is_sequence(const config_setting_t *setting)
+{
+    return config_setting_is_list(setting) || config_setting_is_array(setting);
+}
+
+static bool is_couple(const config_setting_t *setting)
+{
+    return is_sequence(setting) && config_setting_length(setting) == 2;
+}
+
+static bool get_origin(const config_setting_t *setting, const struct pd_key *key, struct pd_channel *channel)
+{
+    channel->has_origin = true;
+    return is_couple(setting) &&
+           get_integer(config_setting_get_elem(setting, 0), key->min, key->max, &channel->origin_x_px) &&
+           get_integer(config_setting_get_elem(setting, 1), key->min, key->max, &channel->origin_y_px);
+}
+
+/* The part of the setting that is wrong, or NULL. */
+static const config_setting_t *add_terms(const config_setting_t *setting, const struct pd_key *key,
+                                         struct pd_channel *channel)
+{
+    if (!is_sequence(setting))
+        return setting;
+    for (int i = 0; i < config_setting_length(setting); i++) {
+        const config_setting_t *term = config_setting_get_elem(setting, (unsigned)i);
+        int noll;
+        double nm;
+        if (!is_sequence(term))
+            return setting;
+        if (!is_couple(term) || !get_integer(config_setting_get_elem(term, 0), PD_FIRST_MODE, PD_MAX_MODE, &noll) ||
+            !get_number(config_setting_get_elem(term, 1), key->min, key->max, &nm))
+            return term;
+        channel->zernike_nm[noll] += nm;
+    }
+    return NULL;
+}
+
+/* A value as a message quotes it. */
+static struct pd_key_text describe(const config_setting_t *setting)
+{
+    struct pd_key_text words = { "a group" };
+    char *text = words.text;
+    const size_t size = sizeof words.text;
+    const char *string = config_setting_get_string(setting);
+    if (string && strlen(string) >= PD_CONFIG_TEXT_BYTES) {
+        snprintf(text, size, "a text of more than %d bytes", PD_CONFIG_TEXT_BYTES - 1);
+    } else if (string && !string[0]) {
+        snprintf(text, size, "an empty text");
+    } else if (string) {
+        snprintf(text, size, "the text \"%.100s\"", string);
+    } else if (config_setting_is_number(setting)) {
+        snprintf(text, size, "%.15g", config_setting_get_float(setting));
+    } else if (config_setting_is_scalar(setting)) {
+        snprintf(text, size, "%s", config_setting_get_bool(setting) ? "true" : "false");
+    } else if (is_couple(setting) && config_setting_is_number(config_setting_get_elem(setting, 0)) &&
+               config_setting_is_number(config_setting_get_elem(setting, 1))) {
+        snprintf(text, size, "(%.15g, %.15g)", config_setting_get_float_elem(setting, 0),
+                 config_setting_get_float_elem(setting, 1));
+    } else if (is_sequence(setting)) {
+        snprintf(text, size, "a list of %d", config_setting_length(setting));
+    }
+    return words;
+}
+
+static enum pd_status load_value(const struct loader *loader, const config_setting_t *setting, const struct pd_key *key,
+                                 int channel)
+{
+    void *field = pd_key_field(key, loader->config, channel);
+    const config_setting_t *wrong = NULL;
+    switch (key->type) {
+    case PD_KEY_REAL:
+        wrong = get_number(setting, key->min, key->max, field) ? NULL : setting;
+        break;
+    case PD_KEY_INTEGER:
+        wrong = get_integer(setting, key->min, key->max, field) ? NULL : setting;
+        break;
+    case PD_KEY_TEXT:
+        wrong = get_text(setting, key->choices, field) ? NULL : setting;
+        break;
+    case PD_KEY_ORIGIN:
+        wrong = get_origin(setting, key, field) ? NULL : setting;
+        break;
+    case PD_KEY_ZERNIKE:
+        wrong = add_terms(setting, key, field);
+        break;
+    }
+    if (!wrong)
+        return PD_OK;
+    char index[16] = "";
+    if (key->channel_stride)
+        snprintf(index, sizeof index, "[%d]", channel);
+    const bool split_by_comma = key->channel_stride && is_sequence(wrong) && config_setting_length(wrong) == 3;
+    return REFUSE(loader, wrong, "%s%s.%s %s %s%s; expected %s", key->group, index, key->name,
+                  wrong == setting ? "is" : "has", describe(wrong).text, split_by_comma ? " (a decimal comma?)" : "",
+                  pd_key_expectation(key).text);
+}
+
+static enum pd_status refuse_unknown(const struct loader *loader, const config_setting_t *setting, const char *group)
+{
+    const char *name = config_setting_name(setting);
+    bool is_group = false;
+    const struct pd_key *key = pd_key_nearest(group, name, &is_group);
+    return REFUSE(loader, setting, "unknown key '%s%s%.80s'; the nearest known key is '%s%s%s'%s", group ? group : "",
+                  group ? "." : "", name, key->group, is_group ? "" : ".", is_group ? "" : key->name,
+                  is_group && group ? ", at the top level" : "");
+}
+
+static enum pd_status load_group(const struct loader *loader, const config_setting_t *setting, const char *group,
+                                 int channel)
+{
+    for (int i = 0; i < config_setting_length(setting); i++) {
+        const config_setting_t *member = config_setting_get_elem(setting, (unsigned)i);
+        const struct pd_key *key = pd_key_find(group, config_setting_name(member));
+        PD_TRY(key ? load_value(loader, member, key, channel) : refuse_unknown(loader, member, group));
+    }
+    return PD_OK;
+}
+
+static const char channels_example[] = "channels = ( { defocus_waves_pv = 0.0; }, { defocus_waves_pv = 1.0; } );";
+
+static enum pd_status load_channels(const struct loader *loader, const config_setting_t *setting)
+{
+    if (!config_setting_is_list(setting) || config_setting_length(setting) != PD_CHANNELS)
+        return REFUSE(loader, setting, "channels is %s; expected a list of %d groups, as in %s", describe(setting).text,
+                      PD_CHANNELS, channels_example);
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        const config_setting_t *channel = config_setting_get_elem(setting, (unsigned)c);
+        if (!config_setting_is_group(channel))
+            return REFUSE(loader, setting, "channels[%d] is %s; expected a group, as in %s", c, describe(channel).text,
+                          channels_example);
+        PD_TRY(load_group(loader, channel, PD_CHANNELS_GROUP, c));
+    }
+    return PD_OK;
+}
+
+static const config_setting_t *find(const config_setting_t *root, const char *group, const char *name)
+{
+    const config_setting_t *members = config_setting_get_member(root, group);
+    return members ? config_setting_get_member(members, name) : NULL;
+}
+
+static enum pd_status check_complete(const struct loader *loader, const config_setting_t *root)
+{
+    for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++)
+        if (key->required && !find(root, key->group, key->name))
+            return pd_source_fail(loader->err, loader->name, 0, "%s.%s is missing; add %s = { %s = ...; }; with %s",
+                                  key->group, key->name, key->group, key->name, pd_key_expectation(key).text);
+    if (!config_setting_get_member(root, PD_CHANNELS_GROUP))
+        return pd_source_fail(loader->err, loader->name, 0, "channels is missing; add a line such as %s",
+                              channels_example);
+    return PD_OK;
+}
+
+static enum pd_status check_supported(const struct loader *loader, const config_setting_t *root)
+{
+    if (strcmp(loader->config->object, "point") == 0)
+        return REFUSE(loader, find(root, "estimator", "object"),
+                      "estimator.object = \"point\" is not supported by this version, which needs an extended scene");
+    if (loader->config->pupil_file[0])
+        return REFUSE(loader, find(root, "optics", "pupil_file"),
+                      "optics.pupil_file is not supported by this version; describe the pupil by optics.obscuration");
+    return PD_OK;
+}
+
+static enum pd_status load_tree(const struct loader *loader, const config_setting_t *root)
+{
+    for (int i = 0; i < config_setting_length(root); i++) {
+        const config_setting_t *setting = config_setting_get_elem(root, (unsigned)i);
+        const char *group = config_setting_name(setting);
+        if (!pd_key_find(group, NULL))
+            return refuse_unknown(loader, setting, NULL);
+        if (strcmp(group, PD_CHANNELS_GROUP) == 0)
+            PD_TRY(load_channels(loader, setting));
+        else if (config_setting_is_group(setting))
+            PD_TRY(load_group(loader, setting, group, 0));
+        else
+            return REFUSE(loader, setting, "%s is %s; expected a group, as in %s = { %s = ...; };", group,
+                          describe(setting).text, group, pd_key_find(group, NULL)->name);
+    }
+    PD_TRY(check_complete(loader, root));
+    PD_TRY(check_supported(loader, root));
+    struct pd_error cause;
+    if (pd_config_derive(loader->config, &cause) != PD_OK)
+        return pd_fail(loader->err, cause.status, "%s: %s", loader->name, cause.message);
+    return PD_OK;
+}
+
+static enum pd_status refuse_syntax(const struct loader *loader, const config_t *tree, const char *text)
+{
+    for (int line = 1; line < config_error_line(tree) && strchr(text, '\n'); line++)
+        text = strchr(text, '\n') + 1;
+    text += strspn(text, " \t");
+    const size_t length = strcspn(text, "\n");
+    return pd_source_fail(loader->err, loader->name, config_error_line(tree), "%s%s%.*s", config_error_text(tree),
+                          length ? " in: " : "", length < 160 ? (int)length : 160, text);
+}
+
+enum pd_status pd_config_parse(struct pd_config *config, const char *name, const char *bytes, size_t byte_count,
+                               struct pd_error *err)
+{
+    if (byte_count > PD_CONFIG_MAX_FILE_BYTES)
+        return pd_source_fail(err, name, 0, "too large for a config, which has at most %d bytes",
+                              PD_CONFIG_MAX_FILE_BYTES);
+    struct pd_config loaded = pd_keys_defaults();
+    const struct loader loader = { name, &loaded, err };
+    char *text = NULL, *clean = NULL;
+    enum pd_status status = pd_source_decode(&text, name, bytes, byte_count, err);
+    if (status == PD_OK)
+        status = pd_source_clean(&clean, name, text, err);
+    if (status == PD_OK) {
+        config_t tree;
+        config_init(&tree);
+        status = config_read_string(&tree, clean) ? load_tree(&loader, config_root_setting(&tree))
+                                                  : refuse_syntax(&loader, &tree, text);
+        config_destroy(&tree);
+    }
+    free(clean);
+    free(text);
+    if (status == PD_OK)
+        *config = loaded;
+    return status;
+}
+
+enum pd_status pd_config_load(struct pd_config *config, const char *path, struct pd_error *err)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return pd_source_fail(err, path, 0, "cannot open the config: %s", strerror(errno));
+    const size_t room = PD_CONFIG_MAX_FILE_BYTES + 1; /* one byte more shows a file to be too large */
+    char *bytes = malloc(room);
+    enum pd_status status;
+    if (!bytes) {
+        status = pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", path);
+    } else {
+        const size_t byte_count = fread(bytes, 1, room, file);
+        status = ferror(file) ? pd_source_fail(err, path, 0, "cannot read the config: %s", strerror(errno))
+                              : pd_config_parse(config, path, bytes, byte_count, err);
+    }
+    free(bytes);
+    fclose(file);
+    return status;
+}

@@ -1,0 +1,91 @@
+#include "config/derive.h"
+
+#include <math.h>
+
+#include "config/keys.h"
+
+#define RAD_PER_ARCSEC (M_PI / (180 * 3600))
+#define AGREEMENT 0.01 /* two statements of one quantity may differ by this share, as rounded figures do */
+
+static bool agree(double a, double b)
+{
+    return fabs(a - b) <= AGREEMENT * fmax(a, b);
+}
+
+static enum pd_status derive_sampling(struct pd_config *config, struct pd_error *err)
+{
+    struct pd_settings *settings = &config->settings;
+    const double wavelength_um = 1e-3 * settings->wavelength_nm;
+    const bool on_sky = config->diameter_m > 0 && config->pixel_arcsec > 0, has_pitch = config->pixel_um > 0;
+    const struct {
+        const char *keys;
+        double sampling; /* 0 if not given this way */
+    } ways[] = {
+        { "sampling", settings->sampling },
+        { "diameter_m with pixel_arcsec",
+          on_sky ? 1e-6 * wavelength_um / (config->diameter_m * config->pixel_arcsec * RAD_PER_ARCSEC) : 0 },
+        { "f_number with pixel_um", has_pitch ? wavelength_um * config->f_number / config->pixel_um : 0 },
+        { "numerical_aperture with pixel_um",
+          has_pitch && settings->numerical_aperture > 0
+              ? wavelength_um / (2 * settings->numerical_aperture * config->pixel_um)
+              : 0 },
+    };
+    const char *given_by = NULL;
+    for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
+        if (ways[i].sampling == 0)
+            continue;
+        if (!given_by) {
+            given_by = ways[i].keys;
+            settings->sampling = ways[i].sampling;
+        } else if (!agree(settings->sampling, ways[i].sampling)) {
+            return pd_fail(err, PD_ERR_CONFIG,
+                           "optics contradicts itself: %s gives %.4g pixels per lambda/D, but %s gives %.4g; keep one",
+                           given_by, settings->sampling, ways[i].keys, ways[i].sampling);
+        }
+    }
+    if (!given_by)
+        return pd_fail(err, PD_ERR_CONFIG, "optics does not give the sampling; set one of: %s; %s; %s; %s",
+                       ways[0].keys, ways[1].keys, ways[2].keys, ways[3].keys);
+    const struct pd_key *key = pd_key_find("optics", "sampling");
+    if (!(settings->sampling >= key->min && settings->sampling <= key->max))
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "%s gives a sampling of %.4g pixels per lambda/D at %g nm; expected %s. Check the units",
+                       given_by, settings->sampling, settings->wavelength_nm, pd_key_expectation(key).text);
+    return PD_OK;
+}
+
+static enum pd_status derive_aperture(struct pd_config *config, struct pd_error *err)
+{
+    double *aperture = &config->settings.numerical_aperture;
+    if (config->f_number == 0)
+        return PD_OK;
+    const double from_f_number = 1 / (2 * config->f_number);
+    if (*aperture == 0)
+        *aperture = from_f_number;
+    if (!agree(*aperture, from_f_number))
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "optics contradicts itself: numerical_aperture is %g, but f_number %g means %.4g; keep one",
+                       *aperture, config->f_number, from_f_number);
+    return PD_OK;
+}
+
+double pd_config_nm_rms_per_wave_pv(const struct pd_config *config)
+{
+    /* Z4 = sqrt(3) (2 rho^2 - 1) spans 2 sqrt(3). */
+    return config->settings.wavelength_nm / (2 * sqrt(3.0));
+}
+
+enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)
+{
+    PD_TRY(derive_sampling(config, err));
+    PD_TRY(derive_aperture(config, err));
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        struct pd_channel *channel = &config->settings.channels[c];
+        if (channel->defocus_mm != 0 && config->settings.numerical_aperture == 0)
+            return pd_fail(err, PD_ERR_CONFIG,
+                           "channels[%d].defocus_mm needs optics.f_number or optics.numerical_aperture", c);
+        channel->zernike_nm[4] +=
+            config->defocus[c].nm_rms + config->defocus[c].waves_pv * pd_config_nm_rms_per_wave_pv(config);
+    }
+    return pd_settings_check(&config->settings, &config->geometry, err);
+}

@@ -1,0 +1,209 @@
+#include "config/keys.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <string.h>
+
+#define FIELD(field) offsetof(struct pd_config, field)
+#define REAL(field, low, high) FIELD(field), .type = PD_KEY_REAL, .min = (low), .max = (high)
+#define INTEGER(field, low, high) FIELD(field), .type = PD_KEY_INTEGER, .min = (low), .max = (high)
+#define TEXT(field) FIELD(field), .type = PD_KEY_TEXT
+#define GATE(field, low, high) "validity", #field, REAL(settings.gates.field, low, high)
+#define EACH(type) .channel_stride = sizeof(type)
+
+static const char *const objects[] = { "extended", "point", NULL };
+static const char *const backends[] = { "auto", "fused", "cufft", "cpu", NULL };
+
+const struct pd_key pd_keys[] = {
+    { "optics", "wavelength_nm", REAL(settings.wavelength_nm, 10, 1e6), .required = true,
+      .doc = "Centre of the passband, in vacuum." },
+    { "optics", "sampling", REAL(settings.sampling, PD_MIN_SAMPLING, 25), .unset = "derived",
+      .doc = "Pixels per λ/D." },
+    { "optics", "diameter_m", REAL(diameter_m, 1e-4, 1000), .unset = "none",
+      .doc = "The aperture's diameter. With `pixel_arcsec` it gives the sampling." },
+    { "optics", "pixel_arcsec", REAL(pixel_arcsec, 1e-6, 3600), .unset = "none", .doc = "A pixel's width on the sky." },
+    { "optics", "f_number", REAL(f_number, 0.25, 10000), .unset = "none",
+      .doc = "Of the beam at the detector. With `pixel_um` it gives the sampling." },
+    { "optics", "numerical_aperture", REAL(settings.numerical_aperture, 5e-5, 2), .unset = "1/(2 `f_number`)",
+      .doc = "In the space where `pixel_um` and `defocus_mm` are measured." },
+    { "optics", "pixel_um", REAL(pixel_um, 0.001, 10000), .unset = "none", .doc = "Pixel pitch, after any binning." },
+    { "optics", "refractive_index", REAL(settings.refractive_index, 1, 5),
+      .doc = "Of the medium in which `defocus_mm` is measured." },
+    { "optics", "obscuration", REAL(settings.obscuration, 0, 0.9),
+      .doc = "Diameter of the central obscuration, over the aperture's." },
+    { "optics", "pupil_file", TEXT(pupil_file), .unset = "none", .doc = "Reserved: a config that sets it is refused." },
+
+    { "frame", "size", INTEGER(settings.frame_px, 16, PD_MAX_FRAME_PX), .required = true,
+      .doc = "Side of the square that is analysed, in pixels." },
+
+    { PD_CHANNELS_GROUP, "defocus_waves_pv", REAL(defocus[0].waves_pv, -100, 100), EACH(struct pd_config_defocus),
+      .doc = "Defocus in waves, peak to valley. 1 is +π/√3 rad of Z4." },
+    { PD_CHANNELS_GROUP, "defocus_nm_rms", REAL(defocus[0].nm_rms, -1e6, 1e6), EACH(struct pd_config_defocus),
+      .doc = "Defocus as a Z4 coefficient." },
+    { PD_CHANNELS_GROUP, "defocus_mm", REAL(settings.channels[0].defocus_mm, -1e4, 1e4), EACH(struct pd_channel),
+      .doc = "Defocus along the axis. Positive gives negative Z4. Needs `f_number` or `numerical_aperture`." },
+    { PD_CHANNELS_GROUP, "zernike_nm", FIELD(settings.channels), EACH(struct pd_channel), PD_KEY_ZERNIKE, .min = -1e6,
+      .max = 1e6, .unset = "none", .doc = "Any other known aberration: Noll index and nm RMS." },
+    { PD_CHANNELS_GROUP, "origin", FIELD(settings.channels), EACH(struct pd_channel), PD_KEY_ORIGIN, .max = 65535,
+      .unset = "centred", .doc = "First column and row of the square within a larger image, from 0." },
+
+    { "detector", "bias", REAL(settings.bias_counts, -1e9, 1e9), .doc = "Counts in a pixel that has no light." },
+    { "detector", "saturation", REAL(settings.saturation_counts, 0, 1e12),
+      .doc = "Counts at which a pixel is saturated. At 0, a plateau at a frame's highest value is." },
+    { "detector", "electrons_per_count", REAL(electrons_per_count, 1e-6, 1e6), .initial = 1,
+      .doc = "The detector's gain. A scene's noise is measured from its frames, so the estimate does not use it." },
+    { "detector", "read_noise", REAL(read_noise_electrons, 0, 1e6),
+      .doc = "In electrons RMS. The estimate does not use it either." },
+
+    { "estimator", "object", TEXT(object), .choices = objects,
+      .doc = "What the frames show. `\"point\"` is reserved: a config that sets it is refused." },
+    { "estimator", "last_mode", INTEGER(settings.last_mode, 4, PD_MAX_MODE), .initial = 21,
+      .doc = "Noll index of the highest mode that is fitted." },
+
+    { GATE(min_light, 0, 1e6), .doc = "Each channel's mean above the bias, over one pixel's noise (`no_light`)." },
+    { GATE(min_contrast, 0, 1e9), .doc = "Each channel's power at low frequencies, over the noise's (`no_contrast`)." },
+    { GATE(max_saturated, 0, 1), .doc = "Share of a channel's pixels that may be saturated (`saturated`)." },
+    { GATE(min_correlation, -1, 1), .doc = "Of the two channels' low frequencies (`different_scenes`)." },
+    { GATE(min_misfit, 0, 1e9), .doc = "A misfit of 1 leaves only noise; much less is suspect (`misfit_low`)." },
+    { GATE(trusted_misfit, 0, 1e9), .doc = "Above this misfit, searches from two starts must agree (`ambiguous`)." },
+    { GATE(max_misfit, 0, 1e9), .doc = "Above this misfit no result is valid (`misfit_high`)." },
+    { GATE(max_sigma_rad, 1e-6, 1000), .doc = "Norm of the error bars (`uncertain`)." },
+    { GATE(max_tracking_step_rad, 1e-6, 1000), .doc = "A larger change between pairs starts a new search." },
+
+    { "compute", "backend", TEXT(backend), .choices = backends,
+      .doc = "`\"auto\"` is `\"fused\"` where there is a GPU, otherwise `\"cpu\"`. `--backend` overrides it." },
+
+    { "latency", "budget_us", REAL(budget_us, 1, 6e8), .unset = "none",
+      .doc = "Time that the daemon has from a pair's receipt to its publication." },
+
+    { "sockets", "frames", TEXT(frames_endpoint), .unset = "in the run directory",
+      .doc = "ZeroMQ endpoint on which the daemon takes frames." },
+    { "sockets", "coefficients", TEXT(coefficients_endpoint), .unset = "in the run directory",
+      .doc = "ZeroMQ endpoint on which it publishes coefficients and heartbeats." },
+    { "sockets", "images", TEXT(images_endpoint), .unset = "in the run directory",
+      .doc = "ZeroMQ endpoint on which it publishes restored images." },
+    { "sockets", "run_dir", TEXT(run_dir), .unset = "none",
+      .doc = "The run directory, for the ipc files. `--run-dir` overrides it." },
+
+    { "service", "heartbeat_ms", INTEGER(heartbeat_ms, 10, 60000), .initial = 500, .doc = "Time between heartbeats." },
+    { "service", "max_message_bytes", INTEGER(max_message_bytes, 1024, 1 << 30), .initial = 64 << 20,
+      .doc = "A longer frame message is dropped." },
+
+    { "images", "rate_hz", REAL(image_rate_hz, 0, 10000), .initial = 10,
+      .doc = "The most restored images that the daemon publishes in a second. 0 turns them off." },
+};
+
+const size_t pd_key_count = sizeof pd_keys / sizeof *pd_keys;
+
+struct pd_config pd_keys_defaults(void)
+{
+    struct pd_config config = { .settings = pd_settings_default() };
+    for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++) {
+        void *field = pd_key_field(key, &config, 0);
+        if (key->choices)
+            snprintf(field, PD_CONFIG_TEXT_BYTES, "%s", key->choices[0]);
+        else if (key->initial != 0 && key->type == PD_KEY_INTEGER)
+            *(int *)field = (int)key->initial;
+        else if (key->initial != 0)
+            *(double *)field = key->initial;
+    }
+    return config;
+}
+
+const struct pd_key *pd_key_find(const char *group, const char *name)
+{
+    for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++)
+        if (strcmp(key->group, group) == 0 && (!name || strcmp(key->name, name) == 0))
+            return key;
+    return NULL;
+}
+
+static int smaller(int a, int b)
+{
+    return a < b ? a : b;
+}
+
+/* Levenshtein's distance, ignoring case. A name that lacks only a unit or a prefix counts as a near miss. */
+static int spelling_distance(const char *typed, const char *known)
+{
+    enum { LONGEST = 63, NEAR_MISS = 2 };
+    const int typed_length = (int)strnlen(typed, LONGEST), known_length = (int)strnlen(known, LONGEST);
+    int row[LONGEST + 1] = { 0 };
+    for (int k = 0; k <= known_length; k++)
+        row[k] = k;
+    for (int t = 1; t <= typed_length; t++) {
+        int diagonal = row[0];
+        row[0] = t;
+        for (int k = 1; k <= known_length; k++) {
+            const int replaced = diagonal + (tolower((unsigned char)typed[t - 1]) != known[k - 1]);
+            diagonal = row[k];
+            row[k] = smaller(replaced, smaller(row[k], row[k - 1]) + 1);
+        }
+    }
+    const bool is_part = typed_length >= 4 && (strcasestr(known, typed) || strcasestr(typed, known));
+    return is_part ? smaller(row[known_length], NEAR_MISS) : row[known_length];
+}
+
+const struct pd_key *pd_key_nearest(const char *group, const char *name, bool *is_group)
+{
+    const struct pd_key *nearest = pd_keys;
+    int lowest_cost = INT_MAX;
+    for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++) {
+        /* A misspelling counts for half as much again when the key would also be in the wrong place. */
+        const bool in_place = group && strcmp(key->group, group) == 0;
+        const int as_key = spelling_distance(name, key->name) * (in_place ? 2 : 3);
+        const int as_group = spelling_distance(name, key->group) * (group ? 3 : 2);
+        if (smaller(as_key, as_group) < lowest_cost) {
+            lowest_cost = smaller(as_key, as_group);
+            nearest = key;
+            *is_group = as_group < as_key;
+        }
+    }
+    return nearest;
+}
+
+struct pd_key_text pd_key_expectation(const struct pd_key *key)
+{
+    struct pd_key_text words = { "a text in double quotes" };
+    char *text = words.text;
+    const size_t size = sizeof words.text;
+    switch (key->type) {
+    case PD_KEY_REAL:
+        snprintf(text, size, "a number from %g to %g", key->min, key->max);
+        break;
+    case PD_KEY_INTEGER:
+        snprintf(text, size, "a whole number from %.0f to %.0f", key->min, key->max);
+        break;
+    case PD_KEY_ORIGIN:
+        snprintf(text, size, "[x, y], whole numbers from %.0f to %.0f", key->min, key->max);
+        break;
+    case PD_KEY_ZERNIKE:
+        snprintf(text, size, "((j, nm), ...) with j from %d to %d and nm from %g to %g", PD_FIRST_MODE, PD_MAX_MODE,
+                 key->min, key->max);
+        break;
+    case PD_KEY_TEXT:
+        for (size_t i = 0, used = 0; key->choices && key->choices[i] && used < size; i++) {
+            const char *separator = i == 0 ? "" : key->choices[i + 1] ? ", " : " or ";
+            used += (size_t)snprintf(text + used, size - used, "%s\"%s\"", separator, key->choices[i]);
+        }
+        break;
+    }
+    return words;
+}
+
+void pd_config_print_keys(FILE *out)
+{
+    struct pd_config defaults = pd_keys_defaults();
+    fputs("| Key | Default | Values | Meaning |\n|---|---|---|---|\n", out);
+    for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++) {
+        const void *field = pd_key_field(key, &defaults, 0);
+        fprintf(out, "| `%s%s.%s` | ", key->group, key->channel_stride ? "[]" : "", key->name);
+        if (key->required || key->unset)
+            fputs(key->required ? "required" : key->unset, out);
+        else if (key->type == PD_KEY_TEXT)
+            fprintf(out, "\"%s\"", (const char *)field);
+        else
+            fprintf(out, "%.10g", key->type == PD_KEY_INTEGER ? *(const int *)field : *(const double *)field);
+        fprintf(out, " | %s | %s |\n", pd_key_expectation(key).text, key->doc);
+    }
+}

@@ -1,0 +1,54 @@
+/* The key table: each key's only definition. Loading, error messages and the reference page all walk it. */
+#ifndef PD_CONFIG_KEYS_H
+#define PD_CONFIG_KEYS_H
+
+#include "config/config.h"
+
+#define PD_CHANNELS_GROUP "channels" /* the one top-level name that is a list of groups */
+
+enum pd_key_type {
+    PD_KEY_REAL,    /* double */
+    PD_KEY_INTEGER, /* int */
+    PD_KEY_TEXT,    /* char[PD_CONFIG_TEXT_BYTES] */
+    PD_KEY_ORIGIN,  /* [x, y], into a struct pd_channel */
+    PD_KEY_ZERNIKE, /* ((j, nm), ...), into a struct pd_channel */
+};
+
+struct pd_key {
+    const char *group, *name;
+    size_t offset;         /* in struct pd_config */
+    size_t channel_stride; /* from channel 0's field to channel 1's */
+    enum pd_key_type type;
+    bool required;
+    double min, max;
+    double initial;             /* 0 leaves what pd_settings_default() gives */
+    const char *const *choices; /* of a text, up to a NULL; the first is the default */
+    const char *unset;          /* for a key with no default: what leaving it out means */
+    const char *doc;
+};
+
+extern const struct pd_key pd_keys[];
+extern const size_t pd_key_count;
+
+struct pd_config pd_keys_defaults(void);
+
+/* NULL if there is none. A NULL name finds the group's first key. */
+const struct pd_key *pd_key_find(const char *group, const char *name);
+
+/* The key that `name` was most likely meant to be. At the top level `group` is NULL, and *is_group tells whether it is
+ * the key's group that was meant. */
+const struct pd_key *pd_key_nearest(const char *group, const char *name, bool *is_group);
+
+static inline void *pd_key_field(const struct pd_key *key, struct pd_config *config, int channel)
+{
+    return (char *)config + key->offset + (size_t)channel * key->channel_stride;
+}
+
+struct pd_key_text {
+    char text[128];
+};
+
+/* The values that a key takes, in words. */
+struct pd_key_text pd_key_expectation(const struct pd_key *key);
+
+#endif

@@ -1,0 +1,165 @@
+#include "daemon/phasediv/report.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/phasediv/command.h"
+
+#define FLAG_BITS 32
+#define FLOAT_DIGITS 9 /* enough to give the same float back */
+
+json_t *report_json_text(const char *bytes)
+{
+    static const char replacement[] = "\uFFFD";
+    json_t *whole = json_string(bytes);
+    if (whole)
+        return whole;
+    char *text = calloc(strlen(bytes) + 1, sizeof replacement), *end = text;
+    if (!text)
+        return NULL;
+    while (*bytes) {
+        const unsigned char lead = (unsigned char)*bytes;
+        const size_t length = strnlen(bytes, lead < 0xC0 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4);
+        json_t *character = json_stringn(bytes, length);
+        end = stpcpy(end, character ? json_string_value(character) : replacement);
+        bytes += character ? length : 1;
+        json_decref(character);
+    }
+    whole = json_string(text);
+    free(text);
+    return whole;
+}
+
+/* JSON has no NaN, and a result off the wire may hold anything. */
+static json_t *json_finite(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+static json_t *json_floats(const float *values, int count)
+{
+    json_t *array = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append_new(array, json_finite(values[i]));
+    return array;
+}
+
+static json_t *json_flags(uint32_t flags)
+{
+    json_t *array = json_array();
+    for (int bit = 0; bit < FLAG_BITS; bit++) {
+        const struct pd_flag_text *text = pd_flag_text(bit);
+        if (flags >> bit & 1)
+            json_array_append_new(array, text ? json_string(text->name) : json_sprintf("flag_%d", bit));
+    }
+    return array;
+}
+
+static enum pd_status print_json(const struct pd_result *result, const struct report_context *context,
+                                 struct pd_error *err)
+{
+    const struct pd_registration *registration = &result->registration;
+    const struct {
+        const char *name;
+        json_t *value;
+    } members[] = {
+        { "pair", json_integer(context->pair) },
+        { "valid", json_boolean(result->valid) },
+        { "flags", json_flags(result->flags) },
+        { "lock", json_string(pd_lock_name(result->lock)) },
+        { "first_mode", json_integer(result->first_mode) },
+        { "coefficients_nm", json_floats(result->coefficients_nm, result->mode_count) },
+        { "sigma_nm", json_floats(result->sigma_nm, result->mode_count) },
+        { "has_tip_tilt", json_boolean(result->has_tip_tilt) },
+        { "misfit", json_finite(result->misfit) },
+        { "iterations", json_integer(result->iterations) },
+        { "flux_counts", json_floats(result->flux_counts, PD_CHANNELS) },
+        { "saturated_px", json_pack("[II]", (json_int_t)result->saturated_px[0], (json_int_t)result->saturated_px[1]) },
+        { "registration", json_pack("{sososo}", "shift_x_px", json_finite(registration->shift_x_px), "shift_y_px",
+                                    json_finite(registration->shift_y_px), "gain", json_finite(registration->gain)) },
+        { "wavelength_nm", json_finite(context->wavelength_nm) },
+        { "backend", report_json_text(context->backend) },
+    };
+    json_t *line = json_object();
+    int failed = 0;
+    for (size_t i = 0; i < sizeof members / sizeof *members; i++)
+        failed |= json_object_set_new(line, members[i].name, members[i].value);
+    if (context->fields)
+        failed |= json_object_update(line, context->fields);
+    char *text = failed ? NULL : json_dumps(line, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(FLOAT_DIGITS));
+    json_decref(line);
+    if (!text)
+        return pd_fail(err, PD_ERR_NOMEM, "out of memory");
+    puts(text);
+    free(text);
+    return PD_OK;
+}
+
+static void print_modes(const struct pd_result *result, double wavelength_nm)
+{
+    double variance_nm2 = 0, error_nm2 = 0;
+    printf("  %-5s %-26s %9s %8s\n", "mode", "name", "nm RMS", "+/-");
+    for (int i = 0; i < result->mode_count; i++) {
+        const int noll = result->first_mode + i;
+        const double value_nm = result->coefficients_nm[i], sigma_nm = result->sigma_nm[i];
+        const char *name = pd_mode_name(noll);
+        if (noll >= 4) {
+            variance_nm2 += value_nm * value_nm;
+            error_nm2 += sigma_nm * sigma_nm;
+        }
+        if (noll >= 4 || result->has_tip_tilt)
+            printf("  Z%-4d %-26s %9.2f %8.2f\n", noll, name ? name : "", value_nm, sigma_nm);
+    }
+    printf("  %-32s %9.2f %8.2f   (%.3f rad)\n", "total, Z4 and up", sqrt(variance_nm2), sqrt(error_nm2),
+           2 * M_PI * sqrt(variance_nm2) / wavelength_nm);
+    printf("  channel 1 against channel 0: shift (%+.2f, %+.2f) px, gain %.3f\n", result->registration.shift_x_px,
+           result->registration.shift_y_px, result->registration.gain);
+}
+
+static void print_table(const struct pd_result *result, const struct report_context *context)
+{
+    printf("pair %" PRId64 ": %s", context->pair, result->valid ? "valid" : "INVALID");
+    if (result->lock != PD_LOCK_NONE)
+        printf(", %s", pd_lock_name(result->lock));
+    if (result->iterations > 0)
+        printf(", misfit %.2f, %d iteration%s", result->misfit, result->iterations, result->iterations == 1 ? "" : "s");
+    printf(", backend %s%s%s\n", context->backend, context->remark ? ", " : "", context->remark ? context->remark : "");
+    for (int bit = 0; bit < FLAG_BITS; bit++) {
+        const struct pd_flag_text *text = pd_flag_text(bit);
+        if (!(result->flags >> bit & 1))
+            continue;
+        if (text)
+            printf("  %s: %s\n", text->name, text->meaning);
+        else
+            printf("  flag_%d: not known to this version\n", bit);
+    }
+    if (result->valid)
+        print_modes(result, context->wavelength_nm);
+}
+
+enum pd_status report_print(struct report *report, const struct pd_result *result, const struct report_context *context,
+                            struct pd_error *err)
+{
+    enum pd_status status = PD_OK;
+    if (report->json) {
+        status = print_json(result, context, err);
+    } else {
+        if (report->printed_count > 0)
+            putchar('\n');
+        print_table(result, context);
+    }
+    json_decref(context->fields);
+    report->printed_count++;
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return pd_fail(err, PD_ERR_SYSTEM, "cannot write to standard output: %s", strerror(errno));
+    if ((result->flags & PD_FLAG_CHANNELS_SWAPPED) && !report->warned_of_swap) {
+        report->warned_of_swap = true;
+        command_warn("in pair %" PRId64 " the less defocused channel is the blurrier one. The channels may be swapped, "
+                     "which fits just as well and gives wrong coefficients: check the order of the frames",
+                     context->pair);
+    }
+    return status;
+}
