@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* Each use of a seed draws from its own stream, so that one number can seed them all. */
-enum pd_stream { PD_STREAM_SCENE = 1, PD_STREAM_NOISE, PD_STREAM_ABERRATION, PD_STREAM_DRIFT };
+enum pd_stream { PD_STREAM_SCENE = 1, PD_STREAM_NOISE, PD_STREAM_ABERRATION, PD_STREAM_DRIFT, PD_STREAM_EXPOSURE };
 
 struct pd_random {
     uint64_t state;
