@@ -9,6 +9,7 @@
 #include "config/derive.h"
 #include "config/keys.h"
 #include "config/source.h"
+#include "proto/socket.h"
 
 struct loader {
     const char *name;
@@ -112,6 +113,21 @@ static struct pd_key_text describe(const config_setting_t *setting)
     return words;
 }
 
+static enum pd_status check_endpoint(const struct loader *loader, const config_setting_t *setting,
+                                     const struct pd_key *key)
+{
+    const char *endpoint = pd_key_field(key, loader->config, 0);
+    struct pd_error cause;
+    if (pd_endpoint_check(endpoint, &cause) != PD_OK)
+        return REFUSE(loader, setting, "%s.%s: %s", key->group, key->name, cause.message);
+    for (const struct pd_key *other = pd_keys; other < pd_keys + pd_key_count; other++)
+        if (other != key && other->type == PD_KEY_ENDPOINT &&
+            strcmp(pd_key_field(other, loader->config, 0), endpoint) == 0)
+            return REFUSE(loader, setting, "%s.%s is the same as %s.%s; each socket needs its own endpoint", key->group,
+                          key->name, other->group, other->name);
+    return PD_OK;
+}
+
 static enum pd_status load_value(const struct loader *loader, const config_setting_t *setting, const struct pd_key *key,
                                  int channel)
 {
@@ -125,6 +141,7 @@ static enum pd_status load_value(const struct loader *loader, const config_setti
         wrong = get_integer(setting, key->min, key->max, field) ? NULL : setting;
         break;
     case PD_KEY_TEXT:
+    case PD_KEY_ENDPOINT:
         wrong = get_text(setting, key->choices, field) ? NULL : setting;
         break;
     case PD_KEY_ORIGIN:
@@ -135,7 +152,7 @@ static enum pd_status load_value(const struct loader *loader, const config_setti
         break;
     }
     if (!wrong)
-        return PD_OK;
+        return key->type == PD_KEY_ENDPOINT ? check_endpoint(loader, setting, key) : PD_OK;
     char index[16] = "";
     if (key->channel_stride)
         snprintf(index, sizeof index, "[%d]", channel);
@@ -191,10 +208,12 @@ static const config_setting_t *find(const config_setting_t *root, const char *gr
 
 static enum pd_status check_complete(const struct loader *loader, const config_setting_t *root)
 {
+    if (config_setting_length(root) == 0)
+        return pd_source_fail(loader->err, loader->name, 0, "the config is empty");
     for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++)
         if (key->required && !find(root, key->group, key->name))
-            return pd_source_fail(loader->err, loader->name, 0, "%s.%s is missing; add %s = { %s = ...; }; with %s",
-                                  key->group, key->name, key->group, key->name, pd_key_expectation(key).text);
+            return pd_source_fail(loader->err, loader->name, 0, "%s.%s is missing; expected %s", key->group, key->name,
+                                  pd_key_expectation(key).text);
     if (!config_setting_get_member(root, PD_CHANNELS_GROUP))
         return pd_source_fail(loader->err, loader->name, 0, "channels is missing; add a line such as %s",
                               channels_example);

@@ -8,6 +8,7 @@
 #define REAL(field, low, high) FIELD(field), .type = PD_KEY_REAL, .min = (low), .max = (high)
 #define INTEGER(field, low, high) FIELD(field), .type = PD_KEY_INTEGER, .min = (low), .max = (high)
 #define TEXT(field) FIELD(field), .type = PD_KEY_TEXT
+#define ENDPOINT(field) FIELD(field), .type = PD_KEY_ENDPOINT, .unset = "in the run directory"
 #define GATE(field, low, high) "validity", #field, REAL(settings.gates.field, low, high)
 #define EACH(type) .channel_stride = sizeof(type)
 
@@ -76,13 +77,11 @@ const struct pd_key pd_keys[] = {
     { "latency", "budget_us", REAL(budget_us, 1, 6e8), .unset = "none",
       .doc = "Time that the daemon has from a pair's receipt to its publication." },
 
-    { "sockets", "frames", TEXT(frames_endpoint), .unset = "in the run directory",
-      .doc = "ZeroMQ endpoint on which the daemon takes frames." },
-    { "sockets", "coefficients", TEXT(coefficients_endpoint), .unset = "in the run directory",
+    { "sockets", "frames", ENDPOINT(frames_endpoint), .doc = "ZeroMQ endpoint on which the daemon takes frames." },
+    { "sockets", "coefficients", ENDPOINT(coefficients_endpoint),
       .doc = "ZeroMQ endpoint on which it publishes coefficients and heartbeats." },
-    { "sockets", "images", TEXT(images_endpoint), .unset = "in the run directory",
-      .doc = "ZeroMQ endpoint on which it publishes restored images." },
-    { "sockets", "run_dir", TEXT(run_dir), .unset = "none",
+    { "sockets", "images", ENDPOINT(images_endpoint), .doc = "ZeroMQ endpoint on which it publishes restored images." },
+    { "sockets", "run_dir", TEXT(run_dir), .unset = "`$XDG_RUNTIME_DIR/phasediv`",
       .doc = "The run directory, for the ipc files. `--run-dir` overrides it." },
 
     { "service", "heartbeat_ms", INTEGER(heartbeat_ms, 10, 60000), .initial = 500, .doc = "Time between heartbeats." },
@@ -180,6 +179,9 @@ struct pd_key_text pd_key_expectation(const struct pd_key *key)
     case PD_KEY_ZERNIKE:
         snprintf(text, size, "((j, nm), ...) with j from %d to %d and nm from %g to %g", PD_FIRST_MODE, PD_MAX_MODE,
                  key->min, key->max);
+        break;
+    case PD_KEY_ENDPOINT:
+        snprintf(text, size, "\"ipc://PATH\" or \"tcp://HOST:PORT\"");
         break;
     case PD_KEY_TEXT:
         for (size_t i = 0, used = 0; key->choices && key->choices[i] && used < size; i++) {

@@ -7,11 +7,12 @@
 #define PD_CHANNELS_GROUP "channels" /* the one top-level name that is a list of groups */
 
 enum pd_key_type {
-    PD_KEY_REAL,    /* double */
-    PD_KEY_INTEGER, /* int */
-    PD_KEY_TEXT,    /* char[PD_CONFIG_TEXT_BYTES] */
-    PD_KEY_ORIGIN,  /* [x, y], into a struct pd_channel */
-    PD_KEY_ZERNIKE, /* ((j, nm), ...), into a struct pd_channel */
+    PD_KEY_REAL,     /* double */
+    PD_KEY_INTEGER,  /* int */
+    PD_KEY_TEXT,     /* char[PD_CONFIG_TEXT_BYTES] */
+    PD_KEY_ENDPOINT, /* the same, naming a socket */
+    PD_KEY_ORIGIN,   /* [x, y], into a struct pd_channel */
+    PD_KEY_ZERNIKE,  /* ((j, nm), ...), into a struct pd_channel */
 };
 
 struct pd_key {

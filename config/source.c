@@ -80,8 +80,8 @@ struct scanner {
         char bracket;
         int line;
     } open[MAX_DEPTH];
-    bool wants_value;   /* the last token was '=' or ':' */
-    bool comma_pending; /* held back until the next token shows that it is not a trailing one */
+    int assignment_line; /* of the last token if that was '=' or ':', otherwise 0 */
+    char previous;       /* the first character of the last token */
 };
 
 #define REFUSE(scanner, ...) pd_source_fail((scanner)->err, (scanner)->name, (scanner)->line, __VA_ARGS__)
@@ -136,6 +136,10 @@ static enum pd_status scan_string(struct scanner *s)
         if (s->at[length] == '\n')
             return REFUSE(s, "a text has no closing straight double quote (\") on its line");
     }
+    /* libconfig leaks a text at which it finds a syntax error. */
+    if (!s->assignment_line && s->previous != '"' && !(in_list(s) && strchr("([,", s->previous)))
+        return REFUSE(s, "the text %.*s is out of place; write key = \"text\"; with no quotes around the key",
+                      shown(length + 1), s->at);
     copy(s, length + 1);
     return PD_OK;
 }
@@ -171,7 +175,7 @@ static enum pd_status scan_word(struct scanner *s)
         length++;
     const bool is_boolean = (length == 4 && strncasecmp(s->at, "true", length) == 0) ||
                             (length == 5 && strncasecmp(s->at, "false", length) == 0);
-    if (s->wants_value && !is_boolean)
+    if (s->assignment_line && !is_boolean)
         return REFUSE(s, "'%.*s' is not a number; a text needs double quotes", shown(strcspn(s->at, " \t\n;")), s->at);
     if (s->at[length] == '.')
         return REFUSE(s, "a key cannot be written with a dot; put it inside its group: %.*s = { ... };", shown(length),
@@ -231,12 +235,15 @@ static enum pd_status refuse_character(const struct scanner *s)
 static enum pd_status scan_token(struct scanner *s)
 {
     const char first = *s->at;
-    if (s->comma_pending && first != ')' && first != ']')
+    /* A comma is held back until the next token shows that it is not a trailing one. */
+    if (s->previous == ',' && first != ')' && first != ']')
         fputc(',', s->out);
-    s->comma_pending = first == ',';
     const bool assigns = first == '=' || first == ':';
     if (assigns && ++s->setting_count > MAX_SETTINGS)
         return REFUSE(s, "more than %d settings", MAX_SETTINGS);
+    const bool starts_next_setting = s->line > s->assignment_line && isalpha((unsigned char)first);
+    if (s->assignment_line && (first == ';' || first == '}' || starts_next_setting))
+        return pd_source_fail(s->err, s->name, s->assignment_line, "no value follows the '='");
 
     if (first == ',')
         s->at++;
@@ -252,7 +259,8 @@ static enum pd_status scan_token(struct scanner *s)
         PD_TRY(scan_word(s));
     else
         return refuse_character(s);
-    s->wants_value = assigns;
+    s->previous = first;
+    s->assignment_line = assigns ? s->line : 0;
     return PD_OK;
 }
 

@@ -11,6 +11,7 @@ static const struct command {
     const char *name, *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
+    { "simulate", "Write frame pairs with a known wavefront", command_simulate },
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };

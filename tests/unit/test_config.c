@@ -1,0 +1,272 @@
+/* What a config's keys come to, and how wrong ones are refused. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/keys.h"
+#include "tests/support/suite.h"
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+#define OPTICS(keys) "optics = { wavelength_nm = 630.0; " keys " };\n"
+#define FRAME "frame = { size = 256; };\n"
+#define CHANNEL_1(keys) "channels = ( { }, { " keys " } );\n"
+#define SAMPLED OPTICS("sampling = 3.0;")
+#define ONE_WAVE CHANNEL_1("defocus_waves_pv = 1.0;")
+#define MINIMAL SAMPLED FRAME ONE_WAVE
+
+static struct pd_config parsed(const char *text)
+{
+    struct pd_config config;
+    ck_assert_ok(pd_config_parse(&config, "a.cfg", text, strlen(text), &err));
+    return config;
+}
+
+START_TEST(unset_keys_take_their_defaults)
+{
+    const struct pd_config config = parsed(MINIMAL);
+    ck_assert_int_eq(config.settings.last_mode, 21);
+    ck_assert_double_eq(config.settings.refractive_index, 1);
+    ck_assert_double_eq(config.settings.gates.max_misfit, PD_DEFAULT_MAX_MISFIT);
+    ck_assert(!config.settings.channels[1].has_origin);
+    ck_assert_str_eq(config.backend, "auto");
+    ck_assert_double_eq(config.budget_us, 0);
+    ck_assert_str_eq(config.frames_endpoint, "");
+    ck_assert_int_eq(config.heartbeat_ms, 500);
+    ck_assert_int_eq(config.max_message_bytes, 67108864);
+    ck_assert_double_eq(config.image_rate_hz, 10);
+}
+END_TEST
+
+START_TEST(keys_reach_their_own_fields)
+{
+    const struct pd_config config =
+        parsed(OPTICS("sampling = 3; obscuration = 0.25; refractive_index = 1.33;") FRAME
+               "channels = ( { origin = [3, 4]; }, { defocus_nm_rms = 150; origin = (300, 0); } );"
+               "detector = { bias = 90; saturation = 4095; electrons_per_count = 2; read_noise = 5; };"
+               "validity = { min_correlation = 0.7; max_sigma_rad = 0.2; }; compute = { backend = \"cufft\"; };"
+               "latency = { budget_us = 250; }; images = { rate_hz = 0; };"
+               "service = { heartbeat_ms = 50; max_message_bytes = 4096; };"
+               "sockets = { frames = \"ipc://a\"; coefficients = \"ipc://b\"; images = \"ipc://c\";"
+               "            run_dir = \"r\u00E9n #1, /* 007 */\"; };");
+    const struct pd_settings *settings = &config.settings;
+    ck_assert(settings->obscuration == 0.25 && settings->refractive_index == 1.33);
+    ck_assert(settings->channels[0].has_origin && settings->channels[1].has_origin);
+    ck_assert(settings->channels[0].origin_x_px == 3 && settings->channels[0].origin_y_px == 4);
+    ck_assert(settings->channels[1].origin_x_px == 300 && settings->channels[1].origin_y_px == 0);
+    ck_assert(settings->channels[0].zernike_nm[4] == 0 && settings->channels[1].zernike_nm[4] == 150);
+    ck_assert(settings->bias_counts == 90 && settings->saturation_counts == 4095);
+    ck_assert(config.electrons_per_count == 2 && config.read_noise_electrons == 5);
+    ck_assert(settings->gates.min_correlation == 0.7 && settings->gates.max_sigma_rad == 0.2);
+    ck_assert(config.budget_us == 250 && config.image_rate_hz == 0);
+    ck_assert(config.heartbeat_ms == 50 && config.max_message_bytes == 4096);
+    ck_assert_str_eq(config.backend, "cufft");
+    ck_assert_str_eq(config.frames_endpoint, "ipc://a");
+    ck_assert_str_eq(config.coefficients_endpoint, "ipc://b");
+    ck_assert_str_eq(config.images_endpoint, "ipc://c");
+    ck_assert_str_eq(config.run_dir, "r\u00E9n #1, /* 007 */");
+}
+END_TEST
+
+START_TEST(every_gate_has_a_key)
+{
+    const size_t first = offsetof(struct pd_config, settings.gates);
+    for (size_t at = 0; at < offsetof(struct pd_gates, reserved); at += sizeof(double)) {
+        int matches = 0;
+        for (size_t k = 0; k < pd_key_count; k++)
+            matches += pd_keys[k].offset == first + at;
+        ck_assert_int_eq(matches, 1);
+    }
+}
+END_TEST
+
+static const struct {
+    const char *text;
+    double sampling, numerical_aperture;
+} samplings[] = {
+    { OPTICS("diameter_m = 2; pixel_arcsec = 0.025;") FRAME ONE_WAVE, 2.59894, 0 }, /* lambda/D is 0.0649734 arcsec */
+    { OPTICS("f_number = 20; pixel_um = 4.2;") FRAME ONE_WAVE, 3, 0.025 },
+    { OPTICS("numerical_aperture = 0.9; pixel_um = 0.1;") FRAME ONE_WAVE, 3.5, 0.9 },
+    { OPTICS("sampling = 2; f_number = 10;") FRAME ONE_WAVE, 2, 0.05 },
+    { OPTICS("sampling = 3.01; f_number = 20; pixel_um = 4.2;") FRAME ONE_WAVE, 3.01, 0.025 },
+};
+
+START_TEST(sampling_can_be_given_four_ways)
+{
+    const struct pd_config config = parsed(samplings[_i].text);
+    ck_assert_double_eq_tol(config.settings.sampling, samplings[_i].sampling, 1e-5);
+    ck_assert_double_eq_tol(config.settings.numerical_aperture, samplings[_i].numerical_aperture, 1e-12);
+}
+END_TEST
+
+START_TEST(diversity_keys_add_up)
+{
+    const struct pd_config config = parsed(OPTICS("sampling = 3; f_number = 50;") FRAME CHANNEL_1(
+        "defocus_waves_pv = 1; defocus_nm_rms = 20; defocus_mm = 2; zernike_nm = ((4, 5), (6, -30), [6, 10.5]);"));
+    const double wave_nm = 181.8653;     /* pi / sqrt(3) rad at 630 nm */
+    const double distance_nm = -28.8675; /* -dz / (16 sqrt(3) F^2) */
+    ck_assert_double_eq_tol(config.geometry.defocus_nm_rms[1], wave_nm + 20 + 5 + distance_nm, 0.01);
+    ck_assert_double_eq(config.geometry.defocus_nm_rms[0], 0);
+    ck_assert_double_eq(config.settings.channels[1].zernike_nm[6], -19.5);
+}
+END_TEST
+
+static const char *const spellings[] = {
+    "\xEF\xBB\xBFoptics = { wavelength_nm = 630.0; sampling = 3.0; };\r\nframe = { size = 256; };\r\n" ONE_WAVE "# end",
+    "# old Mac line ends\r" MINIMAL,
+    "optics : { wavelength_nm = 630, sampling = 3 }\n" FRAME CHANNEL_1("defocus_waves_pv = +1"),
+    "optics = { wavelength_nm = 6.3E2; sampling = 3.; };" FRAME ONE_WAVE,
+    "optics = { wavelength_nm = 0630; sampling = 3L; }; frame = { size = 0256; };" ONE_WAVE,
+    SAMPLED "frame = { size = 256.0; };" ONE_WAVE,
+    SAMPLED "frame = { size = 0x100; };" ONE_WAVE,
+    SAMPLED FRAME "channels = ( { }, { defocus_waves_pv = 1.0; zernike_nm = (); }, /* no third */ );",
+    "# \u201Cquotes\u201D, 0,5 \xB5m, it's \"open ( @include\n// {\n/* \u00A0\n@include \"x\" */" MINIMAL,
+};
+
+static void assert_is_minimal(const struct pd_config *config)
+{
+    ck_assert(config->settings.wavelength_nm == 630 && config->settings.sampling == 3);
+    ck_assert_int_eq(config->settings.frame_px, 256);
+    ck_assert_double_eq_tol(config->geometry.defocus_nm_rms[1], 181.8653, 1e-3);
+}
+
+START_TEST(spelling_does_not_change_the_values)
+{
+    const struct pd_config config = parsed(spellings[_i]);
+    assert_is_minimal(&config);
+}
+END_TEST
+
+START_TEST(utf16_is_read_in_either_byte_order)
+{
+    char bytes[2 * sizeof MINIMAL] = { 0 };
+    bytes[_i] = '\xFF';
+    bytes[1 - _i] = '\xFE';
+    for (size_t i = 0; i < strlen(MINIMAL); i++)
+        bytes[2 + 2 * i + _i] = MINIMAL[i];
+    struct pd_config config;
+    ck_assert_ok(pd_config_parse(&config, "a.cfg", bytes, sizeof bytes, &err));
+    assert_is_minimal(&config);
+
+    struct pd_error err;
+    ck_assert_int_eq(pd_config_parse(&config, "a.cfg", bytes + 2, sizeof bytes - 2, &err), PD_ERR_CONFIG);
+    ck_assert_ptr_nonnull(strstr(err.message, "UTF-16"));
+}
+END_TEST
+
+static const struct {
+    const char *text, *start, *cause;
+} mistakes[] = {
+    { MINIMAL "estimator = {\n last_mod = 36; };", "a.cfg:5: ", "'estimator.last_mode'" },
+    { MINIMAL "detector = { last_mode = 36; };", "a.cfg:4: ", "'estimator.last_mode'" },
+    { MINIMAL "last_mode = 36;", "a.cfg:4: ", "'estimator.last_mode'" },
+    { MINIMAL "detecter = { };", "a.cfg:4: ", "key is 'detector'" },
+    { MINIMAL "detector = { Bias = 1; };", "a.cfg:4: ", "'detector.bias'" },
+    { MINIMAL "latency = { budget = 1; };", "a.cfg:4: ", "'latency.budget_us'" },
+    { OPTICS("frame = { size = 256; };"), "a.cfg:1: ", "'frame', at the top level" },
+    { "optics = { wavelength = 630; };", "a.cfg:1: ", "'optics.wavelength_nm'" },
+    { SAMPLED FRAME CHANNEL_1("defocus_wave_pv = 1;"), "a.cfg:3: ", "'channels.defocus_waves_pv'" },
+    { "optics = { wavelength_nm = 0.63; };", "a.cfg:1: ", "optics.wavelength_nm is 0.63; expected a number from" },
+    { "optics = { wavelength_nm = \"630\"; };", "a.cfg:1: ", "the text \"630\"" },
+    { "optics = { wavelength_nm = 630nm; };", "a.cfg:1: ", "without a unit" },
+    { "optics = { wavelength_nm = 1 650; };", "a.cfg:1: ", "thousands separator" },
+    { "optics = { wavelength_nm = 1e999; };", "a.cfg:1: ", "not a finite number" },
+    { "optics = { wavelength_nm = -nan; };", "a.cfg:1: ", "not a finite number" },
+    { "optics = { wavelength_nm = true; };", "a.cfg:1: ", "is true" },
+    { "optics = { wavelength_nm =\n sampling = 3; };", "a.cfg:1: ", "no value" },
+    { "optics = { sampling = 2,5; };", "a.cfg:1: ", "decimal point" },
+    { "optics.sampling = 3;", "a.cfg:1: ", "inside its group" },
+    { "optics = 3;", "a.cfg:1: ", "expected a group" },
+    { "frame = { size = 256.5; };", "a.cfg:1: ", "whole number" },
+    { "frame = { size = 4294967552; };", "a.cfg:1: ", "is 4294967552" },
+    { "frame = { size = 0x100000100; };", "a.cfg:1: ", "is 4294967552" },
+    { "frame = { size = 256;\n size = 128; };", "a.cfg:2: ", "duplicate" },
+    { "frame = { size 256; };", "a.cfg:1: ", "syntax error in: frame = { size 256; };" },
+    { "frame = { size \"256\"; };", "a.cfg:1: ", "out of place" },
+    { "compute = { backend = \"cpu\";; };", "a.cfg:1: ", "syntax error" },
+    { "compute = { backend = [1, \"cpu\"]; };", "a.cfg:1: ", "mismatched" },
+    { "\nframe = {\n size = 256;\n", "a.cfg:2: ", "never closed" },
+    { "\r\n\r\nframe = { size = 256; );", "a.cfg:3: ", "does not match" },
+    { MINIMAL "/* detector = { bias = 1; };", "a.cfg:4: ", "never closed" },
+    { "a = (((((((((((((1)))))))))))));", "a.cfg:1: ", "nested" },
+    { "@include \".\"", "a.cfg:1: ", "@include is not supported" },
+    { "compute = { backend = \u201Ccpu\u201D; };", "a.cfg:1: ", "curly" },
+    { "compute = { backend = 'cpu'; };", "a.cfg:1: ", "double quotes" },
+    { "compute = { backend = cpu; };", "a.cfg:1: ", "double quotes" },
+    { "compute = { backend = \"cpu; };\\", "a.cfg:1: ", "no closing" },
+    { "compute = { backend = \"gpu\"; };", "a.cfg:1: ", "\"auto\", \"fused\", \"cufft\" or \"cpu\"" },
+    { "frame =\u00A0{ };", "a.cfg:1: ", "no-break space" },
+    { "detector = { bias = \u22121; };", "a.cfg:1: ", "minus sign" },
+    { "sockets = { frames = \"tcp://127.0.0.1:108563\"; };", "a.cfg:1: ", "1 to 65535" },
+    { "sockets = { frames = \"ipc://a\";\n images = \"ipc://a\"; };", "a.cfg:2: ", "same as sockets.frames" },
+    { "channels = ( { } );", "a.cfg:1: ", "list of 2 groups" },
+    { "channels = ( 0, 1 );", "a.cfg:1: ", "channels[0] is 0" },
+    { CHANNEL_1("origin = [-1, 0];"), "a.cfg:1: ", "channels[1].origin is (-1, 0)" },
+    { CHANNEL_1("zernike_nm = ((5, 1),\n(121, 1));"), "a.cfg:2: ", "has (121, 1)" },
+    { CHANNEL_1("zernike_nm = ((5, 1,5));"), "a.cfg:1: ", "decimal comma" },
+    { CHANNEL_1("zernike_nm = (5, 10);"), "a.cfg:1: ", "((j, nm), ...)" },
+    { "# nothing", "a.cfg: ", "empty" },
+    { SAMPLED ONE_WAVE, "a.cfg: ", "frame.size is missing" },
+    { SAMPLED FRAME, "a.cfg: ", "channels is missing" },
+    { OPTICS("diameter_m = 1;") FRAME ONE_WAVE, "a.cfg: ", "diameter_m with pixel_arcsec" },
+    { OPTICS("sampling = 2; f_number = 20; pixel_um = 4.2;") FRAME ONE_WAVE, "a.cfg: ", "with pixel_um gives 3;" },
+    { OPTICS("sampling = 3; f_number = 20; numerical_aperture = 0.1;") FRAME ONE_WAVE, "a.cfg: ", "contradicts" },
+    { OPTICS("f_number = 10; pixel_um = 6.3;") FRAME ONE_WAVE, "a.cfg: ", "sampling of 1 " },
+    { SAMPLED FRAME CHANNEL_1("defocus_mm = 1;"), "a.cfg: ", "needs optics.f_number" },
+    { SAMPLED FRAME CHANNEL_1(""), "a.cfg: ", "zero diversity" },
+    { MINIMAL "estimator = { object = \"point\"; };", "a.cfg:4: ", "not supported" },
+    { OPTICS("sampling = 3; pupil_file = \"p.fits\";") FRAME ONE_WAVE, "a.cfg:1: ", "not supported" },
+};
+
+START_TEST(a_mistake_is_placed_and_named)
+{
+    struct pd_config config = { .heartbeat_ms = 77 };
+    struct pd_error err = { 0 };
+    const char *text = mistakes[_i].text;
+    ck_assert_int_eq(pd_config_parse(&config, "a.cfg", text, strlen(text), &err), PD_ERR_CONFIG);
+    ck_assert_msg(strstr(err.message, mistakes[_i].start) == err.message && strstr(err.message, mistakes[_i].cause),
+                  "%s", err.message);
+    ck_assert_int_eq(config.heartbeat_ms, 77);
+}
+END_TEST
+
+START_TEST(damaged_text_is_refused_by_name_or_gives_usable_settings)
+{
+    static const char original[] = MINIMAL "compute = { backend = \"cpu\"; }; /* c */ # d";
+    static const char alphabet[] = "{}[]()\"\\,;=#/*\n\r .-09ex@\xFF";
+    unsigned seed = 1;
+    int refused = 0;
+    for (int trial = 0; trial < 3000; trial++) {
+        char text[sizeof original];
+        memcpy(text, original, sizeof text);
+        for (int edit = 0; edit < 1 + trial % 3; edit++)
+            text[rand_r(&seed) % sizeof text] = alphabet[rand_r(&seed) % (sizeof alphabet - 1)];
+        struct pd_config config;
+        struct pd_error err = { 0 };
+        if (pd_config_parse(&config, "a.cfg", text, sizeof text - 1 - trial % 7, &err) == PD_OK) {
+            ck_assert_int_eq(pd_settings_check(&config.settings, NULL, NULL), PD_OK);
+        } else {
+            ck_assert_msg(strstr(err.message, "a.cfg:") == err.message, "%s", err.message);
+            refused++;
+        }
+    }
+    ck_assert(refused > 0 && refused < 3000);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("config");
+    TCase *tests = tcase_create("config");
+    tcase_set_timeout(tests, 60);
+    tcase_add_test(tests, unset_keys_take_their_defaults);
+    tcase_add_test(tests, keys_reach_their_own_fields);
+    tcase_add_test(tests, every_gate_has_a_key);
+    tcase_add_loop_test(tests, sampling_can_be_given_four_ways, 0, COUNT(samplings));
+    tcase_add_test(tests, diversity_keys_add_up);
+    tcase_add_loop_test(tests, spelling_does_not_change_the_values, 0, COUNT(spellings));
+    tcase_add_loop_test(tests, utf16_is_read_in_either_byte_order, 0, 2);
+    tcase_add_loop_test(tests, a_mistake_is_placed_and_named, 0, COUNT(mistakes));
+    tcase_add_test(tests, damaged_text_is_refused_by_name_or_gives_usable_settings);
+    suite_add_tcase(suite, tests);
+    return suite;
+}
