@@ -81,11 +81,29 @@ void pd_socket_close(void **socket)
     *socket = NULL;
 }
 
-enum pd_status pd_socket_connect(void *socket, const char *endpoint, struct pd_error *err)
+static enum pd_status allow_endpoint(void *socket, const char *endpoint, struct pd_error *err)
 {
     PD_TRY(pd_endpoint_check(endpoint, err));
+    if (after_prefix(endpoint, "tcp://[") && set_option(socket, (struct pd_socket_option){ ZMQ_IPV6, 1 }) != 0)
+        return pd_socket_fail(err, "use IPv6");
+    return PD_OK;
+}
+
+enum pd_status pd_socket_connect(void *socket, const char *endpoint, struct pd_error *err)
+{
+    PD_TRY(allow_endpoint(socket, endpoint, err));
     if (zmq_connect(socket, endpoint) != 0)
         return pd_fail(err, PD_ERR_CONFIG, "cannot connect to %s: %s", endpoint, zmq_strerror(zmq_errno()));
+    return PD_OK;
+}
+
+enum pd_status pd_socket_bind(void *socket, const char *endpoint, struct pd_error *err)
+{
+    PD_TRY(allow_endpoint(socket, endpoint, err));
+    if (zmq_bind(socket, endpoint) != 0)
+        return pd_fail(err, PD_ERR_SYSTEM, "cannot listen on %s: %s", endpoint,
+                       zmq_errno() == ENODEV ? "the host must be an address or interface of this machine"
+                                             : zmq_strerror(zmq_errno()));
     return PD_OK;
 }
 

@@ -7,6 +7,9 @@
 
 #include "phasediv/error.h"
 
+/* A limit for what a publishing socket receives. It also applies to the handshake. */
+#define PD_MAX_SUBSCRIPTION_BYTES 4096
+
 /* The file of an "ipc://" endpoint, or NULL for any other. */
 const char *pd_endpoint_path(const char *endpoint);
 
@@ -25,6 +28,7 @@ enum pd_status pd_socket_open(void **socket, void *context, int type, const stru
                               struct pd_error *err);
 void pd_socket_close(void **socket);
 enum pd_status pd_socket_connect(void *socket, const char *endpoint, struct pd_error *err);
+enum pd_status pd_socket_bind(void *socket, const char *endpoint, struct pd_error *err);
 
 enum pd_status pd_context_open(void **context, struct pd_error *err);
 /* Waits for lingering messages. Every socket must have been closed. */

@@ -1,0 +1,171 @@
+#include "daemon/common/endpoints.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proto/socket.h"
+
+enum { OPTION_RUN_DIR = 0x1100 };
+
+static const struct argp_option run_dir_options[] = {
+    { "run-dir", OPTION_RUN_DIR, "DIR", 0,
+      "The directory of the daemon's sockets (default: the config's sockets.run_dir, or $XDG_RUNTIME_DIR/phasediv)",
+      0 },
+    { 0 },
+};
+
+static error_t parse_run_dir(int key, char *arg, struct argp_state *state)
+{
+    if (key != OPTION_RUN_DIR)
+        return ARGP_ERR_UNKNOWN;
+    if (!arg[0])
+        argp_error(state, "--run-dir is empty; expected a directory");
+    *(const char **)state->input = arg;
+    return 0;
+}
+
+const struct argp run_dir_argp = { .options = run_dir_options, .parser = parse_run_dir };
+
+const char *endpoint_name(enum endpoint_role role)
+{
+    static const char *const names[ENDPOINT_ROLES] = { "frames", "coefficients", "images" };
+    return names[role];
+}
+
+/* Anyone may create a name in /tmp, so a directory there is used only if it is the user's own. */
+static enum pd_status default_run_dir(char directory[PATH_MAX], struct pd_error *err)
+{
+    const char *runtime_dir = getenv("XDG_RUNTIME_DIR");
+    if (runtime_dir && runtime_dir[0] == '/' && access(runtime_dir, W_OK) == 0) {
+        snprintf(directory, PATH_MAX, "%s/phasediv", runtime_dir);
+        return PD_OK;
+    }
+    snprintf(directory, PATH_MAX, "/tmp/phasediv-%u", (unsigned)geteuid());
+    struct stat found;
+    if ((mkdir(directory, 0700) != 0 && errno != EEXIST) || lstat(directory, &found) != 0 || !S_ISDIR(found.st_mode) ||
+        found.st_uid != geteuid())
+        return pd_fail(err, PD_ERR_CONFIG, "%s is not a directory of this user's; name another with --run-dir",
+                       directory);
+    return PD_OK;
+}
+
+static enum pd_status in_run_dir(char endpoint[ENDPOINT_BYTES], const char *run_dir, enum endpoint_role role,
+                                 struct pd_error *err)
+{
+    char fallback[PATH_MAX], whole[PATH_MAX + ENDPOINT_BYTES];
+    if (!run_dir[0]) {
+        PD_TRY(default_run_dir(fallback, err));
+        run_dir = fallback;
+    }
+    snprintf(whole, sizeof whole, "ipc://%s%s/%s", strchr("*@", run_dir[0]) ? "./" : "", run_dir, endpoint_name(role));
+    PD_TRY(pd_endpoint_check(whole, err));
+    memcpy(endpoint, whole, strlen(whole) + 1);
+    return PD_OK;
+}
+
+/* One config serves both sides, but ZeroMQ binds to no host name and connects to no wildcard. */
+static enum pd_status as_configured(char endpoint[ENDPOINT_BYTES], const char *configured, enum endpoint_role role,
+                                    enum endpoint_side side, struct pd_error *err)
+{
+    static const char *const means_loopback[] = { "tcp://localhost:", "tcp://lo:", "tcp://*:", "tcp://0.0.0.0:" };
+    struct pd_error why;
+    if (pd_endpoint_check(configured, &why) != PD_OK)
+        return pd_fail(err, PD_ERR_CONFIG, "sockets.%s: %s", endpoint_name(role), why.message);
+    snprintf(endpoint, ENDPOINT_BYTES, "%s", configured);
+    for (int i = 0; i < (side == ENDPOINTS_FOR_CLIENT ? 4 : 2); i++)
+        if (strncmp(configured, means_loopback[i], strlen(means_loopback[i])) == 0)
+            snprintf(endpoint, ENDPOINT_BYTES, "tcp://127.0.0.1%s", strrchr(configured, ':'));
+    return PD_OK;
+}
+
+enum pd_status endpoints_resolve(struct endpoints *endpoints, const struct pd_config *config, const char *run_dir,
+                                 enum endpoint_side side, struct pd_error *err)
+{
+    static const struct pd_config unset;
+    config = config ? config : &unset;
+    const char *const configured[ENDPOINT_ROLES] = { config->frames_endpoint, config->coefficients_endpoint,
+                                                     config->images_endpoint };
+    for (int role = 0; role < ENDPOINT_ROLES; role++) {
+        if (configured[role][0])
+            PD_TRY(as_configured(endpoints->of[role], configured[role], role, side, err));
+        else
+            PD_TRY(in_run_dir(endpoints->of[role], run_dir ? run_dir : config->run_dir, role, err));
+        for (int other = 0; other < role; other++)
+            if (strcmp(endpoints->of[other], endpoints->of[role]) == 0)
+                return pd_fail(err, PD_ERR_CONFIG, "sockets.%s and sockets.%s are both %s; each needs its own",
+                               endpoint_name(other), endpoint_name(role), endpoints->of[role]);
+    }
+    return PD_OK;
+}
+
+static enum pd_status create_parents(const char *path, struct pd_error *err)
+{
+    char parent[ENDPOINT_BYTES];
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
+        if (mkdir(parent, 0750) != 0 && errno != EEXIST)
+            return pd_fail(err, PD_ERR_SYSTEM, "cannot create the directory %s: %s", parent, strerror(errno));
+    }
+    return PD_OK;
+}
+
+/* The lock file stays when the daemon goes: were it removed, two daemons could each lock a file of that name. */
+static int open_lock(const char *path, int flags)
+{
+    char lock_path[ENDPOINT_BYTES + sizeof ".lock"];
+    snprintf(lock_path, sizeof lock_path, "%s.lock", path);
+    return open(lock_path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0660);
+}
+
+static enum pd_status lock_and_clear(const char *path, int lock_fd, struct pd_error *err)
+{
+    if (fcntl(lock_fd, F_OFD_SETLK, &(struct flock){ .l_type = F_WRLCK }) != 0)
+        return errno == EAGAIN || errno == EACCES
+                   ? pd_fail(err, PD_ERR_SYSTEM,
+                             "another phasedivd is already using %s; stop it, or use another --run-dir", path)
+                   : pd_fail(err, PD_ERR_SYSTEM, "cannot lock %s.lock: %s", path, strerror(errno));
+    struct stat found;
+    if (lstat(path, &found) != 0)
+        return PD_OK;
+    if (!S_ISSOCK(found.st_mode))
+        return pd_fail(err, PD_ERR_CONFIG, "%s exists and is not a socket; move it, or put the sockets elsewhere",
+                       path);
+    if (unlink(path) != 0)
+        return pd_fail(err, PD_ERR_SYSTEM, "cannot remove the stale socket %s: %s", path, strerror(errno));
+    return PD_OK;
+}
+
+enum pd_status endpoint_claim(const char *endpoint, int *lock_fd, struct pd_error *err)
+{
+    const char *path = pd_endpoint_path(endpoint);
+    *lock_fd = -1;
+    if (!path)
+        return PD_OK;
+    PD_TRY(create_parents(path, err));
+    const int fd = open_lock(path, O_RDWR | O_CREAT);
+    if (fd < 0)
+        return pd_fail(err, PD_ERR_SYSTEM, "cannot open %s.lock: %s", path, strerror(errno));
+    const enum pd_status status = lock_and_clear(path, fd, err);
+    if (status == PD_OK)
+        *lock_fd = fd;
+    else
+        close(fd);
+    return status;
+}
+
+bool endpoint_is_starting(const char *endpoint)
+{
+    const char *path = pd_endpoint_path(endpoint);
+    const int fd = path && access(path, F_OK) != 0 ? open_lock(path, O_RDONLY) : -1;
+    if (fd < 0)
+        return false;
+    struct flock holder = { .l_type = F_RDLCK };
+    const bool held = fcntl(fd, F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
+    close(fd);
+    return held;
+}

@@ -1,0 +1,52 @@
+#include "daemon/common/result_message.h"
+
+#include <string.h>
+
+static void set_modes(struct pd_modes *modes, const struct pd_result *result, const float *values_nm)
+{
+    modes->basis = PD_BASIS_NOLL;
+    modes->first_mode = (uint16_t)result->first_mode;
+    modes->count = (uint16_t)result->mode_count;
+    memcpy(modes->nm, values_nm, modes->count * sizeof(float));
+}
+
+void result_to_message(const struct pd_result *result, struct pd_coefficients_message *message)
+{
+    message->stamp.valid = result->valid;
+    message->stamp.flags = result->flags;
+    message->lock = (uint8_t)result->lock;
+    message->has_tip_tilt = result->has_tip_tilt;
+    message->iterations = (uint32_t)result->iterations;
+    message->misfit = result->misfit;
+    memcpy(message->flux_counts, result->flux_counts, sizeof message->flux_counts);
+    memcpy(message->saturated_px, result->saturated_px, sizeof message->saturated_px);
+    set_modes(&message->coefficients, result, result->coefficients_nm);
+    memcpy(message->sigma_nm, result->sigma_nm, message->coefficients.count * sizeof(float));
+    message->has_registration = 1;
+    message->shift_x_px = result->registration.shift_x_px;
+    message->shift_y_px = result->registration.shift_y_px;
+    message->gain = result->registration.gain;
+    if (result->lock == PD_LOCK_SEARCHING)
+        set_modes(&message->provisional, result, result->provisional_nm);
+}
+
+struct pd_result result_from_message(const struct pd_coefficients_message *message)
+{
+    struct pd_result result = {
+        .valid = message->stamp.valid != 0,
+        .has_tip_tilt = message->has_tip_tilt != 0,
+        .lock = message->lock,
+        .flags = message->stamp.flags,
+        .first_mode = message->coefficients.first_mode,
+        .mode_count = message->coefficients.count,
+        .misfit = message->misfit,
+        .iterations = (int)message->iterations,
+        .registration = { message->shift_x_px, message->shift_y_px, message->gain },
+    };
+    memcpy(result.coefficients_nm, message->coefficients.nm, sizeof result.coefficients_nm);
+    memcpy(result.sigma_nm, message->sigma_nm, sizeof result.sigma_nm);
+    memcpy(result.provisional_nm, message->provisional.nm, sizeof result.provisional_nm);
+    memcpy(result.flux_counts, message->flux_counts, sizeof result.flux_counts);
+    memcpy(result.saturated_px, message->saturated_px, sizeof result.saturated_px);
+    return result;
+}

@@ -1,0 +1,39 @@
+#include "daemon/phasediv/latency.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#define BIN_RATIO 1.01
+
+void latency_add(struct latency *latency, int64_t duration_ns)
+{
+    const int bin = duration_ns > 1 ? (int)ceil(log((double)duration_ns) / log(BIN_RATIO)) : 0;
+    latency->bins[bin < LATENCY_BINS ? bin : LATENCY_BINS - 1]++;
+    latency->count++;
+    if (duration_ns > latency->longest_ns)
+        latency->longest_ns = duration_ns;
+}
+
+int64_t latency_percentile_ns(const struct latency *latency, double share)
+{
+    const int64_t rank = (int64_t)ceil(share * (double)latency->count);
+    int64_t passed = 0;
+    for (int bin = 0; bin < LATENCY_BINS - 1; bin++) {
+        passed += latency->bins[bin];
+        if (passed >= rank)
+            return llround(fmin(pow(BIN_RATIO, bin), (double)latency->longest_ns));
+    }
+    return latency->longest_ns;
+}
+
+struct duration_text duration_text(int64_t duration_ns)
+{
+    struct duration_text made;
+    if (duration_ns < 2000000)
+        snprintf(made.text, sizeof made.text, "%.0f us", (double)duration_ns / 1e3);
+    else if (duration_ns < 1000000000)
+        snprintf(made.text, sizeof made.text, "%.1f ms", (double)duration_ns / 1e6);
+    else
+        snprintf(made.text, sizeof made.text, "%.2f s", (double)duration_ns / 1e9);
+    return made;
+}

@@ -1,0 +1,154 @@
+/* phasediv watch: shows what a running daemon publishes. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/common/endpoints.h"
+#include "daemon/phasediv/answer.h"
+#include "daemon/phasediv/command.h"
+#include "daemon/phasediv/live_table.h"
+#include "phasediv/client.h"
+#include "phasediv/clock.h"
+
+#define REDRAW_MS 100
+#define CONNECTING_NS 1000000000 /* silence for this long after the start is not yet "no daemon" */
+
+enum { OPTION_JSON = 0x100, OPTION_COUNT, OPTION_TIMEOUT };
+
+struct watch {
+    const char *config_path, *run_dir;
+    int64_t wanted_count; /* 0: no end */
+    double timeout_s;     /* 0: none */
+
+    const char *endpoint;
+    struct pd_subscriber *subscriber;
+    struct report report;
+    bool live;
+    struct pd_coefficients_message result;
+    int64_t result_count, start_ns, result_ns, drawn_ns;
+    bool result_is_latest; /* no heartbeat has come since */
+    char status[ENDPOINT_BYTES + 64];
+};
+
+static error_t parse_option(int key, char *arg, struct argp_state *state)
+{
+    struct watch *watch = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &watch->config_path;
+        state->child_inputs[1] = &watch->run_dir;
+        return 0;
+    case OPTION_COUNT:
+        watch->wanted_count = command_parse_integer(state, "--count", arg, 1, INT64_MAX);
+        return 0;
+    case OPTION_TIMEOUT:
+        watch->timeout_s = command_parse_real(state, "--timeout", arg, 1e-3, 1e9);
+        return 0;
+    case OPTION_JSON:
+        watch->report.json = true;
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+/* Returns whether results are arriving. Away from a terminal, each change is told on standard error. */
+static bool update_status(struct watch *watch)
+{
+    const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(watch->subscriber);
+    const bool recent = watch->result_is_latest && pd_monotonic_ns() - watch->result_ns < CONNECTING_NS;
+    const bool running = recent || (daemon && (daemon->state != PD_STATE_NO_FRAMES || watch->result_is_latest));
+    const bool connecting = !daemon && !running && pd_monotonic_ns() - watch->start_ns < CONNECTING_NS;
+    const char *words = running      ? "running:"
+                        : daemon     ? "no frames: the daemon is idle at"
+                        : connecting ? "connecting to"
+                                     : "no daemon at";
+    char status[sizeof watch->status];
+    snprintf(status, sizeof status, "%s %s", words, watch->endpoint);
+    if (!watch->live && !connecting && strcmp(status, watch->status) != 0)
+        command_note("%s", status);
+    memcpy(watch->status, status, sizeof status);
+    return running;
+}
+
+static enum pd_status receive(struct watch *watch, struct pd_error *err)
+{
+    struct pd_message message;
+    const enum pd_status status = pd_subscriber_next(watch->subscriber, REDRAW_MS, &message, err);
+    if (status != PD_OK)
+        return status == PD_ERR_TIMEOUT ? PD_OK : status;
+    watch->result_is_latest = message.type == PD_MESSAGE_COEFFICIENTS;
+    if (!watch->result_is_latest)
+        return PD_OK;
+    watch->result = message.coefficients;
+    watch->result_ns = pd_monotonic_ns();
+    watch->result_count++;
+    if (watch->live)
+        return PD_OK;
+    return answer_print(&watch->report, &watch->result, (int64_t)(watch->result.stamp.sequence - 1), 0, err);
+}
+
+static enum pd_status follow(struct watch *watch, struct pd_error *err)
+{
+    watch->start_ns = watch->result_ns = pd_monotonic_ns();
+    for (bool done = false; !done;) {
+        PD_TRY(receive(watch, err));
+        done = watch->wanted_count && watch->result_count == watch->wanted_count;
+        const bool running = update_status(watch);
+        const int64_t now_ns = pd_monotonic_ns(), age_ns = now_ns - watch->result_ns;
+        if (watch->live && (done || now_ns - watch->drawn_ns >= (int64_t)REDRAW_MS * 1000000)) {
+            watch->drawn_ns = now_ns;
+            live_table_draw(&(struct live_view){ watch->status, pd_subscriber_daemon(watch->subscriber),
+                                                 watch->result_count ? &watch->result : NULL, age_ns, !running });
+        }
+        if (!done && watch->timeout_s > 0 && (double)age_ns > watch->timeout_s * 1e9)
+            return pd_fail(err, PD_ERR_TIMEOUT, "no result for %g s (%s)", watch->timeout_s, watch->status);
+    }
+    return PD_OK;
+}
+
+static enum pd_status run(struct watch *watch, struct endpoints *endpoints, struct pd_error *err)
+{
+    struct pd_config config;
+    if (watch->config_path)
+        PD_TRY(pd_config_load(&config, watch->config_path, err));
+    PD_TRY(
+        endpoints_resolve(endpoints, watch->config_path ? &config : NULL, watch->run_dir, ENDPOINTS_FOR_CLIENT, err));
+    watch->endpoint = endpoints->of[ENDPOINT_COEFFICIENTS];
+    const char *terminal = getenv("TERM");
+    watch->live = !watch->report.json && isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+    PD_TRY(pd_subscriber_open(&watch->subscriber, watch->endpoint, err));
+    return follow(watch, err);
+}
+
+static const struct argp argp = {
+    .options =
+        (const struct argp_option[]){
+            { "json", OPTION_JSON, NULL, 0, "Print one JSON line a result, and nothing else", 0 },
+            { "count", OPTION_COUNT, "N", 0, "Stop after N results", 0 },
+            { "timeout", OPTION_TIMEOUT, "SECONDS", 0, "Fail when no result has come for this long", 0 },
+            { 0 },
+        },
+    .parser = parse_option,
+    .doc = "Shows the results of a running phasedivd: a live table at a terminal, and otherwise each in turn.\v"
+           "It says \"no frames\" while the daemon is idle and \"no daemon\" while there is none, and keeps waiting. "
+           "The config is needed only if it names the sockets.\n\n"
+           "Examples:\n"
+           "  phasediv watch\n"
+           "  phasediv watch --run-dir /run/phasediv/bench\n"
+           "  phasediv watch -c sensor.cfg --json --count 100 --timeout 5 > results.jsonl",
+    .children =
+        (const struct argp_child[]){ { .argp = &command_optional_config_argp }, { .argp = &run_dir_argp }, { 0 } },
+};
+
+int command_watch(int argc, char **argv)
+{
+    struct watch watch = { 0 };
+    if (argp_parse(&argp, argc, argv, 0, NULL, &watch) != 0)
+        return COMMAND_EXIT_USAGE;
+    struct endpoints endpoints;
+    struct pd_error err = { 0 };
+    const enum pd_status status = run(&watch, &endpoints, &err);
+    pd_subscriber_close(&watch.subscriber);
+    return command_finish(status, &err);
+}

@@ -1,0 +1,85 @@
+/* phasedivd: reads its options and config, and runs the service. */
+#include <stdlib.h>
+#include <sysexits.h>
+
+#include "daemon/phasedivd/log.h"
+#include "daemon/phasedivd/service.h"
+#include "phasediv/version.h"
+
+#define EXIT_USAGE 2
+
+const char *argp_program_version = "phasedivd " PD_VERSION;
+
+struct options {
+    const char *config_path, *run_dir, *backend;
+};
+
+enum { OPTION_BACKEND = 0x100 };
+
+static error_t parse_option(int key, char *arg, struct argp_state *state)
+{
+    struct options *options = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &options->run_dir;
+        return 0;
+    case 'c':
+        options->config_path = arg;
+        return 0;
+    case OPTION_BACKEND:
+        options->backend = arg;
+        return 0;
+    case ARGP_KEY_END:
+        if (!options->config_path)
+            argp_error(state, "no config file; name one with -c CFG");
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static const struct argp argp = {
+    .options =
+        (const struct argp_option[]){
+            { "config", 'c', "CFG", 0, "The instrument's config file", 0 },
+            { "backend", OPTION_BACKEND, "NAME", 0, "auto, fused, cufft or cpu (default: the config's compute.backend)",
+              0 },
+            { 0 },
+        },
+    .parser = parse_option,
+    .children = (const struct argp_child[]){ { .argp = &run_dir_argp }, { 0 } },
+    .doc = "The wavefront sensor as a service: takes frame pairs from ZeroMQ, and publishes Zernike coefficients and "
+           "restored images. It stays in the foreground, and logs to standard error.\v"
+           "Exit status: 0 after SIGTERM or SIGINT, 2 for a wrong command line, 78 for a config that cannot work, "
+           "and 1 for any other failure.\n\n"
+           "Examples:\n"
+           "  phasedivd -c sensor.cfg &\n"
+           "  phasediv replay -c sensor.cfg pairs.fits\n"
+           "  phasedivd -c sensor.cfg --run-dir /tmp/bench --backend cpu",
+};
+
+static enum pd_status run(const struct options *options, bool *abandoned, struct pd_error *err)
+{
+    struct pd_config config;
+    struct endpoints endpoints;
+    PD_TRY(pd_config_load(&config, options->config_path, err));
+    PD_TRY(endpoints_resolve(&endpoints, &config, options->run_dir, ENDPOINTS_FOR_DAEMON, err));
+    return service_run(&config, &endpoints, options->backend ? options->backend : config.backend, abandoned, err);
+}
+
+int main(int argc, char **argv)
+{
+    struct options options = { 0 };
+    argp_err_exit_status = EXIT_USAGE;
+    if (argp_parse(&argp, argc, argv, 0, NULL, &options) != 0)
+        return EXIT_USAGE;
+    bool abandoned = false;
+    struct pd_error err = { 0 };
+    const enum pd_status status = run(&options, &abandoned, &err);
+    if (status != PD_OK)
+        log_line(LOG_ERR, "%s", err.message);
+    const int exit_status = status == PD_OK ? EXIT_SUCCESS : status == PD_ERR_CONFIG ? EX_CONFIG : EXIT_FAILURE;
+    if (abandoned)
+        _Exit(exit_status);
+    return exit_status;
+}

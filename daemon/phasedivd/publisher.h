@@ -1,0 +1,39 @@
+/* The coefficient socket, which also carries the heartbeat.
+ *
+ * It belongs to the sensing thread, which sends heartbeats between pairs. While it computes it lends the socket out,
+ * and once a solve has lasted long the main thread sends those that fall due. A short solve is never disturbed; a long
+ * one may have to wait for one non-blocking send. */
+#ifndef PD_PHASEDIVD_PUBLISHER_H
+#define PD_PHASEDIVD_PUBLISHER_H
+
+#include "config/config.h"
+#include "daemon/phasedivd/tally.h"
+
+struct publisher {
+    void *socket;
+    struct tally *tally;
+    struct pd_message heartbeat; /* its constant fields are the daemon's identity */
+    _Atomic int64_t heartbeat_due_ns;
+    _Atomic int64_t lent_ns; /* when the socket was lent, or one of publisher.c's two markers */
+};
+
+/* `publisher` starts as zeros, and publisher_close accepts it in any state. */
+enum pd_status publisher_open(struct publisher *publisher, void *context, const char *endpoint,
+                              const struct pd_config *config, const char *backend, struct tally *tally,
+                              struct pd_error *err);
+void publisher_close(struct publisher *publisher);
+
+/* For the sensing thread, while it holds the socket. A subscriber that is not keeping up loses the message. */
+enum pd_status publisher_send(struct publisher *publisher, const struct pd_message *message, struct pd_error *err);
+/* Sends a heartbeat if one is due, if `now`, or if someone has just subscribed. */
+enum pd_status publisher_beat(struct publisher *publisher, bool now, struct pd_error *err);
+
+void publisher_lend(struct publisher *publisher);
+void publisher_reclaim(struct publisher *publisher);
+
+/* For the main thread. */
+enum pd_status publisher_stand_in(struct publisher *publisher, struct pd_error *err);
+/* Says that the daemon is stopping, once the sensing thread has ended or is past waiting for. */
+void publisher_farewell(struct publisher *publisher, bool sensing_ended);
+
+#endif

@@ -1,0 +1,103 @@
+#include "daemon/phasedivd/sensing.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "daemon/common/result_message.h"
+#include "phasediv/clock.h"
+#include "proto/socket.h"
+
+static void describe(const struct sensing *sensing, const struct arrival *arrival,
+                     struct pd_coefficients_message *message)
+{
+    const struct pd_heartbeat_message *identity = &sensing->publisher->heartbeat.heartbeat;
+    uint64_t counts[PD_MAX_COUNTERS];
+    tally_read(sensing->tally, counts);
+    struct pd_stamp *stamp = &message->stamp;
+    stamp->run_id = identity->run_id;
+    stamp->config_generation = identity->config_generation;
+    stamp->clock = identity->clock;
+    stamp->sequence = counts[PD_COUNT_PUBLISHED] + 1;
+    stamp->tag = arrival->notes.tag;
+    stamp->replayed = arrival->notes.replayed != 0;
+    stamp->receipt_ns = arrival->receipt_ns;
+    stamp->exposure_clock = arrival->notes.exposure_clock;
+    memcpy(stamp->exposures, arrival->notes.exposures, sizeof stamp->exposures);
+    message->skipped = counts[PD_COUNT_SKIPPED];
+    message->dropped = pd_counters_dropped(counts);
+    message->wavelength_nm = sensing->config->settings.wavelength_nm;
+    memcpy(message->backend, identity->backend, sizeof message->backend);
+}
+
+static enum pd_status estimate_and_publish(struct sensing *sensing, struct arrival *arrival, struct pd_error *err)
+{
+    const double budget_us = sensing->config->budget_us;
+    const struct pd_request request = {
+        .settling = arrival->notes.settling != 0,
+        .deadline_ns = budget_us > 0 ? arrival->receipt_ns + llround(budget_us * 1000) : 0,
+        .mirror_change_nm = sensing->intake->mirror_change_count ? sensing->intake->mirror_change_nm : NULL,
+        .mirror_change_count = sensing->intake->mirror_change_count,
+    };
+    struct pd_result result;
+    publisher_lend(sensing->publisher);
+    const enum pd_status status = pd_sensor_estimate(sensing->sensor, &arrival->pair, &request, &result, err);
+    publisher_reclaim(sensing->publisher);
+    PD_TRY(status);
+    intake_clear_mirror_change(sensing->intake);
+
+    struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
+    struct pd_stamp *stamp = &message.coefficients.stamp;
+    result_to_message(&result, &message.coefficients);
+    describe(sensing, arrival, &message.coefficients);
+    stamp->publication_ns = pd_monotonic_ns();
+    const bool late = request.deadline_ns && stamp->publication_ns > request.deadline_ns;
+    stamp->flags |= late ? PD_FLAG_LATE : 0;
+    PD_TRY(publisher_send(sensing->publisher, &message, err));
+
+    tally_add(sensing->tally, PD_COUNT_PUBLISHED, 1);
+    tally_add(sensing->tally, PD_COUNT_INVALID, !result.valid);
+    tally_add(sensing->tally, PD_COUNT_LATE, late);
+    atomic_store(&sensing->tally->lock, result.lock);
+    imaging_offer(sensing->imaging, arrival, &result, stamp);
+    return PD_OK;
+}
+
+static enum pd_status answer_newest(struct sensing *sensing, struct pd_error *err)
+{
+    bool found = false;
+    PD_TRY(intake_drain(sensing->intake, &found, err));
+    if (!found)
+        return PD_OK;
+    atomic_store(&sensing->tally->last_receipt_ns, sensing->intake->newest.receipt_ns);
+    enum pd_status status = estimate_and_publish(sensing, &sensing->intake->newest, err);
+    if (status == PD_ERR_INPUT) { /* nothing that a sender can put in a message may end the daemon */
+        tally_note(sensing->tally, PD_COUNT_DROPPED_UNSUPPORTED, err->message);
+        return PD_OK;
+    }
+    PD_TRY(status);
+    publisher_lend(sensing->publisher);
+    status = pd_sensor_prepare(sensing->sensor, err);
+    publisher_reclaim(sensing->publisher);
+    return status;
+}
+
+enum pd_status sensing_step(void *state, struct pd_error *err)
+{
+    struct sensing *sensing = state;
+    enum { FRAMES, SUBSCRIPTIONS, BELL, ITEMS };
+    zmq_pollitem_t items[ITEMS] = {
+        [FRAMES] = { .socket = sensing->intake->socket, .events = ZMQ_POLLIN },
+        [SUBSCRIPTIONS] = { .socket = sensing->publisher->socket, .events = ZMQ_POLLIN },
+        [BELL] = { .fd = sensing->worker.bell_fd, .events = ZMQ_POLLIN },
+    };
+    const enum pd_status status = pd_socket_poll(items, ITEMS, atomic_load(&sensing->publisher->heartbeat_due_ns), err);
+    if (status != PD_OK && status != PD_ERR_TIMEOUT)
+        return status;
+    if (items[FRAMES].revents)
+        PD_TRY(answer_newest(sensing, err));
+    if (items[BELL].revents)
+        worker_hush(&sensing->worker);
+    if (atomic_load(&sensing->worker.stopping))
+        return PD_OK;
+    return publisher_beat(sensing->publisher, items[BELL].revents != 0, err);
+}

@@ -1,0 +1,21 @@
+/* The sensing thread: frames in, coefficients out. It allocates nothing of its own and writes no log. */
+#ifndef PD_PHASEDIVD_SENSING_H
+#define PD_PHASEDIVD_SENSING_H
+
+#include "daemon/phasedivd/imaging.h"
+#include "daemon/phasedivd/publisher.h"
+
+/* The worker's state. It owns none of what it points to. */
+struct sensing {
+    struct worker worker;
+    const struct pd_config *config;
+    struct pd_sensor *sensor;
+    struct tally *tally;
+    struct intake *intake;
+    struct publisher *publisher;
+    struct imaging *imaging;
+};
+
+enum pd_status sensing_step(void *state, struct pd_error *err);
+
+#endif

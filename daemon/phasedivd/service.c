@@ -1,0 +1,173 @@
+/* The main thread: builds the parts, starts their threads, then handles signals, systemd and the log. */
+#include "daemon/phasedivd/service.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "daemon/phasedivd/log.h"
+#include "daemon/phasedivd/sensing.h"
+#include "proto/socket.h"
+
+#define LONGEST_TICK_MS 50
+#define STOP_TIMEOUT_MS 1000
+
+struct service {
+    struct pd_config config;
+    const struct endpoints *endpoints;
+    sigset_t signals;
+    int lock_fds[ENDPOINT_ROLES];
+    int claimed_count;
+    void *context;
+    struct tally tally;
+    struct intake intake;
+    struct publisher publisher;
+    struct imaging imaging;
+    struct sensing sensing;
+};
+
+static void log_endpoint(enum endpoint_role role, void *socket)
+{
+    char bound[ENDPOINT_BYTES] = "";
+    zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, bound, &(size_t){ sizeof bound });
+    log_line(LOG_INFO, "%s: %s", endpoint_name(role), bound);
+    if (!pd_endpoint_path(bound) && !strstr(bound, "//127.") && !strstr(bound, "//[::1]"))
+        log_line(LOG_WARNING, "%s is open to the network, with no authentication", bound);
+}
+
+static void log_settings(const struct pd_config *config, const struct pd_backend_choice *choice)
+{
+    log_line(LOG_INFO, "backend %s: %s", choice->name, choice->reason);
+    log_line(LOG_INFO, "frames of %d px, modes Z%d to Z%d", config->settings.frame_px, PD_FIRST_MODE,
+             config->settings.last_mode);
+    if (config->budget_us > 0)
+        log_line(LOG_INFO, "latency budget %g us", config->budget_us);
+    if (config->geometry.field_lambda_d < PD_GOOD_FIELD_LAMBDA_D)
+        log_line(LOG_WARNING, "the field is only %.0f lambda/D wide; under %.0f, errors can exceed their error bars",
+                 config->geometry.field_lambda_d, PD_GOOD_FIELD_LAMBDA_D);
+}
+
+/* The endpoints are claimed first, so that a second daemon is refused before it touches the GPU, and bound last, so
+ * that no frame waits through the warm-up. */
+static enum pd_status start(struct service *service, const char *backend, struct pd_error *err)
+{
+    const struct pd_config *config = &service->config;
+    const struct endpoints *endpoints = service->endpoints;
+    struct sensing *sensing = &service->sensing;
+    *sensing = (struct sensing){ .config = config,
+                                 .tally = &service->tally,
+                                 .intake = &service->intake,
+                                 .publisher = &service->publisher,
+                                 .imaging = &service->imaging };
+    for (int role = 0; role < ENDPOINT_ROLES; role++) {
+        PD_TRY(endpoint_claim(endpoints->of[role], &service->lock_fds[role], err));
+        service->claimed_count++;
+    }
+    struct pd_backend_choice choice;
+    PD_TRY(pd_backend_choose(backend, &choice, err));
+    log_settings(config, &choice);
+    PD_TRY(pd_sensor_create(&sensing->sensor, &config->settings, choice.name, err));
+    PD_TRY(worker_init(&sensing->worker, sensing_step, sensing, err));
+    PD_TRY(imaging_create(&service->imaging, config, choice.name, &service->tally, &sensing->worker, err));
+
+    PD_TRY(pd_context_open(&service->context, err));
+    PD_TRY(
+        intake_open(&service->intake, service->context, endpoints->of[ENDPOINT_FRAMES], config, &service->tally, err));
+    PD_TRY(imaging_bind(&service->imaging, service->context, endpoints->of[ENDPOINT_IMAGES], err));
+    PD_TRY(publisher_open(&service->publisher, service->context, endpoints->of[ENDPOINT_COEFFICIENTS], config,
+                          choice.name, &service->tally, err));
+    log_endpoint(ENDPOINT_FRAMES, service->intake.socket);
+    log_endpoint(ENDPOINT_COEFFICIENTS, service->publisher.socket);
+    log_endpoint(ENDPOINT_IMAGES, service->imaging.socket);
+
+    PD_TRY(worker_start(&service->imaging.worker, "imaging", err));
+    PD_TRY(worker_start(&sensing->worker, "sensing", err));
+    log_line(LOG_INFO, "ready");
+    sd_notifyf(0, "READY=1\nSTATUS=Serving on the %s backend", choice.name);
+    return PD_OK;
+}
+
+static enum pd_status supervise(struct service *service, struct pd_error *err)
+{
+    const int half_beat_ms = service->config.heartbeat_ms / 2;
+    const struct timespec tick = { 0, (half_beat_ms < LONGEST_TICK_MS ? half_beat_ms : LONGEST_TICK_MS) * 1000000L };
+    for (;;) {
+        const int number = sigtimedwait(&service->signals, NULL, &tick);
+        if (number == SIGTERM || number == SIGINT) {
+            log_line(LOG_INFO, "stopping on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
+            return PD_OK;
+        }
+        if (number == SIGHUP)
+            log_line(LOG_INFO, "SIGHUP is ignored; restart the daemon to change its config");
+        PD_TRY(worker_check(&service->sensing.worker, err));
+        PD_TRY(worker_check(&service->imaging.worker, err));
+        PD_TRY(publisher_stand_in(&service->publisher, err));
+        intake_count_departures(&service->intake);
+        tally_log_notes(&service->tally, false);
+    }
+}
+
+static void log_totals(struct tally *tally)
+{
+    uint64_t counts[PD_MAX_COUNTERS];
+    tally_log_notes(tally, true);
+    tally_read(tally, counts);
+    log_line(LOG_INFO,
+             "received %" PRIu64 ": published %" PRIu64 " (%" PRIu64 " invalid, %" PRIu64 " late), skipped %" PRIu64
+             ", dropped %" PRIu64,
+             counts[PD_COUNT_RECEIVED], counts[PD_COUNT_PUBLISHED], counts[PD_COUNT_INVALID], counts[PD_COUNT_LATE],
+             counts[PD_COUNT_SKIPPED], pd_counters_dropped(counts));
+}
+
+/* False if a thread has not ended, in which case only the socket files are removed. */
+static bool stop(struct service *service)
+{
+    const bool served = service->sensing.worker.running;
+    sd_notify(0, "STOPPING=1");
+    const bool sensing_ended = worker_stop(&service->sensing.worker, STOP_TIMEOUT_MS);
+    publisher_farewell(&service->publisher, sensing_ended);
+    const bool ended = worker_stop(&service->imaging.worker, STOP_TIMEOUT_MS) && sensing_ended;
+    if (ended) {
+        intake_close(&service->intake);
+        publisher_close(&service->publisher);
+        imaging_close(&service->imaging);
+        pd_context_close(&service->context);
+        worker_release(&service->sensing.worker);
+        pd_sensor_destroy(&service->sensing.sensor);
+    } else {
+        log_line(LOG_INFO, "not waiting for the pair in hand");
+        nanosleep(&(struct timespec){ .tv_nsec = 50000000 }, NULL); /* for the last heartbeat to leave */
+    }
+    for (int role = 0; role < service->claimed_count; role++) {
+        if (service->lock_fds[role] < 0)
+            continue;
+        unlink(pd_endpoint_path(service->endpoints->of[role]));
+        close(service->lock_fds[role]);
+    }
+    if (served)
+        log_totals(&service->tally);
+    return ended;
+}
+
+enum pd_status service_run(const struct pd_config *config, const struct endpoints *endpoints, const char *backend,
+                           bool *abandoned, struct pd_error *err)
+{
+    static struct service service; /* outlives this call, as an abandoned thread does */
+    service.config = *config;
+    service.endpoints = endpoints;
+    /* Threads inherit the mask, those of CUDA included, so signals reach supervise() alone. */
+    sigemptyset(&service.signals);
+    sigaddset(&service.signals, SIGTERM);
+    sigaddset(&service.signals, SIGINT);
+    sigaddset(&service.signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &service.signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+
+    enum pd_status status = start(&service, backend, err);
+    if (status == PD_OK)
+        status = supervise(&service, err);
+    *abandoned = !stop(&service);
+    return status;
+}

@@ -1,0 +1,44 @@
+#include "daemon/phasedivd/tally.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/phasedivd/log.h"
+#include "phasediv/clock.h"
+
+#define LOG_INTERVAL_NS 5000000000
+
+void tally_note(struct tally *tally, enum pd_counter counter, const char *reason)
+{
+    struct tally_note *note = &tally->notes[counter];
+    tally_add(tally, counter, 1);
+    if (atomic_load(&note->filled))
+        return;
+    const size_t length = strnlen(reason, sizeof note->text - 1);
+    memcpy(note->text, reason, length);
+    note->text[length] = '\0';
+    atomic_store(&note->filled, true);
+}
+
+void tally_read(const struct tally *tally, uint64_t counts[PD_MAX_COUNTERS])
+{
+    for (int counter = 0; counter < PD_MAX_COUNTERS; counter++)
+        counts[counter] = counter < PD_KNOWN_COUNTERS ? atomic_load(&tally->counts[counter]) : 0;
+}
+
+void tally_log_notes(struct tally *tally, bool last_call)
+{
+    const int64_t now_ns = pd_monotonic_ns();
+    for (int counter = 0; counter < PD_KNOWN_COUNTERS; counter++) {
+        struct tally_note *note = &tally->notes[counter];
+        const bool too_soon = note->logged_count && now_ns - note->logged_ns < LOG_INTERVAL_NS;
+        if (!atomic_load(&note->filled) || (too_soon && !last_call))
+            continue;
+        const uint64_t count = atomic_load(&tally->counts[counter]);
+        log_line(counter == PD_COUNT_DISCONNECTS ? LOG_INFO : LOG_WARNING, "%s +%" PRIu64 " (%" PRIu64 " in all): %s",
+                 pd_counter_name(counter), count - note->logged_count, count, note->text);
+        note->logged_count = count;
+        note->logged_ns = now_ns;
+        atomic_store(&note->filled, false);
+    }
+}

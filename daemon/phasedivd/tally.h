@@ -1,0 +1,38 @@
+/* What the daemon has done so far. Any thread counts; the main thread turns the counts into log lines. */
+#ifndef PD_PHASEDIVD_TALLY_H
+#define PD_PHASEDIVD_TALLY_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "phasediv/message.h"
+
+/* Starts as zeros. */
+struct tally {
+    _Atomic uint64_t counts[PD_KNOWN_COUNTERS];
+    _Atomic int64_t last_receipt_ns;
+    atomic_int lock; /* of enum pd_lock */
+    atomic_bool images_wanted;
+    struct tally_note {
+        atomic_bool filled; /* `text` belongs to the counting thread while false, and to the main thread while true */
+        char text[256];
+        uint64_t logged_count;
+        int64_t logged_ns;
+    } notes[PD_KNOWN_COUNTERS];
+};
+
+/* Returns the new total. */
+static inline uint64_t tally_add(struct tally *tally, enum pd_counter counter, uint64_t count)
+{
+    return atomic_fetch_add(&tally->counts[counter], count) + count;
+}
+
+/* Counts one event that deserves a log line, and leaves its reason unless one is waiting. One thread a counter. */
+void tally_note(struct tally *tally, enum pd_counter counter, const char *reason);
+
+void tally_read(const struct tally *tally, uint64_t counts[PD_MAX_COUNTERS]);
+
+/* Logs waiting notes: one line a counter every few seconds, or all of them if this is the last call. */
+void tally_log_notes(struct tally *tally, bool last_call);
+
+#endif

@@ -1,0 +1,39 @@
+/* A thread that runs until it is told to stop or fails, and the bells by which threads wake each other. */
+#ifndef PD_PHASEDIVD_WORKER_H
+#define PD_PHASEDIVD_WORKER_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "phasediv/error.h"
+
+struct worker {
+    /* Called over and over. It must return soon after `bell_fd` becomes readable, and then call worker_hush. */
+    enum pd_status (*step)(void *state, struct pd_error *err);
+    void *state;
+    int bell_fd;
+    pthread_t thread;
+    bool has_bell, running;
+    atomic_bool stopping, failed;
+    struct pd_error failure;
+};
+
+/* Gives a zeroed worker its bell, which may be rung before the thread starts. */
+enum pd_status worker_init(struct worker *worker, enum pd_status (*step)(void *, struct pd_error *), void *state,
+                           struct pd_error *err);
+enum pd_status worker_start(struct worker *worker, const char *name, struct pd_error *err);
+
+/* Neither blocks. */
+void worker_ring(struct worker *worker);
+void worker_hush(struct worker *worker);
+
+/* The error that ended the thread, if one has. */
+enum pd_status worker_check(struct worker *worker, struct pd_error *err);
+
+/* False if the thread is still in its step after `timeout_ms`; nothing that it uses may then be freed. */
+bool worker_stop(struct worker *worker, int timeout_ms);
+/* After a stop. Accepts a zeroed worker. */
+void worker_release(struct worker *worker);
+
+#endif
