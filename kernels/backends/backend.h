@@ -1,0 +1,79 @@
+/* The array work that the solver asks of a backend. Every choice is the solver's; a backend only computes. */
+#ifndef PD_BACKENDS_BACKEND_H
+#define PD_BACKENDS_BACKEND_H
+
+#include "kernels/models/scene.h"
+#include "kernels/optics/optics.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Where row `row` and column `column` <= row of a symmetric matrix are kept. */
+PD_SHARED int pd_triangle(int row, int column)
+{
+    return row * (row + 1) / 2 + column;
+}
+
+/* With e the masked residual image and J its Jacobian: e'e in PD_SLOT_RESIDUAL, and J'e in the others. */
+struct pd_slope {
+    float slots[PD_MAX_SLOTS];
+    float sharpness[PD_CHANNELS];
+};
+
+struct pd_normal {
+    float gram[PD_MAX_SLOTS * (PD_MAX_SLOTS + 1) / 2]; /* of the columns of [e J], by pd_triangle */
+    float sharpness[PD_CHANNELS];
+    /* With q the sum over the modes of J^2 at a pixel: the sums of q e^2 and of q mask^2. Their ratio is the
+     * residual's variance where the information lies. */
+    float informed_cost, informed_weight;
+};
+
+struct pd_survey {
+    const pd_complex *spectra[PD_CHANNELS]; /* by pd_band_index; the backend's, until its next survey */
+    float noise_power[PD_CHANNELS];         /* summed over the noise bins with 0 <= kx < padded_px / 2 */
+};
+
+enum pd_purpose {
+    PD_PURPOSE_SENSING,
+    PD_PURPOSE_RESTORING, /* never linearises, and leaves most of a GPU to the sensor */
+};
+
+/* Only `create` allocates. `at` is a state, by slot. */
+struct pd_backend {
+    const char *name;
+
+    /* Whether it can run here; on success `device` names the hardware. */
+    enum pd_status (*probe)(char *device, size_t device_bytes, struct pd_error *err);
+    /* `optics` must outlive the state. On failure `*state` may hold what `destroy` has to free. */
+    enum pd_status (*create)(void **state, const struct pd_optics *optics, struct pd_detector detector,
+                             enum pd_purpose purpose, struct pd_error *err);
+    void (*destroy)(void *state);
+
+    /* Takes a copy of the pair, which every later call uses. */
+    enum pd_status (*load)(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, struct pd_error *err);
+    enum pd_status (*survey)(void *state, const struct pd_view *view, struct pd_survey *survey, struct pd_error *err);
+    /* `root_filter` is by pd_band_index. Both are copied. */
+    enum pd_status (*set_weights)(void *state, const struct pd_weights *weights, const float *root_filter,
+                                  struct pd_error *err);
+
+    /* By the adjoint, with no Jacobian. `cuts` that are not NULL are loaded first, in the same launch. */
+    enum pd_status (*gradient)(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, const float *at,
+                               struct pd_slope *slope, struct pd_error *err);
+    /* Fills at least the first `slots` rows. */
+    enum pd_status (*linearise)(void *state, const float *at, int slots, struct pd_normal *normal,
+                                struct pd_error *err);
+    /* `image` is [y][x], frame_px on a side. */
+    enum pd_status (*restore)(void *state, const float *at, float *image, struct pd_error *err);
+};
+
+extern const struct pd_backend pd_backend_fused, pd_backend_cufft, pd_backend_cpu;
+
+/* As pd_backend_choose, but gives the table. `reason` has room for pd_backend_choice's. */
+enum pd_status pd_backend_find(const char *requested, const struct pd_backend **backend, char *reason,
+                               size_t reason_bytes, struct pd_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

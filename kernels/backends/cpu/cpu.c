@@ -1,0 +1,105 @@
+/* The cpu backend: single-precision FFTW on one core. */
+#include "kernels/backends/cpu/cpu.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static enum pd_status probe(char *device, size_t device_bytes, struct pd_error *err)
+{
+    (void)err;
+    snprintf(device, device_bytes, "FFTW on one core");
+    return PD_OK;
+}
+
+static void destroy(void *state)
+{
+    struct pd_cpu *cpu = state;
+    if (!cpu)
+        return;
+    pd_transform_destroy(cpu->frame_transform);
+    pd_transform_destroy(cpu->grid_transform);
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        free(cpu->data[channel]);
+        free(cpu->surveyed[channel]);
+        free(cpu->field[channel]);
+        free(cpu->focal[channel]);
+        free(cpu->band[channel]);
+    }
+    void *const rest[] = { cpu->root_filter, cpu->frames, cpu->phase_rad,    cpu->bins, cpu->pupil_plane,
+                           cpu->spectrum,    cpu->image,  cpu->second_image, cpu->mask, cpu->columns };
+    for (size_t i = 0; i < sizeof rest / sizeof *rest; i++)
+        free(rest[i]);
+    free(cpu);
+}
+
+static size_t square(int side)
+{
+    return (size_t)side * (size_t)side;
+}
+
+static enum pd_status create(void **state, const struct pd_optics *optics, struct pd_detector detector,
+                             enum pd_purpose purpose, struct pd_error *err)
+{
+    struct pd_cpu *cpu = *state = calloc(1, sizeof *cpu);
+    if (!cpu)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for the cpu backend");
+    const struct pd_shape *shape = &optics->shape;
+    *cpu = (struct pd_cpu){ .optics = optics, .shape = *shape, .detector = detector };
+
+    const size_t band = (size_t)pd_band_size(shape), grid = square(shape->grid_px), pupil = square(shape->pupil_px);
+    bool taken = true;
+#define TAKE(array, count) (taken = ((array) = pd_aligned_zeros(count, sizeof *(array))) && taken)
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        TAKE(cpu->data[channel], band);
+        TAKE(cpu->surveyed[channel], band);
+        TAKE(cpu->band[channel], band);
+        TAKE(cpu->field[channel], pupil);
+        TAKE(cpu->focal[channel], grid);
+    }
+    TAKE(cpu->root_filter, band);
+    TAKE(cpu->bins, band);
+    TAKE(cpu->frames, PD_CHANNELS * square(shape->frame_px));
+    TAKE(cpu->phase_rad, pupil);
+    TAKE(cpu->pupil_plane, grid);
+    TAKE(cpu->spectrum, square(shape->padded_px));
+    TAKE(cpu->image, square(shape->padded_px));
+    TAKE(cpu->second_image, grid);
+    TAKE(cpu->mask, grid);
+    TAKE(cpu->columns, purpose == PD_PURPOSE_SENSING ? (size_t)(shape->slots + 1) * grid : 0);
+#undef TAKE
+    cpu->frame_transform = pd_transform_create(shape->padded_px);
+    cpu->grid_transform = pd_transform_create(shape->grid_px);
+    if (!taken || !cpu->frame_transform || !cpu->grid_transform)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for frames of %d px and %d parameters", shape->frame_px,
+                       shape->slots - 1);
+    return PD_OK;
+}
+
+static enum pd_status set_weights(void *state, const struct pd_weights *weights, const float *root_filter,
+                                  struct pd_error *err)
+{
+    (void)err;
+    struct pd_cpu *cpu = state;
+    const struct pd_shape *shape = &cpu->shape;
+    cpu->weights = *weights;
+    cpu->data_is_current = false;
+    memcpy(cpu->root_filter, root_filter, (size_t)pd_band_size(shape) * sizeof *root_filter);
+    for (int y = 0; y < shape->grid_px; y++)
+        for (int x = 0; x < shape->grid_px; x++)
+            cpu->mask[y * shape->grid_px + x] =
+                pd_mask_at(shape, weights->mask.x, x) * pd_mask_at(shape, weights->mask.y, y);
+    return PD_OK;
+}
+
+const struct pd_backend pd_backend_cpu = {
+    .name = "cpu",
+    .probe = probe,
+    .create = create,
+    .destroy = destroy,
+    .load = pd_cpu_load,
+    .survey = pd_cpu_survey,
+    .set_weights = set_weights,
+    .gradient = pd_cpu_gradient,
+    .linearise = pd_cpu_linearise,
+    .restore = pd_cpu_restore,
+};

@@ -1,0 +1,127 @@
+#include "kernels/backends/cpu/transform.h"
+
+#include <fftw3.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Lines go through FFTW in strips, which are transposed while they are in the first-level cache. Eight complex values
+ * fill a cache line, and divide every length. */
+#define STRIP 8
+
+struct pd_transform {
+    size_t length;
+    fftwf_plan forward, inverse; /* of one strip */
+    pd_complex *strip, *turned;  /* `turned` is the plane between the two passes, [y][x] */
+};
+
+/* FFTW's planner is not thread-safe. */
+static pthread_mutex_t planner = PTHREAD_MUTEX_INITIALIZER;
+
+void *pd_aligned_zeros(size_t count, size_t element_bytes)
+{
+    const size_t alignment = 64, bytes = (count * element_bytes / alignment + 1) * alignment;
+    void *memory = aligned_alloc(alignment, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+/* FFTW_ESTIMATE, because a measured plan's rounding differs from run to run. */
+static fftwf_plan plan_strip(struct pd_transform *transform, int sign)
+{
+    const int length = (int)transform->length;
+    pthread_mutex_lock(&planner);
+    fftwf_plan plan = fftwf_plan_many_dft(1, &length, STRIP, (fftwf_complex *)transform->turned, NULL, 1, length,
+                                          (fftwf_complex *)transform->strip, NULL, 1, length, sign,
+                                          FFTW_ESTIMATE | FFTW_PRESERVE_INPUT);
+    pthread_mutex_unlock(&planner);
+    return plan;
+}
+
+struct pd_transform *pd_transform_create(int length)
+{
+    struct pd_transform *transform = calloc(1, sizeof *transform);
+    if (!transform)
+        return NULL;
+    transform->length = (size_t)length;
+    transform->strip = pd_aligned_zeros(STRIP * transform->length, sizeof(pd_complex));
+    transform->turned = pd_aligned_zeros(transform->length * transform->length, sizeof(pd_complex));
+    if (transform->strip && transform->turned) {
+        transform->forward = plan_strip(transform, FFTW_FORWARD);
+        transform->inverse = plan_strip(transform, FFTW_BACKWARD);
+    }
+    if (transform->forward && transform->inverse)
+        return transform;
+    pd_transform_destroy(transform);
+    return NULL;
+}
+
+void pd_transform_destroy(struct pd_transform *transform)
+{
+    if (!transform)
+        return;
+    pthread_mutex_lock(&planner);
+    if (transform->forward)
+        fftwf_destroy_plan(transform->forward);
+    if (transform->inverse)
+        fftwf_destroy_plan(transform->inverse);
+    pthread_mutex_unlock(&planner);
+    free(transform->strip);
+    free(transform->turned);
+    free(transform);
+}
+
+static void run_strip(const struct pd_transform *transform, int sign, const pd_complex *in, pd_complex *out)
+{
+    fftwf_execute_dft(sign < 0 ? transform->forward : transform->inverse, (fftwf_complex *)in, (fftwf_complex *)out);
+}
+
+static bool holds(struct pd_lines lines, size_t length, size_t line)
+{
+    return line < (size_t)lines.low || line >= length - (size_t)lines.high;
+}
+
+static bool strip_is_wanted(struct pd_lines lines, size_t length, size_t first)
+{
+    return holds(lines, length, first) || holds(lines, length, first + STRIP - 1);
+}
+
+void pd_transform_to_image(struct pd_transform *transform, int sign, const pd_complex *in, struct pd_lines lines,
+                           pd_complex *image)
+{
+    const size_t length = transform->length;
+    pd_complex *restrict strip = transform->strip, *restrict turned = transform->turned;
+    for (size_t first = 0; first < length; first += STRIP) {
+        if (!strip_is_wanted(lines, length, first)) {
+            for (size_t y = 0; y < length; y++)
+                memset(&turned[y * length + first], 0, STRIP * sizeof *turned);
+            continue;
+        }
+        run_strip(transform, sign, in + first * length, strip);
+        for (size_t line = 0; line < STRIP; line++)
+            if (!holds(lines, length, first + line))
+                memset(&strip[line * length], 0, length * sizeof *strip);
+        for (size_t y = 0; y < length; y++)
+            for (size_t line = 0; line < STRIP; line++)
+                turned[y * length + first + line] = strip[line * length + y];
+    }
+    for (size_t first = 0; first < length; first += STRIP)
+        run_strip(transform, sign, turned + first * length, image + first * length);
+}
+
+void pd_transform_from_image(struct pd_transform *transform, int sign, const pd_complex *image, pd_complex *out,
+                             struct pd_lines lines)
+{
+    const size_t length = transform->length;
+    pd_complex *restrict strip = transform->strip, *restrict turned = transform->turned;
+    for (size_t first = 0; first < length; first += STRIP)
+        run_strip(transform, sign, image + first * length, turned + first * length);
+    for (size_t first = 0; first < length; first += STRIP) {
+        if (!strip_is_wanted(lines, length, first))
+            continue;
+        for (size_t y = 0; y < length; y++)
+            for (size_t line = 0; line < STRIP; line++)
+                strip[line * length + y] = turned[y * length + first + line];
+        run_strip(transform, sign, strip, out + first * length);
+    }
+}

@@ -1,0 +1,39 @@
+/* Two-dimensional transforms from FFTW's one-dimensional ones, leaving out the lines that are zero or unwanted. */
+#ifndef PD_CPU_TRANSFORM_H
+#define PD_CPU_TRANSFORM_H
+
+#include <stddef.h>
+
+#include "kernels/math/complex.h"
+
+struct pd_transform;
+
+/* The lines 0 <= x < low and length - high <= x < length. */
+struct pd_lines {
+    int low, high;
+};
+
+/* The lines of frequencies up to `reach`, of either sign. */
+static inline struct pd_lines pd_lines_within(int reach)
+{
+    return (struct pd_lines){ reach + 1, reach };
+}
+
+/* NULL if memory ran out. */
+struct pd_transform *pd_transform_create(int length);
+void pd_transform_destroy(struct pd_transform *transform);
+
+/* Zeroed and aligned for the transforms; free() releases it. */
+void *pd_aligned_zeros(size_t count, size_t element_bytes);
+
+/* A spectrum or a pupil is [x][y], and an image is [y][x]: the passes transpose, so that each runs along rows.
+ * Neither call scales or changes its input. `sign` is the exponent's. */
+
+/* Only `lines` of `in` are read; the others count as zero. */
+void pd_transform_to_image(struct pd_transform *transform, int sign, const pd_complex *in, struct pd_lines lines,
+                           pd_complex *image);
+/* Only `lines` of `out` are sure to be written. */
+void pd_transform_from_image(struct pd_transform *transform, int sign, const pd_complex *image, pd_complex *out,
+                             struct pd_lines lines);
+
+#endif

@@ -1,0 +1,128 @@
+/* An unknown extended scene: the arithmetic on one frequency bin, for host and device.
+ *
+ * With the frames' spectra d and the OTFs s, both whitened, eliminating the object by least squares leaves
+ *     e = (d0 s1 - d1 s0) sqrt(filter / (|s0|^2 + |s1|^2)).
+ * The cost is the mean over the grid of (mask * inverse transform of e)^2. */
+#ifndef PD_MODELS_SCENE_H
+#define PD_MODELS_SCENE_H
+
+#include "kernels/models/pixels.h"
+
+/* What the solver chose for the scene in view. */
+struct pd_weights {
+    struct pd_view view; /* its scales give each bin's noise unit variance */
+    struct pd_window mask;
+    int reach_bins; /* the filter is zero for kx past this */
+};
+
+/* The part of a state that is no phase, in the form that a bin needs. */
+struct pd_balance {
+    float ratio;            /* s1 over channel 1's OTF; s0 is channel 0's OTF itself */
+    float offset;           /* of d1, at zero frequency */
+    float offset_per_count; /* its derivative */
+};
+
+PD_SHARED struct pd_balance pd_balance_at(const struct pd_shape *shape, const struct pd_weights *weights,
+                                          const float *at)
+{
+    const float per_count = weights->view.scale[1] * (float)shape->padded_px * (float)shape->padded_px;
+    const struct pd_balance balance = {
+        expf(at[PD_SLOT_LOG_GAIN]) * (weights->view.scale[1] / weights->view.scale[0]),
+        at[PD_SLOT_OFFSET] * per_count,
+        per_count,
+    };
+    return balance;
+}
+
+/* The mask along one axis at a point of the grid. The factor makes a plain sum of squares the mean. */
+PD_SHARED float pd_mask_at(const struct pd_shape *shape, struct pd_taper taper, int index)
+{
+    const float grid_px = (float)shape->grid_px;
+    return pd_taper_at(taper, (float)index * ((float)shape->padded_px / grid_px)) / sqrtf(grid_px);
+}
+
+/* A real-linear map of the complex plane: z -> by_re Re z + by_im Im z. */
+struct __attribute__((aligned(16))) pd_linear {
+    pd_complex by_re, by_im;
+};
+
+PD_SHARED pd_complex pd_linear_apply(struct pd_linear map, pd_complex z)
+{
+    return pd_cx(map.by_re.re * z.re + map.by_im.re * z.im, map.by_re.im * z.re + map.by_im.im * z.im);
+}
+
+PD_SHARED pd_complex pd_linear_adjoint(struct pd_linear map, pd_complex z)
+{
+    return pd_cx(pd_dot(map.by_re, z), pd_dot(map.by_im, z));
+}
+
+/* One bin's residual and all its derivatives. */
+struct pd_scene_bin {
+    struct pd_linear by_otf[PD_CHANNELS]; /* takes a change of that channel's OTF to the change of the residual */
+    pd_complex slots[PD_SLOT_TILT_X];     /* the residual, and its derivative by each slot that is no phase */
+};
+
+/* z -> product z - shrink Re(conj(s) z) */
+PD_SHARED struct pd_linear pd_scene_slope(pd_complex product, pd_complex shrink, pd_complex s)
+{
+    const struct pd_linear map = { pd_sub(product, pd_scale(shrink, s.re)),
+                                   pd_sub(pd_times_i(product), pd_scale(shrink, s.im)) };
+    return map;
+}
+
+PD_SHARED float pd_inverse_root(float value)
+{
+#ifdef __CUDA_ARCH__
+    return rsqrtf(value);
+#else
+    return 1 / sqrtf(value);
+#endif
+}
+
+PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float root_filter, bool zero_frequency,
+                                              pd_complex d0, pd_complex d1, pd_complex otf0, pd_complex otf1)
+{
+    const pd_complex s0 = otf0, s1 = pd_scale(otf1, balance.ratio);
+    const float inverse_norm = pd_inverse_root(pd_dot(s0, s0) + pd_dot(s1, s1) + 1e-9f); /* guards the OTFs' zeros */
+    const float weight = root_filter * inverse_norm;
+    d1.re -= zero_frequency ? balance.offset : 0;
+
+    const pd_complex residual = pd_scale(pd_sub(pd_mul(d0, s1), pd_mul(d1, s0)), weight);
+    const pd_complex shrink = pd_scale(residual, inverse_norm * inverse_norm);
+    struct pd_scene_bin bin;
+    bin.by_otf[0] = pd_scene_slope(pd_scale(d1, -weight), shrink, s0);
+    bin.by_otf[1] = pd_scene_slope(pd_scale(d0, weight * balance.ratio), pd_scale(shrink, balance.ratio), s1);
+    bin.slots[PD_SLOT_RESIDUAL] = residual;
+    bin.slots[PD_SLOT_OFFSET] = pd_scale(s0, zero_frequency ? weight * balance.offset_per_count : 0);
+    bin.slots[PD_SLOT_LOG_GAIN] = pd_linear_apply(bin.by_otf[1], otf1);
+    return bin;
+}
+
+/* A bin's share of a channel's sharpness: the filtered power of the image's gradient. It changes with the scene. */
+PD_SHARED float pd_scene_sharpness(float root_filter, int kx, int ky, pd_complex d)
+{
+    return pd_band_multiplicity(kx) * root_filter * root_filter * (float)(kx * kx + ky * ky) * pd_dot(d, d);
+}
+
+/* The least-squares object, low-passed by the filter, on channel 0's scale. The floor caps the amplification at 50. */
+PD_SHARED pd_complex pd_scene_object(struct pd_balance balance, float root_filter, bool zero_frequency, pd_complex d0,
+                                     pd_complex d1, pd_complex otf0, pd_complex otf1)
+{
+    const pd_complex s0 = otf0, s1 = pd_scale(otf1, balance.ratio);
+    const float floor = 1e-4f * (balance.ratio > 1 ? balance.ratio * balance.ratio : 1);
+    if (zero_frequency)
+        return pd_scale(d0, root_filter > 0); /* keeps channel 0's flux */
+    return pd_scale(pd_add(pd_mul(pd_conj(s0), d0), pd_mul(pd_conj(s1), d1)),
+                    root_filter * root_filter / (pd_dot(s0, s0) + pd_dot(s1, s1) + floor));
+}
+
+/* A restored pixel from the object's inverse transform. Where the window fades, channel 0 itself takes over. */
+PD_SHARED float pd_scene_restored(const struct pd_shape *shape, const struct pd_view *view, float object,
+                                  float frame_counts, float mean_counts, int x, int y)
+{
+    const float weight = pd_taper_at(view->window.x, (float)x) * pd_taper_at(view->window.y, (float)y);
+    const float bins = (float)shape->padded_px * (float)shape->padded_px;
+    return frame_counts + (object / bins / view->scale[0] - weight * (frame_counts - mean_counts));
+}
+
+#endif

@@ -1,0 +1,72 @@
+#include "kernels/solver/gates.h"
+
+/* A few pixels can share a frame's highest value by chance. */
+#define LEAST_PLATEAU_PX 9
+
+uint32_t pd_saturated_px(const struct pd_rig *rig, int channel)
+{
+    const struct pd_tally *tally = &rig->tallies[channel];
+    if (rig->settings.saturation_counts > 0)
+        return (uint32_t)tally->saturated_px;
+    /* Independent of the pixel type, so that it also finds a 12-bit camera's ceiling, or one stored as floats. */
+    return tally->at_peak_px >= LEAST_PLATEAU_PX && tally->peak_counts > 0 ? (uint32_t)tally->at_peak_px : 0;
+}
+
+uint32_t pd_gate_pixels(const struct pd_rig *rig)
+{
+    const double pixels = (double)rig->settings.frame_px * rig->settings.frame_px;
+    uint32_t flags = 0;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        if (pd_saturated_px(rig, channel) > rig->settings.gates.max_saturated * pixels)
+            flags |= PD_FLAG_SATURATED;
+        if (rig->tallies[channel].bad_px > 0)
+            flags |= PD_FLAG_BAD_PIXELS;
+    }
+    return flags;
+}
+
+uint32_t pd_gate_signal(const struct pd_rig *rig, const struct pd_match *match)
+{
+    const struct pd_gates *gates = &rig->settings.gates;
+    uint32_t flags = 0;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        if (!(pd_rig_mean_counts(rig, channel) > gates->min_light * match->noise_counts[channel]))
+            flags |= PD_FLAG_NO_LIGHT;
+        else if (!(match->contrast[channel] >= gates->min_contrast))
+            flags |= PD_FLAG_NO_CONTRAST;
+    }
+    if (flags)
+        return flags;
+    if (!(match->correlation >= gates->min_correlation))
+        return PD_FLAG_DIFFERENT_SCENES;
+    return match->identical ? PD_FLAG_MISFIT_LOW : 0;
+}
+
+uint32_t pd_gate_fit(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit)
+{
+    const struct pd_gates *gates = &rig->settings.gates;
+    uint32_t flags = 0;
+    if (fit->misfit < gates->min_misfit && !weighting->noise_is_floor)
+        flags |= PD_FLAG_MISFIT_LOW;
+    if (!(fit->misfit <= gates->max_misfit))
+        flags |= PD_FLAG_MISFIT_HIGH;
+    if (!(fit->sigma_rad <= gates->max_sigma_rad))
+        flags |= PD_FLAG_UNCERTAIN;
+    return flags;
+}
+
+uint32_t pd_check_channel_order(const struct pd_rig *rig, const struct pd_weighting *weighting, const float *sharpness)
+{
+    const double *known_nm = rig->diversity.rms_nm, margin = 1.2;
+    const int nearer = known_nm[1] < known_nm[0], further = 1 - nearer;
+    if (known_nm[further] < 2 * known_nm[nearer])
+        return 0;
+
+    /* A sharpness is in units of its channel's noise; these are in units of its brightness. */
+    double relative[PD_CHANNELS];
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        const double level = weighting->weights.view.scale[channel] * pd_rig_mean_counts(rig, channel);
+        relative[channel] = sharpness[channel] / (level * level);
+    }
+    return relative[further] > margin * relative[nearer] ? PD_FLAG_CHANNELS_SWAPPED : 0;
+}

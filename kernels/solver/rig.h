@@ -1,0 +1,48 @@
+/* A backend with its optics and the solver's scratch: what a sensor and a restorer both stand on. */
+#ifndef PD_SOLVER_RIG_H
+#define PD_SOLVER_RIG_H
+
+#include "kernels/backends/backend.h"
+#include "kernels/optics/diversity.h"
+
+struct pd_rig {
+    struct pd_settings settings;
+    struct pd_diversity diversity;
+    struct pd_optics optics;
+    const struct pd_backend *backend;
+    void *state;
+
+    struct pd_tally tallies[PD_CHANNELS]; /* of the loaded pair */
+    float *root_filter;                   /* over the band */
+    int noise_bins;                       /* how many a survey sums */
+    float *scratch[2];                    /* for the filter, and for the search for the shift */
+    int *pending_bins;
+};
+
+/* The settings must have passed pd_settings_check. After a failure pd_rig_free is still due. */
+enum pd_status pd_rig_init(struct pd_rig *rig, const struct pd_settings *settings, const struct pd_shape *shape,
+                           const char *backend, enum pd_purpose purpose, struct pd_error *err);
+void pd_rig_free(struct pd_rig *rig);
+
+/* Finds each channel's square in the pair. */
+enum pd_status pd_rig_cut(const struct pd_rig *rig, const struct pd_pair *pair, struct pd_cut *cuts,
+                          struct pd_error *err);
+enum pd_status pd_rig_load(struct pd_rig *rig, const struct pd_cut *cuts, struct pd_error *err);
+
+static inline double pd_rig_mean_counts(const struct pd_rig *rig, int channel)
+{
+    return rig->tallies[channel].sum_counts / ((double)rig->settings.frame_px * rig->settings.frame_px);
+}
+
+static inline double pd_rig_nm_per_rad(const struct pd_rig *rig)
+{
+    return rig->settings.wavelength_nm / (2 * M_PI);
+}
+
+/* Of Z2 or Z3, for a pixel of image motion. */
+static inline double pd_rig_tilt_rad_per_px(const struct pd_rig *rig)
+{
+    return M_PI / (2 * rig->settings.sampling);
+}
+
+#endif

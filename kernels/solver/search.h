@@ -1,0 +1,41 @@
+/* Acquisition: damped descents by several routes, until one minimum can be trusted. A search that runs out of time goes
+ * on with the next pair. */
+#ifndef PD_SOLVER_SEARCH_H
+#define PD_SOLVER_SEARCH_H
+
+#include "kernels/solver/fit.h"
+
+/* Plain data, so that it can be saved. */
+struct pd_search {
+    int route, stage, steps;
+    float damping;
+    float at[PD_MAX_SLOTS];
+    float start_log_gain;
+
+    float best_at[PD_MAX_SLOTS], best_misfit; /* the lowest minimum so far */
+    int best_votes;                           /* routes that ended there */
+};
+
+enum pd_search_outcome {
+    PD_SEARCH_FOUND,
+    PD_SEARCH_OUT_OF_TIME,
+    PD_SEARCH_AMBIGUOUS,  /* no minimum was near the noise, and no two routes agreed on the lowest */
+    PD_SEARCH_UNSOLVABLE, /* no route converged */
+};
+
+/* `warm` is a state whose modes are tried first, or NULL. */
+void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const float *warm);
+
+/* Searches on the loaded pair. `work` is two linearisations of scratch. `fit` is set when a minimum is found, and its
+ * misfit in any case. */
+enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, const struct pd_weighting *weighting,
+                             struct pd_linearisation *work, struct pd_budget *budget, enum pd_search_outcome *outcome,
+                             struct pd_fit *fit, struct pd_error *err);
+
+/* The lowest minimum so far, or where the first route stands. */
+const float *pd_search_best(const struct pd_search *search);
+
+/* Whether a saved search names a route and a stage that exist. */
+bool pd_search_is_in_range(const struct pd_search *search);
+
+#endif

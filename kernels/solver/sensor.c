@@ -1,0 +1,225 @@
+/* One pair's way through the solver: track if locked, else search, then the gates and the result. */
+#include "kernels/solver/sensor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/solver/gates.h"
+
+/* A search goes on across pairs while the shift found stays this close to its own. */
+#define SAME_SHIFT_PX 4
+
+enum pd_status pd_sensor_create(struct pd_sensor **sensor, const struct pd_settings *settings, const char *backend,
+                                struct pd_error *err)
+{
+    *sensor = NULL;
+    PD_TRY(pd_settings_check(settings, NULL, err));
+    *sensor = calloc(1, sizeof **sensor);
+    if (!*sensor)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a sensor");
+    const struct pd_shape shape = pd_shape_of(settings);
+    const enum pd_status status = pd_rig_init(&(*sensor)->rig, settings, &shape, backend, PD_PURPOSE_SENSING, err);
+    if (status != PD_OK)
+        pd_sensor_destroy(sensor);
+    return status;
+}
+
+void pd_sensor_destroy(struct pd_sensor **sensor)
+{
+    if (!*sensor)
+        return;
+    pd_rig_free(&(*sensor)->rig);
+    free(*sensor);
+    *sensor = NULL;
+}
+
+enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
+{
+    struct pd_memory *memory = &sensor->memory;
+    if (memory->phase != PD_PHASE_FITTED)
+        return PD_OK;
+    bool held = false;
+    memcpy(sensor->work[0].at, memory->at, sizeof memory->at);
+    PD_TRY(pd_track_prepare(&memory->track, &sensor->rig, &memory->weighting, &sensor->work[0], &sensor->budget, &held,
+                            err));
+    memory->phase = held ? PD_PHASE_READY : PD_PHASE_LOST;
+    return PD_OK;
+}
+
+static void write_modes_nm(const struct pd_rig *rig, const float *by_slot, float *by_mode_nm)
+{
+    for (int noll = 4; noll <= rig->settings.last_mode; noll++)
+        by_mode_nm[noll - PD_FIRST_MODE] = (float)(by_slot[pd_slot_of_mode(noll)] * pd_rig_nm_per_rad(rig));
+}
+
+/* A refused pair never seeds the next. */
+static void refuse(struct pd_sensor *sensor, uint32_t flags, struct pd_result *result)
+{
+    sensor->memory.phase = PD_PHASE_IDLE;
+    result->flags |= flags;
+}
+
+static void report_out_of_time(const struct pd_sensor *sensor, const float *best, struct pd_result *result)
+{
+    result->lock = PD_LOCK_SEARCHING;
+    result->flags |= PD_FLAG_UNCONVERGED;
+    write_modes_nm(&sensor->rig, best, result->provisional_nm);
+}
+
+static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_lock lock, struct pd_result *result)
+{
+    const struct pd_rig *rig = &sensor->rig;
+    struct pd_memory *memory = &sensor->memory;
+    const uint32_t failed = pd_gate_fit(rig, &memory->weighting, fit);
+    if (failed) {
+        refuse(sensor, failed, result);
+        return;
+    }
+    memory->phase = PD_PHASE_FITTED;
+    memcpy(memory->at, fit->at, sizeof memory->at);
+
+    if (fit->error_rad > 0) {
+        result->flags |= PD_FLAG_UNCONVERGED;
+        for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
+            fit->sigma[slot] *= hypotf(1, fit->error_rad / fit->sigma_rad);
+    }
+    result->flags |= pd_check_channel_order(rig, &memory->weighting, sensor->work[0].normal.sharpness);
+    result->valid = true;
+    result->lock = lock;
+    write_modes_nm(rig, fit->at, result->coefficients_nm);
+    write_modes_nm(rig, fit->sigma, result->sigma_nm);
+
+    const struct pd_shift shift = pd_weighting_shift(&memory->weighting);
+    result->registration = (struct pd_registration){
+        (float)(shift.x_px + fit->at[PD_SLOT_TILT_X] / pd_rig_tilt_rad_per_px(rig)),
+        (float)(shift.y_px + fit->at[PD_SLOT_TILT_Y] / pd_rig_tilt_rad_per_px(rig)),
+        expf(fit->at[PD_SLOT_LOG_GAIN]),
+    };
+}
+
+/* Chooses the shift and the weights for the loaded pair, and begins a search or leaves the last to go on. Returns the
+ * gates that the pair fails. */
+static enum pd_status look_at_scene(struct pd_sensor *sensor, uint32_t *failed, struct pd_error *err)
+{
+    struct pd_rig *rig = &sensor->rig;
+    struct pd_memory *memory = &sensor->memory;
+    struct pd_match match;
+    PD_TRY(pd_match_channels(rig, &match, err));
+    *failed = pd_gate_signal(rig, &match);
+    if (*failed)
+        return PD_OK;
+
+    const struct pd_shift held = pd_weighting_shift(&memory->weighting);
+    const bool goes_on = memory->phase == PD_PHASE_SEARCHING && abs(match.shift.x_px - held.x_px) <= SAME_SHIFT_PX &&
+                         abs(match.shift.y_px - held.y_px) <= SAME_SHIFT_PX;
+    if (!goes_on)
+        pd_search_begin(&memory->search, rig, memory->phase == PD_PHASE_LOST ? memory->at : NULL);
+    memory->phase = PD_PHASE_SEARCHING;
+    PD_TRY(pd_weigh(rig, goes_on ? held : match.shift, &memory->weighting, err));
+    *failed = memory->weighting.expected_cost > 0 ? 0 : PD_FLAG_NO_CONTRAST;
+    return PD_OK;
+}
+
+static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, struct pd_result *result,
+                              struct pd_error *err)
+{
+    struct pd_memory *memory = &sensor->memory;
+    uint32_t failed = 0;
+    PD_TRY(look_at_scene(sensor, &failed, err));
+    if (failed) {
+        refuse(sensor, failed, result);
+        return PD_OK;
+    }
+
+    enum pd_search_outcome outcome = PD_SEARCH_UNSOLVABLE;
+    PD_TRY(pd_search_run(&memory->search, &sensor->rig, &memory->weighting, sensor->work, &sensor->budget, &outcome,
+                         fit, err));
+    if (outcome == PD_SEARCH_FOUND) {
+        pd_track_begin(&memory->track, fit);
+        report_fit(sensor, fit, PD_LOCK_ACQUIRED, result);
+    } else if (outcome == PD_SEARCH_OUT_OF_TIME) {
+        report_out_of_time(sensor, pd_search_best(&memory->search), result);
+    } else {
+        const bool misfit_high = fit->misfit > sensor->rig.settings.gates.max_misfit;
+        refuse(sensor, outcome == PD_SEARCH_AMBIGUOUS ? PD_FLAG_AMBIGUOUS : PD_FLAG_UNCONVERGED, result);
+        result->flags |= misfit_high ? PD_FLAG_MISFIT_HIGH : 0;
+    }
+    return PD_OK;
+}
+
+static enum pd_status solve(struct pd_sensor *sensor, const struct pd_cut *cuts, struct pd_fit *fit,
+                            struct pd_result *result, struct pd_error *err)
+{
+    struct pd_memory *memory = &sensor->memory;
+    enum pd_track_outcome outcome = PD_TRACK_LOST;
+    if (memory->phase == PD_PHASE_READY) {
+        memory->phase = PD_PHASE_LOST;
+        PD_TRY(pd_track_step(&memory->track, &sensor->rig, &memory->weighting, cuts, memory->mirror_rad,
+                             &sensor->work[0], &sensor->budget, &outcome, fit, err));
+    } else {
+        PD_TRY(pd_rig_load(&sensor->rig, cuts, err));
+    }
+    for (int slot = PD_SLOT_DEFOCUS; slot < PD_MAX_SLOTS; slot++) {
+        memory->at[slot] += memory->mirror_rad[slot];
+        memory->search.at[slot] += memory->mirror_rad[slot];
+        memory->search.best_at[slot] += memory->mirror_rad[slot];
+        memory->mirror_rad[slot] = 0;
+    }
+
+    const uint32_t failed = pd_gate_pixels(&sensor->rig);
+    if (failed)
+        refuse(sensor, failed, result);
+    else if (outcome == PD_TRACK_HELD)
+        report_fit(sensor, fit, PD_LOCK_TRACKING, result);
+    else if (!pd_budget_allows_iteration(&sensor->budget))
+        report_out_of_time(sensor, memory->at, result);
+    else
+        return acquire(sensor, fit, result, err);
+    return PD_OK;
+}
+
+/* The change is only a hint, so one that is not a plausible number is left out rather than let into the state. */
+static void note_mirror_change(struct pd_sensor *sensor, const struct pd_request *request)
+{
+    const int last = PD_FIRST_MODE + (request->mirror_change_nm ? request->mirror_change_count : 0) - 1;
+    const float most_rad = 100;
+    for (int noll = 4; noll <= last && noll <= sensor->rig.settings.last_mode; noll++) {
+        const float change_rad =
+            (float)(request->mirror_change_nm[noll - PD_FIRST_MODE] / pd_rig_nm_per_rad(&sensor->rig));
+        sensor->memory.mirror_rad[pd_slot_of_mode(noll)] += fabsf(change_rad) < most_rad ? change_rad : 0;
+    }
+}
+
+enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair *pair,
+                                  const struct pd_request *request, struct pd_result *result, struct pd_error *err)
+{
+    static const struct pd_request plain = { 0 };
+    request = request ? request : &plain;
+    struct pd_rig *rig = &sensor->rig;
+    struct pd_cut cuts[PD_CHANNELS];
+    PD_TRY(pd_rig_cut(rig, pair, cuts, err));
+
+    if (request->cold)
+        sensor->memory.phase = PD_PHASE_IDLE;
+    PD_TRY(pd_sensor_prepare(sensor, err));
+    note_mirror_change(sensor, request);
+    sensor->budget.deadline_ns = request->deadline_ns;
+    sensor->budget.max_iterations = request->max_iterations;
+    sensor->budget.iterations = 0;
+    *result = (struct pd_result){ .first_mode = PD_FIRST_MODE, .mode_count = rig->settings.last_mode - 1 };
+    if (request->settling) {
+        result->flags = PD_FLAG_SETTLING;
+        result->lock = sensor->memory.phase == PD_PHASE_READY ? PD_LOCK_TRACKING : PD_LOCK_NONE;
+        return PD_OK;
+    }
+
+    struct pd_fit fit = { 0 };
+    PD_TRY(solve(sensor, cuts, &fit, result, err));
+    result->misfit = isfinite(fit.misfit) ? fmaxf(fit.misfit, 0) : 0;
+    result->iterations = sensor->budget.iterations;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        result->flux_counts[channel] = rig->tallies[channel].sum_counts;
+        result->saturated_px[channel] = pd_saturated_px(rig, channel);
+    }
+    return PD_OK;
+}

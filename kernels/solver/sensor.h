@@ -1,0 +1,34 @@
+/* The sensor's insides, for the files that implement phasediv/sensor.h. */
+#ifndef PD_SOLVER_SENSOR_H
+#define PD_SOLVER_SENSOR_H
+
+#include "kernels/solver/search.h"
+#include "kernels/solver/track.h"
+#include "phasediv/sensor.h"
+
+enum pd_phase {
+    PD_PHASE_IDLE,      /* the next pair starts from zero */
+    PD_PHASE_LOST,      /* it starts a search from the last state */
+    PD_PHASE_SEARCHING, /* it takes up the search */
+    PD_PHASE_FITTED,    /* locked, with the linearisation ahead still to do */
+    PD_PHASE_READY,     /* locked */
+};
+
+/* With rig.root_filter and the linearisation ahead, all that one pair hands to the next. */
+struct pd_memory {
+    enum pd_phase phase;
+    float at[PD_MAX_SLOTS];         /* the last state */
+    float mirror_rad[PD_MAX_SLOTS]; /* the change announced since */
+    struct pd_weighting weighting;
+    struct pd_search search;
+    struct pd_track track;
+};
+
+struct pd_sensor {
+    struct pd_rig rig;
+    struct pd_memory memory;
+    struct pd_linearisation work[2]; /* the first is the one ahead; a search uses both */
+    struct pd_budget budget;
+};
+
+#endif

@@ -1,0 +1,23 @@
+/* The loaded pair's spectra under a window, with their noise. */
+#ifndef PD_SOLVER_SURVEY_H
+#define PD_SOLVER_SURVEY_H
+
+#include "kernels/solver/rig.h"
+#include "kernels/solver/windows.h"
+
+struct pd_shift {
+    int x_px, y_px; /* of channel 1's image */
+};
+
+struct pd_spectra {
+    const pd_complex *bins[PD_CHANNELS]; /* over the band; the backend's, until its next survey */
+    float noise_power[PD_CHANNELS];      /* of one bin; never zero */
+    double noise_counts[PD_CHANNELS];    /* of one pixel */
+    bool noise_is_floor;                 /* a channel has less noise than the model has error */
+    bool identical;                      /* the channels share their noise */
+};
+
+enum pd_status pd_take_survey(struct pd_rig *rig, enum pd_window_kind kind, struct pd_shift shift,
+                              struct pd_spectra *spectra, struct pd_error *err);
+
+#endif

@@ -1,0 +1,120 @@
+#include "kernels/solver/track.h"
+
+#include <string.h>
+
+/* The filter and the noise follow the scene, which changes far more slowly than the wavefront. */
+#define PAIRS_PER_WEIGHING 32
+/* A sharpness that changes by more than this factor is another scene, or none. */
+#define SAME_SCENE_FACTOR 1.5f
+/* A predicted misfit further than this factor from the last pair's is checked before it is believed. */
+#define PLAUSIBLE_MISFIT_FACTOR 1.3f
+/* A misfit that has grown by this factor since acquisition may be that of another minimum. */
+#define LOST_MISFIT_FACTOR 1.5f
+/* Once the channels have drifted this far apart, the whole-pixel shift is chosen again. */
+#define MOST_DRIFT_PX 3
+#define MOST_ITERATIONS 5
+
+void pd_track_begin(struct pd_track *track, const struct pd_fit *fit)
+{
+    *track = (struct pd_track){
+        .misfit = fit->misfit,
+        .acquired_misfit = fit->misfit,
+        .acquired_tilt_rad = { fit->at[PD_SLOT_TILT_X], fit->at[PD_SLOT_TILT_Y] },
+    };
+}
+
+/* Frames without noise fit far below 1, where changes of the misfit mean nothing. */
+static float significant(float misfit)
+{
+    return misfit > 1 || isnan(misfit) ? misfit : 1;
+}
+
+static bool misfit_keeps_lock(const struct pd_track *track, float misfit)
+{
+    return misfit <= LOST_MISFIT_FACTOR * significant(track->acquired_misfit);
+}
+
+enum pd_status pd_track_prepare(struct pd_track *track, struct pd_rig *rig, struct pd_weighting *weighting,
+                                struct pd_linearisation *ahead, struct pd_budget *budget, bool *held,
+                                struct pd_error *err)
+{
+    /* The whole-pixel shift is held: found afresh it would flicker with the aberration. */
+    if (++track->pairs_since_weighing > PAIRS_PER_WEIGHING) {
+        track->pairs_since_weighing = 0;
+        PD_TRY(pd_weigh(rig, pd_weighting_shift(weighting), weighting, err));
+    }
+    PD_TRY(pd_linearise(rig, ahead, rig->optics.shape.slots, budget, err));
+    track->misfit = ahead->normal.gram[0] / weighting->expected_cost;
+    memcpy(track->sharpness, ahead->normal.sharpness, sizeof track->sharpness);
+
+    const double drift_px = hypotf(ahead->at[PD_SLOT_TILT_X] - track->acquired_tilt_rad[0],
+                                   ahead->at[PD_SLOT_TILT_Y] - track->acquired_tilt_rad[1]) /
+                            pd_rig_tilt_rad_per_px(rig);
+    *held = ahead->solvable && misfit_keeps_lock(track, track->misfit) && drift_px <= MOST_DRIFT_PX;
+    return PD_OK;
+}
+
+/* The larger of the channels' relative changes of sharpness; NaN stays NaN. */
+static float scene_change(const struct pd_track *track, const struct pd_slope *slope)
+{
+    const float first = fabsf(logf(slope->sharpness[0] / track->sharpness[0]));
+    const float second = fabsf(logf(slope->sharpness[1] / track->sharpness[1]));
+    return first > second || isnan(first) ? first : second;
+}
+
+static bool is_plausible(const struct pd_track *track, const struct pd_weighting *weighting, float misfit)
+{
+    const float least = weighting->noise_is_floor ? track->misfit - 1 : track->misfit / PLAUSIBLE_MISFIT_FACTOR;
+    return misfit >= least && misfit <= significant(track->misfit) * PLAUSIBLE_MISFIT_FACTOR;
+}
+
+enum pd_status pd_track_step(struct pd_track *track, struct pd_rig *rig, const struct pd_weighting *weighting,
+                             const struct pd_cut *cuts, const float *expected_rad, struct pd_linearisation *ahead,
+                             struct pd_budget *budget, enum pd_track_outcome *outcome, struct pd_fit *fit,
+                             struct pd_error *err)
+{
+    const int slots = rig->optics.shape.slots;
+    const float most_step_rad = (float)rig->settings.gates.max_tracking_step_rad;
+    const float expected_size_rad = pd_modes_distance_rad(NULL, expected_rad);
+    *outcome = PD_TRACK_LOST;
+
+    /* A small move of the mirror is left to the step, which is quicker than linearising where it ends. */
+    bool matrix_is_fresh = expected_size_rad * expected_size_rad > pd_modes_distance_rad(NULL, ahead->sigma) / 4;
+    struct pd_slope slope;
+    if (matrix_is_fresh) {
+        for (int slot = PD_SLOT_DEFOCUS; slot < slots; slot++)
+            ahead->at[slot] += expected_rad[slot];
+        PD_TRY(pd_rig_load(rig, cuts, err));
+        PD_TRY(pd_linearise(rig, ahead, slots, budget, err));
+        slope = pd_slope_of(&ahead->normal, slots);
+    } else {
+        PD_TRY(rig->backend->gradient(rig->state, cuts, rig->tallies, ahead->at, &slope, err));
+        budget->iterations++;
+    }
+    const float change = scene_change(track, &slope);
+    if (!(change <= logf(SAME_SCENE_FACTOR)))
+        return PD_OK;
+
+    while (ahead->solvable) {
+        pd_fit_step(ahead, &slope, weighting, fit);
+        if (!(fit->step_rad <= most_step_rad))
+            return PD_OK;
+        /* A step leaves about its own square, and the share by which the last pair's matrix is off for this one. */
+        const float error_rad = fit->step_rad * hypotf(fit->step_rad, matrix_is_fresh ? 0 : change / 2);
+        const bool converged = error_rad <= fit->sigma_rad / 2;
+        const bool believed = is_plausible(track, weighting, fit->misfit) || (matrix_is_fresh && converged);
+
+        if ((converged && believed) || !pd_budget_allows_iteration(budget)) {
+            fit->error_rad = converged ? 0 : error_rad;
+            *outcome = believed && misfit_keeps_lock(track, fit->misfit) ? PD_TRACK_HELD : PD_TRACK_LOST;
+            return PD_OK;
+        }
+        if (budget->iterations >= MOST_ITERATIONS)
+            return PD_OK;
+        memcpy(ahead->at, fit->at, sizeof ahead->at);
+        PD_TRY(pd_linearise(rig, ahead, slots, budget, err));
+        slope = pd_slope_of(&ahead->normal, slots);
+        matrix_is_fresh = true;
+    }
+    return PD_OK;
+}

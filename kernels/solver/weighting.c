@@ -1,0 +1,53 @@
+#include "kernels/solver/weighting.h"
+
+static double mask_power(const struct pd_shape *shape, struct pd_taper taper)
+{
+    double sum = 0;
+    for (int i = 0; i < shape->grid_px; i++) {
+        const double weight = pd_mask_at(shape, taper, i);
+        sum += weight * weight;
+    }
+    return sum;
+}
+
+void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_rig *rig, struct pd_shift shift)
+{
+    struct pd_weights *weights = &weighting->weights;
+    weights->view.shift_x_px = shift.x_px;
+    weights->view.shift_y_px = shift.y_px;
+    weights->view.window = pd_window_of(PD_WINDOW_EDGE, rig->settings.frame_px, shift.x_px, shift.y_px);
+    weights->mask = pd_window_of(PD_WINDOW_MASK, rig->settings.frame_px, shift.x_px, shift.y_px);
+}
+
+/* Noise and signal are measured under the mask that the cost uses. The misfit is then 1 even where photon noise varies
+ * over the field, as it does around an object on a dark sky. */
+enum pd_status pd_weigh(struct pd_rig *rig, struct pd_shift shift, struct pd_weighting *weighting, struct pd_error *err)
+{
+    const struct pd_shape *shape = &rig->optics.shape;
+    struct pd_spectra spectra;
+    PD_TRY(pd_take_survey(rig, PD_WINDOW_MASK, shift, &spectra, err));
+    const struct pd_filter_size filter = pd_filter_build(rig, &spectra);
+
+    struct pd_weights *weights = &weighting->weights;
+    pd_weighting_set_shift(weighting, rig, shift);
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        weights->view.scale[channel] = (float)(1 / (spectra.noise_counts[channel] * shape->padded_px));
+    weights->reach_bins = filter.reach_bins;
+
+    weighting->filter_sum = filter.sum;
+    weighting->expected_cost =
+        (float)(filter.sum * mask_power(shape, weights->mask.x) * mask_power(shape, weights->mask.y));
+    weighting->noise_is_floor = spectra.noise_is_floor;
+    return pd_apply_weighting(rig, weighting, 0, err);
+}
+
+enum pd_status pd_apply_weighting(struct pd_rig *rig, const struct pd_weighting *weighting, float width,
+                                  struct pd_error *err)
+{
+    struct pd_weights weights = weighting->weights;
+    if (width == 0)
+        return rig->backend->set_weights(rig->state, &weights, rig->root_filter, err);
+    const int reach_bins = pd_filter_narrow(rig, width, rig->scratch[0]).reach_bins;
+    weights.reach_bins = reach_bins < weights.reach_bins ? reach_bins : weights.reach_bins;
+    return rig->backend->set_weights(rig->state, &weights, rig->scratch[0], err);
+}

@@ -1,0 +1,30 @@
+/* Chooses the weights for the loaded pair, and hands them to the backend. */
+#ifndef PD_SOLVER_WEIGHTING_H
+#define PD_SOLVER_WEIGHTING_H
+
+#include "kernels/solver/filter.h"
+
+/* With rig->root_filter, all that defines the cost. */
+struct pd_weighting {
+    struct pd_weights weights;
+    float filter_sum;    /* the variance that noise alone leaves in a residual pixel */
+    float expected_cost; /* that noise alone leaves */
+    bool noise_is_floor;
+};
+
+enum pd_status pd_weigh(struct pd_rig *rig, struct pd_shift shift, struct pd_weighting *weighting,
+                        struct pd_error *err);
+
+/* Sets the shift and the windows that follow from it. */
+void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_rig *rig, struct pd_shift shift);
+
+/* Has the backend use the weighting with its filter narrowed to `width` pupil radii, or whole if that is 0. */
+enum pd_status pd_apply_weighting(struct pd_rig *rig, const struct pd_weighting *weighting, float width,
+                                  struct pd_error *err);
+
+static inline struct pd_shift pd_weighting_shift(const struct pd_weighting *weighting)
+{
+    return (struct pd_shift){ weighting->weights.view.shift_x_px, weighting->weights.view.shift_y_px };
+}
+
+#endif

@@ -1,0 +1,34 @@
+/* The three windows over the part of the field that both channels see. */
+#ifndef PD_SOLVER_WINDOWS_H
+#define PD_SOLVER_WINDOWS_H
+
+#include "kernels/models/pixels.h"
+
+enum pd_window_kind {
+    PD_WINDOW_BELL, /* no flat top, so that its own outline hardly correlates: for finding the shift */
+    PD_WINDOW_EDGE, /* only softens the frame's rim, against wrap-around: for the data */
+    PD_WINDOW_MASK, /* inside the edge window's flat top, where the residual is true: for the cost and the noise */
+};
+
+static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, int frame_px, int shift_px)
+{
+    static const struct {
+        float margin, ramp; /* as shares of the overlap */
+    } kinds[] = {
+        [PD_WINDOW_BELL] = { 0, 0.5f },
+        [PD_WINDOW_EDGE] = { 0, 0.05f },
+        [PD_WINDOW_MASK] = { 0.05f, 0.135f },
+    };
+    /* These two are the pixels just outside the overlap. */
+    const float start = (float)(shift_px < 0 ? -shift_px : 0) - 1;
+    const float end = (float)(frame_px - (shift_px > 0 ? shift_px : 0)), width = end - start;
+    return (struct pd_taper){ start + kinds[kind].margin * width, end - kinds[kind].margin * width,
+                              1 / (kinds[kind].ramp * width) };
+}
+
+static inline struct pd_window pd_window_of(enum pd_window_kind kind, int frame_px, int shift_x_px, int shift_y_px)
+{
+    return (struct pd_window){ pd_taper_of(kind, frame_px, shift_x_px), pd_taper_of(kind, frame_px, shift_y_px) };
+}
+
+#endif
