@@ -95,6 +95,26 @@ static enum pd_status find_extension(const struct pd_fits_reader *reader, bool *
                                                                 : "not a FITS extension; the file is damaged");
 }
 
+/* cfitsio divides by a compressed image's tile and block sizes as soon as it moves to the HDU. */
+static enum pd_status check_tile_sizes(const struct pd_fits_reader *reader, struct pd_error *err)
+{
+    enum { CARD_BYTES = 80, VALUE_AT = 10 };
+    bool is_rice = false, zero_tile = false, zero_block = false;
+    char card[CARD_BYTES + 1] = "";
+    for (off_t at = reader->next_hdu_at_byte; pread(reader->fd, card, CARD_BYTES, at) == CARD_BYTES; at += CARD_BYTES) {
+        if (strncmp(card, "END ", 4) == 0)
+            break;
+        const bool is_positive = strtod(card + VALUE_AT, NULL) >= 1;
+        is_rice |= strncmp(card, "ZCMPTYPE= 'RICE", 15) == 0;
+        zero_tile |= strncmp(card, "ZTILE", 5) == 0 && isdigit((unsigned char)card[5]) && !is_positive;
+        zero_block |= strncmp(card, "ZVAL1 ", 6) == 0 && !is_positive;
+    }
+    if (zero_tile || (is_rice && zero_block))
+        return pd_fail(err, PD_ERR_INPUT, "%s: the header of HDU %d is damaged: a tile or block size is not positive",
+                       reader->path, reader->next_hdu);
+    return PD_OK;
+}
+
 /* Leaves plane_count 0 for an HDU that is not an image with pixels. */
 static enum pd_status describe_hdu(struct pd_fits_reader *reader, int hdu, struct pd_error *err)
 {
@@ -137,6 +157,7 @@ static enum pd_status describe_hdu(struct pd_fits_reader *reader, int hdu, struc
 static enum pd_status enter_next_hdu(struct pd_fits_reader *reader, struct pd_error *err)
 {
     const int hdu = reader->next_hdu;
+    PD_TRY(check_tile_sizes(reader, err));
     PD_TRY(describe_hdu(reader, hdu, err));
     int fits_status = 0;
     LONGLONG header_start, data_start, data_end;
