@@ -11,6 +11,10 @@ static const struct command {
     const char *name, *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
+    { "solve", "Estimate wavefronts from frames in FITS files", command_solve },
+    { "replay", "Send frames in FITS files to the daemon", command_replay },
+    { "watch", "Show the daemon's results as they come", command_watch },
+    { "check", "Check a config, and print what follows from it", command_check },
     { "simulate", "Write frame pairs with a known wavefront", command_simulate },
 };
 

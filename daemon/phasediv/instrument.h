@@ -1,0 +1,17 @@
+/* A config and the backend that is to run it, for the commands that estimate in their own process. */
+#ifndef PD_PHASEDIV_INSTRUMENT_H
+#define PD_PHASEDIV_INSTRUMENT_H
+
+#include "config/config.h"
+#include "phasediv/sensor.h"
+
+struct instrument {
+    struct pd_config config;
+    struct pd_backend_choice backend;
+};
+
+/* `backend` overrides the config's unless it is NULL. Warns on standard error of a narrow field. */
+enum pd_status instrument_load(struct instrument *instrument, const char *config_path, const char *backend,
+                               struct pd_error *err);
+
+#endif

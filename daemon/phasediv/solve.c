@@ -1,0 +1,168 @@
+/* phasediv solve: the daemon's pipeline, in this process, on FITS files. */
+#include <stdlib.h>
+
+#include "daemon/phasediv/command.h"
+#include "daemon/phasediv/instrument.h"
+#include "daemon/phasediv/pair_source.h"
+#include "daemon/phasediv/progress.h"
+#include "daemon/phasediv/report.h"
+#include "proto/fits_writer.h"
+
+enum { OPTION_JSON = 0x100, OPTION_COLD, OPTION_RESTORED };
+
+struct arguments {
+    const char *config_path, *backend, *restored_path;
+    struct pair_files files;
+    bool json, cold;
+};
+
+static error_t parse_option(int key, char *arg, struct argp_state *state)
+{
+    struct arguments *arguments = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &arguments->config_path;
+        state->child_inputs[1] = &arguments->backend;
+        state->child_inputs[2] = &arguments->files;
+        return 0;
+    case OPTION_JSON:
+        arguments->json = true;
+        return 0;
+    case OPTION_COLD:
+        arguments->cold = true;
+        return 0;
+    case OPTION_RESTORED:
+        arguments->restored_path = arg;
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+struct solver {
+    const struct arguments *arguments;
+    struct instrument instrument;
+    struct pair_source *source;
+    struct pd_sensor *sensor;
+    struct report report;
+    struct progress progress;
+    /* Only with --restored. */
+    struct pd_restorer *restorer;
+    struct pd_fits_writer *writer;
+    float *image;
+};
+
+static enum pd_status start_restoring(struct solver *solver, struct pd_error *err)
+{
+    const struct arguments *arguments = solver->arguments;
+    const struct pd_settings *settings = &solver->instrument.config.settings;
+    PD_TRY(command_protect_input(arguments->restored_path, arguments->config_path, err));
+    for (int f = 0; f < arguments->files.path_count; f++)
+        PD_TRY(command_protect_input(arguments->restored_path, arguments->files.paths[f], err));
+
+    PD_TRY(pd_fits_create(&solver->writer, arguments->restored_path, err));
+    const int64_t axes[] = { settings->frame_px, settings->frame_px, pair_source_count(solver->source) };
+    PD_TRY(pd_fits_begin_image(solver->writer, NULL, PD_PIXEL_F32, 3, axes, err));
+    PD_TRY(pd_fits_key_text(solver->writer, "CREATOR", argp_program_version, "restored images, one a pair", err));
+    PD_TRY(pd_fits_key_text(solver->writer, "BUNIT", "count", "of channel 0, above its bias", err));
+    PD_TRY(pd_fits_key_real(solver->writer, "WAVELNTH", settings->wavelength_nm, "[nm]", err));
+    PD_TRY(pd_fits_key_real(solver->writer, "SAMPLING", settings->sampling, "pixels per lambda/D", err));
+    PD_TRY(pd_fits_key_integer(solver->writer, "LASTMODE", settings->last_mode, "highest Noll index fitted", err));
+
+    solver->image = malloc(sizeof *solver->image * settings->frame_px * settings->frame_px);
+    if (!solver->image)
+        return pd_fail(err, PD_ERR_NOMEM, "out of memory");
+    return pd_restorer_create(&solver->restorer, settings, solver->instrument.backend.name, err);
+}
+
+static enum pd_status print_result(struct solver *solver, int64_t index, const struct pd_result *result,
+                                   struct pd_error *err)
+{
+    const struct report_context context = {
+        .pair = index,
+        .backend = solver->instrument.backend.name,
+        .wavelength_nm = solver->instrument.config.settings.wavelength_nm,
+        .fields = json_pack("{s[oo]}", "files", report_json_text(pair_source_path(solver->source, 0)),
+                            report_json_text(pair_source_path(solver->source, 1))),
+    };
+    return report_print(&solver->report, result, &context, err);
+}
+
+static enum pd_status solve_pair(struct solver *solver, int64_t index, struct pd_error *err)
+{
+    struct pd_pair pair;
+    PD_TRY(pair_source_next(solver->source, &pair, err));
+    const struct pd_request request = { .cold = solver->arguments->cold };
+    struct pd_result result;
+    PD_TRY(pd_sensor_estimate(solver->sensor, &pair, &request, &result, err));
+    progress_clear(&solver->progress);
+    PD_TRY(print_result(solver, index, &result, err));
+    progress_update(&solver->progress, index + 1);
+    PD_TRY(pd_sensor_prepare(solver->sensor, err));
+    if (!solver->restorer)
+        return PD_OK;
+    PD_TRY(pd_restorer_restore(solver->restorer, &pair, &result, solver->image, err));
+    return pd_fits_write_plane(solver->writer, solver->image, err);
+}
+
+static enum pd_status solve(struct solver *solver, struct pd_error *err)
+{
+    const struct arguments *arguments = solver->arguments;
+    const struct pd_settings *settings = &solver->instrument.config.settings;
+    PD_TRY(instrument_load(&solver->instrument, arguments->config_path, arguments->backend, err));
+    PD_TRY(pair_source_open(&solver->source, &arguments->files, settings, err));
+    if (arguments->restored_path) {
+        command_defer_signals(); /* so that an interrupted run removes its unfinished file */
+        PD_TRY(start_restoring(solver, err));
+    }
+    PD_TRY(pd_sensor_create(&solver->sensor, settings, solver->instrument.backend.name, err));
+
+    const int64_t pair_count = pair_source_count(solver->source);
+    solver->progress = progress_start("pairs", pair_count);
+    for (int64_t index = 0; index < pair_count && !command_interrupted(); index++)
+        PD_TRY(solve_pair(solver, index, err));
+    return solver->writer && !command_interrupted() ? pd_fits_commit(&solver->writer, err) : PD_OK;
+}
+
+int command_solve(int argc, char **argv)
+{
+    static const struct argp_option options[] = {
+        { "json", OPTION_JSON, NULL, 0, "Print one JSON line a pair, and nothing else", 0 },
+        { "cold", OPTION_COLD, NULL, 0, "Solve each pair from zero, not from the one before", 0 },
+        { "restored", OPTION_RESTORED, "OUT.fits", 0, "Write the restored images, one float32 plane a pair", 0 },
+        { 0 },
+    };
+    static const struct argp_child children[] = {
+        { .argp = &command_config_argp },
+        { .argp = &command_backend_argp },
+        { .argp = &pair_files_argp },
+        { 0 },
+    };
+    static const struct argp argp = {
+        .options = options,
+        .parser = parse_option,
+        .args_doc = "-c CFG FILE...",
+        .doc = "Estimates the wavefront of each frame pair in FITS files, without a daemon.\v"
+               "Frames pair up in the order given, over files, HDUs and planes: channel 0, channel 1, channel 0, and "
+               "so on. An invalid pair is a result, not an error.\n\n"
+               "Examples:\n"
+               "  phasediv solve -c sensor.cfg focused.fits defocused.fits\n"
+               "  phasediv solve -c sensor.cfg pairs.fits --json --restored sharp.fits\n"
+               "  phasediv solve -c sensor.cfg --cubes=channels cam0.fits cam1.fits",
+        .children = children,
+    };
+    struct arguments arguments = { 0 };
+    if (argp_parse(&argp, argc, argv, 0, NULL, &arguments) != 0)
+        return COMMAND_EXIT_USAGE;
+
+    struct solver solver = { .arguments = &arguments, .report.json = arguments.json };
+    struct pd_error err = { 0 };
+    const enum pd_status status = solve(&solver, &err);
+    progress_clear(&solver.progress);
+    pd_fits_discard(&solver.writer);
+    free(solver.image);
+    pd_restorer_destroy(&solver.restorer);
+    pd_sensor_destroy(&solver.sensor);
+    pair_source_close(&solver.source);
+    return command_finish(status, &err);
+}
