@@ -56,7 +56,7 @@ def make_row(truth: dict[str, Any], result: dict[str, Any]) -> Row:
 
 
 def print_heading() -> None:
-    print(f"\n{'nm RMS':4}" + "".join(f"{name:>16}" for name in [*SHOWN_MODES.values(), "all modes"])[2:] + "  latency")
+    print("\n    " + "".join(f"{name:>16}" for name in [*SHOWN_MODES.values(), "all modes"]) + "  latency")
     print("pair" + f"{'true':>9}{'found':>7}" * len(SHOWN_MODES) + f"{'true':>9}{'error':>7}{'ms':>9}  state")
 
 
@@ -82,8 +82,8 @@ def running(command: list[str | Path], stdout: int, stderr: IO[str] | None = Non
                 process.kill()
 
 
-def json_lines(command: list[str | Path]) -> Iterator[dict[str, Any]]:
-    with running([*command, "--json"], subprocess.PIPE) as process:
+def json_lines(command: list[str | Path], stderr: IO[str] | None = None) -> Iterator[dict[str, Any]]:
+    with running([*command, "--json"], subprocess.PIPE, stderr) as process:
         yield from map(json.loads, process.stdout or [])
         if process.wait():
             raise DemoError(f"phasediv {command[1]} failed")
@@ -101,19 +101,19 @@ def stream(args: argparse.Namespace, scratch: Path) -> list[Row]:
     wavefront = [f"--pairs={args.pairs}", f"--rms={RMS_NM}", f"--drift={DRIFT_NM}"]
     truths = list(json_lines([phasediv, "simulate", *config, *wavefront, pairs]))
 
-    print("Starting phasedivd, and sending it the pairs", flush=True)
+    print("Starting phasedivd, and sending it the pairs. Wavefronts are in nm RMS", flush=True)
     rows: list[Row] = []
-    log = scratch / "phasedivd.log"
+    log = scratch / "stream.log"
     try:
         with log.open("w") as sink, running([args.bin / "phasedivd", *config, *place, *backend], sink.fileno(), sink):
             replay = [phasediv, "replay", *config, *place, "--restored", scratch / "restored.fits", pairs]
-            for pair, result in enumerate(json_lines(replay)):
+            for pair, result in enumerate(json_lines(replay, sink)):
                 if pair == 0:
                     print_heading()
                 rows.append(make_row(truths[pair], result))
                 print_row(pair, rows[-1])
     except DemoError as error:
-        raise DemoError(f"{error}. The daemon said:\n{log.read_text().rstrip()}") from None
+        raise DemoError(f"{error}. It and the daemon said:\n{log.read_text().rstrip()}") from None
     return rows
 
 
