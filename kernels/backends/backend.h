@@ -50,6 +50,9 @@ struct pd_backend {
                              enum pd_purpose purpose, struct pd_error *err);
     void (*destroy)(void *state);
 
+    /* Lets later loads read frames inside this memory where they lie. It replaces any earlier region; NULL ends it. */
+    enum pd_status (*share_memory)(void *state, void *memory, size_t bytes, struct pd_error *err);
+
     /* Takes a copy of the pair, which every later call uses. */
     enum pd_status (*load)(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, struct pd_error *err);
     enum pd_status (*survey)(void *state, const struct pd_view *view, struct pd_survey *survey, struct pd_error *err);

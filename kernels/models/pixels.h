@@ -83,7 +83,13 @@ struct pd_view {
     int shift_x_px, shift_y_px;
     struct pd_window window;
     float scale[PD_CHANNELS];
+    bool keeps_mean; /* for an object on a dark sky, which the padding continues */
 };
+
+PD_SHARED float pd_view_level(const struct pd_view *view, float mean_counts)
+{
+    return view->keeps_mean ? 0 : mean_counts;
+}
 
 /* `frames` is [channel][y][x]; (x, y) may lie in the padding. */
 PD_SHARED float pd_view_pixel(const struct pd_view *view, const float *frames, int frame_px, float mean_counts,
@@ -93,7 +99,8 @@ PD_SHARED float pd_view_pixel(const struct pd_view *view, const float *frames, i
     if (weight == 0)
         return 0;
     const int row = channel * (frame_px + view->shift_y_px) + y, column = channel * view->shift_x_px + x;
-    return (frames[row * frame_px + column] - mean_counts) * weight * (channel ? view->scale[1] : view->scale[0]);
+    return (frames[row * frame_px + column] - pd_view_level(view, mean_counts)) * weight *
+           (channel ? view->scale[1] : view->scale[0]);
 }
 
 #endif

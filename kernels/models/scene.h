@@ -12,7 +12,8 @@
 struct pd_weights {
     struct pd_view view; /* its scales give each bin's noise unit variance */
     struct pd_window mask;
-    int reach_bins; /* the filter is zero for kx past this */
+    int reach_bins;    /* the filter is zero for kx past this */
+    bool mask_is_flat; /* the cost is then also the plain sum over bins, which saves two transforms */
 };
 
 /* The part of a state that is no phase, in the form that a bin needs. */
@@ -39,6 +40,23 @@ PD_SHARED float pd_mask_at(const struct pd_shape *shape, struct pd_taper taper, 
 {
     const float grid_px = (float)shape->grid_px;
     return pd_taper_at(taper, (float)index * ((float)shape->padded_px / grid_px)) / sqrtf(grid_px);
+}
+
+/* The grid points along one axis where the mask is not zero. */
+struct pd_span {
+    size_t first, count;
+};
+
+static inline struct pd_span pd_mask_span(const struct pd_shape *shape, struct pd_taper taper)
+{
+    struct pd_span span = { 0, 0 };
+    for (int i = shape->grid_px - 1; i >= 0; i--) {
+        if (pd_mask_at(shape, taper, i) > 0) {
+            span.first = (size_t)i;
+            span.count++;
+        }
+    }
+    return span;
 }
 
 /* A real-linear map of the complex plane: z -> by_re Re z + by_im Im z. */
@@ -122,7 +140,7 @@ PD_SHARED float pd_scene_restored(const struct pd_shape *shape, const struct pd_
 {
     const float weight = pd_taper_at(view->window.x, (float)x) * pd_taper_at(view->window.y, (float)y);
     const float bins = (float)shape->padded_px * (float)shape->padded_px;
-    return frame_counts + (object / bins / view->scale[0] - weight * (frame_counts - mean_counts));
+    return frame_counts + (object / bins / view->scale[0] - weight * (frame_counts - pd_view_level(view, mean_counts)));
 }
 
 #endif

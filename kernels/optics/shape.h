@@ -34,13 +34,19 @@ PD_SHARED bool pd_slot_moves_channel(int slot, int channel)
 
 struct pd_shape {
     int frame_px;
-    int padded_px; /* length of the frames' transforms */
-    int grid_px;   /* length of the optical and residual transforms */
-    int pupil_px;  /* side of the square that holds the pupil; odd */
-    int band_bins; /* spectra are kept for 0 <= kx <= band_bins and |ky| <= band_bins; the rest is mirror or zero */
+    int padded_px;   /* length of the frames' transforms */
+    int grid_px;     /* length of the optical and residual transforms */
+    int pupil_px;    /* side of the square that holds the pupil; odd */
+    int band_bins;   /* spectra are kept for 0 <= kx <= band_bins and |ky| <= band_bins; the rest is mirror or zero */
+    int psf_half_px; /* the PSF is kept for -psf_half_px <= x, y < psf_half_px on the grid; even */
     int slots;
     float radius_px; /* of the pupil; the cutoff is at twice this */
 };
+
+PD_SHARED bool pd_psf_keeps(const struct pd_shape *shape, int index)
+{
+    return index < shape->psf_half_px || index >= shape->grid_px - shape->psf_half_px;
+}
 
 PD_SHARED int pd_band_width(const struct pd_shape *shape)
 {

@@ -25,7 +25,11 @@ static enum pd_status warm_up(struct pd_rig *rig, enum pd_purpose purpose, struc
     const struct pd_cut cut = { (unsigned char *)blank, (size_t)shape->frame_px * sizeof *blank, PD_PIXEL_F32 };
     const struct pd_cut cuts[PD_CHANNELS] = { cut, cut };
     const struct pd_taper taper = { 0, (float)shape->frame_px, 1 };
-    const struct pd_weights weights = { { 0, 0, { taper, taper }, { 1, 1 } }, { taper, taper }, shape->band_bins };
+    const struct pd_weights weights = {
+        .view = { .window = { taper, taper }, .scale = { 1, 1 } },
+        .mask = { taper, taper },
+        .reach_bins = shape->band_bins,
+    };
     const float at[PD_MAX_SLOTS] = { 0 };
     struct pd_survey survey;
     struct pd_slope slope;

@@ -33,6 +33,11 @@ void pd_sensor_destroy(struct pd_sensor **sensor)
     *sensor = NULL;
 }
 
+enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, size_t bytes, struct pd_error *err)
+{
+    return sensor->rig.backend->share_memory(sensor->rig.state, memory, bytes, err);
+}
+
 enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
 {
     struct pd_memory *memory = &sensor->memory;

@@ -75,6 +75,13 @@ static enum pd_status create(void **state, const struct pd_optics *optics, struc
     return PD_OK;
 }
 
+/* Frames are always read where they lie. */
+static enum pd_status share_memory(void *state, void *memory, size_t bytes, struct pd_error *err)
+{
+    (void)state, (void)memory, (void)bytes, (void)err;
+    return PD_OK;
+}
+
 static enum pd_status set_weights(void *state, const struct pd_weights *weights, const float *root_filter,
                                   struct pd_error *err)
 {
@@ -96,6 +103,7 @@ const struct pd_backend pd_backend_cpu = {
     .probe = probe,
     .create = create,
     .destroy = destroy,
+    .share_memory = share_memory,
     .load = pd_cpu_load,
     .survey = pd_cpu_survey,
     .set_weights = set_weights,

@@ -58,23 +58,9 @@ PD_VECTORISED static void differentiate_residual(struct pd_cpu *cpu, int slot, p
     }
 }
 
-/* The grid points along one axis where the mask is not zero. */
-struct span {
-    size_t first, count;
-};
-
-static struct span span_of(const struct pd_shape *shape, struct pd_taper taper)
-{
-    struct span span = { 0, 0 };
-    for (int i = shape->grid_px - 1; i >= 0; i--)
-        if (pd_mask_at(shape, taper, i) > 0)
-            span = (struct span){ (size_t)i, span.count + 1 };
-    return span;
-}
-
 /* Masks the two real images in `image`, and stores them as two columns. */
-PD_VECTORISED static void store_columns(const struct pd_cpu *cpu, struct span xs, struct span ys, float *restrict first,
-                                        float *restrict second)
+PD_VECTORISED static void store_columns(const struct pd_cpu *cpu, struct pd_span xs, struct pd_span ys,
+                                        float *restrict first, float *restrict second)
 {
     for (size_t y = 0; y < ys.count; y++) {
         const size_t start = (ys.first + y) * (size_t)cpu->shape.grid_px + xs.first;
@@ -114,8 +100,8 @@ PD_VECTORISED static void add_to_gram(const float *columns, size_t pitch, size_t
     }
 }
 
-PD_VECTORISED static void weigh_by_information(const struct pd_cpu *cpu, struct span xs, struct span ys, int slots,
-                                               struct pd_normal *normal)
+PD_VECTORISED static void weigh_by_information(const struct pd_cpu *cpu, struct pd_span xs, struct pd_span ys,
+                                               int slots, struct pd_normal *normal)
 {
     const size_t pitch = xs.count * ys.count;
     double cost = 0, weight = 0;
@@ -139,7 +125,8 @@ enum pd_status pd_cpu_linearise(void *state, const float *at, int slots, struct 
 {
     (void)err;
     struct pd_cpu *cpu = state;
-    const struct span xs = span_of(&cpu->shape, cpu->weights.mask.x), ys = span_of(&cpu->shape, cpu->weights.mask.y);
+    const struct pd_span xs = pd_mask_span(&cpu->shape, cpu->weights.mask.x),
+                         ys = pd_mask_span(&cpu->shape, cpu->weights.mask.y);
     const size_t pitch = xs.count * ys.count;
     pd_cpu_form_residual(cpu, at);
 

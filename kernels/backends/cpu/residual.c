@@ -30,6 +30,9 @@ void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *at)
         form_field(cpu, at, channel);
         pd_transform_to_image(cpu->grid_transform, -1, cpu->pupil_plane, (struct pd_lines){ shape->pupil_px, 0 },
                               cpu->focal[channel]);
+        for (int i = 0; 2 * shape->psf_half_px < shape->grid_px && i < shape->grid_px * shape->grid_px; i++)
+            if (!pd_psf_keeps(shape, i / shape->grid_px) || !pd_psf_keeps(shape, i % shape->grid_px))
+                cpu->focal[channel][i] = pd_cx(0, 0);
     }
     for (int i = 0; i < shape->grid_px * shape->grid_px; i++)
         cpu->image[i] = pd_cx(pd_dot(cpu->focal[0][i], cpu->focal[0][i]), pd_dot(cpu->focal[1][i], cpu->focal[1][i]));

@@ -1,0 +1,75 @@
+/* How values leave a block: to another block of the same kernel, or to the host.
+ *
+ * A cell is written and read as one 16-byte word that holds the value and the number of the call. Its reader waits for
+ * that number. A transpose between two passes of a transform then costs one trip through the L2 cache, where a grid
+ * barrier costs three: the fence, the counter, and the load after it. A call writes each cell at most once, and all
+ * blocks must be resident, which a cooperative launch ensures. */
+#pragma once
+
+#include "kernels/backends/cuda/gpu.cuh"
+
+namespace pd
+{
+
+__device__ __forceinline__ void send(Cell *d_cell, pd_complex value, unsigned long long call)
+{
+    asm volatile("{ .reg .b64 value; .reg .b128 cell; mov.b64 value, {%1, %2}; mov.b128 cell, {value, %3};"
+                 "st.relaxed.gpu.global.b128 [%0], cell; }" ::"l"(d_cell),
+                 "f"(value.re), "f"(value.im), "l"(call)
+                 : "memory");
+}
+
+__device__ __forceinline__ Cell peek(const Cell *d_cell)
+{
+    Cell cell;
+    asm volatile("{ .reg .b64 value; .reg .b128 cell; ld.relaxed.gpu.global.b128 cell, [%3];"
+                 "mov.b128 {value, %2}, cell; mov.b64 {%0, %1}, value; }"
+                 : "=f"(cell.value.re), "=f"(cell.value.im), "=l"(cell.call)
+                 : "l"(d_cell)
+                 : "memory");
+    return cell;
+}
+
+/* Waits for several cells at once, so that their trips overlap. */
+template <int count>
+__device__ __forceinline__ void receive(const Cell *const (&d_cells)[count], unsigned long long call,
+                                        pd_complex (&values)[count])
+{
+    /* Many seconds. A fault ends the process, where a kernel that never ends would leave the loop without a word. */
+    constexpr int most_looks = 1 << 26;
+    for (int look = 0; look < most_looks; look++) {
+        bool arrived = true;
+#pragma unroll
+        for (int i = 0; i < count; i++) {
+            const Cell cell = peek(d_cells[i]);
+            values[i] = cell.value;
+            arrived &= cell.call == call;
+        }
+        if (arrived)
+            return;
+    }
+    __trap();
+}
+
+__device__ __forceinline__ pd_complex receive(const Cell *d_cell, unsigned long long call)
+{
+    pd_complex values[1];
+    receive<1>({ d_cell }, call, values);
+    return values[0];
+}
+
+__device__ __forceinline__ void post(Letter *mailbox, int word, float value, unsigned long long call)
+{
+    *static_cast<volatile Letter *>(mailbox + word) = call << 32 | __float_as_uint(value);
+}
+
+/* For a kernel launched by Gpu::chain: until this returns, the kernel before it may still be running. */
+__device__ __forceinline__ void await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+} // namespace pd

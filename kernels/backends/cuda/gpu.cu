@@ -1,0 +1,227 @@
+/* The device, its memory, and the way in for optics, frames and weights. */
+#include "kernels/backends/cuda/gpu.cuh"
+
+#include <cstring>
+#include <memory>
+
+#include "kernels/backends/cuda/load.cuh"
+#include "kernels/backends/cuda/sums.cuh"
+
+namespace pd
+{
+
+constexpr int load_threads = 384;
+
+static __global__ void __launch_bounds__(load_threads)
+    load_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ Source source, unsigned long long call)
+{
+    load_part<load_threads>(arrays, source, blockIdx.x, call);
+}
+
+cudaError_t Gpu::launch_load(const Source &source) const
+{
+    load_kernel<<<load_tasks, load_threads, 0, stream>>>(arrays, source, call);
+    return cudaGetLastError();
+}
+
+pd_status Gpu::probe(char *device, size_t device_bytes, pd_error *err)
+{
+    int count = 0;
+    const cudaError_t found = cudaGetDeviceCount(&count);
+    if (found == cudaErrorInsufficientDriver)
+        return pd_fail(err, PD_ERR_DEVICE, "no usable GPU (the NVIDIA driver is missing or too old)");
+    if (found != cudaSuccess || count == 0)
+        return pd_fail(err, PD_ERR_DEVICE, "no usable GPU (%s)", cudaGetErrorString(found));
+
+    cudaDeviceProp properties;
+    PD_CUDA(cudaGetDeviceProperties(&properties, 0));
+    cudaFuncAttributes attributes;
+    const cudaError_t loaded = cudaFuncGetAttributes(&attributes, load_kernel);
+    if (loaded != cudaSuccess)
+        return pd_fail(err, PD_ERR_DEVICE, "%s (compute capability %d.%d): %s", properties.name, properties.major,
+                       properties.minor, cudaGetErrorString(loaded));
+    if (!properties.cooperativeLaunch || !properties.unifiedAddressing)
+        return pd_fail(err, PD_ERR_DEVICE, "%s lacks cooperative launches or unified addressing", properties.name);
+    snprintf(device, device_bytes, "%s", properties.name);
+    return PD_OK;
+}
+
+pd_status Gpu::take(void **memory, size_t bytes, bool on_host, pd_error *err)
+{
+    if (taken_count == most_blocks)
+        return pd_fail(err, PD_ERR_NOMEM, "a GPU backend asked for more than %d buffers", most_blocks);
+    const cudaError_t status = on_host ? cudaHostAlloc(memory, bytes, cudaHostAllocMapped) : cudaMalloc(memory, bytes);
+    if (status != cudaSuccess)
+        return pd_fail(err, PD_ERR_DEVICE, "no room for %.1f MiB of %s memory: %s", bytes / 1048576.0,
+                       on_host ? "pinned" : "GPU", cudaGetErrorString(status));
+    taken[taken_count++] = { *memory, on_host };
+    if (on_host)
+        memset(*memory, 0, bytes);
+    else
+        PD_CUDA(cudaMemsetAsync(*memory, 0, bytes, stream));
+    return PD_OK;
+}
+
+pd_status Gpu::upload_optics(const pd_optics *optics, pd_error *err)
+{
+    const size_t plane = size_t(arrays.shape.pupil_px) * arrays.shape.pupil_px, pitch = slot_pitch(arrays.shape.slots);
+    const std::unique_ptr<float[]> modes(new (std::nothrow) float[plane * pitch]());
+    if (!modes)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for the table of modes");
+    for (size_t i = 0; i < plane; i++)
+        for (int slot = 0; slot < arrays.shape.slots; slot++)
+            modes[i * pitch + slot] = optics->modes[slot * plane + i];
+
+    const auto upload = [&](float **d_table, const float *table, size_t count) {
+        PD_TRY(allocate(d_table, count, err));
+        PD_CUDA(cudaMemcpyAsync(*d_table, table, count * sizeof *table, cudaMemcpyHostToDevice, stream));
+        PD_CUDA(cudaStreamSynchronize(stream));
+        return PD_OK;
+    };
+    PD_TRY(upload(&arrays.d_amplitude, optics->amplitude, plane));
+    PD_TRY(upload(&arrays.d_diversity_rad, optics->diversity_rad, PD_CHANNELS * plane));
+    return upload(&arrays.d_modes, modes.get(), plane * pitch);
+}
+
+static size_t staged_row_bytes(const pd_shape &shape, pd_pixel_type type)
+{
+    return groups_of(shape.frame_px * int(pd_pixel_bytes(type)), sizeof(uint4)) * sizeof(uint4);
+}
+
+static size_t weights_bytes(const pd_shape &shape)
+{
+    return sizeof(pd_weights) + pd_band_size(&shape) * sizeof(float);
+}
+
+pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose purpose, pd_error *err)
+{
+    const pd_shape &shape = arrays.shape = optics->shape;
+    arrays.detector = detector;
+    int least_urgent = 0, most_urgent = 0;
+    cudaFuncAttributes attributes;
+    PD_CUDA(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
+    PD_CUDA(cudaFuncGetAttributes(&attributes, load_kernel));
+    launches_early = attributes.ptxVersion >= 90; /* older code has no instruction to wait with */
+    PD_CUDA(cudaDeviceGetStreamPriorityRange(&least_urgent, &most_urgent));
+    PD_CUDA(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                         purpose == PD_PURPOSE_SENSING ? most_urgent : least_urgent));
+    PD_TRY(upload_optics(optics, err));
+
+    const size_t frame = size_t(shape.frame_px) * shape.frame_px, band = pd_band_size(&shape);
+    unsigned char *d_weights = nullptr;
+    PD_TRY(allocate(&d_weights, weights_bytes(shape), err));
+    arrays.d_weights = reinterpret_cast<pd_weights *>(d_weights);
+    arrays.d_root_filter = reinterpret_cast<float *>(arrays.d_weights + 1);
+    PD_TRY(allocate(&arrays.d_frames, PD_CHANNELS * frame, err));
+    PD_TRY(allocate(&arrays.d_frame_sums, load_tasks, err));
+    PD_TRY(allocate(&arrays.d_data, PD_CHANNELS * band, err));
+    PD_TRY(allocate(&arrays.d_field, size_t(PD_CHANNELS) * shape.pupil_px * shape.pupil_px, err));
+    PD_TRY(allocate(&arrays.d_bins, band, err));
+    PD_TRY(allocate(&arrays.d_partials, size_t(multiprocessors) * (PD_CHANNELS + gram_sums(shape.slots)), err));
+    PD_TRY(allocate(&arrays.d_call, 1, err));
+
+    PD_TRY(allocate_mapped(&arrays.mailbox, mail_words, err));
+    PD_TRY(allocate_mapped(&arrays.surveyed, PD_CHANNELS * band, err));
+    PD_TRY(allocate_mapped(&arrays.image, frame, err));
+    PD_TRY(allocate_mapped(&staged_weights, weights_bytes(shape), err));
+    return allocate_mapped(&staged_frames, PD_CHANNELS * shape.frame_px * staged_row_bytes(shape, PD_PIXEL_F32), err);
+}
+
+Gpu::~Gpu()
+{
+    if (stream)
+        cudaStreamSynchronize(stream);
+    if (shared_memory)
+        cudaHostUnregister(shared_memory);
+    for (int i = 0; i < taken_count; i++)
+        taken[i].on_host ? cudaFreeHost(taken[i].memory) : cudaFree(taken[i].memory);
+    if (stream)
+        cudaStreamDestroy(stream);
+}
+
+void Gpu::destroy(void *state)
+{
+    delete static_cast<Gpu *>(state);
+}
+
+pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *err)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    if (gpu.shared_memory)
+        PD_CUDA(cudaHostUnregister(gpu.shared_memory));
+    gpu.shared_memory = nullptr;
+    gpu.shared_bytes = 0;
+    if (!memory)
+        return PD_OK;
+
+    const cudaError_t status = cudaHostRegister(memory, bytes, cudaHostRegisterMapped);
+    if (status != cudaSuccess) {
+        cudaGetLastError(); /* or the next launch would report it */
+        return pd_fail(err, PD_ERR_SYSTEM, "the GPU cannot map the shared memory: %s", cudaGetErrorString(status));
+    }
+    gpu.shared_memory = static_cast<unsigned char *>(memory);
+    PD_CUDA(cudaHostGetDevicePointer(&gpu.d_shared_memory, memory, 0));
+    gpu.shared_bytes = bytes;
+    return PD_OK;
+}
+
+Source Gpu::stage(const pd_cut *cuts)
+{
+    const size_t rows = arrays.shape.frame_px;
+    Source source;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        const pd_cut &cut = cuts[channel];
+        const size_t row_bytes = staged_row_bytes(arrays.shape, cut.type);
+        const size_t offset = uintptr_t(cut.first_pixel) - uintptr_t(shared_memory);
+        if (offset < shared_bytes && (rows - 1) * cut.row_bytes + row_bytes <= shared_bytes - offset &&
+            (uintptr_t(cut.first_pixel) | cut.row_bytes) % sizeof(uint4) == 0) {
+            source.cuts[channel] = { d_shared_memory + offset, cut.row_bytes, cut.type };
+            continue;
+        }
+        unsigned char *copy = staged_frames + channel * rows * staged_row_bytes(arrays.shape, PD_PIXEL_F32);
+        const size_t used_bytes = rows * pd_pixel_bytes(cut.type);
+        if (cut.row_bytes == used_bytes && row_bytes == used_bytes)
+            memcpy(copy, cut.first_pixel, rows * row_bytes);
+        else
+            for (size_t row = 0; row < rows; row++)
+                memcpy(copy + row * row_bytes, cut.first_pixel + row * cut.row_bytes, used_bytes);
+        source.cuts[channel] = { copy, row_bytes, cut.type };
+    }
+    data_is_current = false;
+    return source;
+}
+
+pd_status Gpu::load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    gpu.next_call();
+    PD_CUDA(gpu.launch_load(gpu.stage(cuts)));
+    return gpu.collect_tallies(tallies, err);
+}
+
+/* A second call may overwrite the staged weights while the first is being copied. Its own copy follows, and no kernel
+ * can have been launched between the two, since every operation waits for its kernels' results. */
+pd_status Gpu::set_weights(void *state, const pd_weights *weights, const float *root_filter, pd_error *err)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    const pd_shape &shape = gpu.arrays.shape;
+    gpu.weights = *weights;
+    gpu.mask_x = pd_mask_span(&shape, weights->mask.x);
+    gpu.mask_y = pd_mask_span(&shape, weights->mask.y);
+    gpu.data_is_current = false;
+    memcpy(gpu.staged_weights, weights, sizeof *weights);
+    memcpy(gpu.staged_weights + sizeof *weights, root_filter, pd_band_size(&shape) * sizeof *root_filter);
+    PD_CUDA(cudaMemcpyAsync(gpu.arrays.d_weights, gpu.staged_weights, weights_bytes(shape), cudaMemcpyHostToDevice,
+                            gpu.stream));
+    return PD_OK;
+}
+
+State Gpu::state_at(const float *at) const
+{
+    State state = {};
+    memcpy(state.at, at, arrays.shape.slots * sizeof *at);
+    state.balance = pd_balance_at(&arrays.shape, &weights, at);
+    return state;
+}
+
+} // namespace pd

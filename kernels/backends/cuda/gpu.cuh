@@ -1,0 +1,187 @@
+/* What the fused and cufft backends share: the device's tables and buffers, and the way results reach the host. */
+#pragma once
+
+#include <cuda_runtime.h>
+#include <new>
+
+#include "kernels/backends/backend.h"
+
+/* Returns from the calling function unless the CUDA call succeeds. */
+#define PD_CUDA(call)                                                                                                  \
+    do {                                                                                                               \
+        const cudaError_t cuda_status_ = (call);                                                                       \
+        if (cuda_status_ != cudaSuccess)                                                                               \
+            return pd_fail(err, PD_ERR_DEVICE, "CUDA: %s (in %s)", cudaGetErrorString(cuda_status_), __func__);        \
+    } while (0)
+
+namespace pd
+{
+
+constexpr int warp_threads = 32;
+
+/* Each channel is loaded by this many blocks: enough reads in flight to fill the bus. */
+constexpr int load_parts = 14;
+constexpr int load_tasks = PD_CHANNELS * load_parts;
+
+constexpr __host__ __device__ int groups_of(int count, int size)
+{
+    return (count + size - 1) / size;
+}
+
+/* Slots are the fastest index of the mode table and of the Jacobian, padded to this. */
+constexpr int slot_group = 8;
+
+constexpr __host__ __device__ int slot_pitch(int slots)
+{
+    return groups_of(slots, slot_group) * slot_group;
+}
+
+/* A value on its way between two blocks of one kernel; see cells.cuh. */
+struct alignas(16) Cell {
+    pd_complex value;
+    unsigned long long call;
+};
+
+/* Results come back through mapped host memory, each word holding a value and the number of the call that wrote it. The
+ * host watches the words themselves, so it waits for no fence, no copy and no end of a kernel. */
+using Letter = unsigned long long;
+
+enum Mailbox : int {
+    tally_words = 5,
+    mail_tallies = 0,
+    mail_channel_sums = load_tasks * tally_words,   /* sharpness, or a survey's noise power */
+    mail_results = mail_channel_sums + PD_CHANNELS, /* a slope, or a Gram matrix and the two informed sums */
+    mail_words = mail_results + PD_MAX_SLOTS * (PD_MAX_SLOTS + 1) / 2 + 2,
+};
+
+/* A state, passed to a kernel by value. */
+struct State {
+    float at[PD_MAX_SLOTS];
+    pd_balance balance;
+};
+
+/* All that kernels need to find. */
+struct Arrays {
+    pd_shape shape;
+    pd_detector detector;
+    float *d_amplitude, *d_diversity_rad; /* as in pd_optics */
+    float *d_modes;                       /* [x][y][slot] */
+    float *d_frames;                      /* [channel][y][x], above the bias */
+    Cell *d_frame_sums;                   /* one for each load task */
+    pd_weights *d_weights;                /* the root filter follows it */
+    float *d_root_filter;
+    pd_complex *d_data;  /* [channel][band] */
+    pd_complex *d_field; /* [channel][x][y], in the pupil */
+    pd_scene_bin *d_bins;
+    float *d_partials; /* [block][sum] */
+    unsigned long long *d_call;
+    Letter *mailbox;      /* these three are mapped host memory */
+    pd_complex *surveyed; /* [channel][band] */
+    float *image;
+};
+
+/* Where the device reads a pair. Rows start on 16-byte boundaries. */
+struct Source {
+    pd_cut cuts[PD_CHANNELS];
+};
+
+class Gpu
+{
+  public:
+    Arrays arrays = {};
+    cudaStream_t stream = nullptr;
+    int multiprocessors = 0;
+    pd_weights weights = {};
+    pd_span mask_x = {}, mask_y = {};
+    bool data_is_current = false; /* for these frames and weights */
+    unsigned long long call = 0;  /* the number of the latest launch */
+
+    Gpu() = default;
+    Gpu(const Gpu &) = delete;
+    Gpu &operator=(const Gpu &) = delete;
+    virtual ~Gpu();
+
+    pd_status open(const pd_optics *optics, pd_detector detector, pd_purpose purpose, pd_error *err);
+
+    /* Zeroed, and freed with this object. */
+    template <class T>
+    pd_status allocate(T **d_array, size_t count, pd_error *err)
+    {
+        return take(reinterpret_cast<void **>(d_array), count * sizeof(T), false, err);
+    }
+
+    /* Launches a kernel that begins with await_previous_kernel(), so that its launch overlaps that kernel's run. */
+    template <class... Parameters, class... Arguments>
+    cudaError_t chain(void (*kernel)(Parameters...), dim3 blocks, int threads, Arguments... arguments) const
+    {
+        cudaLaunchAttribute early = {};
+        early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        early.val.programmaticStreamSerializationAllowed = 1;
+        const cudaLaunchConfig_t config = { blocks, dim3(threads), 0, stream, &early, launches_early ? 1u : 0u };
+        return cudaLaunchKernelEx(&config, kernel, arguments...);
+    }
+
+    unsigned long long next_call();
+    State state_at(const float *at) const;
+    /* Copies the pair to where the device can read it, unless it already lies there. */
+    Source stage(const pd_cut *cuts);
+
+    /* These wait for the latest call's words. */
+    pd_status collect(int first_word, int count, float *values, pd_error *err) const;
+    pd_status collect_tallies(pd_tally *tallies, pd_error *err) const;
+    pd_status collect_survey(pd_survey *survey, pd_error *err) const;
+    pd_status collect_normal(int slots, pd_normal *normal, pd_error *err) const;
+    pd_status collect_image(float *image, pd_error *err) const;
+
+    /* Operations of pd_backend; `state` points to a Gpu. */
+    static pd_status probe(char *device, size_t device_bytes, pd_error *err);
+    static void destroy(void *state);
+    static pd_status share_memory(void *state, void *memory, size_t bytes, pd_error *err);
+    static pd_status load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err);
+    static pd_status set_weights(void *state, const pd_weights *weights, const float *root_filter, pd_error *err);
+
+    cudaError_t launch_load(const Source &source) const;
+
+  private:
+    struct Block {
+        void *memory;
+        bool on_host;
+    };
+    static constexpr int most_blocks = 48;
+    Block taken[most_blocks] = {};
+    int taken_count = 0;
+
+    bool launches_early = false;
+    unsigned char *staged_frames = nullptr, *staged_weights = nullptr;
+    unsigned char *shared_memory = nullptr, *d_shared_memory = nullptr;
+    size_t shared_bytes = 0;
+
+    pd_status take(void **memory, size_t bytes, bool on_host, pd_error *err);
+    template <class T>
+    pd_status allocate_mapped(T **array, size_t count, pd_error *err)
+    {
+        return take(reinterpret_cast<void **>(array), count * sizeof(T), true, err);
+    }
+    pd_status upload_optics(const pd_optics *optics, pd_error *err);
+    pd_status await(int word, uint32_t *bits, pd_error *err) const;
+};
+
+/* Creates a backend's state, which derives from Gpu and has its own `open`. */
+template <class Backend>
+pd_status create(void **state, const pd_optics *optics, pd_detector detector, pd_purpose purpose, pd_error *err)
+{
+    Backend *backend = new (std::nothrow) Backend;
+    if (!backend)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a GPU backend");
+    *state = static_cast<Gpu *>(backend);
+    PD_TRY(backend->Gpu::open(optics, detector, purpose, err));
+    return backend->open(purpose, err);
+}
+
+template <class Backend>
+Backend &backend_of(void *state)
+{
+    return *static_cast<Backend *>(static_cast<Gpu *>(state));
+}
+
+} // namespace pd

@@ -1,0 +1,120 @@
+/* Loading a pair: the device reads the pixels over the bus itself, so no copy has to be queued before the kernel. */
+#pragma once
+
+#include "kernels/backends/cuda/cells.cuh"
+#include "kernels/backends/cuda/sums.cuh"
+
+namespace pd
+{
+
+template <class Pixel>
+__device__ __forceinline__ void convert_word(uint4 word, pd_detector detector, int count, float *d_out, pd_tally &tally)
+{
+    constexpr int word_px = sizeof(uint4) / sizeof(Pixel);
+    Pixel pixels[word_px];
+    memcpy(pixels, &word, sizeof word);
+#pragma unroll
+    for (int i = 0; i < word_px; i++) {
+        if (i >= count)
+            break;
+        const float raw = float(pixels[i]), counts = d_out[i] = pd_pixel_counts(detector, raw);
+        tally =
+            pd_tally_merge(tally, { counts, counts, 1, pd_pixel_is_saturated(detector, raw), pd_pixel_is_bad(raw) });
+    }
+}
+
+template <int threads, class Pixel>
+__device__ __forceinline__ pd_tally load_rows(const Arrays &arrays, const pd_cut &cut, int first_row, int rows,
+                                              float *d_frame)
+{
+    constexpr int word_px = sizeof(uint4) / sizeof(Pixel), in_flight = 2;
+    const int size = arrays.shape.frame_px, row_words = groups_of(size, word_px);
+    pd_tally tally = pd_tally_empty();
+    for (int first = threadIdx.x; first < rows * row_words; first += in_flight * threads) {
+        uint4 words[in_flight];
+#pragma unroll
+        for (int k = 0; k < in_flight; k++) {
+            const int i = first + k * threads, row = first_row + i / row_words;
+            if (i < rows * row_words)
+                words[k] =
+                    __ldcv(reinterpret_cast<const uint4 *>(cut.first_pixel + row * cut.row_bytes) + i % row_words);
+        }
+#pragma unroll
+        for (int k = 0; k < in_flight; k++) {
+            const int i = first + k * threads, row = first_row + i / row_words, x = i % row_words * word_px;
+            if (i < rows * row_words)
+                convert_word<Pixel>(words[k], arrays.detector, size - x, d_frame + row * size + x, tally);
+        }
+    }
+    return tally;
+}
+
+__device__ __forceinline__ pd_tally warp_tally(pd_tally tally)
+{
+#pragma unroll
+    for (int step = warp_threads / 2; step > 0; step /= 2)
+        tally = pd_tally_merge(tally, { __shfl_xor_sync(whole_warp, tally.sum_counts, step),
+                                        __shfl_xor_sync(whole_warp, tally.peak_counts, step),
+                                        __shfl_xor_sync(whole_warp, tally.at_peak_px, step),
+                                        __shfl_xor_sync(whole_warp, tally.saturated_px, step),
+                                        __shfl_xor_sync(whole_warp, tally.bad_px, step) });
+    return tally;
+}
+
+/* One block loads one of the load_tasks parts. Its cell in d_frame_sums then says that the pixels can be read. */
+template <int threads>
+__device__ __forceinline__ void load_part(const Arrays &arrays, const Source &source, int task, unsigned long long call)
+{
+    constexpr int warps = threads / warp_threads;
+    __shared__ pd_tally by_warp[warps];
+    const int size = arrays.shape.frame_px, channel = task / load_parts, part = task % load_parts;
+    const int first_row = part * size / load_parts, rows = (part + 1) * size / load_parts - first_row;
+    const pd_cut &cut = source.cuts[channel];
+    float *d_frame = arrays.d_frames + channel * size * size;
+
+    pd_tally tally = cut.type == PD_PIXEL_U16  ? load_rows<threads, uint16_t>(arrays, cut, first_row, rows, d_frame)
+                     : cut.type == PD_PIXEL_U8 ? load_rows<threads, uint8_t>(arrays, cut, first_row, rows, d_frame)
+                                               : load_rows<threads, float>(arrays, cut, first_row, rows, d_frame);
+    tally = warp_tally(tally);
+    if (threadIdx.x % warp_threads == 0)
+        by_warp[threadIdx.x / warp_threads] = tally;
+    __syncthreads();
+    if (threadIdx.x < warp_threads) {
+        tally = warp_tally(threadIdx.x < warps ? by_warp[threadIdx.x] : pd_tally_empty());
+        __threadfence();
+        if (threadIdx.x == 0)
+            send(&arrays.d_frame_sums[task], pd_cx(tally.sum_counts, 0), call);
+        const int word = threadIdx.x; /* a part's counts are exact as floats */
+        const int count = word == 2 ? tally.at_peak_px : word == 3 ? tally.saturated_px : tally.bad_px;
+        if (word < tally_words)
+            post(arrays.mailbox, mail_tallies + task * tally_words + word,
+                 word == 0   ? tally.sum_counts
+                 : word == 1 ? tally.peak_counts
+                             : float(count),
+                 call);
+    }
+    __syncthreads();
+}
+
+/* The whole block waits for the pair that call `load_call` loads, and gets both channels' means. 0 is a pair that an
+ * earlier kernel loaded. */
+__device__ __forceinline__ float2 await_frames(const Arrays &arrays, unsigned long long load_call)
+{
+    static_assert(load_parts <= warp_threads / PD_CHANNELS, "half a warp sums a channel");
+    __shared__ float means[PD_CHANNELS];
+    __syncthreads();
+    if (threadIdx.x < warp_threads) {
+        const int channel = threadIdx.x / (warp_threads / 2), part = threadIdx.x % (warp_threads / 2);
+        const Cell *d_cell = &arrays.d_frame_sums[channel * load_parts + part];
+        const float sum = part >= load_parts ? 0 : load_call ? receive(d_cell, load_call).re : d_cell->value.re;
+        if (load_call)
+            __threadfence();
+        const float total = lane_sum<warp_threads / 2>(sum);
+        if (part == 0)
+            means[channel] = total / float(arrays.shape.frame_px * arrays.shape.frame_px);
+    }
+    __syncthreads();
+    return make_float2(means[0], means[1]);
+}
+
+} // namespace pd

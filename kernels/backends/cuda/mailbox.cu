@@ -1,0 +1,92 @@
+/* The host's side of the mailbox. */
+#include <cstring>
+
+#include "kernels/backends/cuda/gpu.cuh"
+#include "phasediv/clock.h"
+
+namespace pd
+{
+
+unsigned long long Gpu::next_call()
+{
+    /* A letter has room for the low half of the number, and zero there is a word never written. */
+    call += uint32_t(call + 1) == 0 ? 2 : 1;
+    return call;
+}
+
+pd_status Gpu::await(int word, uint32_t *bits, pd_error *err) const
+{
+    /* Asking the driver takes microseconds, so it is asked only when a word is overdue. */
+    constexpr int64_t patience_ns = 2000000;
+    int64_t ask_at_ns = 0;
+    bool finished = false;
+    for (unsigned spins = 1;; spins++) {
+        const Letter letter = __atomic_load_n(&arrays.mailbox[word], __ATOMIC_ACQUIRE);
+        if (uint32_t(letter >> 32) == uint32_t(call)) {
+            *bits = uint32_t(letter);
+            return PD_OK;
+        }
+        if (finished)
+            return pd_fail(err, PD_ERR_DEVICE, "a kernel ended without sending its result");
+        if (spins % 4096 != 0)
+            continue;
+        const int64_t now_ns = pd_monotonic_ns();
+        if (ask_at_ns != 0 && now_ns >= ask_at_ns) {
+            const cudaError_t progress = cudaStreamQuery(stream);
+            if (progress != cudaErrorNotReady)
+                PD_CUDA(progress);
+            finished = progress == cudaSuccess;
+        }
+        if (now_ns >= ask_at_ns)
+            ask_at_ns = now_ns + patience_ns;
+    }
+}
+
+pd_status Gpu::collect(int first_word, int count, float *values, pd_error *err) const
+{
+    for (int i = 0; i < count; i++) {
+        uint32_t bits = 0;
+        PD_TRY(await(first_word + i, &bits, err));
+        memcpy(&values[i], &bits, sizeof bits);
+    }
+    return PD_OK;
+}
+
+pd_status Gpu::collect_tallies(pd_tally *tallies, pd_error *err) const
+{
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        tallies[channel] = pd_tally_empty();
+        for (int part = 0; part < load_parts; part++) {
+            float words[tally_words];
+            PD_TRY(collect(mail_tallies + (channel * load_parts + part) * tally_words, tally_words, words, err));
+            const pd_tally tally = { words[0], words[1], int(words[2]), int(words[3]), int(words[4]) };
+            tallies[channel] = pd_tally_merge(tallies[channel], tally);
+        }
+    }
+    return PD_OK;
+}
+
+pd_status Gpu::collect_survey(pd_survey *survey, pd_error *err) const
+{
+    PD_CUDA(cudaStreamSynchronize(stream)); /* the spectra carry no call number */
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        survey->spectra[channel] = arrays.surveyed + channel * pd_band_size(&arrays.shape);
+    return collect(mail_channel_sums, PD_CHANNELS, survey->noise_power, err);
+}
+
+pd_status Gpu::collect_normal(int slots, pd_normal *normal, pd_error *err) const
+{
+    const int entries = pd_triangle(slots, 0);
+    PD_TRY(collect(mail_results, entries, normal->gram, err));
+    PD_TRY(collect(mail_results + entries, 1, &normal->informed_cost, err));
+    return collect(mail_results + entries + 1, 1, &normal->informed_weight, err);
+}
+
+pd_status Gpu::collect_image(float *image, pd_error *err) const
+{
+    PD_CUDA(cudaStreamSynchronize(stream));
+    memcpy(image, arrays.image, size_t(arrays.shape.frame_px) * arrays.shape.frame_px * sizeof *image);
+    return PD_OK;
+}
+
+} // namespace pd

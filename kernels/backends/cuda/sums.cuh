@@ -1,0 +1,61 @@
+/* Sums over a warp, a block and a grid. Their order is fixed, so results repeat to the bit. */
+#pragma once
+
+#include "kernels/backends/cuda/gpu.cuh"
+
+namespace pd
+{
+
+constexpr unsigned whole_warp = 0xffffffff;
+
+/* Every lane gets the sum over its aligned group of `width` lanes. */
+template <int width = warp_threads>
+__device__ __forceinline__ float lane_sum(float value)
+{
+#pragma unroll
+    for (int step = width / 2; step > 0; step /= 2)
+        value += __shfl_xor_sync(whole_warp, value, step);
+    return value;
+}
+
+/* Thread i < count gets the block's sum of values[i]. */
+template <int threads, int count>
+__device__ __forceinline__ float block_sums(const float (&values)[count])
+{
+    __shared__ float by_warp[threads / warp_threads][count];
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < count; i++) {
+        const float sum = lane_sum(values[i]);
+        if (threadIdx.x % warp_threads == 0)
+            by_warp[threadIdx.x / warp_threads][i] = sum;
+    }
+    __syncthreads();
+    float sum = 0;
+    if (threadIdx.x < count)
+        for (int warp = 0; warp < threads / warp_threads; warp++)
+            sum += by_warp[warp][threadIdx.x];
+    return sum;
+}
+
+/* The Gram matrix's triangle, and the two informed sums. */
+inline int gram_sums(int slots)
+{
+    return pd_triangle(slots, 0) + 2;
+}
+
+/* The columns of [e J] before the mask, two slots to a complex value. Steps count such values. */
+struct Columns {
+    const pd_complex *d_values;
+    size_t pair_step;
+    int pixel_step; /* along the fast axis; a line of the grid is grid_px of these */
+    bool x_is_fast;
+};
+
+/* Posts the gram_sums(slots) sums from mail_results on, under the call number at d_call. The mask is d_weights'. */
+cudaError_t launch_gram(const Gpu &gpu, const Columns &columns, int slots);
+
+/* Posts, from `first_word` on, the sums over blocks of d_partials[block][count]. There is a block a multiprocessor. */
+cudaError_t launch_posting_of_sums(const Gpu &gpu, const float *d_partials, int count, int first_word);
+
+} // namespace pd

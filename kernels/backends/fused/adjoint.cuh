@@ -1,0 +1,182 @@
+/* The stages from the spectra to the cost, and back to the gradient. */
+#pragma once
+
+#include "kernels/backends/fused/forward.cuh"
+
+namespace pd
+{
+
+/* `pull` is the cost's half gradient by a bin's residual. Leaves that by both OTFs at point i of the first lines. */
+__device__ __forceinline__ void pull_back_bin(Stage &stage, int kx, int i, const pd_scene_bin &bin, pd_complex pull)
+{
+#pragma unroll
+    for (int slot = PD_SLOT_OFFSET; slot < PD_SLOT_TILT_X; slot++)
+        stage.sums[sum_of_slot + slot] += pd_band_multiplicity(kx) * pd_dot(pull, bin.slots[slot]);
+#pragma unroll
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        lines[channel][i] = pd_linear_adjoint(bin.by_otf[channel], pull);
+}
+
+__device__ __forceinline__ void send_adjoint_lines(const Stage &stage, int kx)
+{
+    stage.transform_grid(PD_CHANNELS, +1);
+    for_each_value<PD_CHANNELS>(stage.shape.grid_px, [&](int channel, int y) {
+        if (pd_psf_keeps(&stage.shape, y))
+            stage.send(&stage.space.d_adjoint_lines[(y * PD_CHANNELS + channel) * stage.kept_lines + kx],
+                       lines[channel][y]);
+    });
+}
+
+/* A line of the residual. For a gradient it goes on to the mask or, where that is flat, straight back. */
+__device__ __forceinline__ void residual_lines(Stage &stage)
+{
+    const bool for_gradient = stage.call.job == Job::gradient;
+    const bool turns_back = for_gradient && stage.call.weights.mask_is_flat;
+    for_each_task(stage.kept_lines, [&](int kx) {
+        for_each_bin(stage, kx, [&](int i, const BinInput &in) {
+            const pd_scene_bin bin = pd_scene_bin_at(stage.call.state.balance, in.root_filter, in.zero_frequency,
+                                                     in.data[0], in.data[1], in.otf[0], in.otf[1]);
+            const pd_complex residual = bin.slots[PD_SLOT_RESIDUAL];
+            if (turns_back) {
+                stage.sums[sum_of_slot + PD_SLOT_RESIDUAL] += pd_band_multiplicity(kx) * pd_dot(residual, residual);
+                pull_back_bin(stage, kx, i, bin, residual);
+                return;
+            }
+            lines[0][i] = residual;
+            if (in.index >= 0)
+                stage.arrays.d_bins[in.index] = bin;
+        });
+        if (turns_back) {
+            send_adjoint_lines(stage, kx);
+        } else if (for_gradient) {
+            stage.transform_grid(1, +1);
+            for_each_value<1>(stage.shape.grid_px, [&](int, int y) {
+                stage.send(&stage.space.d_residual_lines[y * stage.kept_lines + kx], lines[0][y]);
+            });
+        }
+    });
+}
+
+/* Two rows of the residual image in one transform: the cost under the mask, and the way back along x. */
+__device__ __forceinline__ void masked_rows(Stage &stage)
+{
+    const pd_shape &shape = stage.shape;
+    const pd_window &mask = stage.call.weights.mask;
+    const int grid_px = shape.grid_px;
+    for_each_task(grid_px / 2, [&](int task) {
+        const int y = 2 * task;
+        const float row_masks[2] = { pd_mask_at(&shape, mask.y, y), pd_mask_at(&shape, mask.y, y + 1) };
+        const Cell *d_cells = &stage.space.d_residual_lines[y * stage.kept_lines];
+        for_each_value<1>(grid_px / 2 + 1, [&](int, int kx) {
+            stage.receive_packed(0, grid_px, kx, d_cells, d_cells + stage.kept_lines);
+        });
+        stage.transform_grid(1, +1);
+
+        for_each_value<1>(grid_px, [&](int, int x) {
+            const float across = pd_mask_at(&shape, mask.x, x), first = across * row_masks[0],
+                        second = across * row_masks[1];
+            const pd_complex masked = pd_cx(first * lines[0][x].re, second * lines[0][x].im);
+            stage.sums[sum_of_slot + PD_SLOT_RESIDUAL] += pd_dot(masked, masked);
+            lines[0][x] = pd_cx(first * masked.re, second * masked.im);
+        });
+        stage.transform_grid(1, -1);
+
+        for_each_value_across<2>(stage.kept_lines, [&](int row, int kx) {
+            stage.send(&stage.space.d_pull_rows[kx * grid_px + y + row], unpack_line(0, grid_px, kx, row));
+        });
+    });
+}
+
+/* A line of the gradient by bin, taken back to both OTFs. Each thread reads the bins that it wrote. */
+__device__ __forceinline__ void pull_lines(Stage &stage)
+{
+    const pd_shape &shape = stage.shape;
+    const int grid_px = shape.grid_px;
+    for_each_task(stage.kept_lines, [&](int kx) {
+        const auto fetch = [&](int i) {
+            const int ky = pd_frequency(i, grid_px);
+            return i < grid_px && abs(ky) <= shape.band_bins ? stage.arrays.d_bins[pd_band_index(&shape, kx, ky)]
+                                                             : pd_scene_bin{};
+        };
+        pd_scene_bin bin = fetch(threadIdx.x);
+        for_each_value<1>(grid_px,
+                          [&](int, int y) { lines[0][y] = stage.receive(&stage.space.d_pull_rows[kx * grid_px + y]); });
+        stage.transform_grid(1, -1);
+        for_each_value<1>(grid_px, [&](int, int i) {
+            if (i >= pipeline_threads)
+                bin = fetch(i);
+            pull_back_bin(stage, kx, i, bin, lines[0][i]);
+        });
+        send_adjoint_lines(stage, kx);
+    });
+}
+
+/* Two rows of the gradient by PSF pixel, times the focal field, and back along x to the pupil's lines. Each thread
+ * reads the focal values that it wrote. */
+__device__ __forceinline__ void returning_rows(const Stage &stage)
+{
+    const pd_shape &shape = stage.shape;
+    const int grid_px = shape.grid_px;
+    for_each_task(shape.psf_half_px, [&](int task) {
+        const int y = psf_row_of(shape, task);
+        pd_complex focal[line_count];
+        const auto fetch = [&](int x) {
+#pragma unroll
+            for (int line = 0; line < line_count; line++)
+                focal[line] = x < grid_px ? stage.space.d_focal[(y * PD_CHANNELS + line) * grid_px + x] : pd_cx(0, 0);
+        };
+        fetch(threadIdx.x);
+        for_each_value<2>(grid_px / 2 + 1, [&](int row, int kx) {
+            const Cell *d_cells = &stage.space.d_adjoint_lines[(y + row) * PD_CHANNELS * stage.kept_lines];
+            stage.receive_packed(row, grid_px, kx, d_cells, d_cells + stage.kept_lines);
+        });
+        stage.transform_grid(2, +1);
+
+        for_each_value<1>(grid_px, [&](int, int x) {
+            if (x >= pipeline_threads)
+                fetch(x);
+            const float pulls[line_count] = { lines[0][x].re, lines[0][x].im, lines[1][x].re, lines[1][x].im };
+#pragma unroll
+            for (int line = 0; line < line_count; line++)
+                lines[line][x] = pd_scale(focal[line], pulls[line]);
+        });
+        stage.transform_grid(line_count, +1);
+
+        for_each_value_across<line_count>(shape.pupil_px, [&](int which, int x) {
+            const int row = which % 2, channel = which / 2;
+            stage.send(&stage.space.d_returned_rows[(x * PD_CHANNELS + channel) * grid_px + y + row],
+                       lines[2 * row + channel][x]);
+        });
+    });
+}
+
+/* A line of the pupil: back along y, and onto the modes. The block reads the field that it wrote. */
+__device__ __forceinline__ void returning_lines(const Stage &stage, Projection<pipeline_threads> &projection)
+{
+    const pd_shape &shape = stage.shape;
+    const int grid_px = shape.grid_px, side = shape.pupil_px;
+    for_each_task(side, [&](int x) {
+        pd_complex field[PD_CHANNELS] = {};
+        const auto fetch = [&](int y) {
+#pragma unroll
+            for (int channel = 0; channel < PD_CHANNELS && y < side; channel++)
+                field[channel] = stage.arrays.d_field[(channel * side + x) * side + y];
+        };
+        fetch(threadIdx.x);
+        const Cell *d_cells = &stage.space.d_returned_rows[x * PD_CHANNELS * grid_px];
+        for_each_value<PD_CHANNELS>(grid_px, [&](int channel, int y) {
+            lines[channel][y] = pd_psf_keeps(&shape, y) ? stage.receive(d_cells + channel * grid_px + y) : pd_cx(0, 0);
+        });
+        stage.transform_grid(PD_CHANNELS, +1);
+
+        for_each_value<1>(side, [&](int, int y) {
+            if (y >= pipeline_threads)
+                fetch(y);
+            lines[0][y] = pd_cx(phase_gradient(lines[0][y], field[0]), phase_gradient(lines[1][y], field[1]));
+        });
+        __syncthreads();
+        projection.add_line(stage.arrays, x, [&](int y) { return make_float2(lines[0][y].re, lines[0][y].im); });
+    });
+}
+
+} // namespace pd

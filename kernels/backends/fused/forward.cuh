@@ -1,0 +1,201 @@
+/* The stages from the pupil and the pixels to the spectra. */
+#pragma once
+
+#include "kernels/backends/cuda/load.cuh"
+#include "kernels/backends/cuda/pupil.cuh"
+#include "kernels/backends/fused/stage.cuh"
+
+namespace pd
+{
+
+/* A line of the pupil: the field, and its transform along y. Lines outside the pupil are never made. */
+__device__ __forceinline__ void pupil_lines(const Stage &stage)
+{
+    const pd_shape &shape = stage.shape;
+    for_each_task(shape.pupil_px, [&](int x) {
+        for_each_value<PD_CHANNELS>(shape.grid_px - shape.pupil_px,
+                                    [&](int channel, int i) { lines[channel][shape.pupil_px + i] = pd_cx(0, 0); });
+        form_field<pipeline_threads>(stage.arrays, stage.call.state, x,
+                                     [&](int channel, int y, pd_complex field) { lines[channel][y] = field; });
+        stage.transform_grid(PD_CHANNELS, -1);
+        for_each_value<PD_CHANNELS>(shape.grid_px, [&](int channel, int y) {
+            if (pd_psf_keeps(&shape, y))
+                stage.send(&stage.space.d_pupil_lines[(y * PD_CHANNELS + channel) * shape.pupil_px + x],
+                           lines[channel][y]);
+        });
+    });
+}
+
+/* Two rows of the focal plane: the field's transform along x, the PSFs, and theirs, both channels in one. */
+__device__ __forceinline__ void psf_rows(const Stage &stage)
+{
+    const pd_shape &shape = stage.shape;
+    const int grid_px = shape.grid_px;
+    for_each_task(shape.psf_half_px, [&](int task) {
+        const int y = psf_row_of(shape, task);
+        const Cell *d_cells = &stage.space.d_pupil_lines[y * PD_CHANNELS * shape.pupil_px];
+        for_each_value<line_count>(
+            grid_px, [&](int line, int x) { /* line = 2 row + channel */
+                                            lines[line][x] = x < shape.pupil_px
+                                                                 ? stage.receive(d_cells + line * shape.pupil_px + x)
+                                                                 : pd_cx(0, 0);
+            });
+        stage.transform_grid(line_count, -1);
+
+        for_each_value<1>(grid_px, [&](int, int x) {
+            float psf[line_count];
+#pragma unroll
+            for (int line = 0; line < line_count; line++) {
+                const pd_complex focal = pd_psf_keeps(&shape, x) ? lines[line][x] : pd_cx(0, 0);
+                stage.space.d_focal[(y * PD_CHANNELS + line) * grid_px + x] = focal;
+                psf[line] = pd_dot(focal, focal);
+            }
+            lines[0][x] = pd_cx(psf[0], psf[1]);
+            lines[1][x] = pd_cx(psf[2], psf[3]);
+        });
+        stage.transform_grid(2, -1);
+
+        for_each_value_across<line_count>(stage.kept_lines, [&](int which, int kx) {
+            const int row = which % 2, channel = which / 2;
+            stage.send(&stage.space.d_psf_rows[(kx * PD_CHANNELS + channel) * grid_px + y + row],
+                       unpack_line(row, grid_px, kx, channel));
+        });
+    });
+}
+
+/* Four rows of the frames: the window, and the transform along x, both channels in one. */
+__device__ __forceinline__ void frame_rows(const Stage &stage)
+{
+    const pd_shape &shape = stage.shape;
+    const pd_view &view = stage.call.weights.view;
+    const int length = shape.padded_px;
+    for_each_task_from_last(groups_of(shape.frame_px, line_count), [&](int task) {
+        const int y = line_count * task;
+        const float2 means = await_frames(stage.arrays, stage.call.loads ? stage.call.number : 0);
+        for_each_value<1>(length, [&](int, int x) {
+            pd_complex pixels[line_count];
+#pragma unroll
+            for (int row = 0; row < line_count; row++)
+                pixels[row] =
+                    pd_cx(pd_view_pixel(&view, stage.arrays.d_frames, shape.frame_px, means.x, 0, x, y + row),
+                          pd_view_pixel(&view, stage.arrays.d_frames, shape.frame_px, means.y, 1, x, y + row));
+#pragma unroll
+            for (int row = 0; row < line_count; row++)
+                lines[row][x] = pixels[row];
+        });
+        stage.transform_frame(line_count, -1);
+
+        for_each_value_across<line_count * PD_CHANNELS>(stage.kept_lines, [&](int which, int kx) {
+            const int row = which % line_count, channel = which / line_count;
+            stage.send(&stage.space.d_frame_rows[(kx * PD_CHANNELS + channel) * length + y + row],
+                       unpack_line(row, length, kx, channel));
+        });
+    });
+}
+
+/* Where a line of the spectra lies once it is transformed along y. */
+constexpr int otf_line = 0, data_line = PD_CHANNELS;
+
+__device__ __forceinline__ void receive_frame_lines(const Stage &stage, int kx)
+{
+    const int length = stage.shape.padded_px;
+    const Cell *d_cells = &stage.space.d_frame_rows[kx * PD_CHANNELS * length];
+    for_each_value<1>(length, [&](int, int y) {
+        pd_complex values[PD_CHANNELS] = {};
+        if (y < stage.shape.frame_px)
+            receive<PD_CHANNELS>({ d_cells + y, d_cells + length + y }, stage.call.number, values);
+        lines[data_line][y] = values[0];
+        lines[data_line + 1][y] = values[1];
+    });
+}
+
+/* A line of the frames' spectra, to the host where it lies in the band, and into the noise where it lies outside. */
+__device__ __forceinline__ void survey_lines(Stage &stage)
+{
+    const pd_shape &shape = stage.shape;
+    const int length = shape.padded_px;
+    for_each_task(stage.kept_lines, [&](int kx) {
+        receive_frame_lines(stage, kx);
+        __syncthreads();
+        const int warp = threadIdx.x / warp_threads;
+        if (warp < PD_CHANNELS)
+            transform_line(data_line + warp, length, -1, stage.space.d_frame_turns);
+        __syncthreads();
+        for_each_value<1>(length, [&](int, int i) {
+            const int ky = i - length / 2;
+#pragma unroll
+            for (int channel = 0; channel < PD_CHANNELS; channel++) {
+                const pd_complex d = lines[data_line + channel][pd_wrap(ky, length)];
+                stage.sums[sum_of_channel + channel] += pd_is_noise_bin(&shape, kx, ky) ? pd_dot(d, d) : 0;
+                if (kx <= shape.band_bins && abs(ky) <= shape.band_bins)
+                    stage.arrays.surveyed[channel * pd_band_size(&shape) + pd_band_index(&shape, kx, ky)] = d;
+            }
+        });
+    });
+}
+
+/* What the models need of one bin. */
+struct BinInput {
+    int index; /* in the band */
+    bool zero_frequency;
+    float root_filter;
+    pd_complex data[PD_CHANNELS], otf[PD_CHANNELS];
+};
+
+/* Finishes the OTFs' and the frames' transforms at kx, and calls body(i, input) for each point of the grid's line.
+ * Outside the band the input is zero, and its index negative. The body may overwrite point i of the OTFs' lines. */
+template <class Body>
+__device__ __forceinline__ void for_each_bin(Stage &stage, int kx, Body body)
+{
+    const pd_shape &shape = stage.shape;
+    const Arrays &arrays = stage.arrays;
+    const int grid_px = shape.grid_px, band_size = pd_band_size(&shape);
+    const bool transforms = stage.call.transforms;
+
+    /* The first round's inputs are fetched before the wait for the cells, which hides their latency. */
+    const auto fetch = [&](int i) {
+        const int ky = pd_frequency(i, grid_px);
+        BinInput input = {};
+        input.index = i < grid_px && abs(ky) <= shape.band_bins ? pd_band_index(&shape, kx, ky) : -1;
+        input.zero_frequency = kx == 0 && ky == 0;
+        if (input.index >= 0)
+            input.root_filter = arrays.d_root_filter[input.index];
+        if (input.index >= 0 && !transforms) {
+            input.data[0] = arrays.d_data[input.index];
+            input.data[1] = arrays.d_data[band_size + input.index];
+        }
+        return input;
+    };
+    BinInput input = fetch(threadIdx.x);
+
+    const Cell *d_cells = &stage.space.d_psf_rows[kx * PD_CHANNELS * grid_px];
+    for_each_value<PD_CHANNELS>(grid_px, [&](int channel, int y) {
+        lines[otf_line + channel][y] =
+            pd_psf_keeps(&shape, y) ? stage.receive(d_cells + channel * grid_px + y) : pd_cx(0, 0);
+    });
+    if (transforms)
+        receive_frame_lines(stage, kx);
+    __syncthreads();
+    const int warp = threadIdx.x / warp_threads;
+    if (warp < (transforms ? line_count : data_line))
+        transform_line(warp, warp < data_line ? grid_px : shape.padded_px, -1,
+                       warp < data_line ? stage.space.d_grid_turns : stage.space.d_frame_turns);
+    __syncthreads();
+
+    for (int i = threadIdx.x; i < grid_px; i += pipeline_threads) {
+        if (i >= pipeline_threads)
+            input = fetch(i);
+        const int ky = pd_frequency(i, grid_px);
+#pragma unroll
+        for (int channel = 0; channel < PD_CHANNELS && input.index >= 0; channel++) {
+            input.otf[channel] = lines[otf_line + channel][i];
+            if (transforms)
+                arrays.d_data[channel * band_size + input.index] = input.data[channel] =
+                    lines[data_line + channel][pd_wrap(ky, shape.padded_px)];
+            stage.sums[sum_of_channel + channel] += pd_scene_sharpness(input.root_filter, kx, ky, input.data[channel]);
+        }
+        body(i, input);
+    }
+}
+
+} // namespace pd

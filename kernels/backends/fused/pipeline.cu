@@ -1,0 +1,108 @@
+/* The cooperative kernel. A stage does one axis of a two-dimensional transform, the arithmetic that follows, and the
+ * first axis of the next transform, and hands its lines to the next stage through cells. Every block runs the stages in
+ * the same order and waits only for earlier ones, so none can wait for ever. */
+#include "kernels/backends/fused/adjoint.cuh"
+#include "kernels/backends/fused/restore.cuh"
+
+namespace pd
+{
+
+static __device__ __forceinline__ void send_block_sum(const Stage &stage, int sum, float value)
+{
+    stage.send(&stage.space.d_block_sums[sum * gridDim.x + blockIdx.x], pd_cx(value, 0));
+}
+
+static __device__ __forceinline__ void send_scalar_sums(const Stage &stage)
+{
+    const float sum = block_sums<pipeline_threads>(stage.sums);
+    if (threadIdx.x < scalar_sums)
+        send_block_sum(stage, threadIdx.x, sum);
+}
+
+/* A warp a sum, on the last blocks, which have the least else to do. */
+static __device__ __forceinline__ void post_sums(const Stage &stage, int count)
+{
+    constexpr int warps = 4, in_flight = 4;
+    const int warp = threadIdx.x / warp_threads, lane = threadIdx.x % warp_threads, blocks = gridDim.x;
+    for (int sum = (blocks - 1 - blockIdx.x) * warps + warp; warp < warps && sum < count; sum += blocks * warps) {
+        const Cell *d_cells = &stage.space.d_block_sums[sum * blocks];
+        float total = 0;
+        for (int first = lane; first < blocks; first += in_flight * warp_threads) {
+            const auto cell = [&](int k) { return d_cells + min(first + k * warp_threads, blocks - 1); };
+            pd_complex values[in_flight];
+            receive<in_flight>({ cell(0), cell(1), cell(2), cell(3) }, stage.call.number, values);
+#pragma unroll
+            for (int k = 0; k < in_flight; k++)
+                total += first + k * warp_threads < blocks ? values[k].re : 0;
+        }
+        total = lane_sum(total);
+        if (lane == 0)
+            post(stage.arrays.mailbox, mail_channel_sums + sum, total, stage.call.number);
+    }
+}
+
+static __global__ void __launch_bounds__(pipeline_threads, 1)
+    pipeline_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ Workspace space,
+                    const __grid_constant__ Call call)
+{
+    const int kept_lines = call.job == Job::survey ? arrays.shape.padded_px / 2 : call.weights.reach_bins + 1;
+    Stage stage = { arrays, arrays.shape, space, call, kept_lines, {} };
+    await_previous_kernel();
+
+    if (call.loads)
+        for_each_task_from_last(load_tasks,
+                                [&](int task) { load_part<pipeline_threads>(arrays, call.source, task, call.number); });
+    if (call.job != Job::survey) {
+        pupil_lines(stage);
+        psf_rows(stage);
+    }
+    if (call.transforms)
+        frame_rows(stage);
+
+    if (call.job == Job::restore) {
+        object_lines(stage);
+        restored_rows(stage);
+        return;
+    }
+    if (call.job == Job::survey)
+        survey_lines(stage);
+    else
+        residual_lines(stage);
+
+    if (call.job == Job::gradient && !call.weights.mask_is_flat) {
+        masked_rows(stage);
+        pull_lines(stage);
+    }
+    if (call.job == Job::bins && blockIdx.x == 0 && threadIdx.x == 0)
+        *arrays.d_call = call.number;
+    if (call.job == Job::bins && !call.transforms) /* the host has this pair's sharpness already */
+        return;
+    send_scalar_sums(stage);
+
+    if (call.job == Job::gradient) {
+        Projection<pipeline_threads> projection;
+        returning_rows(stage);
+        returning_lines(stage, projection);
+        const float sum = projection.block_sum();
+        if (threadIdx.x >= PD_SLOT_TILT_X && threadIdx.x < arrays.shape.slots)
+            send_block_sum(stage, sum_of_slot + threadIdx.x, sum);
+    }
+    post_sums(stage, sum_of_slot + (call.job == Job::gradient ? arrays.shape.slots : 0));
+}
+
+cudaError_t pipeline_capacity(const Gpu &gpu, int *blocks)
+{
+    const cudaError_t status =
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, pipeline_kernel, pipeline_threads, 0);
+    *blocks *= gpu.multiprocessors;
+    return status;
+}
+
+cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks)
+{
+    const void *arguments[] = { &gpu.arrays, &workspace, &call };
+    return cudaLaunchCooperativeKernel(pipeline_kernel, blocks, pipeline_threads, const_cast<void **>(arguments), 0,
+                                       gpu.stream);
+}
+
+} // namespace pd

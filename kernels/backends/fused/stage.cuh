@@ -1,0 +1,83 @@
+/* What every stage of the cooperative kernel works with. */
+#pragma once
+
+#include "kernels/backends/cuda/cells.cuh"
+#include "kernels/backends/fused/lines.cuh"
+
+namespace pd
+{
+
+/* What a thread adds up on its way. They are posted in this order from mail_channel_sums on, and the modes follow. */
+enum Sum : int {
+    sum_of_channel = 0, /* sharpness, or a survey's noise power */
+    sum_of_slot = PD_CHANNELS,
+    scalar_sums = sum_of_slot + PD_SLOT_TILT_X,
+};
+
+struct Stage {
+    const Arrays &arrays;
+    const pd_shape &shape;
+    const Workspace &space;
+    const Call &call;
+    int kept_lines; /* 0 <= kx < kept_lines is all that a spectrum needs */
+    float sums[scalar_sums];
+
+    __device__ __forceinline__ void send(Cell *d_cell, pd_complex value) const
+    {
+        pd::send(d_cell, value, call.number);
+    }
+
+    __device__ __forceinline__ pd_complex receive(const Cell *d_cell) const
+    {
+        return pd::receive(d_cell, call.number);
+    }
+
+    /* Fills a line with the packed spectrum of two real signals, from the cells of their halves. */
+    __device__ __forceinline__ void receive_packed(int line, int length, int k, const Cell *d_first,
+                                                   const Cell *d_second) const
+    {
+        pd_complex halves[2] = {};
+        if (k < kept_lines)
+            pd::receive<2>({ d_first + k, d_second + k }, call.number, halves);
+        lines[line][pd_wrap(-k, length)] = pd_pack_mirror(halves[0], halves[1]);
+        lines[line][k] = pd_pack(halves[0], halves[1]);
+    }
+
+    __device__ __forceinline__ void transform_grid(int count, int sign) const
+    {
+        transform_lines(count, shape.grid_px, sign, space.d_grid_turns);
+    }
+
+    __device__ __forceinline__ void transform_frame(int count, int sign) const
+    {
+        transform_lines(count, shape.padded_px, sign, space.d_frame_turns);
+    }
+};
+
+/* Runs body(task) for this block's share of the tasks. The lines are the next task's once it has ended. */
+template <class Body>
+__device__ __forceinline__ void for_each_task(int count, Body body)
+{
+    for (int task = blockIdx.x; task < count; task += gridDim.x) {
+        body(task);
+        __syncthreads();
+    }
+}
+
+/* The same from the last block down. The frames' tasks go there, to run beside the optics' on the first blocks. */
+template <class Body>
+__device__ __forceinline__ void for_each_task_from_last(int count, Body body)
+{
+    for (int task = gridDim.x - 1 - blockIdx.x; task < count; task += gridDim.x) {
+        body(task);
+        __syncthreads();
+    }
+}
+
+/* The first of the two rows of the grid that a task has, among those where the PSF is kept. */
+__device__ __forceinline__ int psf_row_of(const pd_shape &shape, int task)
+{
+    return 2 * task < shape.psf_half_px ? 2 * task : 2 * task + shape.grid_px - 2 * shape.psf_half_px;
+}
+
+} // namespace pd
