@@ -134,6 +134,7 @@ static enum pd_status drain(struct pd_subscriber *subscriber, enum pd_message_ty
 {
     for (int taken = 0; taken < QUEUED_MESSAGES / 2; taken++) {
         struct pd_message message;
+        message.type = 0;
         const enum pd_status status = take(subscriber, part, &message, err);
         if (status != PD_OK)
             return status == PD_ERR_TIMEOUT ? PD_OK : status;

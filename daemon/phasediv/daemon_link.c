@@ -110,7 +110,7 @@ static enum pd_status check_progress(const struct daemon_link *link, struct pd_e
 {
     const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(link->results);
     if (!daemon || daemon->run_id != link->baseline.run_id)
-        return pd_fail(err, PD_ERR_SYSTEM, "the daemon %s, with %" PRId64 " pairs sent",
+        return pd_fail(err, PD_ERR_SYSTEM, "the daemon %s (pairs sent: %" PRId64 ")",
                        daemon ? "has restarted" : "has stopped", link->sent_count);
     const double waited_s = (double)(pd_monotonic_ns() - link->waiting_since_ns) / SECOND_NS;
     if (link->answered_count == link->sent_count) {
@@ -119,12 +119,12 @@ static enum pd_status check_progress(const struct daemon_link *link, struct pd_e
             waited_s > (link->foreign_results ? ANSWER_WAIT_S : IMAGE_WAIT_S) + 1 / daemon->image_rate_hz)
             return pd_fail(err, PD_ERR_SYSTEM, "the daemon sent no image for pair %" PRId64 "%s", link->sent_count - 1,
                            link->foreign_results ? "; it is serving another sender" : "");
-        return PD_ERR_TIMEOUT;
+        return PD_OK;
     }
     /* Two heartbeats' time, so that a long solve has shown itself as one. */
     const enum pd_counter cause = risen_counter(link, daemon);
     if (waited_s < fmax(cause ? ANSWER_WAIT_AFTER_DROP_S : ANSWER_WAIT_S, 2e-3 * daemon->interval_ms))
-        return PD_ERR_TIMEOUT;
+        return PD_OK;
     if (cause)
         return pd_fail(err, PD_ERR_INPUT, "the daemon refused pair %" PRId64 " (%s); its log has the details",
                        link->answered_count, pd_counter_name(cause));
@@ -152,8 +152,8 @@ static int64_t note_message(struct daemon_link *link, const struct pd_message *m
     return pair;
 }
 
-enum pd_status daemon_link_receive(struct daemon_link *link, int timeout_ms, struct pd_message *message, int64_t *pair,
-                                   struct pd_error *err)
+static enum pd_status receive(struct daemon_link *link, int timeout_ms, struct pd_message *message, int64_t *pair,
+                              struct pd_error *err)
 {
     /* The wait is spent on the socket that is next to have something of ours. */
     const bool awaits_image =
@@ -166,10 +166,21 @@ enum pd_status daemon_link_receive(struct daemon_link *link, int timeout_ms, str
     if (status == PD_ERR_TIMEOUT && link->images)
         status = pd_subscriber_next(link->images, awaits_image ? timeout_ms : 0, message, err);
     if (status != PD_OK)
-        return status == PD_ERR_TIMEOUT ? check_progress(link, err) : status;
+        return status;
     const bool restored = message->type == PD_MESSAGE_IMAGE && message->image.kind == PD_IMAGE_RESTORED;
     *pair = restored ? own_pair(link, &message->image.stamp) : -1;
     if (*pair >= 0)
         link->imaged_count = *pair + 1;
     return PD_OK;
+}
+
+/* Progress is judged only once all that the daemon has said is read, so that a delay on this side is not laid on it. */
+enum pd_status daemon_link_receive(struct daemon_link *link, int timeout_ms, struct pd_message *message, int64_t *pair,
+                                   struct pd_error *err)
+{
+    const enum pd_status status = receive(link, 0, message, pair, err);
+    if (status != PD_ERR_TIMEOUT)
+        return status;
+    PD_TRY(check_progress(link, err));
+    return timeout_ms ? receive(link, timeout_ms, message, pair, err) : PD_ERR_TIMEOUT;
 }

@@ -1,0 +1,40 @@
+"""The systemd unit, as far as it can be checked without starting it."""
+
+import shutil
+import subprocess
+import unittest
+
+from command_case import CONFIG, ROOT
+from daemon_case import BACKEND, PHASEDIVD, DaemonCase
+
+UNIT = (ROOT / "systemd/phasedivd@.service").read_text()
+SETTINGS = dict(line.split("=", 1) for line in UNIT.splitlines() if "=" in line and not line.startswith("#"))
+
+
+class UnitFile(DaemonCase):
+    def analyse(self, unit: str, *arguments: str) -> subprocess.CompletedProcess:
+        name = self.write("phasedivd@bench.service", unit.replace("/usr/local/bin/phasedivd", f'"{PHASEDIVD}"'))
+        command = ["systemd-analyze", *arguments, str(self.folder / name)]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    @unittest.skipUnless(shutil.which("systemd-analyze"), "systemd is not installed")
+    def test_systemd_accepts_every_line(self):
+        done = self.analyse(UNIT, "verify", "--recursive-errors=no")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        misspelt = UNIT.replace("ProtectHome=", "ProtectHomes=")
+        self.assertNotEqual(self.analyse(misspelt, "verify", "--recursive-errors=no").returncode, 0)
+
+    @unittest.skipUnless(shutil.which("systemd-analyze"), "systemd is not installed")
+    def test_it_is_hardened_but_leaves_the_gpu_in_reach(self):
+        done = self.analyse(UNIT, "security", "--offline=true", "--threshold=30")
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertFalse({"PrivateDevices", "MemoryDenyWriteExecute", "ProcSubset"} & set(SETTINGS))
+
+    def test_its_command_starts_the_daemon_and_a_bad_config_is_not_restarted(self):
+        line = SETTINGS["ExecStart"].replace("%i", "bench").replace("/etc/phasediv/", "").replace("/run/", "")
+        command = [PHASEDIVD, *line.split()[1:], "--backend", BACKEND]
+        status = self.spawn(*command, stderr=subprocess.DEVNULL).wait()
+        self.assertIn(str(status), SETTINGS["RestartPreventExitStatus"].split())
+        self.write("bench.cfg", CONFIG)
+        self.start_daemon(command[1:])
+        self.assertTrue((self.folder / SETTINGS["RuntimeDirectory"].replace("%i", "bench") / "frames").is_socket())

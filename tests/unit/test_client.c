@@ -1,0 +1,226 @@
+/* The client, against bare ZeroMQ sockets in a scratch folder. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "phasediv/client.h"
+#include "proto/socket.h"
+#include "tests/support/suite.h"
+
+#define PATIENCE_MS 30000
+#define SETTLE_US 300000 /* for what has been sent to arrive, which nothing announces */
+
+static char folder[64], endpoint[128];
+static void *context, *daemon_socket;
+
+static void set_up(void)
+{
+    snprintf(folder, sizeof folder, "/tmp/phasediv-test-XXXXXX");
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    snprintf(endpoint, sizeof endpoint, "ipc://%s/socket", folder);
+    ck_assert_ok(pd_context_open(&context, &err));
+}
+
+static void tear_down(void)
+{
+    pd_socket_close(&daemon_socket);
+    pd_context_close(&context);
+    unlink(pd_endpoint_path(endpoint));
+    rmdir(folder);
+}
+
+static void listen_as(int type)
+{
+    static const struct pd_socket_option options[] = { { ZMQ_RCVTIMEO, PATIENCE_MS }, { 0 } };
+    ck_assert_ok(pd_socket_open(&daemon_socket, context, type, options, &err));
+    ck_assert_ok(pd_socket_bind(daemon_socket, endpoint, &err));
+}
+
+static const struct pd_frames_message *receive_frames(void)
+{
+    static uint8_t bytes[2048];
+    static struct pd_message message;
+    const int size = zmq_recv(daemon_socket, bytes, sizeof bytes, 0);
+    ck_assert(size > 0 && size <= (int)sizeof bytes);
+    ck_assert_ok(pd_message_decode(bytes, (size_t)size, &message, NULL, &err));
+    return &message.frames;
+}
+
+static const struct pd_pair text_pair = { { { "abcdef", PD_PIXEL_U8, 3, 2 }, { "ghijklmno", PD_PIXEL_U8, 3, 3 } } };
+
+START_TEST(a_pair_refused_for_want_of_a_daemon_is_never_delivered)
+{
+    struct pd_camera *camera;
+    ck_assert_ok(pd_camera_open(&camera, endpoint, &err));
+    for (int i = 0; i < 50; i++)
+        ck_assert_int_eq(pd_camera_send(camera, &text_pair, NULL, 0, NULL), PD_ERR_TIMEOUT);
+    listen_as(ZMQ_PULL);
+    ck_assert_ok(pd_camera_send(camera, &text_pair, &(struct pd_frame_notes){ .tag = 2 }, PATIENCE_MS, &err));
+    pd_camera_close(&camera);
+    ck_assert_ptr_null(camera);
+
+    const struct pd_frames_message *frames = receive_frames();
+    ck_assert_uint_eq(frames->notes.tag, 2);
+    ck_assert_mem_eq(frames->frames[0].pixels, "abcdef", 6);
+    ck_assert_mem_eq(frames->frames[1].pixels, "ghijklmno", 9);
+}
+
+START_TEST(pixels_written_in_place_are_not_overwritten_while_in_flight)
+{
+    enum { COUNT = 200 };
+    struct pd_camera *camera;
+    listen_as(ZMQ_PULL);
+    ck_assert_ok(pd_camera_open(&camera, endpoint, &err));
+    struct pd_frame_notes notes = { .mirror_change = { PD_BASIS_NOLL, 1, PD_MAX_MODE } };
+    for (int i = 0; i < COUNT; i++) {
+        void *pixels[PD_CHANNELS];
+        ck_assert_ok(pd_camera_acquire(camera, &text_pair, pixels, &err));
+        ck_assert_uint_eq(((uintptr_t)pixels[0] | (uintptr_t)pixels[1]) % PD_PIXEL_ALIGNMENT, 0);
+        memset(pixels[0], i, 6);
+        memset(pixels[1], i + 1, 9);
+        notes.mirror_change.nm[PD_MAX_MODE - 1] = (float)i;
+        ck_assert_ok(pd_camera_commit(camera, &notes, PATIENCE_MS, &err));
+    }
+    ck_assert_int_eq(pd_camera_commit(camera, NULL, 0, NULL), PD_ERR_INPUT);
+    for (int i = 0; i < COUNT; i++) {
+        const struct pd_frames_message *frames = receive_frames();
+        ck_assert_int_eq(((const uint8_t *)frames->frames[0].pixels)[5], i);
+        ck_assert_int_eq(((const uint8_t *)frames->frames[1].pixels)[8], i + 1);
+        ck_assert_float_eq(frames->notes.mirror_change.nm[PD_MAX_MODE - 1], (float)i);
+    }
+    pd_camera_close(&camera);
+}
+
+static void await_subscription(void)
+{
+    for (uint8_t event = 0; event != 1;)
+        ck_assert_int_eq(zmq_recv(daemon_socket, &event, 1, 0), 1);
+}
+
+static struct pd_subscriber *open_subscriber(void)
+{
+    struct pd_subscriber *subscriber;
+    listen_as(ZMQ_XPUB);
+    ck_assert_int_eq(zmq_setsockopt(daemon_socket, ZMQ_XPUB_VERBOSE, &(int){ 1 }, sizeof(int)), 0);
+    ck_assert_ok(pd_subscriber_open(&subscriber, endpoint, &err));
+    await_subscription();
+    return subscriber;
+}
+
+static void publish(const struct pd_message *message)
+{
+    uint8_t bytes[1024];
+    size_t size = 0;
+    ck_assert_ok(pd_message_encode(message, bytes, sizeof bytes, &size, &err));
+    ck_assert_int_eq(zmq_send(daemon_socket, bytes, size, 0), (int)size);
+}
+
+static void publish_result(uint64_t sequence)
+{
+    publish(&(struct pd_message){ .type = PD_MESSAGE_COEFFICIENTS, .coefficients.stamp.sequence = sequence });
+}
+
+static void publish_heartbeat(enum pd_daemon_state state)
+{
+    publish(
+        &(struct pd_message){ .type = PD_MESSAGE_HEARTBEAT, .heartbeat = { .state = state, .interval_ms = 60000 } });
+}
+
+START_TEST(next_gives_messages_in_order_and_passes_over_unknown_types)
+{
+    static const uint8_t unknown[16] = { 'P', 'D', 'I', 'V', 99, 0, 1, 0, 16, 0, 0, 0, 16 };
+    struct pd_subscriber *subscriber = open_subscriber();
+    struct pd_message message;
+    publish_result(1);
+    zmq_send(daemon_socket, "junk", 4, 0);
+    zmq_send(daemon_socket, unknown, sizeof unknown, 0);
+    publish_result(2);
+    ck_assert_ok(pd_subscriber_next(subscriber, PATIENCE_MS, &message, &err));
+    ck_assert_uint_eq(message.coefficients.stamp.sequence, 1);
+    ck_assert_int_eq(pd_subscriber_next(subscriber, PATIENCE_MS, &message, NULL), PD_ERR_INPUT);
+    ck_assert_ok(pd_subscriber_next(subscriber, PATIENCE_MS, &message, &err));
+    ck_assert_uint_eq(message.coefficients.stamp.sequence, 2);
+    pd_subscriber_close(&subscriber);
+}
+
+START_TEST(newest_gives_the_last_once_and_then_tells_no_frames_from_no_daemon)
+{
+    struct pd_subscriber *subscriber = open_subscriber();
+    struct pd_message message;
+    ck_assert_ptr_null(pd_subscriber_daemon(subscriber));
+    for (uint64_t sequence = 1; sequence <= 20; sequence++)
+        publish_result(sequence);
+    publish_heartbeat(PD_STATE_NO_FRAMES);
+    usleep(SETTLE_US);
+    ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, PATIENCE_MS, &message, &err));
+    ck_assert_uint_eq(message.coefficients.stamp.sequence, 20);
+
+    struct pd_error why;
+    ck_assert_int_eq(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, 20, &message, &why), PD_ERR_TIMEOUT);
+    ck_assert_ptr_nonnull(strstr(why.message, "no frames"));
+    ck_assert_ptr_nonnull(pd_subscriber_daemon(subscriber));
+    publish_heartbeat(PD_STATE_STOPPING);
+    ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_HEARTBEAT, PATIENCE_MS, &message, &err));
+    ck_assert_ptr_null(pd_subscriber_daemon(subscriber));
+    pd_subscriber_close(&subscriber);
+}
+
+START_TEST(an_images_pixels_outlive_the_messages_read_after_it)
+{
+    struct pd_subscriber *subscriber = open_subscriber();
+    struct pd_message message;
+    publish(&(struct pd_message){ .type = PD_MESSAGE_IMAGE, .image.image = text_pair.frames[1] });
+    for (int i = 0; i < 100; i++)
+        publish_result(1);
+    usleep(SETTLE_US);
+    ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_IMAGE, PATIENCE_MS, &message, &err));
+    ck_assert_mem_eq(message.image.image.pixels, "ghijklmno", 9);
+    pd_subscriber_close(&subscriber);
+}
+
+START_TEST(after_a_long_stall_newest_waits_for_a_fresh_result)
+{
+    struct pd_subscriber *subscriber = open_subscriber();
+    struct pd_message message;
+    for (int i = 0; i < 20000; i++)
+        publish_result(1);
+    usleep(SETTLE_US);
+    ck_assert_int_eq(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, 50, &message, NULL), PD_ERR_TIMEOUT);
+    await_subscription();
+    publish_result(2);
+    ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, PATIENCE_MS, &message, &err));
+    ck_assert_uint_eq(message.coefficients.stamp.sequence, 2);
+    pd_subscriber_close(&subscriber);
+}
+
+START_TEST(endpoints_are_read_strictly)
+{
+    static const char *const good[] = { "ipc://relative", "tcp://*:1", "tcp://[::1]:65535" };
+    static const char *const bad[] = { "",          "/a/path",    "ipc://",       "ipc://*",     "ipc://@name",
+                                       "tcp://h",   "tcp://h:",   "tcp://:1",     "tcp://h:0",   "tcp://h:65536",
+                                       "tcp://h:*", "tcp://h:+1", "tcp://h:1abc", "udp://h:5555" };
+    for (size_t i = 0; i < sizeof good / sizeof *good; i++)
+        ck_assert_ok(pd_endpoint_check(good[i], &err));
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+        ck_assert_msg(pd_endpoint_check(bad[i], NULL) == PD_ERR_CONFIG, "'%s' was accepted", bad[i]);
+    struct pd_camera *camera;
+    ck_assert_int_eq(pd_camera_open(&camera, "frames", NULL), PD_ERR_CONFIG);
+    ck_assert_ptr_null(camera);
+}
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("client");
+    TCase *tests = tcase_create("client");
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, a_pair_refused_for_want_of_a_daemon_is_never_delivered);
+    tcase_add_test(tests, pixels_written_in_place_are_not_overwritten_while_in_flight);
+    tcase_add_test(tests, next_gives_messages_in_order_and_passes_over_unknown_types);
+    tcase_add_test(tests, newest_gives_the_last_once_and_then_tells_no_frames_from_no_daemon);
+    tcase_add_test(tests, an_images_pixels_outlive_the_messages_read_after_it);
+    tcase_add_test(tests, after_a_long_stall_newest_waits_for_a_fresh_result);
+    tcase_add_test(tests, endpoints_are_read_strictly);
+    tcase_set_timeout(tests, 60);
+    suite_add_tcase(suite, tests);
+    return suite;
+}

@@ -1,0 +1,125 @@
+/* The daemon's choice among waiting messages. An inproc sender makes certain that all are waiting before it looks. */
+#include <stdlib.h>
+#include <unistd.h>
+
+/* NOLINTBEGIN(bugprone-suspicious-include): a program's sources are in no library */
+#include "daemon/phasedivd/intake.c"
+#include "daemon/phasedivd/log.c"
+#include "daemon/phasedivd/tally.c"
+/* NOLINTEND(bugprone-suspicious-include) */
+#include "tests/support/suite.h"
+
+#define FRAME_PX 16
+
+static struct {
+    struct pd_config config;
+    struct tally tally;
+    struct intake intake;
+    void *context, *sender;
+} bench;
+
+static void set_up(void)
+{
+    char folder[] = "/tmp/phasediv-test-XXXXXX", endpoint[64];
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    snprintf(endpoint, sizeof endpoint, "ipc://%s/frames", folder);
+    memset(&bench, 0, sizeof bench);
+    bench.config.settings.frame_px = FRAME_PX;
+    bench.config.settings.last_mode = 6;
+    bench.config.max_message_bytes = 4096;
+    ck_assert_ok(pd_context_open(&bench.context, &err));
+    ck_assert_ok(intake_open(&bench.intake, bench.context, endpoint, &bench.config, &bench.tally, &err));
+    unlink(pd_endpoint_path(endpoint));
+    rmdir(folder);
+    ck_assert_ok(pd_socket_open(&bench.sender, bench.context, ZMQ_PUSH, NULL, &err));
+    ck_assert_int_eq(zmq_bind(bench.intake.socket, "inproc://camera"), 0);
+    ck_assert_int_eq(zmq_connect(bench.sender, "inproc://camera"), 0);
+}
+
+static void tear_down(void)
+{
+    pd_socket_close(&bench.sender);
+    intake_close(&bench.intake);
+    pd_context_close(&bench.context);
+}
+
+/* Its tag, its counter and every pixel are `number`. */
+static void send_pair(int number, int side_px, const struct pd_modes *mirror_change)
+{
+    uint8_t pixels[FRAME_PX * FRAME_PX], bytes[2048];
+    memset(pixels, number, sizeof pixels);
+    const struct pd_frame frame = { pixels, PD_PIXEL_U8, side_px, side_px };
+    struct pd_message message = { .type = PD_MESSAGE_FRAMES, .frames = { 2, 0, { frame, frame } } };
+    message.frames.notes.tag = message.frames.notes.exposures[0].counter = (uint64_t)number;
+    if (mirror_change)
+        message.frames.notes.mirror_change = *mirror_change;
+    size_t size = 0;
+    ck_assert_ok(pd_message_encode(&message, bytes, sizeof bytes, &size, &err));
+    ck_assert_int_eq(zmq_send(bench.sender, bytes, size, 0), (int)size);
+}
+
+static bool drain_finds_pair(void)
+{
+    bool found = false;
+    zmq_poll(&(zmq_pollitem_t){ .socket = bench.intake.socket, .events = ZMQ_POLLIN }, 1, 0);
+    ck_assert_ok(intake_drain(&bench.intake, &found, &err));
+    return found;
+}
+
+START_TEST(the_newest_usable_pair_wins_once)
+{
+    for (int number = 1; number <= 3; number++)
+        send_pair(number, FRAME_PX, NULL);
+    send_pair(4, FRAME_PX - 1, NULL);
+    zmq_send(bench.sender, "junk", 4, 0);
+    ck_assert(drain_finds_pair());
+    ck_assert_uint_eq(bench.intake.newest.notes.tag, 3);
+    ck_assert_uint_eq(((const uint8_t *)bench.intake.newest.pair.frames[1].pixels)[FRAME_PX * FRAME_PX - 1], 3);
+    const uint64_t expected[PD_MAX_COUNTERS] = {
+        [PD_COUNT_RECEIVED] = 5, [PD_COUNT_SKIPPED] = 2, [PD_COUNT_DROPPED_SHORT] = 1, [PD_COUNT_DROPPED_FRAME_SIZE] = 1
+    };
+    uint64_t counts[PD_MAX_COUNTERS];
+    tally_read(&bench.tally, counts);
+    ck_assert_mem_eq(counts, expected, sizeof counts);
+
+    zmq_send(bench.sender, "junk", 4, 0);
+    ck_assert(!drain_finds_pair());
+}
+
+START_TEST(mirror_changes_of_skipped_and_unusable_pairs_add_up)
+{
+    send_pair(1, FRAME_PX, &(struct pd_modes){ PD_BASIS_NOLL, 1, 4, { 1000, 1, 2, 3 } });
+    send_pair(2, FRAME_PX - 1, &(struct pd_modes){ PD_BASIS_NOLL, 4, 4, { 10, 20, 30, 1000 } });
+    send_pair(3, FRAME_PX, NULL);
+    ck_assert(drain_finds_pair());
+    const float expected_nm[] = { 1, 2, 13, 20, 30, 0 };
+    ck_assert_int_eq(bench.intake.mirror_change_count, 5);
+    for (int i = 0; i < 6; i++)
+        ck_assert_float_eq(bench.intake.mirror_change_nm[i], expected_nm[i]);
+
+    intake_clear_mirror_change(&bench.intake);
+    send_pair(4, FRAME_PX, &(struct pd_modes){ PD_BASIS_NOLL, 4, 1, { 7 } });
+    ck_assert(drain_finds_pair());
+    ck_assert_float_eq(bench.intake.mirror_change_nm[2], 7);
+}
+
+START_TEST(only_forward_gaps_in_the_counter_are_missed_frames)
+{
+    const int counters[] = { 100, 101, 104, 104, 0, 2 };
+    for (int i = 0; i < 6; i++)
+        send_pair(counters[i], FRAME_PX, NULL);
+    ck_assert(drain_finds_pair());
+    ck_assert_uint_eq(bench.tally.counts[PD_COUNT_MISSED], 3);
+}
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("intake");
+    TCase *tests = tcase_create("intake");
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, the_newest_usable_pair_wins_once);
+    tcase_add_test(tests, mirror_changes_of_skipped_and_unusable_pairs_add_up);
+    tcase_add_test(tests, only_forward_gaps_in_the_counter_are_missed_frames);
+    suite_add_tcase(suite, tests);
+    return suite;
+}
