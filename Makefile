@@ -23,7 +23,7 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all 
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 ALL_CFLAGS := -std=c11 $(DEFINES) $(PACKAGE_CFLAGS) $(WARNINGS) $(SANITIZERS) -fPIC -pthread -fopenmp-simd \
 	-fno-math-errno -ffp-contract=fast $(CPPFLAGS) $(CFLAGS)
-ALL_NVCCFLAGS := -std=c++17 $(DEFINES) -Xcompiler -fPIC,-Wall,-Wextra $(if $(WERROR),-Werror all-warnings) \
+ALL_NVCCFLAGS := -std=c++17 -Xfatbin -compress-all $(DEFINES) -Xcompiler -fPIC,-Wall,-Wextra $(if $(WERROR),-Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS)) $(NVCCFLAGS)
 LIBS := -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm -pthread

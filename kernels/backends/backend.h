@@ -39,6 +39,8 @@ enum pd_purpose {
     PD_PURPOSE_RESTORING, /* never linearises, and leaves most of a GPU to the sensor */
 };
 
+enum pd_evaluation { PD_EVALUATION_GRADIENT, PD_EVALUATION_NORMAL };
+
 /* Only `create` allocates. `at` is a state, by slot. */
 struct pd_backend {
     const char *name;
@@ -68,6 +70,10 @@ struct pd_backend {
                                 struct pd_error *err);
     /* `image` is [y][x], frame_px on a side. */
     enum pd_status (*restore)(void *state, const float *at, float *image, struct pd_error *err);
+
+    /* For benchmarks: evaluates `count` times, each queued behind the last, and waits only for the end. */
+    enum pd_status (*repeat)(void *state, enum pd_evaluation evaluation, const float *at, int count,
+                             struct pd_error *err);
 };
 
 extern const struct pd_backend pd_backend_fused, pd_backend_cufft, pd_backend_cpu;

@@ -59,6 +59,6 @@ enum pd_status pd_backend_choose(const char *requested, struct pd_backend_choice
 {
     const struct pd_backend *backend = NULL;
     PD_TRY(pd_backend_find(requested, &backend, choice->reason, sizeof choice->reason, err));
-    choice->name = backend->name;
+    choice->name = backend ? backend->name : NULL;
     return PD_OK;
 }

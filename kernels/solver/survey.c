@@ -43,7 +43,7 @@ enum pd_status pd_take_survey(struct pd_rig *rig, enum pd_window_kind kind, stru
     };
     /* In units of each channel's own range, powers stay within single precision whatever the frames' unit is. */
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const double range = fmax(fabs(pd_rig_mean_counts(rig, channel)), fabs(rig->tallies[channel].peak_counts));
+        const double range = fmax(fabs(pd_rig_mean_counts(rig, channel)), fabsf(rig->tallies[channel].peak_counts));
         view.scale[channel] = (float)(1 / fmax(range, 1e-25));
     }
     struct pd_survey survey;

@@ -98,6 +98,18 @@ static enum pd_status set_weights(void *state, const struct pd_weights *weights,
     return PD_OK;
 }
 
+static enum pd_status repeat(void *state, enum pd_evaluation evaluation, const float *at, int count,
+                             struct pd_error *err)
+{
+    const struct pd_cpu *cpu = state;
+    struct pd_slope slope;
+    struct pd_normal normal;
+    for (int i = 0; i < count; i++)
+        PD_TRY(evaluation == PD_EVALUATION_GRADIENT ? pd_cpu_gradient(state, NULL, NULL, at, &slope, err)
+                                                    : pd_cpu_linearise(state, at, cpu->shape.slots, &normal, err));
+    return PD_OK;
+}
+
 const struct pd_backend pd_backend_cpu = {
     .name = "cpu",
     .probe = probe,
@@ -110,4 +122,5 @@ const struct pd_backend pd_backend_cpu = {
     .gradient = pd_cpu_gradient,
     .linearise = pd_cpu_linearise,
     .restore = pd_cpu_restore,
+    .repeat = repeat,
 };

@@ -47,9 +47,14 @@ enum pd_status pd_cpu_load(void *state, const struct pd_cut *cuts, struct pd_tal
     for (size_t channel = 0; channel < PD_CHANNELS; channel++) {
         const struct pd_cut *cut = &cuts[channel];
         struct pd_tally tally = pd_tally_empty();
-        for (size_t y = 0; y < size; y++)
-            tally = pd_tally_merge(tally, load_row(cpu->detector, cut->first_pixel + y * cut->row_bytes, cut->type,
-                                                   size, &cpu->frames[(channel * size + y) * size]));
+        double sum_counts = 0; /* a thousand rows in a row are too many for single precision */
+        for (size_t y = 0; y < size; y++) {
+            const struct pd_tally row = load_row(cpu->detector, cut->first_pixel + y * cut->row_bytes, cut->type, size,
+                                                 &cpu->frames[(channel * size + y) * size]);
+            tally = pd_tally_merge(tally, row);
+            sum_counts += row.sum_counts;
+        }
+        tally.sum_counts = (float)sum_counts;
         tallies[channel] = tally;
         cpu->mean_counts[channel] = tally.sum_counts / (float)(size * size);
     }

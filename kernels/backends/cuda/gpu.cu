@@ -72,15 +72,9 @@ pd_status Gpu::upload_optics(const pd_optics *optics, pd_error *err)
         for (int slot = 0; slot < arrays.shape.slots; slot++)
             modes[i * pitch + slot] = optics->modes[slot * plane + i];
 
-    const auto upload = [&](float **d_table, const float *table, size_t count) {
-        PD_TRY(allocate(d_table, count, err));
-        PD_CUDA(cudaMemcpyAsync(*d_table, table, count * sizeof *table, cudaMemcpyHostToDevice, stream));
-        PD_CUDA(cudaStreamSynchronize(stream));
-        return PD_OK;
-    };
-    PD_TRY(upload(&arrays.d_amplitude, optics->amplitude, plane));
-    PD_TRY(upload(&arrays.d_diversity_rad, optics->diversity_rad, PD_CHANNELS * plane));
-    return upload(&arrays.d_modes, modes.get(), plane * pitch);
+    PD_TRY(upload(&arrays.d_amplitude, optics->amplitude, plane, err));
+    PD_TRY(upload(&arrays.d_diversity_rad, optics->diversity_rad, PD_CHANNELS * plane, err));
+    return upload(&arrays.d_modes, modes.get(), plane * pitch, err);
 }
 
 static size_t staged_row_bytes(const pd_shape &shape, pd_pixel_type type)
@@ -189,14 +183,6 @@ Source Gpu::stage(const pd_cut *cuts)
     }
     data_is_current = false;
     return source;
-}
-
-pd_status Gpu::load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err)
-{
-    Gpu &gpu = *static_cast<Gpu *>(state);
-    gpu.next_call();
-    PD_CUDA(gpu.launch_load(gpu.stage(cuts)));
-    return gpu.collect_tallies(tallies, err);
 }
 
 /* A second call may overwrite the staged weights while the first is being copied. Its own copy follows, and no kernel

@@ -110,6 +110,15 @@ class Gpu
         return take(reinterpret_cast<void **>(d_array), count * sizeof(T), false, err);
     }
 
+    template <class T>
+    pd_status upload(T **d_table, const T *table, size_t count, pd_error *err)
+    {
+        PD_TRY(allocate(d_table, count, err));
+        PD_CUDA(cudaMemcpyAsync(*d_table, table, count * sizeof(T), cudaMemcpyHostToDevice, stream));
+        PD_CUDA(cudaStreamSynchronize(stream));
+        return PD_OK;
+    }
+
     /* Launches a kernel that begins with await_previous_kernel(), so that its launch overlaps that kernel's run. */
     template <class... Parameters, class... Arguments>
     cudaError_t chain(void (*kernel)(Parameters...), dim3 blocks, int threads, Arguments... arguments) const
@@ -126,21 +135,29 @@ class Gpu
     /* Copies the pair to where the device can read it, unless it already lies there. */
     Source stage(const pd_cut *cuts);
 
-    /* These wait for the latest call's words. */
-    pd_status collect(int first_word, int count, float *values, pd_error *err) const;
-    pd_status collect_tallies(pd_tally *tallies, pd_error *err) const;
-    pd_status collect_survey(pd_survey *survey, pd_error *err) const;
-    pd_status collect_normal(int slots, pd_normal *normal, pd_error *err) const;
-    pd_status collect_image(float *image, pd_error *err) const;
+    cudaError_t launch_load(const Source &source) const;
 
-    /* Operations of pd_backend; `state` points to a Gpu. */
+    /* The operations of pd_backend; `state` points to a Gpu. */
     static pd_status probe(char *device, size_t device_bytes, pd_error *err);
     static void destroy(void *state);
     static pd_status share_memory(void *state, void *memory, size_t bytes, pd_error *err);
     static pd_status load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err);
+    static pd_status survey(void *state, const pd_view *view, pd_survey *survey, pd_error *err);
     static pd_status set_weights(void *state, const pd_weights *weights, const float *root_filter, pd_error *err);
+    static pd_status gradient(void *state, const pd_cut *cuts, pd_tally *tallies, const float *at, pd_slope *slope,
+                              pd_error *err);
+    static pd_status linearise(void *state, const float *at, int slots, pd_normal *normal, pd_error *err);
+    static pd_status restore(void *state, const float *at, float *image, pd_error *err);
+    static pd_status repeat(void *state, pd_evaluation evaluation, const float *at, int count, pd_error *err);
 
-    cudaError_t launch_load(const Source &source) const;
+  protected:
+    /* What a backend adds: each enqueues its work under a new call number, and returns at once. A gradient always posts
+     * the sharpness, and a normal matrix whenever the data was not current. `cuts` may be null, and `slots` may be
+     * raised. */
+    virtual pd_status start_survey(const pd_view &view, pd_error *err) = 0;
+    virtual pd_status start_gradient(const pd_cut *cuts, const float *at, pd_error *err) = 0;
+    virtual pd_status start_normal(const float *at, int *slots, pd_error *err) = 0;
+    virtual pd_status start_restore(const float *at, pd_error *err) = 0;
 
   private:
     struct Block {
@@ -152,6 +169,7 @@ class Gpu
     int taken_count = 0;
 
     bool launches_early = false;
+    float sharpness[PD_CHANNELS] = {}; /* of the current data */
     unsigned char *staged_frames = nullptr, *staged_weights = nullptr;
     unsigned char *shared_memory = nullptr, *d_shared_memory = nullptr;
     size_t shared_bytes = 0;
@@ -163,7 +181,11 @@ class Gpu
         return take(reinterpret_cast<void **>(array), count * sizeof(T), true, err);
     }
     pd_status upload_optics(const pd_optics *optics, pd_error *err);
+
+    /* These wait for the latest call's words. */
     pd_status await(int word, uint32_t *bits, pd_error *err) const;
+    pd_status collect(int first_word, int count, float *values, pd_error *err) const;
+    pd_status collect_tallies(pd_tally *tallies, pd_error *err) const;
 };
 
 /* Creates a backend's state, which derives from Gpu and has its own `open`. */
@@ -175,13 +197,15 @@ pd_status create(void **state, const pd_optics *optics, pd_detector detector, pd
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a GPU backend");
     *state = static_cast<Gpu *>(backend);
     PD_TRY(backend->Gpu::open(optics, detector, purpose, err));
-    return backend->open(purpose, err);
+    return backend->open(optics, purpose, err);
 }
 
 template <class Backend>
-Backend &backend_of(void *state)
+constexpr pd_backend backend_table(const char *name, decltype(pd_backend::probe) probe)
 {
-    return *static_cast<Backend *>(static_cast<Gpu *>(state));
+    return { name,         probe,       create<Backend>,  Gpu::destroy,  Gpu::share_memory,
+             Gpu::load,    Gpu::survey, Gpu::set_weights, Gpu::gradient, Gpu::linearise,
+             Gpu::restore, Gpu::repeat };
 }
 
 } // namespace pd

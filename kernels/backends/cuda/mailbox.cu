@@ -1,4 +1,4 @@
-/* The host's side of the mailbox. */
+/* The operations that wait for results, and the host's side of the mailbox. */
 #include <cstring>
 
 #include "kernels/backends/cuda/gpu.cuh"
@@ -66,26 +66,73 @@ pd_status Gpu::collect_tallies(pd_tally *tallies, pd_error *err) const
     return PD_OK;
 }
 
-pd_status Gpu::collect_survey(pd_survey *survey, pd_error *err) const
+pd_status Gpu::load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err)
 {
-    PD_CUDA(cudaStreamSynchronize(stream)); /* the spectra carry no call number */
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    gpu.next_call();
+    PD_CUDA(gpu.launch_load(gpu.stage(cuts)));
+    return gpu.collect_tallies(tallies, err);
+}
+
+pd_status Gpu::survey(void *state, const pd_view *view, pd_survey *survey, pd_error *err)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    PD_TRY(gpu.start_survey(*view, err));
+    PD_CUDA(cudaStreamSynchronize(gpu.stream)); /* the spectra carry no call number */
     for (int channel = 0; channel < PD_CHANNELS; channel++)
-        survey->spectra[channel] = arrays.surveyed + channel * pd_band_size(&arrays.shape);
-    return collect(mail_channel_sums, PD_CHANNELS, survey->noise_power, err);
+        survey->spectra[channel] = gpu.arrays.surveyed + channel * pd_band_size(&gpu.arrays.shape);
+    return gpu.collect(mail_channel_sums, PD_CHANNELS, survey->noise_power, err);
 }
 
-pd_status Gpu::collect_normal(int slots, pd_normal *normal, pd_error *err) const
+pd_status Gpu::gradient(void *state, const pd_cut *cuts, pd_tally *tallies, const float *at, pd_slope *slope,
+                        pd_error *err)
 {
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    PD_TRY(gpu.start_gradient(cuts, at, err));
+    *slope = {};
+    if (cuts)
+        PD_TRY(gpu.collect_tallies(tallies, err));
+    PD_TRY(gpu.collect(mail_channel_sums, PD_CHANNELS, gpu.sharpness, err));
+    memcpy(slope->sharpness, gpu.sharpness, sizeof gpu.sharpness);
+    return gpu.collect(mail_results, gpu.arrays.shape.slots, slope->slots, err);
+}
+
+pd_status Gpu::linearise(void *state, const float *at, int slots, pd_normal *normal, pd_error *err)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    const bool has_sharpness = gpu.data_is_current;
+    PD_TRY(gpu.start_normal(at, &slots, err));
+    if (!has_sharpness)
+        PD_TRY(gpu.collect(mail_channel_sums, PD_CHANNELS, gpu.sharpness, err));
+    memcpy(normal->sharpness, gpu.sharpness, sizeof gpu.sharpness);
+
     const int entries = pd_triangle(slots, 0);
-    PD_TRY(collect(mail_results, entries, normal->gram, err));
-    PD_TRY(collect(mail_results + entries, 1, &normal->informed_cost, err));
-    return collect(mail_results + entries + 1, 1, &normal->informed_weight, err);
+    PD_TRY(gpu.collect(mail_results, entries, normal->gram, err));
+    PD_TRY(gpu.collect(mail_results + entries, 1, &normal->informed_cost, err));
+    return gpu.collect(mail_results + entries + 1, 1, &normal->informed_weight, err);
 }
 
-pd_status Gpu::collect_image(float *image, pd_error *err) const
+pd_status Gpu::restore(void *state, const float *at, float *image, pd_error *err)
 {
-    PD_CUDA(cudaStreamSynchronize(stream));
-    memcpy(image, arrays.image, size_t(arrays.shape.frame_px) * arrays.shape.frame_px * sizeof *image);
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    const size_t size_px = gpu.arrays.shape.frame_px;
+    PD_TRY(gpu.start_restore(at, err));
+    gpu.data_is_current = false; /* for want of its sharpness */
+    PD_CUDA(cudaStreamSynchronize(gpu.stream));
+    memcpy(image, gpu.arrays.image, size_px * size_px * sizeof *image);
+    return PD_OK;
+}
+
+pd_status Gpu::repeat(void *state, pd_evaluation evaluation, const float *at, int count, pd_error *err)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    const bool has_sharpness = gpu.data_is_current;
+    int slots = gpu.arrays.shape.slots;
+    for (int i = 0; i < count; i++)
+        PD_TRY(evaluation == PD_EVALUATION_GRADIENT ? gpu.start_gradient(nullptr, at, err)
+                                                    : gpu.start_normal(at, &slots, err));
+    gpu.data_is_current = has_sharpness;
+    PD_CUDA(cudaStreamSynchronize(gpu.stream));
     return PD_OK;
 }
 

@@ -1,0 +1,280 @@
+/* The cufft backend: the same mathematics on batched cuFFT, in CUDA graphs. It is the baseline for the fused one, so it
+ * shares that one's advantages wherever cuFFT allows: the small grid, two real signals to a transform, the Gram kernel,
+ * frames read in place and results through the mailbox. */
+#include "kernels/backends/cufft/kernels.cuh"
+#include "kernels/backends/cufft/library.cuh"
+
+namespace pd
+{
+namespace
+{
+
+/* A captured sequence. If it begins with field_kernel, that node's arguments are set for each launch. */
+struct Graph {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    cudaGraphNode_t first_node = nullptr;
+
+    ~Graph()
+    {
+        if (executable)
+            cudaGraphExecDestroy(executable);
+        if (graph)
+            cudaGraphDestroy(graph);
+    }
+};
+
+struct Cufft : Gpu {
+    Plan frame_plan, single_plan, pair_plan, field_change_plan, psf_change_plan, column_plan;
+    Graph data_graph, masked_graph, flat_graph, normal_graph, restore_graph;
+
+    pd_view *d_survey_view = nullptr;
+    pd_balance *d_balance = nullptr;
+    float *d_mode_planes = nullptr;
+    /* These are written only inside the pupil or the band, and stay zero elsewhere. */
+    pd_complex *d_pupils = nullptr, *d_band = nullptr, *d_object = nullptr, *d_field_changes = nullptr,
+               *d_residual_changes = nullptr;
+    pd_complex *d_frame = nullptr, *d_focal = nullptr, *d_plane = nullptr, *d_focal_changes = nullptr,
+               *d_psf_changes = nullptr;
+
+    size_t plane() const
+    {
+        return size_t(arrays.shape.grid_px) * arrays.shape.grid_px;
+    }
+
+    int phase_slots() const
+    {
+        return arrays.shape.slots - PD_SLOT_TILT_X;
+    }
+
+    int slot_pairs() const
+    {
+        return groups_of(arrays.shape.slots, 2);
+    }
+
+    /* A thread a point. */
+    template <class... Parameters, class... Arguments>
+    void spread(void (*kernel)(Parameters...), size_t points, int batch, Arguments... arguments) const
+    {
+        kernel<<<dim3(groups_of(int(points), plane_threads), batch), plane_threads, 0, stream>>>(arguments...);
+    }
+
+    /* A block a multiprocessor. */
+    template <class... Parameters, class... Arguments>
+    void gather(void (*kernel)(Parameters...), int threads, Arguments... arguments) const
+    {
+        kernel<<<multiprocessors, threads, 0, stream>>>(arguments...);
+    }
+
+    pd_status enqueue_frames(const pd_view *d_view, pd_complex *band, pd_error *err) const
+    {
+        const size_t padded_px = arrays.shape.padded_px;
+        spread(window_kernel, padded_px * padded_px, 1, arrays, d_view, d_frame);
+        PD_TRY(frame_plan.run(d_frame, d_frame, -1, err));
+        spread(unpack_frames_kernel, pd_band_size(&arrays.shape), 1, arrays, d_frame, band);
+        return PD_OK;
+    }
+
+    /* Leaves both OTFs, packed, in d_plane. */
+    pd_status enqueue_otfs(pd_error *err) const
+    {
+        field_kernel<<<arrays.shape.pupil_px, line_threads, 0, stream>>>(arrays, State{}, 0, d_balance, d_pupils);
+        PD_TRY(pair_plan.run(d_pupils, d_focal, -1, err));
+        spread(psf_kernel, plane(), 1, arrays.shape, d_focal, d_plane);
+        return single_plan.run(d_plane, d_plane, -1, err);
+    }
+
+    pd_status enqueue_gradient(bool flat, pd_error *err) const
+    {
+        PD_TRY(enqueue_otfs(err));
+        gather(flat ? residual_kernel<Onward::straight_back> : residual_kernel<Onward::to_mask>, plane_threads, arrays,
+               d_balance, d_plane, d_band);
+        if (!flat) {
+            PD_TRY(single_plan.run(d_band, d_plane, +1, err));
+            gather(mask_kernel, plane_threads, arrays, d_plane);
+            PD_TRY(single_plan.run(d_plane, d_plane, -1, err));
+            gather(pull_kernel, plane_threads, arrays, d_plane, d_band);
+        }
+        PD_TRY(single_plan.run(d_band, d_plane, +1, err));
+        spread(return_kernel, plane(), 1, arrays.shape, d_plane, d_focal);
+        PD_TRY(pair_plan.run(d_focal, d_focal, +1, err));
+        gather(project_kernel, line_threads, arrays, d_focal);
+        PD_CUDA(launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS + arrays.shape.slots, mail_channel_sums));
+        return PD_OK;
+    }
+
+    /* The state's own small transforms run on a branch beside the fields' derivatives, which need only the field. */
+    pd_status enqueue_normal(pd_error *err) const
+    {
+        const pd_shape &shape = arrays.shape;
+        field_kernel<<<shape.pupil_px, line_threads, 0, stream>>>(arrays, State{}, 0, d_balance, d_pupils);
+        cudaGraphNode_t after_field = nullptr, after_focal = nullptr, after_bins = nullptr;
+        PD_TRY(last_node(&after_field, err));
+        PD_TRY(pair_plan.run(d_pupils, d_focal, -1, err));
+        PD_TRY(last_node(&after_focal, err));
+        spread(psf_kernel, plane(), 1, shape, d_focal, d_plane);
+        PD_TRY(single_plan.run(d_plane, d_plane, -1, err));
+        gather(residual_kernel<Onward::to_jacobian>, plane_threads, arrays, d_balance, d_plane, d_band);
+        PD_CUDA(launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS, mail_channel_sums));
+        PD_TRY(last_node(&after_bins, err));
+
+        PD_CUDA(follow(after_field, cudaStreamSetCaptureDependencies));
+        spread(field_change_kernel, shape.pupil_px * shape.pupil_px, phase_slots(), arrays, d_mode_planes,
+               d_field_changes);
+        PD_TRY(field_change_plan.run(d_field_changes, d_focal_changes, -1, err));
+        PD_CUDA(follow(after_focal, cudaStreamAddCaptureDependencies));
+        spread(psf_change_kernel, plane(), phase_slots(), shape, d_focal, d_focal_changes, d_psf_changes);
+        PD_TRY(psf_change_plan.run(d_psf_changes, d_psf_changes, -1, err));
+        PD_CUDA(follow(after_bins, cudaStreamAddCaptureDependencies));
+        spread(residual_change_kernel, pd_band_size(&shape), slot_pairs(), arrays, d_psf_changes, d_residual_changes);
+        PD_TRY(column_plan.run(d_residual_changes, d_focal_changes, +1, err));
+        PD_CUDA(launch_gram(*this, { d_focal_changes, plane(), 1, false }, shape.slots));
+        return PD_OK;
+    }
+
+    pd_status enqueue_restore(pd_error *err) const
+    {
+        const pd_shape &shape = arrays.shape;
+        PD_TRY(enqueue_otfs(err));
+        spread(object_kernel, pd_band_size(&shape), 1, arrays, d_balance, d_plane, d_object);
+        PD_TRY(frame_plan.run(d_object, d_frame, +1, err));
+        spread(restored_kernel, shape.frame_px * shape.frame_px, 1, arrays, d_frame);
+        return PD_OK;
+    }
+
+    /* While capturing: the node captured last, and what the next one waits for. */
+    pd_status last_node(cudaGraphNode_t *node, pd_error *err) const
+    {
+        cudaStreamCaptureStatus status;
+        const cudaGraphNode_t *nodes = nullptr;
+        size_t count = 0;
+        PD_CUDA(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, nullptr, &count));
+        if (count != 1)
+            return pd_fail(err, PD_ERR_DEVICE, "a captured step ends in %zu nodes; expected one", count);
+        *node = nodes[0];
+        return PD_OK;
+    }
+
+    cudaError_t follow(cudaGraphNode_t node, unsigned how) const
+    {
+        return cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1, how);
+    }
+
+    template <class Enqueue>
+    pd_status capture(Graph &graph, Enqueue enqueue, pd_error *err)
+    {
+        PD_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+        const pd_status enqueued = enqueue();
+        const cudaError_t launched = cudaGetLastError(), ended = cudaStreamEndCapture(stream, &graph.graph);
+        PD_TRY(enqueued);
+        PD_CUDA(launched);
+        PD_CUDA(ended);
+        size_t roots = 1;
+        PD_CUDA(cudaGraphGetRootNodes(graph.graph, &graph.first_node, &roots));
+        PD_CUDA(cudaGraphInstantiate(&graph.executable, graph.graph));
+        return PD_OK;
+    }
+
+    pd_status open_for_sensing(const pd_optics *optics, pd_error *err)
+    {
+        const pd_shape &shape = arrays.shape;
+        const size_t modes = size_t(shape.slots) * shape.pupil_px * shape.pupil_px;
+        PD_TRY(upload(&d_mode_planes, optics->modes, modes, err));
+        PD_TRY(allocate(&d_band, plane(), err));
+        PD_TRY(allocate(&d_field_changes, PD_CHANNELS * phase_slots() * plane(), err));
+        PD_TRY(allocate(&d_focal_changes, PD_CHANNELS * phase_slots() * plane(), err));
+        PD_TRY(allocate(&d_psf_changes, phase_slots() * plane(), err));
+        PD_TRY(allocate(&d_residual_changes, slot_pairs() * plane(), err));
+        PD_TRY(field_change_plan.open(shape.grid_px, PD_CHANNELS * phase_slots(), stream, err));
+        PD_TRY(psf_change_plan.open(shape.grid_px, phase_slots(), stream, err));
+        PD_TRY(column_plan.open(shape.grid_px, slot_pairs(), stream, err));
+        PD_TRY(capture(
+            masked_graph, [&] { return enqueue_gradient(false, err); }, err));
+        PD_TRY(capture(
+            flat_graph, [&] { return enqueue_gradient(true, err); }, err));
+        return capture(
+            normal_graph, [&] { return enqueue_normal(err); }, err);
+    }
+
+    pd_status open(const pd_optics *optics, pd_purpose purpose, pd_error *err)
+    {
+        const pd_shape &shape = arrays.shape;
+        const size_t padded = size_t(shape.padded_px) * shape.padded_px;
+        PD_TRY(allocate(&d_survey_view, 1, err));
+        PD_TRY(allocate(&d_balance, 1, err));
+        PD_TRY(allocate(&d_frame, padded, err));
+        PD_TRY(allocate(&d_object, padded, err));
+        PD_TRY(allocate(&d_pupils, PD_CHANNELS * plane(), err));
+        PD_TRY(allocate(&d_focal, PD_CHANNELS * plane(), err));
+        PD_TRY(allocate(&d_plane, plane(), err));
+        PD_TRY(frame_plan.open(shape.padded_px, 1, stream, err));
+        PD_TRY(single_plan.open(shape.grid_px, 1, stream, err));
+        PD_TRY(pair_plan.open(shape.grid_px, PD_CHANNELS, stream, err));
+        PD_TRY(capture(
+            data_graph, [&] { return enqueue_frames(&arrays.d_weights->view, arrays.d_data, err); }, err));
+        PD_TRY(capture(
+            restore_graph, [&] { return enqueue_restore(err); }, err));
+        return purpose == PD_PURPOSE_SENSING ? open_for_sensing(optics, err) : PD_OK;
+    }
+
+    /* `cuts` may be null. */
+    pd_status evaluate(const Graph &graph, const pd_cut *cuts, const float *at, pd_error *err)
+    {
+        next_call();
+        if (cuts)
+            PD_CUDA(launch_load(stage(cuts)));
+        if (!data_is_current)
+            PD_CUDA(cudaGraphLaunch(data_graph.executable, stream));
+        data_is_current = true;
+
+        State state = state_at(at);
+        void *arguments[] = { &arrays, &state, &call, &d_balance, &d_pupils };
+        const cudaKernelNodeParams field = { reinterpret_cast<void *>(field_kernel),
+                                             dim3(arrays.shape.pupil_px),
+                                             dim3(line_threads),
+                                             0,
+                                             arguments,
+                                             nullptr };
+        PD_CUDA(cudaGraphExecKernelNodeSetParams(graph.executable, graph.first_node, &field));
+        PD_CUDA(cudaGraphLaunch(graph.executable, stream));
+        return PD_OK;
+    }
+
+    pd_status start_gradient(const pd_cut *cuts, const float *at, pd_error *err) override
+    {
+        return evaluate(weights.mask_is_flat ? flat_graph : masked_graph, cuts, at, err);
+    }
+
+    /* A plan's batch is fixed, so it is always all the slots. */
+    pd_status start_normal(const float *at, int *slots, pd_error *err) override
+    {
+        *slots = arrays.shape.slots;
+        return evaluate(normal_graph, nullptr, at, err);
+    }
+
+    pd_status start_restore(const float *at, pd_error *err) override
+    {
+        return evaluate(restore_graph, nullptr, at, err);
+    }
+
+    pd_status start_survey(const pd_view &view, pd_error *err) override
+    {
+        PD_CUDA(cudaMemcpyAsync(d_survey_view, &view, sizeof view, cudaMemcpyHostToDevice, stream));
+        PD_TRY(enqueue_frames(d_survey_view, arrays.surveyed, err));
+        gather(noise_kernel, plane_threads, arrays, d_frame, next_call());
+        PD_CUDA(cudaGetLastError());
+        PD_CUDA(launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS, mail_channel_sums));
+        return PD_OK;
+    }
+};
+
+pd_status probe(char *device, size_t device_bytes, pd_error *err)
+{
+    PD_TRY(Gpu::probe(device, device_bytes, err));
+    return open_cufft(err);
+}
+
+} // namespace
+} // namespace pd
+
+extern "C" const pd_backend pd_backend_cufft = pd::backend_table<pd::Cufft>("cufft", pd::probe);

@@ -1,0 +1,316 @@
+/* The kernels between cuFFT's transforms. Each does all the arithmetic that lies between two of them.
+ *
+ * Layout: planes are [x][y]. A kernel that sums runs a block a multiprocessor, and writes its columns of
+ * d_partials[block][sum], in the mailbox's order from mail_channel_sums on. */
+#pragma once
+
+#include "kernels/backends/cuda/load.cuh"
+#include "kernels/backends/cuda/pupil.cuh"
+
+namespace pd
+{
+
+constexpr int plane_threads = 256, line_threads = 384;
+
+template <class Body>
+__device__ __forceinline__ void for_each_point(int count, Body body)
+{
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
+        body(i);
+}
+
+struct Bin {
+    int index, kx, ky;
+    int here, mirror; /* in a plane */
+};
+
+/* The bins of the band, placed in a plane of that length. */
+template <class Body>
+__device__ __forceinline__ void for_each_bin(const pd_shape &shape, int length, Body body)
+{
+    for_each_point(pd_band_size(&shape), [&](int index) {
+        const int kx = index / pd_band_width(&shape), ky = index % pd_band_width(&shape) - shape.band_bins;
+        body(Bin{ index, kx, ky, kx * length + pd_wrap(ky, length),
+                  pd_wrap(-kx, length) * length + pd_wrap(-ky, length) });
+    });
+}
+
+__device__ __forceinline__ pd_complex unpack(const pd_complex *d_plane, const Bin &bin, int which)
+{
+    return pd_unpack(d_plane[bin.here], d_plane[bin.mirror], which);
+}
+
+/* Outside the band the plane stays zero. The line kx = 0 is its own mirror image. */
+__device__ __forceinline__ void pack(pd_complex *d_plane, const Bin &bin, pd_complex first, pd_complex second)
+{
+    d_plane[bin.here] = pd_pack(first, second);
+    if (bin.kx > 0)
+        d_plane[bin.mirror] = pd_pack_mirror(first, second);
+}
+
+template <int count>
+__device__ __forceinline__ void store_partials(const Arrays &arrays, int row_sums, int first,
+                                               const float (&sums)[count])
+{
+    const float sum = block_sums<plane_threads>(sums);
+    if (threadIdx.x < count)
+        arrays.d_partials[blockIdx.x * row_sums + first + threadIdx.x] = sum;
+}
+
+__device__ __forceinline__ int slope_sums(const Arrays &arrays)
+{
+    return PD_CHANNELS + arrays.shape.slots;
+}
+
+/* Both channels' windowed frames, packed. This one plane is [y][x]. */
+static __global__ void window_kernel(const __grid_constant__ Arrays arrays, const pd_view *d_view, pd_complex *d_plane)
+{
+    const pd_view view = *d_view;
+    const float2 means = await_frames(arrays, 0);
+    const int length = arrays.shape.padded_px, size = arrays.shape.frame_px;
+    for_each_point(length * length, [&](int i) {
+        d_plane[i] = pd_cx(pd_view_pixel(&view, arrays.d_frames, size, means.x, 0, i % length, i / length),
+                           pd_view_pixel(&view, arrays.d_frames, size, means.y, 1, i % length, i / length));
+    });
+}
+
+__device__ __forceinline__ pd_complex frame_bin(const pd_complex *d_plane, int length, int kx, int ky, int channel)
+{
+    return pd_unpack(d_plane[pd_wrap(ky, length) * length + kx],
+                     d_plane[pd_wrap(-ky, length) * length + pd_wrap(-kx, length)], channel);
+}
+
+/* `band` is [channel][band]. */
+static __global__ void unpack_frames_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_plane,
+                                            pd_complex *band)
+{
+    const pd_shape &shape = arrays.shape;
+    for_each_bin(shape, shape.padded_px, [&](const Bin &bin) {
+        for (int channel = 0; channel < PD_CHANNELS; channel++)
+            band[channel * pd_band_size(&shape) + bin.index] =
+                frame_bin(d_plane, shape.padded_px, bin.kx, bin.ky, channel);
+    });
+}
+
+static __global__ void __launch_bounds__(plane_threads)
+    noise_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_plane, unsigned long long call)
+{
+    const int length = arrays.shape.padded_px, half = length / 2;
+    float powers[PD_CHANNELS] = {};
+    for_each_point(half * length, [&](int i) {
+        const int kx = i % half, ky = i / half - half;
+#pragma unroll
+        for (int channel = 0; channel < PD_CHANNELS; channel++) {
+            const pd_complex d = frame_bin(d_plane, length, kx, ky, channel);
+            powers[channel] += pd_is_noise_bin(&arrays.shape, kx, ky) ? pd_dot(d, d) : 0;
+        }
+    });
+    store_partials(arrays, PD_CHANNELS, 0, powers);
+    if (blockIdx.x == 0 && threadIdx.x == 0)
+        *arrays.d_call = call;
+}
+
+/* The first kernel of every graph, and the only one whose arguments change. It leaves the others what they need of
+ * them. A block a line of the pupil; outside the pupil the planes stay zero. */
+static __global__ void __launch_bounds__(line_threads)
+    field_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ State state, unsigned long long call,
+                 pd_balance *d_balance, pd_complex *d_planes)
+{
+    const int grid_px = arrays.shape.grid_px;
+    form_field<line_threads>(arrays, state, blockIdx.x, [&](int channel, int y, pd_complex field) {
+        d_planes[(channel * grid_px + blockIdx.x) * grid_px + y] = field;
+    });
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+        *arrays.d_call = call;
+        *d_balance = state.balance;
+    }
+}
+
+__device__ __forceinline__ pd_complex kept_focal(const pd_shape &shape, const pd_complex *d_focal, int channel, int i)
+{
+    const bool kept = pd_psf_keeps(&shape, i / shape.grid_px) && pd_psf_keeps(&shape, i % shape.grid_px);
+    return kept ? d_focal[channel * shape.grid_px * shape.grid_px + i] : pd_cx(0, 0);
+}
+
+static __global__ void psf_kernel(const __grid_constant__ pd_shape shape, const pd_complex *d_focal, pd_complex *d_psfs)
+{
+    for_each_point(shape.grid_px * shape.grid_px, [&](int i) {
+        const pd_complex first = kept_focal(shape, d_focal, 0, i), second = kept_focal(shape, d_focal, 1, i);
+        d_psfs[i] = pd_cx(pd_dot(first, first), pd_dot(second, second));
+    });
+}
+
+/* Adds to the sums of the slots that are no phase, and packs the gradient by both OTFs. */
+__device__ __forceinline__ void pull_back_bin(const Bin &bin, const pd_scene_bin &scene, pd_complex pull,
+                                              float *slot_sums, pd_complex *d_plane)
+{
+#pragma unroll
+    for (int slot = PD_SLOT_OFFSET; slot < PD_SLOT_TILT_X; slot++)
+        slot_sums[slot - PD_SLOT_OFFSET] += pd_band_multiplicity(bin.kx) * pd_dot(pull, scene.slots[slot]);
+    pack(d_plane, bin, pd_linear_adjoint(scene.by_otf[0], pull), pd_linear_adjoint(scene.by_otf[1], pull));
+}
+
+/* Where the residual goes from its bins. */
+enum class Onward { to_mask, straight_back, to_jacobian };
+
+template <Onward onward>
+static __global__ void __launch_bounds__(plane_threads)
+    residual_kernel(const __grid_constant__ Arrays arrays, const pd_balance *d_balance, const pd_complex *d_otfs,
+                    pd_complex *d_plane)
+{
+    const pd_shape &shape = arrays.shape;
+    const pd_balance balance = *d_balance;
+    float sums[PD_CHANNELS + PD_SLOT_TILT_X] = {};
+    for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
+        const float root_filter = arrays.d_root_filter[bin.index];
+        const pd_complex d0 = arrays.d_data[bin.index], d1 = arrays.d_data[pd_band_size(&shape) + bin.index];
+        const pd_scene_bin scene = pd_scene_bin_at(balance, root_filter, !bin.kx && !bin.ky, d0, d1,
+                                                   unpack(d_otfs, bin, 0), unpack(d_otfs, bin, 1));
+        const pd_complex residual = scene.slots[PD_SLOT_RESIDUAL];
+        sums[0] += pd_scene_sharpness(root_filter, bin.kx, bin.ky, d0);
+        sums[1] += pd_scene_sharpness(root_filter, bin.kx, bin.ky, d1);
+        if (onward == Onward::straight_back) {
+            sums[PD_CHANNELS + PD_SLOT_RESIDUAL] += pd_band_multiplicity(bin.kx) * pd_dot(residual, residual);
+            pull_back_bin(bin, scene, residual, &sums[PD_CHANNELS + PD_SLOT_OFFSET], d_plane);
+            return;
+        }
+        arrays.d_bins[bin.index] = scene;
+        if (onward == Onward::to_mask)
+            pack(d_plane, bin, residual, pd_cx(0, 0));
+    });
+    if (onward == Onward::to_jacobian)
+        store_partials<PD_CHANNELS>(arrays, PD_CHANNELS, 0, { sums[0], sums[1] });
+    else
+        store_partials(arrays, slope_sums(arrays), 0, sums);
+}
+
+static __global__ void __launch_bounds__(plane_threads)
+    mask_kernel(const __grid_constant__ Arrays arrays, pd_complex *d_image)
+{
+    const pd_shape &shape = arrays.shape;
+    const pd_window window = arrays.d_weights->mask;
+    float cost[1] = {};
+    for_each_point(shape.grid_px * shape.grid_px, [&](int i) {
+        const float mask =
+            pd_mask_at(&shape, window.x, i / shape.grid_px) * pd_mask_at(&shape, window.y, i % shape.grid_px);
+        const float masked = mask * d_image[i].re;
+        cost[0] += masked * masked;
+        d_image[i] = pd_cx(mask * masked, 0);
+    });
+    store_partials(arrays, slope_sums(arrays), PD_CHANNELS + PD_SLOT_RESIDUAL, cost);
+}
+
+static __global__ void __launch_bounds__(plane_threads)
+    pull_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_pulls, pd_complex *d_plane)
+{
+    float sums[PD_SLOT_TILT_X - PD_SLOT_OFFSET] = {};
+    for_each_bin(arrays.shape, arrays.shape.grid_px, [&](const Bin &bin) {
+        pull_back_bin(bin, arrays.d_bins[bin.index], d_pulls[bin.here], sums, d_plane);
+    });
+    store_partials(arrays, slope_sums(arrays), PD_CHANNELS + PD_SLOT_OFFSET, sums);
+}
+
+/* Multiplies each focal field, in place, by the gradient by its PSF's pixels. */
+static __global__ void return_kernel(const __grid_constant__ pd_shape shape, const pd_complex *d_pulls,
+                                     pd_complex *d_focal)
+{
+    const int plane = shape.grid_px * shape.grid_px;
+    for_each_point(plane, [&](int i) {
+        const pd_complex pulls = d_pulls[i], first = kept_focal(shape, d_focal, 0, i),
+                         second = kept_focal(shape, d_focal, 1, i);
+        d_focal[i] = pd_scale(first, pulls.re);
+        d_focal[plane + i] = pd_scale(second, pulls.im);
+    });
+}
+
+static __global__ void __launch_bounds__(line_threads)
+    project_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_returned)
+{
+    const int grid_px = arrays.shape.grid_px, side = arrays.shape.pupil_px;
+    Projection<line_threads> projection;
+    for (int x = blockIdx.x; x < side; x += gridDim.x) {
+        projection.add_line(arrays, x, [&](int y) {
+            return make_float2(
+                phase_gradient(d_returned[x * grid_px + y], arrays.d_field[x * side + y]),
+                phase_gradient(d_returned[(grid_px + x) * grid_px + y], arrays.d_field[(side + x) * side + y]));
+        });
+    }
+    const float sum = projection.block_sum();
+    if (threadIdx.x >= PD_SLOT_TILT_X && threadIdx.x < arrays.shape.slots)
+        arrays.d_partials[blockIdx.x * slope_sums(arrays) + PD_CHANNELS + threadIdx.x] = sum;
+}
+
+/* In the next three, blockIdx.y counts phase slots, or pairs of slots. `d_mode_planes` is as in pd_optics. */
+static __global__ void field_change_kernel(const __grid_constant__ Arrays arrays, const float *d_mode_planes,
+                                           pd_complex *d_planes)
+{
+    const int grid_px = arrays.shape.grid_px, side = arrays.shape.pupil_px, slot = PD_SLOT_TILT_X + blockIdx.y;
+    for_each_point(side * side, [&](int i) {
+        const float twice = 2 * d_mode_planes[slot * side * side + i]; /* the 2 of the PSF's derivative */
+        for (int channel = 0; channel < PD_CHANNELS; channel++)
+            d_planes[((blockIdx.y * PD_CHANNELS + channel) * grid_px + i / side) * grid_px + i % side] =
+                pd_scale(pd_times_i(arrays.d_field[channel * side * side + i]),
+                         pd_slot_moves_channel(slot, channel) ? twice : 0);
+    });
+}
+
+static __global__ void psf_change_kernel(const __grid_constant__ pd_shape shape, const pd_complex *d_focal,
+                                         const pd_complex *d_focal_changes, pd_complex *d_psf_changes)
+{
+    const int plane = shape.grid_px * shape.grid_px;
+    const pd_complex *d_in = d_focal_changes + blockIdx.y * PD_CHANNELS * plane;
+    for_each_point(plane, [&](int i) {
+        d_psf_changes[blockIdx.y * plane + i] = pd_cx(pd_dot(kept_focal(shape, d_focal, 0, i), d_in[i]),
+                                                      pd_dot(kept_focal(shape, d_focal, 1, i), d_in[plane + i]));
+    });
+}
+
+static __global__ void residual_change_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_otf_changes,
+                                              pd_complex *d_planes)
+{
+    const pd_shape &shape = arrays.shape;
+    const int plane = shape.grid_px * shape.grid_px;
+    for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
+        const pd_scene_bin &scene = arrays.d_bins[bin.index];
+        const bool passes = arrays.d_root_filter[bin.index] != 0;
+        const auto change = [&](int slot) {
+            if (!passes || slot >= shape.slots)
+                return pd_cx(0, 0);
+            if (slot < PD_SLOT_TILT_X)
+                return scene.slots[slot];
+            const pd_complex *d_in = d_otf_changes + (slot - PD_SLOT_TILT_X) * plane;
+            return pd_add(pd_linear_apply(scene.by_otf[0], unpack(d_in, bin, 0)),
+                          pd_linear_apply(scene.by_otf[1], unpack(d_in, bin, 1)));
+        };
+        pack(d_planes + blockIdx.y * plane, bin, change(2 * blockIdx.y), change(2 * blockIdx.y + 1));
+    });
+}
+
+static __global__ void object_kernel(const __grid_constant__ Arrays arrays, const pd_balance *d_balance,
+                                     const pd_complex *d_otfs, pd_complex *d_plane)
+{
+    const pd_shape &shape = arrays.shape;
+    const int length = shape.padded_px;
+    for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
+        const pd_complex object = pd_scene_object(
+            *d_balance, arrays.d_root_filter[bin.index], !bin.kx && !bin.ky, arrays.d_data[bin.index],
+            arrays.d_data[pd_band_size(&shape) + bin.index], unpack(d_otfs, bin, 0), unpack(d_otfs, bin, 1));
+        Bin turned = bin; /* this plane is [ky][kx], as the frames' is */
+        turned.here = pd_wrap(bin.ky, length) * length + bin.kx;
+        turned.mirror = pd_wrap(-bin.ky, length) * length + pd_wrap(-bin.kx, length);
+        pack(d_plane, turned, object, pd_cx(0, 0));
+    });
+}
+
+static __global__ void restored_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_object)
+{
+    const pd_shape &shape = arrays.shape;
+    const float mean_counts = await_frames(arrays, 0).x;
+    for_each_point(shape.frame_px * shape.frame_px, [&](int i) {
+        const int x = i % shape.frame_px, y = i / shape.frame_px;
+        arrays.image[i] = pd_scene_restored(&shape, &arrays.d_weights->view, d_object[y * shape.padded_px + x].re,
+                                            arrays.d_frames[i], mean_counts, x, y);
+    });
+}
+
+} // namespace pd
