@@ -54,7 +54,7 @@ static enum pd_status take_result(struct pd_rig *rig, const struct pd_result *re
     for (int noll = 4; noll <= rig->settings.last_mode; noll++)
         at[pd_slot_of_mode(noll)] = (float)(result->coefficients_nm[noll - PD_FIRST_MODE] / pd_rig_nm_per_rad(rig));
 
-    struct pd_weighting weighting;
+    struct pd_weighting weighting = { 0 };
     return pd_weigh(rig, shift, &weighting, err);
 }
 
