@@ -12,9 +12,10 @@ const char *argp_program_version = "phasedivd " PD_VERSION;
 
 struct options {
     const char *config_path, *run_dir, *backend;
+    bool null_solver;
 };
 
-enum { OPTION_BACKEND = 0x100 };
+enum { OPTION_BACKEND = 0x100, OPTION_NULL_SOLVER };
 
 static error_t parse_option(int key, char *arg, struct argp_state *state)
 {
@@ -28,6 +29,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         return 0;
     case OPTION_BACKEND:
         options->backend = arg;
+        return 0;
+    case OPTION_NULL_SOLVER:
+        options->null_solver = true;
         return 0;
     case ARGP_KEY_END:
         if (!options->config_path)
@@ -44,6 +48,8 @@ static const struct argp argp = {
             { "config", 'c', "CFG", 0, "The instrument's config file", 0 },
             { "backend", OPTION_BACKEND, "NAME", 0, "auto, fused, cufft or cpu (default: the config's compute.backend)",
               0 },
+            { "null-solver", OPTION_NULL_SOLVER, NULL, 0,
+              "Answer every pair as invalid, with no backend and no images: for timing the transport", 0 },
             { 0 },
         },
     .parser = parse_option,
@@ -64,7 +70,8 @@ static enum pd_status run(const struct options *options, bool *abandoned, struct
     struct endpoints endpoints;
     PD_TRY(pd_config_load(&config, options->config_path, err));
     PD_TRY(endpoints_resolve(&endpoints, &config, options->run_dir, ENDPOINTS_FOR_DAEMON, err));
-    return service_run(&config, &endpoints, options->backend ? options->backend : config.backend, abandoned, err);
+    const char *backend = options->backend ? options->backend : config.backend;
+    return service_run(&config, &endpoints, options->null_solver ? NULL : backend, abandoned, err);
 }
 
 int main(int argc, char **argv)

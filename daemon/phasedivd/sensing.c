@@ -29,6 +29,17 @@ static void describe(const struct sensing *sensing, const struct arrival *arriva
     memcpy(message->backend, identity->backend, sizeof message->backend);
 }
 
+static enum pd_status estimate(struct sensing *sensing, const struct pd_pair *pair, const struct pd_request *request,
+                               struct pd_result *result, struct pd_error *err)
+{
+    if (sensing->sensor)
+        return pd_sensor_estimate(sensing->sensor, pair, request, result, err);
+    *result = (struct pd_result){ .flags = PD_FLAG_NOT_SOLVED,
+                                  .first_mode = PD_FIRST_MODE,
+                                  .mode_count = sensing->config->settings.last_mode - PD_FIRST_MODE + 1 };
+    return PD_OK;
+}
+
 static enum pd_status estimate_and_publish(struct sensing *sensing, struct arrival *arrival, struct pd_error *err)
 {
     const double budget_us = sensing->config->budget_us;
@@ -40,7 +51,7 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, struct arriv
     };
     struct pd_result result;
     publisher_lend(sensing->publisher);
-    const enum pd_status status = pd_sensor_estimate(sensing->sensor, &arrival->pair, &request, &result, err);
+    const enum pd_status status = estimate(sensing, &arrival->pair, &request, &result, err);
     publisher_reclaim(sensing->publisher);
     PD_TRY(status);
     intake_clear_mirror_change(sensing->intake);
@@ -74,7 +85,8 @@ static enum pd_status answer_newest(struct sensing *sensing, struct pd_error *er
         tally_note(sensing->tally, PD_COUNT_DROPPED_UNSUPPORTED, err->message);
         return PD_OK;
     }
-    PD_TRY(status);
+    if (status != PD_OK || !sensing->sensor)
+        return status;
     publisher_lend(sensing->publisher);
     status = pd_sensor_prepare(sensing->sensor, err);
     publisher_reclaim(sensing->publisher);

@@ -9,7 +9,7 @@
 struct sensing {
     struct worker worker;
     const struct pd_config *config;
-    struct pd_sensor *sensor;
+    struct pd_sensor *sensor; /* NULL under the null solver */
     struct tally *tally;
     struct intake *intake;
     struct publisher *publisher;

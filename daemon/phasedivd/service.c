@@ -65,10 +65,14 @@ static enum pd_status start(struct service *service, const char *backend, struct
         PD_TRY(endpoint_claim(endpoints->of[role], &service->lock_fds[role], err));
         service->claimed_count++;
     }
-    struct pd_backend_choice choice;
-    PD_TRY(pd_backend_choose(backend, &choice, err));
+    struct pd_backend_choice choice = { "none", "the null solver answers every pair as invalid" };
+    if (backend)
+        PD_TRY(pd_backend_choose(backend, &choice, err));
+    else
+        service->config.image_rate_hz = 0;
     log_settings(config, &choice);
-    PD_TRY(pd_sensor_create(&sensing->sensor, &config->settings, choice.name, err));
+    if (backend)
+        PD_TRY(pd_sensor_create(&sensing->sensor, &config->settings, choice.name, err));
     PD_TRY(worker_init(&sensing->worker, sensing_step, sensing, err));
     PD_TRY(imaging_create(&service->imaging, config, choice.name, &service->tally, &sensing->worker, err));
 

@@ -57,6 +57,7 @@ enum pd_flag {
     PD_FLAG_LATE = 1 << 10,
     PD_FLAG_SETTLING = 1 << 11,
     PD_FLAG_CHANNELS_SWAPPED = 1 << 12,
+    PD_FLAG_NOT_SOLVED = 1 << 13,
 };
 
 struct pd_flag_text {
@@ -80,6 +81,7 @@ static inline const struct pd_flag_text *pd_flag_text(int bit)
         { "late", "published after the latency budget" },
         { "settling", "the sender said that the mirror was still moving" },
         { "channels_swapped", "the less defocused channel is the blurrier one" },
+        { "not_solved", "the daemon runs with --null-solver, and estimates nothing" },
     };
     return (size_t)bit < sizeof texts / sizeof *texts ? &texts[bit] : NULL;
 }
