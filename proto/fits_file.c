@@ -3,14 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <spawn.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
+#include <zlib.h>
 
 static bool has_signature(int fd, const char *signature)
 {
@@ -44,38 +43,35 @@ static enum pd_status check_is_fits(int fd, const char *path, struct pd_error *e
     return pd_fail(err, PD_ERR_INPUT, "%s: not a FITS file: it does not start with SIMPLE", path);
 }
 
-/* Returns an errno value. gzip reads `packed`, and writes to the pipe whose other end is *output. */
-static int start_gzip(int packed, pid_t *process, int *output)
+static enum pd_status fail_to_write(const char *path, const char *folder, struct pd_error *err)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return errno;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, packed, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    char *const arguments[] = { "gzip", "-dc", NULL };
-    const int failure = posix_spawnp(process, arguments[0], &actions, NULL, arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    if (failure)
-        close(ends[0]);
-    *output = ends[0];
-    return failure;
+    return pd_fail(err, PD_ERR_SYSTEM, "%s: cannot unpack it into %s: %s; set TMPDIR to another folder", path, folder,
+                   strerror(errno));
 }
 
-static enum pd_status copy_unpacked(int from, int to, const char *path, const char *folder, struct pd_error *err)
+/* Data that ends early looks to gzread like the end of the file; only gzerror tells them apart. */
+static enum pd_status check_ending(gzFile packed, const char *path, struct pd_error *err)
+{
+    int cause = Z_OK;
+    gzerror(packed, &cause);
+    if (cause == Z_ERRNO)
+        return pd_fail(err, PD_ERR_SYSTEM, "%s: cannot read it: %s", path, strerror(errno));
+    if (cause == Z_MEM_ERROR)
+        return pd_fail(err, PD_ERR_NOMEM, "%s: no memory to unpack it", path);
+    return cause == Z_OK ? PD_OK : pd_fail(err, PD_ERR_INPUT, "%s: the gzip data is truncated or damaged", path);
+}
+
+static enum pd_status copy_unpacked(gzFile from, int to, const char *path, const char *folder, struct pd_error *err)
 {
     char buffer[1 << 16];
     for (int64_t total_bytes = 0;;) {
-        const ssize_t count = TEMP_FAILURE_RETRY(read(from, buffer, sizeof buffer));
-        if (count == 0)
+        const int count = gzread(from, buffer, sizeof buffer);
+        PD_TRY(check_ending(from, path, err));
+        if (count <= 0)
             return PD_OK;
-        errno = count < 0 ? errno : ENOSPC; /* a short write sets none */
-        if (count < 0 || write(to, buffer, (size_t)count) != count)
-            return pd_fail(err, PD_ERR_SYSTEM, "%s: cannot unpack it into %s: %s; set TMPDIR to another folder", path,
-                           folder, strerror(errno));
+        errno = ENOSPC; /* a short write sets none */
+        if (write(to, buffer, (size_t)count) != count)
+            return fail_to_write(path, folder, err);
         if (total_bytes == 0)
             PD_TRY(check_is_fits(to, path, err));
         total_bytes += count;
@@ -85,30 +81,24 @@ static enum pd_status copy_unpacked(int from, int to, const char *path, const ch
     }
 }
 
-static enum pd_status unpack(int packed, int *plain, const char *path, struct pd_error *err)
+/* Replaces *fd by a file of what it unpacks to. */
+static enum pd_status unpack(int *fd, const char *path, struct pd_error *err)
 {
+    gzFile packed = gzdopen(*fd, "rb");
+    if (!packed)
+        return pd_fail(err, PD_ERR_NOMEM, "%s: no memory to unpack it", path);
+
     const char *folder = getenv("TMPDIR");
     if (!folder || !folder[0])
         folder = P_tmpdir;
     char name[PATH_MAX];
     snprintf(name, sizeof name, "%s/phasediv-XXXXXX", folder);
-    *plain = mkostemp(name, O_CLOEXEC);
-    if (*plain < 0)
-        return pd_fail(err, PD_ERR_SYSTEM, "%s: cannot unpack it into %s: %s; set TMPDIR to another folder", path,
-                       folder, strerror(errno));
-    unlink(name);
-
-    pid_t process = 0;
-    int output = -1, outcome = 0;
-    const int failure = start_gzip(packed, &process, &output);
-    if (failure)
-        return pd_fail(err, PD_ERR_SYSTEM, "%s: cannot run gzip to unpack it: %s", path, strerror(failure));
-    const enum pd_status status = copy_unpacked(output, *plain, path, folder, err);
-    close(output); /* which ends gzip, if it has more to write */
-    TEMP_FAILURE_RETRY(waitpid(process, &outcome, 0));
-    /* gzip's status 2 is a warning, such as for padding after the data. */
-    if (status == PD_OK && !(WIFEXITED(outcome) && (WEXITSTATUS(outcome) == 0 || WEXITSTATUS(outcome) == 2)))
-        return pd_fail(err, PD_ERR_INPUT, "%s: the gzip data is truncated or damaged", path);
+    *fd = mkostemp(name, O_CLOEXEC);
+    if (*fd >= 0)
+        unlink(name);
+    const enum pd_status status =
+        *fd < 0 ? fail_to_write(path, folder, err) : copy_unpacked(packed, *fd, path, folder, err);
+    gzclose(packed); /* and the descriptor that it was given */
     return status;
 }
 
@@ -121,11 +111,7 @@ enum pd_status pd_fits_file_open(int *fd, const char *path, struct pd_error *err
     if (!S_ISREG(file.st_mode))
         return pd_fail(err, PD_ERR_INPUT, "%s: it is %s, not a FITS file", path,
                        S_ISDIR(file.st_mode) ? "a directory" : "a pipe or a device");
-    if (has_signature(*fd, "\x1F\x8B")) {
-        const int packed = *fd;
-        const enum pd_status status = unpack(packed, fd, path, err);
-        close(packed);
-        PD_TRY(status);
-    }
+    if (has_signature(*fd, "\x1F\x8B"))
+        PD_TRY(unpack(fd, path, err));
     return check_is_fits(*fd, path, err);
 }
