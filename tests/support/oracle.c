@@ -1,0 +1,109 @@
+#include "tests/support/oracle.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define FIELD_PX 192
+#define LONGEST_DFT 256
+
+static double factorial(int n)
+{
+    return tgamma(n + 1);
+}
+
+/* Noll counts by radial order n, then by azimuthal order m, and gives the cosine to the even index of a pair. */
+double oracle_zernike(int noll, double x, double y)
+{
+    int n = 0, m = 0;
+    for (int last = 1; last < noll; last += m ? 2 : 1)
+        m = m < n ? m + 2 : ++n % 2;
+
+    const double rho = hypot(x, y), angle = m * atan2(y, x);
+    double radial = 0;
+    for (int k = 0; 2 * k <= n - m; k++)
+        radial += (k % 2 ? -1 : 1) * factorial(n - k) * pow(rho, n - 2 * k) /
+                  (factorial(k) * factorial((n + m) / 2 - k) * factorial((n - m) / 2 - k));
+    return sqrt(n + 1) * radial * (m == 0 ? 1 : M_SQRT2 * (noll % 2 ? sin(angle) : cos(angle)));
+}
+
+static void transform_lines(double complex *values, int size, int sign, int step, int line_step)
+{
+    double cosines[LONGEST_DFT], sines[LONGEST_DFT];
+    for (int i = 0; i < size; i++) {
+        cosines[i] = cos(2 * M_PI * i / size);
+        sines[i] = sign * sin(2 * M_PI * i / size);
+    }
+    for (int line = 0; line < size; line++) {
+        double complex input[LONGEST_DFT];
+        for (int i = 0; i < size; i++)
+            input[i] = values[line * line_step + i * step];
+        for (int k = 0; k < size; k++) {
+            double re = 0, im = 0;
+            for (int i = 0, turn = 0; i < size; i++, turn += turn + k < size ? k : k - size) {
+                re += creal(input[i]) * cosines[turn] - cimag(input[i]) * sines[turn];
+                im += creal(input[i]) * sines[turn] + cimag(input[i]) * cosines[turn];
+            }
+            values[line * line_step + k * step] = re + I * im;
+        }
+    }
+}
+
+void oracle_dft(double complex *values, int size, int sign)
+{
+    if (size > LONGEST_DFT)
+        abort();
+    transform_lines(values, size, sign, 1, size);
+    transform_lines(values, size, sign, size, 1);
+}
+
+/* Gaussians that are wide enough to be moved by a fraction of a pixel. */
+static void draw_scene(const struct oracle_channel *channel, double complex *scene)
+{
+    unsigned short seed[3] = { 1, 2, 3 };
+    for (int i = 0; i < FIELD_PX * FIELD_PX; i++)
+        scene[i] = 1000;
+    for (int blob = 0; blob < 600; blob++) {
+        const double centre_x = FIELD_PX * erand48(seed) + channel->shift_x_px;
+        const double centre_y = FIELD_PX * erand48(seed) + channel->shift_y_px;
+        const double width_px = 0.9 + 1.5 * pow(erand48(seed), 3), height = 10000 * erand48(seed);
+        for (int y = (int)centre_y - 12; y <= (int)centre_y + 12; y++)
+            for (int x = (int)centre_x - 12; x <= (int)centre_x + 12; x++)
+                scene[(y + FIELD_PX) % FIELD_PX * FIELD_PX + (x + FIELD_PX) % FIELD_PX] +=
+                    height * exp(-pow(hypot(x - centre_x, y - centre_y) / width_px, 2) / 2);
+    }
+}
+
+/* PSF = |DFT(P exp(+i phase))|^2, with the axis at pixel 0. */
+static void draw_psf(const struct oracle_channel *channel, double complex *psf)
+{
+    const double radius_px = FIELD_PX / channel->sampling / 2;
+    for (int i = 0; i < FIELD_PX * FIELD_PX; i++) {
+        const int x = i % FIELD_PX - FIELD_PX / 2, y = i / FIELD_PX - FIELD_PX / 2;
+        const double open = fmin(fmax(radius_px + 0.5 - hypot(x, y), 0), 1);
+        double phase_rad = 0;
+        for (int noll = 1; open > 0 && noll <= ORACLE_LAST_MODE; noll++)
+            if (channel->phase_rad[noll] != 0)
+                phase_rad += channel->phase_rad[noll] * oracle_zernike(noll, x / radius_px, y / radius_px);
+        psf[i] = open * cexp(I * phase_rad);
+    }
+    oracle_dft(psf, FIELD_PX, -1);
+    for (int i = 0; i < FIELD_PX * FIELD_PX; i++)
+        psf[i] *= conj(psf[i]);
+}
+
+void oracle_render(const struct oracle_channel *channel, float *frame)
+{
+    static double complex image[FIELD_PX * FIELD_PX], psf[FIELD_PX * FIELD_PX];
+    draw_scene(channel, image);
+    draw_psf(channel, psf);
+    oracle_dft(image, FIELD_PX, -1);
+    oracle_dft(psf, FIELD_PX, -1);
+    for (int i = 0; i < FIELD_PX * FIELD_PX; i++)
+        image[i] *= psf[i] * (channel->gain / creal(psf[0]) / (FIELD_PX * FIELD_PX));
+    oracle_dft(image, FIELD_PX, +1);
+
+    const int margin_px = (FIELD_PX - ORACLE_FRAME_PX) / 2;
+    for (int y = 0; y < ORACLE_FRAME_PX; y++)
+        for (int x = 0; x < ORACLE_FRAME_PX; x++)
+            frame[y * ORACLE_FRAME_PX + x] = (float)creal(image[(y + margin_px) * FIELD_PX + x + margin_px]);
+}

@@ -1,0 +1,185 @@
+/* What one pair hands to the next: preparing it ahead, saving it, and loading it elsewhere. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/support/bench.h"
+
+static struct pd_sensor *other;
+static unsigned char *state;
+static size_t state_bytes;
+
+static void tear_down(void)
+{
+    pd_sensor_destroy(&other);
+    free(state);
+    state = NULL;
+}
+
+static void save(struct pd_sensor *sensor)
+{
+    free(state);
+    state_bytes = pd_sensor_state_bytes(sensor);
+    state = malloc(state_bytes);
+    ck_assert_ptr_nonnull(state);
+    ck_assert_ok(pd_sensor_save_state(sensor, state, state_bytes, &err));
+}
+
+static void replace_other(const struct pd_settings *settings)
+{
+    pd_sensor_destroy(&other);
+    ck_assert_ok(pd_sensor_create(&other, settings, bench_backend(), &err));
+}
+
+/* A run that leaves the sensor in each of its phases. */
+static const struct event {
+    double jump_rad;
+    int max_iterations;
+    bool announced, settling, dark;
+    enum pd_lock lock;
+} events[] = {
+    { .max_iterations = 1, .lock = PD_LOCK_SEARCHING },
+    { .max_iterations = 1, .lock = PD_LOCK_SEARCHING },
+    { .lock = PD_LOCK_ACQUIRED },
+    { .jump_rad = 0.05, .lock = PD_LOCK_TRACKING },
+    { .jump_rad = 0.2, .lock = PD_LOCK_TRACKING },
+    { .jump_rad = 0.5, .announced = true, .settling = true, .lock = PD_LOCK_TRACKING },
+    { .lock = PD_LOCK_TRACKING },
+    { .jump_rad = 0.7, .max_iterations = 1, .lock = PD_LOCK_SEARCHING },
+    { .max_iterations = 1, .lock = PD_LOCK_SEARCHING },
+    { .lock = PD_LOCK_ACQUIRED },
+    { .dark = true, .lock = PD_LOCK_NONE },
+    { .lock = PD_LOCK_ACQUIRED },
+};
+
+/* Gives one pair to the bench's sensor and to the other. */
+static void assert_both_agree(const struct event *event)
+{
+    double jump_nm[PD_MAX_MODE + 1] = { 0 };
+    float change_nm[PD_MAX_MODE];
+    pd_add_random_aberration(jump_nm, bench.settings.last_mode, event->jump_rad * BENCH_NM_PER_RAD,
+                             70 + bench.exposure.noise_seed);
+    for (int noll = PD_FIRST_MODE; noll <= PD_MAX_MODE; noll++) {
+        bench.exposure.coefficients_nm[noll] += jump_nm[noll];
+        change_nm[noll - PD_FIRST_MODE] = (float)jump_nm[noll];
+    }
+    const struct pd_request request = { .settling = event->settling,
+                                        .max_iterations = event->max_iterations,
+                                        .mirror_change_nm = event->announced ? change_nm : NULL,
+                                        .mirror_change_count = bench.settings.last_mode - 1 };
+    bench_expose();
+    if (event->dark)
+        memset(bench.pixels, 0, sizeof bench.pixels);
+
+    struct pd_result result;
+    ck_assert_ok(pd_sensor_estimate(other, &bench.pair, &request, &result, &err));
+    assert_same(bench_estimate(&request), result);
+    ck_assert_msg(result.lock == event->lock, "pair %d: lock %s", (int)bench.exposure.noise_seed,
+                  pd_lock_name(result.lock));
+    memset(bench.pixels, 0xFF, sizeof bench.pixels); /* which neither may read again */
+}
+
+START_TEST(preparing_ahead_changes_nothing)
+{
+    replace_other(&bench.settings);
+    for (int i = 0; i < COUNT(events); i++) {
+        for (int times = 0; times <= i % 2; times++)
+            ck_assert_ok(pd_sensor_prepare(other, &err));
+        assert_both_agree(&events[i]);
+    }
+}
+END_TEST
+
+START_TEST(a_new_sensor_goes_on_from_any_saved_state)
+{
+    ck_assert_ok(pd_sensor_create(&bench.sensor, &bench.settings, bench_backend(), &err));
+    for (int i = 0; i < COUNT(events); i++) {
+        save(bench.sensor);
+        replace_other(&bench.settings);
+        ck_assert_ok(pd_sensor_load_state(other, state, state_bytes, &err));
+        assert_both_agree(&events[i]);
+    }
+}
+END_TEST
+
+/* With no misfit trusted a search takes several routes, and is saved after every iteration of them. */
+START_TEST(a_long_search_goes_on_from_any_saved_state)
+{
+    const struct pd_request request = { .max_iterations = 1 };
+    bench.settings.gates.trusted_misfit = 0.5;
+    replace_other(&bench.settings);
+    struct pd_result result = bench_step(&request);
+    for (int pair = 0; !result.valid; pair++) {
+        ck_assert_int_lt(pair, 200);
+        save(bench.sensor);
+        ck_assert_ok(pd_sensor_load_state(other, state, state_bytes, &err));
+        ck_assert_ok(pd_sensor_estimate(other, &bench.pair, &request, &result, &err));
+        assert_same(bench_estimate(&request), result);
+    }
+    assert_right(result);
+}
+END_TEST
+
+START_TEST(loading_goes_back_to_an_earlier_pair)
+{
+    bench_lock();
+    save(bench.sensor);
+    const struct pd_exposure then = bench.exposure;
+    const struct pd_result expected = bench_step(NULL);
+    bench_aberrate(0.4, 8);
+    bench.exposure.scene_x_px = 20;
+    assert_right(bench_step(NULL));
+
+    bench.exposure = then;
+    ck_assert_ok(pd_sensor_load_state(bench.sensor, state, state_bytes, &err));
+    assert_same(bench_step(NULL), expected);
+}
+END_TEST
+
+static void assert_refused_without_harm(size_t bytes)
+{
+    ck_assert_int_eq(pd_sensor_load_state(bench.sensor, state, bytes, NULL), PD_ERR_INPUT);
+    ck_assert_int_eq(bench_step(NULL).lock, PD_LOCK_TRACKING);
+}
+
+START_TEST(the_state_of_another_shape_is_refused)
+{
+    struct pd_settings settings = bench.settings;
+    settings.last_mode += _i == 0;
+    settings.sampling += _i == 1 ? 0.001 : 0;
+    settings.frame_px -= _i == 2;
+    replace_other(&settings);
+    save(other);
+    bench_lock();
+    assert_refused_without_harm(state_bytes);
+}
+END_TEST
+
+START_TEST(a_cut_or_overwritten_state_is_refused)
+{
+    bench_lock();
+    save(bench.sensor);
+    ck_assert_int_eq(pd_sensor_save_state(bench.sensor, state, state_bytes - 1, NULL), PD_ERR_INPUT);
+    assert_refused_without_harm(state_bytes - 1);
+    assert_refused_without_harm(0);
+    for (int kept_bytes = 64; kept_bytes >= 0; kept_bytes -= 32) {
+        memset(state + kept_bytes, 0x7F, state_bytes - kept_bytes);
+        assert_refused_without_harm(state_bytes);
+    }
+    memset(state, 0, state_bytes);
+    assert_refused_without_harm(state_bytes);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite;
+    TCase *tests = bench_case(&suite, "sensor_state");
+    tcase_add_checked_fixture(tests, NULL, tear_down);
+    tcase_add_test(tests, preparing_ahead_changes_nothing);
+    tcase_add_test(tests, a_new_sensor_goes_on_from_any_saved_state);
+    tcase_add_test(tests, a_long_search_goes_on_from_any_saved_state);
+    tcase_add_test(tests, loading_goes_back_to_an_earlier_pair);
+    tcase_add_loop_test(tests, the_state_of_another_shape_is_refused, 0, 3);
+    tcase_add_test(tests, a_cut_or_overwritten_state_is_refused);
+    return suite;
+}

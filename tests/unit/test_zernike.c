@@ -1,0 +1,127 @@
+/* The modes against their definitions. */
+#include <math.h>
+#include <string.h>
+
+#include "kernels/optics/zernike.h"
+#include "phasediv/settings.h"
+#include "tests/support/oracle.h"
+#include "tests/support/suite.h"
+
+/* The last lies past the unit circle, as samples on the pupil's soft rim do. */
+static const double points[][2] = { { 0, 0 }, { 0.3, 0.4 }, { -0.71, 0.2 }, { -0.1, -0.95 }, { 1, 0 }, { 0.8, -0.63 } };
+
+START_TEST(the_first_modes_are_nolls)
+{
+    const double x = points[_i][0], y = points[_i][1], r2 = x * x + y * y;
+    const double expected[] = {
+        [1] = 1,
+        [2] = 2 * x,
+        [3] = 2 * y,
+        [4] = sqrt(3) * (2 * r2 - 1),
+        [5] = sqrt(6) * 2 * x * y,
+        [6] = sqrt(6) * (x * x - y * y),
+        [7] = sqrt(8) * (3 * r2 - 2) * y,
+        [8] = sqrt(8) * (3 * r2 - 2) * x,
+        [9] = sqrt(8) * (3 * x * x - y * y) * y,
+        [10] = sqrt(8) * (x * x - 3 * y * y) * x,
+        [11] = sqrt(5) * (6 * r2 * r2 - 6 * r2 + 1),
+        [12] = sqrt(10) * (4 * r2 - 3) * (x * x - y * y),
+        [13] = sqrt(10) * (4 * r2 - 3) * 2 * x * y,
+        [14] = sqrt(10) * (r2 * r2 - 8 * x * x * y * y),
+        [15] = sqrt(10) * 4 * x * y * (x * x - y * y),
+    };
+    double values[16];
+    pd_zernike_values(15, x, y, values);
+    for (int noll = 1; noll <= 15; noll++)
+        ck_assert_double_eq_tol(values[noll], expected[noll], 1e-12);
+}
+END_TEST
+
+START_TEST(every_mode_equals_the_explicit_sum)
+{
+    double values[PD_MAX_MODE + 1];
+    pd_zernike_values(PD_MAX_MODE, points[_i][0], points[_i][1], values);
+    for (int noll = 1; noll <= PD_MAX_MODE; noll++)
+        ck_assert_double_eq_tol(values[noll], oracle_zernike(noll, points[_i][0], points[_i][1]), 1e-8);
+}
+END_TEST
+
+/* A product of two modes has azimuthal orders under 32, so that 32 spokes integrate it exactly. */
+START_TEST(the_modes_are_orthonormal_over_the_disc)
+{
+    enum { RINGS = 400, SPOKES = 32 };
+    double(*products)[PD_MAX_MODE + 1] = (double[PD_MAX_MODE + 1][PD_MAX_MODE + 1]){ { 0 } };
+    for (int ring = 1; ring <= RINGS; ring++) {
+        const double rho = (double)ring / RINGS, simpson = ring == RINGS ? 1 : ring % 2 ? 4 : 2;
+        const double weight = 2 * rho * simpson / (3 * RINGS * SPOKES);
+        for (int spoke = 0; spoke < SPOKES; spoke++) {
+            double values[PD_MAX_MODE + 1];
+            const double angle = 2 * M_PI * spoke / SPOKES;
+            pd_zernike_values(PD_MAX_MODE, rho * cos(angle), rho * sin(angle), values);
+            for (int i = 1; i <= PD_MAX_MODE; i++)
+                for (int j = 1; j <= i; j++)
+                    products[i][j] += weight * values[i] * values[j];
+        }
+    }
+    for (int i = 1; i <= PD_MAX_MODE; i++)
+        for (int j = 1; j <= i; j++)
+            ck_assert_msg(fabs(products[i][j] - (i == j)) < 1e-3, "<Z%d, Z%d> is %g", i, j, products[i][j]);
+}
+END_TEST
+
+START_TEST(a_shorter_list_is_the_start_of_the_longest)
+{
+    double all[PD_MAX_MODE + 1];
+    pd_zernike_values(PD_MAX_MODE, 0.3, -0.6, all);
+    for (int last = 1; last < PD_MAX_MODE; last++) {
+        double some[PD_MAX_MODE + 1] = { 0 };
+        pd_zernike_values(last, 0.3, -0.6, some);
+        for (int noll = 0; noll <= PD_MAX_MODE; noll++)
+            if (some[noll] != (noll >= 1 && noll <= last ? all[noll] : 0))
+                ck_abort_msg("Z%d of %d is %g", noll, last, some[noll]);
+    }
+}
+END_TEST
+
+START_TEST(order_n_has_n_plus_one_modes)
+{
+    for (int order = 0, noll = 0; noll < PD_MAX_MODE; order++) {
+        for (int i = 0; i <= order; i++)
+            ck_assert_int_eq(pd_zernike_order(++noll), order);
+        ck_assert_int_eq(pd_zernike_last_of_order(order), noll);
+    }
+}
+END_TEST
+
+/* A mode named for x or for 0 degrees is a cosine; one named for y or 45 degrees is a sine, and zero along x. */
+START_TEST(a_name_says_how_its_mode_lies)
+{
+    for (int noll = 2; noll <= 37; noll++) {
+        const char *name = pd_mode_name(noll);
+        ck_assert_ptr_nonnull(name);
+        const bool sine = strstr(name, " y") || strstr(name, " 45");
+        ck_assert_msg(sine == (oracle_zernike(noll, 1, 0) == 0), "Z%d is named %s", noll, name);
+    }
+    ck_assert_str_eq(pd_mode_name(4), "defocus");
+    ck_assert_ptr_null(pd_mode_name(-1));
+    ck_assert_ptr_null(pd_mode_name(0));
+    ck_assert_ptr_null(pd_mode_name(PD_MAX_MODE));
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    const int point_count = sizeof points / sizeof *points;
+    TCase *tests = tcase_create("zernike");
+    tcase_set_timeout(tests, 120);
+    tcase_add_loop_test(tests, the_first_modes_are_nolls, 0, point_count);
+    tcase_add_loop_test(tests, every_mode_equals_the_explicit_sum, 0, point_count);
+    tcase_add_test(tests, the_modes_are_orthonormal_over_the_disc);
+    tcase_add_test(tests, a_shorter_list_is_the_start_of_the_longest);
+    tcase_add_test(tests, order_n_has_n_plus_one_modes);
+    tcase_add_test(tests, a_name_says_how_its_mode_lies);
+
+    Suite *suite = suite_create("zernike");
+    suite_add_tcase(suite, tests);
+    return suite;
+}
