@@ -75,6 +75,9 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
  * estimate does the same work first, with the same result. */
 enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err);
 
+/* The GPU memory that the sensor took for itself, the CUDA context aside. */
+size_t pd_sensor_device_bytes(const struct pd_sensor *sensor);
+
 /* All that one pair hands to the next. A sensor with the same settings that loads it goes on as this one would. */
 size_t pd_sensor_state_bytes(const struct pd_sensor *sensor);
 enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_t bytes, struct pd_error *err);

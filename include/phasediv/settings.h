@@ -47,6 +47,11 @@ struct pd_gates {
     uint64_t reserved[16];
 };
 
+enum pd_metric {
+    PD_METRIC_MASKED = 0,  /* the residual is summed in the image, away from the frame's edges: for any scene */
+    PD_METRIC_FOURIER = 1, /* it is summed over frequencies, with no window: only for an object on a dark sky */
+};
+
 struct pd_settings {
     double wavelength_nm;
     double sampling;           /* pixels per lambda/D */
@@ -58,6 +63,8 @@ struct pd_settings {
     struct pd_channel channels[PD_CHANNELS];
     double bias_counts;
     double saturation_counts; /* 0: a plateau at a frame's highest value counts as saturated */
+    enum pd_metric metric;
+    int psf_window_px; /* the model keeps only this central square of the PSF; 0 keeps all */
     struct pd_gates gates;
     uint64_t reserved[64];
 };

@@ -51,6 +51,7 @@ struct pd_backend {
     enum pd_status (*create)(void **state, const struct pd_optics *optics, struct pd_detector detector,
                              enum pd_purpose purpose, struct pd_error *err);
     void (*destroy)(void *state);
+    size_t (*device_bytes)(const void *state);
 
     /* Lets later loads read frames inside this memory where they lie. It replaces any earlier region; NULL ends it. */
     enum pd_status (*share_memory)(void *state, void *memory, size_t bytes, struct pd_error *err);

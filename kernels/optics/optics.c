@@ -19,7 +19,8 @@ struct pd_shape pd_shape_of(const struct pd_settings *settings)
     shape.grid_px = exact_px < shape.padded_px ? exact_px : shape.padded_px;
     shape.pupil_px = 2 * half_px + 1;
     shape.band_bins = 2 * half_px < shape.grid_px / 2 ? 2 * half_px : shape.grid_px / 2 - 1;
-    shape.psf_half_px = shape.grid_px / 2;
+    const int window_px = settings->psf_window_px ? settings->psf_window_px : shape.padded_px;
+    shape.psf_half_px = 2 * (int)ceil(fmin(1, (double)window_px / shape.padded_px) * shape.grid_px / 4);
     shape.slots = pd_slot_of_mode(settings->last_mode) + 1;
     shape.radius_px = (float)radius_px;
     return shape;

@@ -46,6 +46,9 @@ static enum pd_status check_ranges(const struct pd_settings *settings, struct pd
     PD_TRY(check_range("the numerical aperture", settings->numerical_aperture, 0, settings->refractive_index, err));
     PD_TRY(check_range("the frame size", settings->frame_px, 1, PD_MAX_FRAME_PX, err));
     PD_TRY(check_range("last_mode", settings->last_mode, 4, PD_MAX_MODE, err));
+    PD_TRY(check_range("the metric", settings->metric, PD_METRIC_MASKED, PD_METRIC_FOURIER, err));
+    if (settings->psf_window_px != 0)
+        PD_TRY(check_range("the PSF window", settings->psf_window_px, 16, PD_MAX_FRAME_PX, err));
     PD_TRY(check_range("the bias", settings->bias_counts, -1e30, 1e30, err));
     PD_TRY(check_range("the saturation level", settings->saturation_counts, 0, 1e30, err));
     if (settings->saturation_counts > 0 && settings->saturation_counts <= settings->bias_counts)

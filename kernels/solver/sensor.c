@@ -33,6 +33,11 @@ void pd_sensor_destroy(struct pd_sensor **sensor)
     *sensor = NULL;
 }
 
+size_t pd_sensor_device_bytes(const struct pd_sensor *sensor)
+{
+    return sensor->rig.backend->device_bytes(sensor->rig.state);
+}
+
 enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, size_t bytes, struct pd_error *err)
 {
     return sensor->rig.backend->share_memory(sensor->rig.state, memory, bytes, err);

@@ -1,10 +1,12 @@
 #include "kernels/solver/weighting.h"
 
-static double mask_power(const struct pd_shape *shape, struct pd_taper taper)
+/* The share of the padded frame, along one axis, that the mask passes and the data's window fills. */
+static double covered_share(const struct pd_shape *shape, struct pd_taper mask, struct pd_taper window)
 {
+    const float step_px = (float)shape->padded_px / (float)shape->grid_px;
     double sum = 0;
     for (int i = 0; i < shape->grid_px; i++) {
-        const double weight = pd_mask_at(shape, taper, i);
+        const double weight = pd_mask_at(shape, mask, i) * pd_taper_at(window, (float)i * step_px);
         sum += weight * weight;
     }
     return sum;
@@ -15,8 +17,15 @@ void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_rig 
     struct pd_weights *weights = &weighting->weights;
     weights->view.shift_x_px = shift.x_px;
     weights->view.shift_y_px = shift.y_px;
-    weights->view.window = pd_window_of(PD_WINDOW_EDGE, rig->settings.frame_px, shift.x_px, shift.y_px);
-    weights->mask = pd_window_of(PD_WINDOW_MASK, rig->settings.frame_px, shift.x_px, shift.y_px);
+    weights->view.keeps_mean = weights->mask_is_flat = rig->settings.metric == PD_METRIC_FOURIER;
+    if (weights->mask_is_flat) {
+        const struct pd_taper everywhere = { -1, (float)rig->optics.shape.padded_px + 1, 1 };
+        weights->view.window = pd_window_of(PD_WINDOW_FLAT, rig->settings.frame_px, shift.x_px, shift.y_px);
+        weights->mask = (struct pd_window){ everywhere, everywhere };
+    } else {
+        weights->view.window = pd_window_of(PD_WINDOW_EDGE, rig->settings.frame_px, shift.x_px, shift.y_px);
+        weights->mask = pd_window_of(PD_WINDOW_MASK, rig->settings.frame_px, shift.x_px, shift.y_px);
+    }
 }
 
 /* Noise and signal are measured under the mask that the cost uses. The misfit is then 1 even where photon noise varies
@@ -35,8 +44,8 @@ enum pd_status pd_weigh(struct pd_rig *rig, struct pd_shift shift, struct pd_wei
     weights->reach_bins = filter.reach_bins;
 
     weighting->filter_sum = filter.sum;
-    weighting->expected_cost =
-        (float)(filter.sum * mask_power(shape, weights->mask.x) * mask_power(shape, weights->mask.y));
+    weighting->expected_cost = (float)(filter.sum * covered_share(shape, weights->mask.x, weights->view.window.x) *
+                                       covered_share(shape, weights->mask.y, weights->view.window.y));
     weighting->noise_is_floor = spectra.noise_is_floor;
     return pd_apply_weighting(rig, weighting, 0, err);
 }

@@ -1,4 +1,4 @@
-/* The three windows over the part of the field that both channels see. */
+/* The windows over the part of the field that both channels see. */
 #ifndef PD_SOLVER_WINDOWS_H
 #define PD_SOLVER_WINDOWS_H
 
@@ -8,6 +8,7 @@ enum pd_window_kind {
     PD_WINDOW_BELL, /* no flat top, so that its own outline hardly correlates: for finding the shift */
     PD_WINDOW_EDGE, /* only softens the frame's rim, against wrap-around: for the data */
     PD_WINDOW_MASK, /* inside the edge window's flat top, where the residual is true: for the cost and the noise */
+    PD_WINDOW_FLAT, /* no taper at all: for the data, under the Fourier metric */
 };
 
 static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, int frame_px, int shift_px)
@@ -22,6 +23,8 @@ static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, int frame_px
     /* These two are the pixels just outside the overlap. */
     const float start = (float)(shift_px < 0 ? -shift_px : 0) - 1;
     const float end = (float)(frame_px - (shift_px > 0 ? shift_px : 0)), width = end - start;
+    if (kind == PD_WINDOW_FLAT)
+        return (struct pd_taper){ start, end, 1 };
     return (struct pd_taper){ start + kinds[kind].margin * width, end - kinds[kind].margin * width,
                               1 / (kinds[kind].ramp * width) };
 }

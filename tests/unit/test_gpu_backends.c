@@ -14,17 +14,17 @@ static const struct problem {
     double sampling;
     int last_mode;
     enum pd_pixel_type type;
-    int psf_half_px; /* 0: whole */
-    bool flat;       /* the published metric */
+    int psf_window_px; /* 0: whole */
+    bool flat;         /* the published metric */
 } problems[] = {
     /* The first QUICK_PROBLEMS reach every branch. With the rest, grids and frames take every length. */
     { 256, 3, 36, PD_PIXEL_U16, 0, false },     { 75, 1.9, 4, PD_PIXEL_U8, 0, false },
-    { 128, 2.9, 120, PD_PIXEL_F32, 0, false },  { 128, 3, 15, PD_PIXEL_U16, 20, true },
+    { 128, 2.9, 120, PD_PIXEL_F32, 0, false },  { 128, 3, 15, PD_PIXEL_U16, 50, true },
     { 450, 2, 6, PD_PIXEL_U16, 0, false },      { 48, 2, 10, PD_PIXEL_F32, 0, false },
     { 64, 2, 10, PD_PIXEL_U16, 0, false },      { 128, 1.9, 21, PD_PIXEL_U16, 0, false },
     { 170, 4, 28, PD_PIXEL_U16, 0, false },     { 191, 2, 45, PD_PIXEL_U16, 0, false },
     { 200, 2.3, 28, PD_PIXEL_F32, 0, false },   { 256, 3, 36, PD_PIXEL_U16, 0, true },
-    { 256, 3, 36, PD_PIXEL_U16, 44, false },    { 352, 2, 15, PD_PIXEL_U8, 0, false },
+    { 256, 3, 36, PD_PIXEL_U16, 128, false },   { 352, 2, 15, PD_PIXEL_U8, 0, false },
     { 384, 1.9, 15, PD_PIXEL_U16, 0, false },   { 700, 2, 10, PD_PIXEL_U16, 0, false },
     { 768, 2, 10, PD_PIXEL_U16, 0, false },     { 1024, 3, 36, PD_PIXEL_U16, 0, false },
     { 1024, 1.9, 120, PD_PIXEL_F32, 0, false },
@@ -71,9 +71,9 @@ static void set_up(struct setup *setup, const struct problem *problem)
     settings->channels[1].zernike_nm[4] = 180;
     settings->bias_counts = 10;
     settings->saturation_counts = 200;
+    settings->metric = problem->flat ? PD_METRIC_FOURIER : PD_METRIC_MASKED;
+    settings->psf_window_px = problem->psf_window_px;
     setup->shape = pd_shape_of(settings);
-    if (problem->psf_half_px)
-        setup->shape.psf_half_px = problem->psf_half_px;
 
     struct pd_simulation simulation = pd_simulation_default();
     simulation.pixel_type = problem->type;
@@ -89,11 +89,6 @@ static void set_up(struct setup *setup, const struct problem *problem)
     ck_assert_ok(pd_rig_cut(&setup->cpu, &setup->pair, cuts, &err));
     ck_assert_ok(pd_rig_load(&setup->cpu, cuts, &err));
     ck_assert_ok(pd_weigh(&setup->cpu, (struct pd_shift){ 2, -3 }, &setup->weighting, &err));
-    if (problem->flat) {
-        const struct pd_taper everywhere = { -2, 2 * PD_MAX_FRAME_PX, 1 };
-        setup->weighting.weights.mask = (struct pd_window){ everywhere, everywhere };
-        setup->weighting.weights.mask_is_flat = setup->weighting.weights.view.keeps_mean = true;
-    }
     for (int slot = 1; slot < setup->shape.slots; slot++)
         setup->at[slot] = 0.3f * sinf(2.0f * (float)slot) / sqrtf((float)slot);
 }

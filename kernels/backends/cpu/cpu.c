@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static enum pd_status probe(char *device, size_t device_bytes, struct pd_error *err)
+static enum pd_status probe(char *device, size_t name_bytes, struct pd_error *err)
 {
     (void)err;
-    snprintf(device, device_bytes, "FFTW on one core");
+    snprintf(device, name_bytes, "FFTW on one core");
     return PD_OK;
 }
 
@@ -75,6 +75,12 @@ static enum pd_status create(void **state, const struct pd_optics *optics, struc
     return PD_OK;
 }
 
+static size_t device_bytes(const void *state)
+{
+    (void)state;
+    return 0;
+}
+
 /* Frames are always read where they lie. */
 static enum pd_status share_memory(void *state, void *memory, size_t bytes, struct pd_error *err)
 {
@@ -115,6 +121,7 @@ const struct pd_backend pd_backend_cpu = {
     .probe = probe,
     .create = create,
     .destroy = destroy,
+    .device_bytes = device_bytes,
     .share_memory = share_memory,
     .load = pd_cpu_load,
     .survey = pd_cpu_survey,

@@ -55,6 +55,7 @@ pd_status Gpu::take(void **memory, size_t bytes, bool on_host, pd_error *err)
         return pd_fail(err, PD_ERR_DEVICE, "no room for %.1f MiB of %s memory: %s", bytes / 1048576.0,
                        on_host ? "pinned" : "GPU", cudaGetErrorString(status));
     taken[taken_count++] = { *memory, on_host };
+    taken_device_bytes += on_host ? 0 : bytes;
     if (on_host)
         memset(*memory, 0, bytes);
     else
@@ -136,6 +137,11 @@ Gpu::~Gpu()
 void Gpu::destroy(void *state)
 {
     delete static_cast<Gpu *>(state);
+}
+
+size_t Gpu::bytes_on_device(const void *state)
+{
+    return static_cast<const Gpu *>(state)->taken_device_bytes;
 }
 
 pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *err)

@@ -140,6 +140,7 @@ class Gpu
     /* The operations of pd_backend; `state` points to a Gpu. */
     static pd_status probe(char *device, size_t device_bytes, pd_error *err);
     static void destroy(void *state);
+    static size_t bytes_on_device(const void *state);
     static pd_status share_memory(void *state, void *memory, size_t bytes, pd_error *err);
     static pd_status load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err);
     static pd_status survey(void *state, const pd_view *view, pd_survey *survey, pd_error *err);
@@ -167,6 +168,7 @@ class Gpu
     static constexpr int most_blocks = 48;
     Block taken[most_blocks] = {};
     int taken_count = 0;
+    size_t taken_device_bytes = 0;
 
     bool launches_early = false;
     float sharpness[PD_CHANNELS] = {}; /* of the current data */
@@ -203,9 +205,9 @@ pd_status create(void **state, const pd_optics *optics, pd_detector detector, pd
 template <class Backend>
 constexpr pd_backend backend_table(const char *name, decltype(pd_backend::probe) probe)
 {
-    return { name,         probe,       create<Backend>,  Gpu::destroy,  Gpu::share_memory,
-             Gpu::load,    Gpu::survey, Gpu::set_weights, Gpu::gradient, Gpu::linearise,
-             Gpu::restore, Gpu::repeat };
+    return { name,       probe,       create<Backend>,  Gpu::destroy,  Gpu::bytes_on_device, Gpu::share_memory,
+             Gpu::load,  Gpu::survey, Gpu::set_weights, Gpu::gradient, Gpu::linearise,       Gpu::restore,
+             Gpu::repeat };
 }
 
 } // namespace pd
