@@ -5,10 +5,15 @@
 
 #define BIN_RATIO 1.01
 
-void latency_add(struct latency *latency, int64_t duration_ns)
+static int bin_of(int64_t duration_ns)
 {
     const int bin = duration_ns > 1 ? (int)ceil(log((double)duration_ns) / log(BIN_RATIO)) : 0;
-    latency->bins[bin < LATENCY_BINS ? bin : LATENCY_BINS - 1]++;
+    return bin < LATENCY_BINS ? bin : LATENCY_BINS - 1;
+}
+
+void latency_add(struct latency *latency, int64_t duration_ns)
+{
+    latency->bins[bin_of(duration_ns)]++;
     latency->count++;
     if (duration_ns > latency->longest_ns)
         latency->longest_ns = duration_ns;
@@ -24,6 +29,14 @@ int64_t latency_percentile_ns(const struct latency *latency, double share)
             return llround(fmin(pow(BIN_RATIO, bin), (double)latency->longest_ns));
     }
     return latency->longest_ns;
+}
+
+int64_t latency_count_within(const struct latency *latency, int64_t duration_ns)
+{
+    int64_t count = 0;
+    for (int bin = bin_of(duration_ns); bin >= 0; bin--)
+        count += latency->bins[bin];
+    return count;
 }
 
 struct duration_text duration_text(int64_t duration_ns)

@@ -17,6 +17,9 @@ void latency_add(struct latency *latency, int64_t duration_ns);
 /* The duration that `share` (above 0, up to 1) of those added do not exceed. */
 int64_t latency_percentile_ns(const struct latency *latency, double share);
 
+/* How many of those added do not exceed `duration_ns`. */
+int64_t latency_count_within(const struct latency *latency, int64_t duration_ns);
+
 struct duration_text {
     char text[24];
 };

@@ -16,6 +16,7 @@ static const struct command {
     { "watch", "Show the daemon's results as they come", command_watch },
     { "check", "Check a config, and print what follows from it", command_check },
     { "simulate", "Write frame pairs with a known wavefront", command_simulate },
+    { "bench", "Check the results, then measure speed and latency", command_bench },
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
