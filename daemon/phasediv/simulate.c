@@ -9,7 +9,7 @@
 #include "daemon/phasediv/progress.h"
 #include "daemon/phasediv/scene_file.h"
 #include "daemon/phasediv/simulate_options.h"
-#include "kernels/simulate/random.h"
+#include "kernels/math/random.h"
 #include "proto/fits_reader.h"
 #include "proto/fits_writer.h"
 

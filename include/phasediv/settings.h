@@ -30,6 +30,7 @@ struct pd_channel {
 #define PD_DEFAULT_MIN_MISFIT 0.4
 #define PD_DEFAULT_TRUSTED_MISFIT 1.2
 #define PD_DEFAULT_MAX_MISFIT 60.0
+#define PD_DEFAULT_MAX_UNEXPLAINED 0.004
 #define PD_DEFAULT_MAX_SIGMA_RAD 0.3
 #define PD_DEFAULT_MAX_TRACKING_STEP_RAD 0.3
 
@@ -42,6 +43,7 @@ struct pd_gates {
     double min_misfit;            /* 1 is a fit that leaves only noise */
     double trusted_misfit;        /* above this, searches from two starts must agree */
     double max_misfit;            /* above this, no fit is valid */
+    double max_unexplained;       /* the misfit above the trusted one, over the weaker channel's contrast */
     double max_sigma_rad;         /* norm of the error bars */
     double max_tracking_step_rad; /* a larger change between pairs is lost lock */
     uint64_t reserved[16];

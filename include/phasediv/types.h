@@ -75,7 +75,7 @@ static inline const struct pd_flag_text *pd_flag_text(int bit)
         { "different_scenes", "the two channels do not show the same scene" },
         { "misfit_low", "the fit is better than noise allows, as when one frame is sent twice" },
         { "misfit_high", "the optical model does not explain the frames" },
-        { "ambiguous", "searches from different starts disagree" },
+        { "ambiguous", "more than one wavefront explains the frames" },
         { "uncertain", "the error bars are too large to steer by" },
         { "unconverged", "the fit stopped before it settled" },
         { "late", "published after the latency budget" },

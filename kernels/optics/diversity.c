@@ -38,6 +38,7 @@ struct pd_diversity pd_diversity_of(const struct pd_settings *settings)
     for (int noll = 4; noll <= PD_MAX_MODE; noll++) {
         for (int channel = 0; channel < PD_CHANNELS; channel++)
             summary.rms_nm[channel] = hypot(summary.rms_nm[channel], terms_nm[channel][noll]);
+        summary.mean_nm[noll] = (terms_nm[0][noll] + terms_nm[1][noll]) / 2;
         const double difference_nm = terms_nm[1][noll] - terms_nm[0][noll];
         summary.difference_nm = hypot(summary.difference_nm, difference_nm);
         if (pd_zernike_order(noll) % 2 == 0)

@@ -5,10 +5,11 @@
 #include "phasediv/settings.h"
 
 struct pd_diversity {
-    double defocus_nm[PD_CHANNELS]; /* each channel's Z4 */
-    double rms_nm[PD_CHANNELS];     /* each channel's path, less piston, tip and tilt */
-    double difference_nm;           /* the same for channel 1's path less channel 0's */
-    double even_difference_nm;      /* its point-symmetric part, which alone tells a wavefront from its twin */
+    double defocus_nm[PD_CHANNELS];  /* each channel's Z4 */
+    double rms_nm[PD_CHANNELS];      /* each channel's path, less piston, tip and tilt */
+    double difference_nm;            /* the same for channel 1's path less channel 0's */
+    double even_difference_nm;       /* its point-symmetric part, which alone tells a wavefront from its twin */
+    double mean_nm[PD_MAX_MODE + 1]; /* of the two channels, by Noll index */
 };
 
 struct pd_diversity pd_diversity_of(const struct pd_settings *settings);

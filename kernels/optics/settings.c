@@ -22,6 +22,7 @@ struct pd_settings pd_settings_default(void)
             .min_misfit = PD_DEFAULT_MIN_MISFIT,
             .trusted_misfit = PD_DEFAULT_TRUSTED_MISFIT,
             .max_misfit = PD_DEFAULT_MAX_MISFIT,
+            .max_unexplained = PD_DEFAULT_MAX_UNEXPLAINED,
             .max_sigma_rad = PD_DEFAULT_MAX_SIGMA_RAD,
             .max_tracking_step_rad = PD_DEFAULT_MAX_TRACKING_STEP_RAD,
         },

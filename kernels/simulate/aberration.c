@@ -1,7 +1,7 @@
 #include <math.h>
 
+#include "kernels/math/random.h"
 #include "kernels/optics/zernike.h"
-#include "kernels/simulate/random.h"
 #include "phasediv/simulate.h"
 
 #define FIRST_MODE 4

@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "kernels/math/fft.h"
+#include "kernels/math/random.h"
 #include "kernels/optics/pupil.h"
 #include "kernels/optics/zernike.h"
-#include "kernels/simulate/random.h"
 #include "kernels/simulate/scene.h"
 
 #define MIN_CANVAS_PX 256 /* room for the PSF's wings around a small frame */

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "kernels/simulate/random.h"
+#include "kernels/math/random.h"
 
 /* 0 up to x = 0, 1 from x = 1, and without a corner between. */
 static inline double pd_ramp(double x)

@@ -1,5 +1,7 @@
 #include "kernels/solver/fit.h"
 
+#include <string.h>
+
 #include "phasediv/clock.h"
 
 bool pd_budget_allows_iteration(const struct pd_budget *budget)
@@ -11,19 +13,78 @@ bool pd_budget_allows_iteration(const struct pd_budget *budget)
     return budget->deadline_ns == 0 || pd_monotonic_ns() + budget->iteration_ns <= budget->deadline_ns;
 }
 
-void pd_linearisation_factor(const struct pd_rig *rig, struct pd_linearisation *linearisation)
+void pd_linearisation_free_all(struct pd_linearisation *linearisation, const struct pd_rig *rig,
+                               const struct pd_weighting *weighting)
 {
-    linearisation->solvable = pd_factor_normal(&linearisation->factor, &linearisation->normal, linearisation->slots, 0);
-    if (linearisation->solvable && linearisation->slots == rig->optics.shape.slots)
-        pd_solve_sigma(&linearisation->factor, linearisation->sigma);
+    linearisation->slots = rig->optics.shape.slots;
+    linearisation->prior = PD_FINAL_PRIOR;
+    linearisation->expected_cost = weighting->expected_cost;
 }
 
-enum pd_status pd_linearise(struct pd_rig *rig, struct pd_linearisation *linearisation, int slots,
-                            struct pd_budget *budget, struct pd_error *err)
+static bool factor_restrained(const struct pd_linearisation *linearisation, double damping, struct pd_factor *factor)
+{
+    struct pd_normal normal;
+    memcpy(normal.gram, linearisation->normal.gram, (size_t)pd_triangle(linearisation->slots, 0) * sizeof(float));
+    for (int slot = PD_SLOT_DEFOCUS; slot < linearisation->slots; slot++)
+        normal.gram[pd_triangle(slot, slot)] += linearisation->stiffness;
+    return pd_factor_normal(factor, &normal, linearisation->slots, damping);
+}
+
+static double penalty(const float *at, float stiffness)
+{
+    const double size_rad = pd_modes_distance_rad(NULL, at);
+    return stiffness * size_rad * size_rad;
+}
+
+double pd_restrained_cost(const struct pd_linearisation *linearisation, float stiffness)
+{
+    return linearisation->normal.gram[0] + penalty(linearisation->at, stiffness);
+}
+
+/* Writes where the step ends, and returns the cost predicted there, without its penalty. */
+static double step_restrained(const struct pd_linearisation *linearisation, const struct pd_factor *factor,
+                              struct pd_slope slope, float *to)
+{
+    const float stiffness = linearisation->stiffness;
+    for (int slot = PD_SLOT_DEFOCUS; slot < linearisation->slots; slot++)
+        slope.slots[slot] += stiffness * linearisation->at[slot];
+    const double cost = pd_solve_step(factor, &slope, to) + penalty(linearisation->at, stiffness);
+    for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
+        to[slot] += linearisation->at[slot];
+    return cost - penalty(to, stiffness);
+}
+
+bool pd_damped_step(const struct pd_linearisation *linearisation, double damping, struct pd_factor *scratch, float *to)
+{
+    if (!factor_restrained(linearisation, damping, scratch))
+        return false;
+    step_restrained(linearisation, scratch, pd_slope_of(&linearisation->normal, linearisation->slots), to);
+    return isfinite(pd_modes_distance_rad(NULL, to));
+}
+
+void pd_linearisation_factor(const struct pd_rig *rig, struct pd_linearisation *linearisation)
+{
+    const struct pd_slope slope = pd_slope_of(&linearisation->normal, linearisation->slots);
+    double left = slope.slots[PD_SLOT_RESIDUAL];
+    linearisation->solvable = pd_factor_normal(&linearisation->factor, &linearisation->normal, linearisation->slots, 0);
+    if (linearisation->solvable) {
+        float step[PD_MAX_SLOTS];
+        left = pd_solve_step(&linearisation->factor, &slope, step);
+    }
+    if (linearisation->solvable && linearisation->slots == rig->optics.shape.slots)
+        pd_solve_sigma(&linearisation->factor, linearisation->sigma);
+
+    const double unexplained = left - rig->settings.gates.trusted_misfit * linearisation->expected_cost;
+    linearisation->stiffness = unexplained > 0 ? linearisation->prior * (float)unexplained : 0;
+    if (linearisation->solvable && linearisation->stiffness > 0)
+        linearisation->solvable = factor_restrained(linearisation, 0, &linearisation->factor);
+}
+
+enum pd_status pd_linearise(struct pd_rig *rig, struct pd_linearisation *linearisation, struct pd_budget *budget,
+                            struct pd_error *err)
 {
     const int64_t start_ns = pd_monotonic_ns();
-    linearisation->slots = slots;
-    PD_TRY(rig->backend->linearise(rig->state, linearisation->at, slots, &linearisation->normal, err));
+    PD_TRY(rig->backend->linearise(rig->state, linearisation->at, linearisation->slots, &linearisation->normal, err));
     pd_linearisation_factor(rig, linearisation);
 
     /* A running mean that one stall of the machine cannot raise by much. */
@@ -55,14 +116,14 @@ static float noise_concentration(const struct pd_normal *normal, const struct pd
 void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_slope *slope,
                  const struct pd_weighting *weighting, struct pd_fit *fit)
 {
-    float step[PD_MAX_SLOTS];
-    fit->misfit = (float)(pd_solve_step(&linearisation->factor, slope, step) / weighting->expected_cost);
+    fit->misfit =
+        (float)(step_restrained(linearisation, &linearisation->factor, *slope, fit->at) / linearisation->expected_cost);
     const float scale = sqrtf(fmaxf(1, fit->misfit) * noise_concentration(&linearisation->normal, weighting));
     float squares = 0;
     for (int slot = 0; slot < PD_MAX_SLOTS; slot++) {
-        fit->at[slot] = linearisation->at[slot] + step[slot];
+        const float step = fit->at[slot] - linearisation->at[slot];
         fit->sigma[slot] = scale * linearisation->sigma[slot];
-        squares += slot >= PD_SLOT_LOG_GAIN ? step[slot] * step[slot] : 0; /* the offset alone is linear */
+        squares += slot >= PD_SLOT_LOG_GAIN ? step * step : 0; /* the offset alone is linear */
     }
     fit->step_rad = sqrtf(squares);
     fit->sigma_rad = pd_modes_distance_rad(NULL, fit->sigma);

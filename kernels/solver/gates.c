@@ -1,7 +1,10 @@
 #include "kernels/solver/gates.h"
 
+#include "kernels/optics/zernike.h"
+
 /* A few pixels can share a frame's highest value by chance. */
 #define LEAST_PLATEAU_PX 9
+#define LEAST_TWIN_DISTANCE_RAD 0.1
 
 uint32_t pd_saturated_px(const struct pd_rig *rig, int channel)
 {
@@ -42,6 +45,27 @@ uint32_t pd_gate_signal(const struct pd_rig *rig, const struct pd_match *match)
     return match->identical ? PD_FLAG_MISFIT_LOW : 0;
 }
 
+uint32_t pd_gate_unexplained(const struct pd_rig *rig, const struct pd_match *match, float misfit)
+{
+    const struct pd_gates *gates = &rig->settings.gates;
+    const double unexplained = (misfit - gates->trusted_misfit) / fmin(match->contrast[0], match->contrast[1]);
+    return unexplained <= gates->max_unexplained ? 0 : PD_FLAG_DIFFERENT_SCENES;
+}
+
+/* Where the even modes cancel the channels' mean diversity, each channel's phase is the other's twin, and both have the
+ * same PSF whatever the odd modes are. Two frames with no diversity between them, as from a stuck stage, fit there. */
+static bool channels_are_twins(const struct pd_rig *rig, const struct pd_fit *fit)
+{
+    double squares = 0;
+    for (int order = 2; pd_zernike_last_of_order(order) <= PD_MAX_MODE; order += 2) {
+        for (int noll = pd_zernike_last_of_order(order - 1) + 1; noll <= pd_zernike_last_of_order(order); noll++) {
+            const double left = fit->at[pd_slot_of_mode(noll)] + rig->diversity.mean_nm[noll] / pd_rig_nm_per_rad(rig);
+            squares += left * left;
+        }
+    }
+    return sqrt(squares) < LEAST_TWIN_DISTANCE_RAD + fit->sigma_rad;
+}
+
 uint32_t pd_gate_fit(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit)
 {
     const struct pd_gates *gates = &rig->settings.gates;
@@ -52,6 +76,8 @@ uint32_t pd_gate_fit(const struct pd_rig *rig, const struct pd_weighting *weight
         flags |= PD_FLAG_MISFIT_HIGH;
     if (!(fit->sigma_rad <= gates->max_sigma_rad))
         flags |= PD_FLAG_UNCERTAIN;
+    else if (channels_are_twins(rig, fit))
+        flags |= PD_FLAG_AMBIGUOUS;
     return flags;
 }
 

@@ -71,7 +71,7 @@ enum pd_status pd_restorer_restore(struct pd_restorer *restorer, const struct pd
         PD_TRY(take_result(rig, result, at, err));
     } else { /* a window that is zero everywhere leaves the whole image to channel 0 */
         const struct pd_weighting closed = { .weights.view.scale = { 1, 1 } };
-        PD_TRY(pd_apply_weighting(rig, &closed, 0, err));
+        PD_TRY(pd_apply_weighting(rig, &closed, err));
     }
     return rig->backend->restore(rig->state, at, image, err);
 }

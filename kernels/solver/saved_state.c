@@ -2,17 +2,51 @@
  * apart. */
 #include <string.h>
 
+#include "kernels/math/random.h"
+#include "kernels/solver/routes.h"
 #include "kernels/solver/sensor.h"
 
 #define STATE_VERSION 1
 
 /* The root filter follows it. */
 struct saved {
-    uint32_t version;
-    struct pd_shape shape;
+    uint64_t checksum; /* of all that follows it */
+    uint64_t version;
+    uint64_t optics_checksum;
     struct pd_memory memory;
     struct pd_normal ahead;
 };
+
+static uint64_t add_to_checksum(uint64_t checksum, const void *words, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += sizeof(uint32_t)) {
+        uint32_t word;
+        memcpy(&word, (const char *)words + at, sizeof word);
+        checksum = pd_scramble(checksum + word) + 1;
+    }
+    return checksum;
+}
+
+/* Of all that gives a state its meaning. The gates may differ. */
+static uint64_t optics_checksum(const struct pd_rig *rig)
+{
+    const struct pd_settings *settings = &rig->settings;
+    const double optics[] = {
+        settings->wavelength_nm,         settings->obscuration,      settings->metric,
+        settings->numerical_aperture,    settings->refractive_index, settings->channels[0].defocus_mm,
+        settings->channels[1].defocus_mm
+    };
+    uint64_t checksum = add_to_checksum(0, &rig->optics.shape, sizeof rig->optics.shape);
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        checksum = add_to_checksum(checksum, settings->channels[channel].zernike_nm,
+                                   sizeof settings->channels[channel].zernike_nm);
+    return add_to_checksum(checksum, optics, sizeof optics);
+}
+
+static uint64_t state_checksum(const void *state, size_t bytes)
+{
+    return add_to_checksum(0, (const char *)state + sizeof(uint64_t), bytes - sizeof(uint64_t));
+}
 
 static size_t filter_bytes(const struct pd_sensor *sensor)
 {
@@ -36,25 +70,23 @@ enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_
 {
     PD_TRY(check_size(sensor, bytes, err));
     PD_TRY(pd_sensor_prepare(sensor, err)); /* after which the last pair's pixels no longer matter */
-    const struct saved saved = { STATE_VERSION, sensor->rig.optics.shape, sensor->memory, sensor->work[0].normal };
+    const struct saved saved = { 0, STATE_VERSION, optics_checksum(&sensor->rig), sensor->memory,
+                                 sensor->work[0].normal };
     memcpy(state, &saved, sizeof saved);
     memcpy((char *)state + sizeof saved, sensor->rig.root_filter, filter_bytes(sensor));
+    const uint64_t checksum = state_checksum(state, bytes);
+    memcpy(state, &checksum, sizeof checksum);
     return PD_OK;
 }
 
-static bool same_shape(const struct pd_shape *a, const struct pd_shape *b)
-{
-    return a->frame_px == b->frame_px && a->grid_px == b->grid_px && a->slots == b->slots &&
-           a->radius_px == b->radius_px;
-}
-
-/* Everything that is used as an index. */
+/* Everything that is used as an index, since a checksum stops only accidents. */
 static bool is_in_range(const struct pd_memory *memory, const struct pd_shape *shape)
 {
     const struct pd_weights *weights = &memory->weighting.weights;
     const int most_px = shape->frame_px / 4;
     return (unsigned)memory->phase <= PD_PHASE_READY && memory->phase != PD_PHASE_FITTED &&
-           pd_search_is_in_range(&memory->search) && weights->reach_bins >= 0 &&
+           memory->search.attempt >= PD_ATTEMPT_POLISH && memory->search.attempt < PD_MOST_ATTEMPTS &&
+           memory->search.stage >= 0 && memory->search.stage < PD_MOST_ATTEMPTS && weights->reach_bins >= 0 &&
            weights->reach_bins <= shape->band_bins && weights->view.shift_x_px >= -most_px &&
            weights->view.shift_x_px <= most_px && weights->view.shift_y_px >= -most_px &&
            weights->view.shift_y_px <= most_px;
@@ -66,11 +98,14 @@ enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state,
     struct saved saved;
     PD_TRY(check_size(sensor, bytes, err));
     memcpy(&saved, state, sizeof saved);
+    if (saved.checksum != state_checksum(state, bytes))
+        return pd_fail(err, PD_ERR_INPUT, "the state is damaged");
     if (saved.version != STATE_VERSION)
-        return pd_fail(err, PD_ERR_INPUT, "a state of version %u; expected %d", saved.version, STATE_VERSION);
-    if (!same_shape(&saved.shape, &rig->optics.shape))
-        return pd_fail(err, PD_ERR_INPUT, "the state was saved with another frame size, sampling or last mode");
-    if (!is_in_range(&saved.memory, &saved.shape))
+        return pd_fail(err, PD_ERR_INPUT, "a state of version %lu; expected %d", (unsigned long)saved.version,
+                       STATE_VERSION);
+    if (saved.optics_checksum != optics_checksum(rig))
+        return pd_fail(err, PD_ERR_INPUT, "the state was saved with other optics, another frame size or other modes");
+    if (!is_in_range(&saved.memory, &rig->optics.shape))
         return pd_fail(err, PD_ERR_INPUT, "the state is damaged");
 
     sensor->memory = saved.memory;
@@ -80,9 +115,9 @@ enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state,
 
     struct pd_linearisation *ahead = &sensor->work[0];
     memcpy(ahead->at, saved.memory.at, sizeof ahead->at);
-    ahead->slots = saved.shape.slots;
+    pd_linearisation_free_all(ahead, rig, &saved.memory.weighting);
     ahead->normal = saved.ahead;
     pd_linearisation_factor(rig, ahead);
     pd_weighting_set_shift(&sensor->memory.weighting, rig, pd_weighting_shift(&saved.memory.weighting));
-    return pd_apply_weighting(rig, &sensor->memory.weighting, 0, err);
+    return pd_apply_weighting(rig, &sensor->memory.weighting, err);
 }

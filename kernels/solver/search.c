@@ -3,40 +3,21 @@
 #include <string.h>
 
 #include "kernels/optics/zernike.h"
+#include "kernels/solver/routes.h"
 
 #define FIRST_DAMPING 1e-3f
 #define LEAST_DAMPING 1e-7f
 #define MOST_DAMPING 1e4f
 #define ROUGH_STEP_RAD 0.1f /* ends a stage that only leads to the next */
-#define ROUGH_STEPS 6
-#define FINAL_STEPS 50
-/* Wrong minima lie a radian or more apart, while one minimum moves by less than this between pairs that can be tracked.
- */
+/* Distinct minima lie further apart than this, and one minimum moves less between pairs that can be tracked. */
 #define SAME_MINIMUM_RAD 0.3f
-
-/* A stage frees the modes up to a radial order, under a filter narrowed to `width` pupil radii. Zero is no limit, and
- * a route ends with the stage that has neither. */
-struct stage {
-    int order;
-    float width;
-};
-
-enum { ROUTE_WARM, ROUTE_FIRST_COLD };
-
-static const struct route {
-    int start_mode; /* the start is zero but for this Noll index */
-    float start_rad;
-    struct stage stages[8];
-} routes[] = {
-    [ROUTE_WARM] = { 0 },
-    [ROUTE_FIRST_COLD] = { 0 },
-    { .stages = { { 3, 0 }, { 4, 0 }, { 5, 0 } } },
-    { .stages = { { 2, 0.2f }, { 3, 0.3f }, { 4, 0.45f }, { 5, 0.7f } } },
-    { .stages = { { 0, 0.2f }, { 0, 0.35f }, { 0, 0.6f } } },
-    { .stages = { { 4, 0.15f }, { 5, 0.25f }, { 0, 0.4f }, { 0, 0.7f } } },
-};
-
-#define ROUTE_COUNT ((int)(sizeof routes / sizeof *routes))
+/* Under this RMS a minimum that fits is the right one. Above it there are wrong ones, with misfits down to 1.1, that
+ * many routes reach. A minimum must then outlast more attempts: a few if it is at the noise, and otherwise many. */
+#define STRONG_RAD 1.0f
+#define FEW_CHALLENGES 4
+#define MANY_CHALLENGES 9
+/* Attempts after which a search whose best misfit is still past the ceiling gives up. */
+#define HOPELESS_ATTEMPTS 8
 
 static void begin_stage(struct pd_search *search, int stage)
 {
@@ -45,47 +26,29 @@ static void begin_stage(struct pd_search *search, int stage)
     search->damping = FIRST_DAMPING;
 }
 
-static void begin_route(struct pd_search *search, int route)
+static void begin_attempt(struct pd_search *search, const struct pd_rig *rig, int attempt)
 {
-    search->route = route;
+    search->attempt = attempt;
     begin_stage(search, 0);
     memset(search->at, 0, sizeof search->at);
     search->at[PD_SLOT_LOG_GAIN] = search->start_log_gain;
-    if (routes[route].start_mode)
-        search->at[pd_slot_of_mode(routes[route].start_mode)] = routes[route].start_rad;
+    if (attempt == PD_ATTEMPT_POLISH)
+        memcpy(search->at, search->best_at, sizeof search->at);
+    pd_route_start(attempt, search->best_at, rig->optics.shape.slots, search->at);
 }
 
 void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const float *warm)
 {
-    float modes[PD_MAX_SLOTS] = { 0 };
+    const double ratio = pd_rig_mean_counts(rig, 1) / pd_rig_mean_counts(rig, 0);
+    *search = (struct pd_search){ .start_log_gain = ratio > 0 && isfinite(ratio) ? (float)log(ratio) : 0 };
     if (warm)
-        memcpy(modes, warm, sizeof modes);
-    const double brightness = pd_rig_mean_counts(rig, 1) / pd_rig_mean_counts(rig, 0);
-    *search =
-        (struct pd_search){ .start_log_gain = brightness > 0 && isfinite(brightness) ? (float)log(brightness) : 0 };
-    begin_route(search, warm ? ROUTE_WARM : ROUTE_FIRST_COLD);
-    for (int slot = PD_SLOT_DEFOCUS; slot < PD_MAX_SLOTS; slot++)
-        search->at[slot] = modes[slot];
+        memcpy(search->best_at, warm, sizeof search->best_at);
+    begin_attempt(search, rig, warm ? PD_ATTEMPT_WARM : PD_ATTEMPT_FIRST_COLD);
 }
 
 const float *pd_search_best(const struct pd_search *search)
 {
-    return search->best_votes ? search->best_at : search->at;
-}
-
-static bool is_final(struct stage stage)
-{
-    return !stage.order && stage.width == 0;
-}
-
-bool pd_search_is_in_range(const struct pd_search *search)
-{
-    if (search->route < 0 || search->route >= ROUTE_COUNT)
-        return false;
-    int last = 0;
-    while (!is_final(routes[search->route].stages[last]))
-        last++;
-    return search->stage >= 0 && search->stage <= last;
+    return search->has_best ? search->best_at : search->at;
 }
 
 /* What one descent works with. */
@@ -95,15 +58,15 @@ struct descent {
     const struct pd_weighting *weighting;
     struct pd_linearisation *here, *trial;
     struct pd_budget *budget;
-    int slots;
-    bool final;
+    struct pd_stage stage;
+    float applied_width, expected_cost; /* of the filter that the backend has */
 };
 
 enum ending { CONVERGED, STALLED, CUT };
 
 static bool has_converged(const struct descent *descent, const struct pd_fit *fit)
 {
-    if (!descent->final)
+    if (!descent->stage.final)
         return fit->step_rad < ROUGH_STEP_RAD;
     /* Noise in the Jacobian makes the last steps shrink only linearly, so a large error bar is no licence to stop. */
     return fit->step_rad < fminf(fmaxf(0.3f * fit->sigma_rad, 1e-3f), 0.01f);
@@ -114,31 +77,39 @@ static bool has_converged(const struct descent *descent, const struct pd_fit *fi
 static bool is_close_enough(const struct descent *descent, const struct pd_fit *fit)
 {
     const struct pd_gates *gates = &descent->rig->settings.gates;
-    return descent->final && fit->step_rad < gates->max_tracking_step_rad / 2 &&
-           (fit->misfit <= gates->trusted_misfit || descent->search->steps >= FINAL_STEPS / 3);
+    return descent->stage.final && fit->step_rad < gates->max_tracking_step_rad / 2 &&
+           (fit->misfit <= gates->trusted_misfit || 2 * descent->search->steps >= descent->stage.most_steps);
 }
 
-/* Puts the damped step's end in trial->at, and uses trial's factor as scratch. */
-static bool propose(const struct descent *descent, const struct pd_slope *slope)
+/* Sets the backend and both linearisations up for the search's stage. */
+static enum pd_status enter_stage(struct descent *descent, struct pd_error *err)
 {
-    struct pd_linearisation *trial = descent->trial;
-    if (!pd_factor_normal(&trial->factor, &descent->here->normal, descent->slots, descent->search->damping))
-        return false;
-    pd_solve_step(&trial->factor, slope, trial->at);
-    for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
-        trial->at[slot] += descent->here->at[slot];
-    return isfinite(pd_modes_distance_rad(NULL, trial->at));
+    const struct pd_stage stage = descent->stage = pd_route_stage(descent->search->attempt, descent->search->stage);
+    if (stage.width != descent->applied_width) {
+        descent->applied_width = stage.width;
+        descent->expected_cost = descent->weighting->expected_cost;
+        PD_TRY(stage.width == 0
+                   ? pd_apply_weighting(descent->rig, descent->weighting, err)
+                   : pd_narrow_weighting(descent->rig, descent->weighting, stage.width, &descent->expected_cost, err));
+    }
+    const int all_slots = descent->rig->optics.shape.slots;
+    const int slots = stage.order ? pd_slot_of_mode(pd_zernike_last_of_order(stage.order)) + 1 : all_slots;
+    descent->here->slots = descent->trial->slots = slots < all_slots ? slots : all_slots;
+    descent->here->prior = descent->trial->prior = stage.prior;
+    descent->here->expected_cost = descent->trial->expected_cost = descent->expected_cost;
+    return PD_OK;
 }
 
 /* Levenberg-Marquardt through one stage. A trial is linearised at once, since nearly every one is accepted. */
 static enum pd_status descend(struct descent *descent, enum ending *ending, struct pd_fit *fit, struct pd_error *err)
 {
     struct pd_search *search = descent->search;
+    PD_TRY(enter_stage(descent, err));
     memcpy(descent->here->at, search->at, sizeof search->at);
-    PD_TRY(pd_linearise(descent->rig, descent->here, descent->slots, descent->budget, err));
+    PD_TRY(pd_linearise(descent->rig, descent->here, descent->budget, err));
 
     for (;; search->steps++) {
-        const struct pd_slope slope = pd_slope_of(&descent->here->normal, descent->slots);
+        const struct pd_slope slope = pd_slope_of(&descent->here->normal, descent->here->slots);
         const bool solvable = descent->here->solvable, has_time = pd_budget_allows_iteration(descent->budget);
         if (solvable)
             pd_fit_step(descent->here, &slope, descent->weighting, fit);
@@ -148,9 +119,9 @@ static enum pd_status descend(struct descent *descent, enum ending *ending, stru
             *ending = CONVERGED;
             return PD_OK;
         }
-        fit->misfit = slope.slots[PD_SLOT_RESIDUAL] / descent->weighting->expected_cost;
-        if (search->steps >= (descent->final ? FINAL_STEPS : ROUGH_STEPS) || search->damping > MOST_DAMPING ||
-            !propose(descent, &slope)) {
+        fit->misfit = slope.slots[PD_SLOT_RESIDUAL] / descent->expected_cost;
+        if (search->steps >= descent->stage.most_steps || search->damping > MOST_DAMPING ||
+            !pd_damped_step(descent->here, search->damping, &descent->trial->factor, descent->trial->at)) {
             *ending = STALLED;
             return PD_OK;
         }
@@ -161,8 +132,9 @@ static enum pd_status descend(struct descent *descent, enum ending *ending, stru
             return PD_OK;
         }
 
-        PD_TRY(pd_linearise(descent->rig, descent->trial, descent->slots, descent->budget, err));
-        if (descent->trial->normal.gram[0] < descent->here->normal.gram[0]) {
+        PD_TRY(pd_linearise(descent->rig, descent->trial, descent->budget, err));
+        const float stiffness = descent->here->stiffness;
+        if (pd_restrained_cost(descent->trial, stiffness) < pd_restrained_cost(descent->here, stiffness)) {
             struct pd_linearisation *accepted = descent->trial;
             descent->trial = descent->here;
             descent->here = accepted;
@@ -174,60 +146,71 @@ static enum pd_status descend(struct descent *descent, enum ending *ending, stru
     }
 }
 
-/* Counts a route's minimum, and says whether it is the lowest so far. */
-static bool vote(struct pd_search *search, const struct pd_fit *fit)
+/* Counts the attempt that has ended at search->at, and says whether it converged at the lowest minimum so far. One that
+ * stalled has no vote, but still shows that every higher minimum is wrong. */
+static bool count_attempt(struct pd_search *search, const struct pd_gates *gates, float misfit, bool converged)
 {
-    if (search->best_votes && pd_modes_distance_rad(search->best_at, fit->at) < SAME_MINIMUM_RAD)
-        search->best_votes++;
-    else if (!search->best_votes || fit->misfit < search->best_misfit)
-        search->best_votes = 1;
-    else
-        return false;
-    memcpy(search->best_at, fit->at, sizeof search->best_at);
-    search->best_misfit = fit->misfit;
-    return true;
+    /* What a descent under the final prior makes least. */
+    const float size_rad = pd_modes_distance_rad(NULL, search->at);
+    const float score = logf(fmaxf(misfit, 1e-6f)) +
+                        PD_FINAL_PRIOR * fmaxf(0, 1 - (float)gates->trusted_misfit / misfit) * size_rad * size_rad;
+    const bool same = search->has_best && pd_modes_distance_rad(search->best_at, search->at) < SAME_MINIMUM_RAD;
+    const bool lower = isfinite(misfit) && (!search->has_best || score < search->best_score);
+    search->best_survived++;
+    if (lower && !same)
+        search->best_votes = search->best_survived = 0;
+    if (lower || (same && converged && search->best_votes == 0)) {
+        search->has_best = true;
+        memcpy(search->best_at, search->at, sizeof search->best_at);
+        search->best_misfit = misfit;
+        search->best_score = score;
+    }
+    search->best_votes += converged && (same || lower);
+    return converged && (same || lower);
+}
+
+static bool can_be_trusted(const struct pd_search *search, const struct pd_gates *gates)
+{
+    const bool at_noise = search->best_misfit <= gates->trusted_misfit;
+    const bool strong = pd_modes_distance_rad(NULL, search->best_at) > STRONG_RAD;
+    return search->best_votes >= (at_noise ? 1 : 2) && search->best_survived >= (!strong    ? 0
+                                                                                 : at_noise ? FEW_CHALLENGES
+                                                                                            : MANY_CHALLENGES);
+}
+
+/* Decides what follows an attempt: PD_SEARCH_OUT_OF_TIME stands for a search that goes on. */
+static enum pd_search_outcome end_attempt(struct pd_search *search, const struct pd_rig *rig, bool converged,
+                                          struct pd_fit *fit)
+{
+    const struct pd_gates *gates = &rig->settings.gates;
+    const bool at_best = count_attempt(search, gates, fit->misfit, converged), trusted = can_be_trusted(search, gates);
+    if (trusted && at_best)
+        return PD_SEARCH_FOUND;
+    const int next = search->attempt + 1;
+    if (search->attempt == PD_ATTEMPT_POLISH || (!trusted && next == PD_MOST_ATTEMPTS) ||
+        (next >= HOPELESS_ATTEMPTS && !(search->has_best && search->best_misfit <= gates->max_misfit))) {
+        fit->misfit = search->best_misfit;
+        return search->best_votes ? PD_SEARCH_AMBIGUOUS : PD_SEARCH_UNSOLVABLE;
+    }
+    begin_attempt(search, rig, trusted ? PD_ATTEMPT_POLISH : next);
+    return PD_SEARCH_OUT_OF_TIME;
 }
 
 enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, const struct pd_weighting *weighting,
                              struct pd_linearisation *work, struct pd_budget *budget, enum pd_search_outcome *outcome,
                              struct pd_fit *fit, struct pd_error *err)
 {
-    const int all_slots = rig->optics.shape.slots;
-    struct descent descent = { search, rig, weighting, &work[0], &work[1], budget, 0, false };
-    float applied_width = 0;
+    struct descent descent = { search, rig, weighting, &work[0], &work[1], budget, { 0 }, 0, weighting->expected_cost };
     *outcome = PD_SEARCH_OUT_OF_TIME;
-
-    while (pd_budget_allows_iteration(budget)) {
-        const struct stage stage = routes[search->route].stages[search->stage];
-        const int slots = stage.order ? pd_slot_of_mode(pd_zernike_last_of_order(stage.order)) + 1 : all_slots;
-        descent.slots = slots < all_slots ? slots : all_slots;
-        descent.final = is_final(stage);
-        if (!descent.final && stage.width == 0 && descent.slots == all_slots) {
-            begin_stage(search, search->stage + 1);
-            continue;
-        }
-        if (stage.width != applied_width)
-            PD_TRY(pd_apply_weighting(rig, weighting, applied_width = stage.width, err));
-
+    while (*outcome == PD_SEARCH_OUT_OF_TIME && pd_budget_allows_iteration(budget)) {
         enum ending ending = STALLED;
         PD_TRY(descend(&descent, &ending, fit, err));
         if (ending == CUT)
             break;
-        if (!descent.final) {
+        if (descent.stage.final)
+            *outcome = end_attempt(search, rig, ending == CONVERGED, fit);
+        else
             begin_stage(search, search->stage + 1);
-            continue;
-        }
-        if (ending == CONVERGED && vote(search, fit) &&
-            (fit->misfit <= rig->settings.gates.trusted_misfit || search->best_votes >= 2)) {
-            *outcome = PD_SEARCH_FOUND;
-            break;
-        }
-        if (search->route + 1 == ROUTE_COUNT) {
-            *outcome = search->best_votes ? PD_SEARCH_AMBIGUOUS : PD_SEARCH_UNSOLVABLE;
-            fit->misfit = search->best_votes ? search->best_misfit : fit->misfit;
-            break;
-        }
-        begin_route(search, search->route + 1);
     }
     return PD_OK;
 }

@@ -7,13 +7,16 @@
 
 /* Plain data, so that it can be saved. */
 struct pd_search {
-    int route, stage, steps;
+    int attempt, stage, steps;
     float damping;
     float at[PD_MAX_SLOTS];
     float start_log_gain;
 
-    float best_at[PD_MAX_SLOTS], best_misfit; /* the lowest minimum so far */
-    int best_votes;                           /* routes that ended there */
+    /* The lowest minimum so far. */
+    bool has_best;
+    float best_at[PD_MAX_SLOTS], best_misfit, best_score;
+    int best_votes;    /* attempts that converged there */
+    int best_survived; /* attempts that have ended since it was found */
 };
 
 enum pd_search_outcome {
@@ -34,8 +37,5 @@ enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, const
 
 /* The lowest minimum so far, or where the first route stands. */
 const float *pd_search_best(const struct pd_search *search);
-
-/* Whether a saved search names a route and a stage that exist. */
-bool pd_search_is_in_range(const struct pd_search *search);
 
 #endif

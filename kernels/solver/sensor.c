@@ -107,25 +107,24 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
     };
 }
 
-/* Chooses the shift and the weights for the loaded pair, and begins a search or leaves the last to go on. Returns the
+/* Chooses the weights for the loaded pair, and begins a search or leaves the last to go on. Returns the
  * gates that the pair fails. */
-static enum pd_status look_at_scene(struct pd_sensor *sensor, uint32_t *failed, struct pd_error *err)
+static enum pd_status look_at_scene(struct pd_sensor *sensor, const struct pd_match *match, uint32_t *failed,
+                                    struct pd_error *err)
 {
     struct pd_rig *rig = &sensor->rig;
     struct pd_memory *memory = &sensor->memory;
-    struct pd_match match;
-    PD_TRY(pd_match_channels(rig, &match, err));
-    *failed = pd_gate_signal(rig, &match);
+    *failed = pd_gate_signal(rig, match);
     if (*failed)
         return PD_OK;
 
     const struct pd_shift held = pd_weighting_shift(&memory->weighting);
-    const bool goes_on = memory->phase == PD_PHASE_SEARCHING && abs(match.shift.x_px - held.x_px) <= SAME_SHIFT_PX &&
-                         abs(match.shift.y_px - held.y_px) <= SAME_SHIFT_PX;
+    const bool goes_on = memory->phase == PD_PHASE_SEARCHING && abs(match->shift.x_px - held.x_px) <= SAME_SHIFT_PX &&
+                         abs(match->shift.y_px - held.y_px) <= SAME_SHIFT_PX;
     if (!goes_on)
         pd_search_begin(&memory->search, rig, memory->phase == PD_PHASE_LOST ? memory->at : NULL);
     memory->phase = PD_PHASE_SEARCHING;
-    PD_TRY(pd_weigh(rig, goes_on ? held : match.shift, &memory->weighting, err));
+    PD_TRY(pd_weigh(rig, goes_on ? held : match->shift, &memory->weighting, err));
     *failed = memory->weighting.expected_cost > 0 ? 0 : PD_FLAG_NO_CONTRAST;
     return PD_OK;
 }
@@ -135,7 +134,9 @@ static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, stru
 {
     struct pd_memory *memory = &sensor->memory;
     uint32_t failed = 0;
-    PD_TRY(look_at_scene(sensor, &failed, err));
+    struct pd_match match;
+    PD_TRY(pd_match_channels(&sensor->rig, &match, err));
+    PD_TRY(look_at_scene(sensor, &match, &failed, err));
     if (failed) {
         refuse(sensor, failed, result);
         return PD_OK;
@@ -144,16 +145,22 @@ static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, stru
     enum pd_search_outcome outcome = PD_SEARCH_UNSOLVABLE;
     PD_TRY(pd_search_run(&memory->search, &sensor->rig, &memory->weighting, sensor->work, &sensor->budget, &outcome,
                          fit, err));
-    if (outcome == PD_SEARCH_FOUND) {
-        pd_track_begin(&memory->track, fit);
-        report_fit(sensor, fit, PD_LOCK_ACQUIRED, result);
-    } else if (outcome == PD_SEARCH_OUT_OF_TIME) {
+    if (outcome == PD_SEARCH_OUT_OF_TIME) {
         report_out_of_time(sensor, pd_search_best(&memory->search), result);
-    } else {
-        const bool misfit_high = fit->misfit > sensor->rig.settings.gates.max_misfit;
-        refuse(sensor, outcome == PD_SEARCH_AMBIGUOUS ? PD_FLAG_AMBIGUOUS : PD_FLAG_UNCONVERGED, result);
-        result->flags |= misfit_high ? PD_FLAG_MISFIT_HIGH : 0;
+        return PD_OK;
     }
+    result->flags |= pd_check_channel_order(&sensor->rig, &memory->weighting, sensor->work[0].normal.sharpness);
+    failed = pd_gate_unexplained(&sensor->rig, &match, fit->misfit);
+    failed |= fit->misfit > sensor->rig.settings.gates.max_misfit ? PD_FLAG_MISFIT_HIGH : 0;
+    failed |= outcome == PD_SEARCH_AMBIGUOUS    ? PD_FLAG_AMBIGUOUS
+              : outcome == PD_SEARCH_UNSOLVABLE ? PD_FLAG_UNCONVERGED
+                                                : 0;
+    if (failed) {
+        refuse(sensor, failed, result);
+        return PD_OK;
+    }
+    pd_track_begin(&memory->track, fit);
+    report_fit(sensor, fit, PD_LOCK_ACQUIRED, result);
     return PD_OK;
 }
 

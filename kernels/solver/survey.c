@@ -4,7 +4,7 @@
 
 /* The sampled pupil and the mask reproduce a frame to about this share of its contrast. Frames with less noise than
  * that, such as simulated ones with none, are weighted as though they had this much. */
-#define MODEL_ERROR 2e-3
+#define MODEL_ERROR 5e-3
 
 static double taper_power(struct pd_taper taper, int frame_px)
 {

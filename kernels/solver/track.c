@@ -43,7 +43,8 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_rig *rig, stru
         track->pairs_since_weighing = 0;
         PD_TRY(pd_weigh(rig, pd_weighting_shift(weighting), weighting, err));
     }
-    PD_TRY(pd_linearise(rig, ahead, rig->optics.shape.slots, budget, err));
+    pd_linearisation_free_all(ahead, rig, weighting);
+    PD_TRY(pd_linearise(rig, ahead, budget, err));
     track->misfit = ahead->normal.gram[0] / weighting->expected_cost;
     memcpy(track->sharpness, ahead->normal.sharpness, sizeof track->sharpness);
 
@@ -85,14 +86,15 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_rig *rig, const s
         for (int slot = PD_SLOT_DEFOCUS; slot < slots; slot++)
             ahead->at[slot] += expected_rad[slot];
         PD_TRY(pd_rig_load(rig, cuts, err));
-        PD_TRY(pd_linearise(rig, ahead, slots, budget, err));
+        PD_TRY(pd_linearise(rig, ahead, budget, err));
         slope = pd_slope_of(&ahead->normal, slots);
     } else {
         PD_TRY(rig->backend->gradient(rig->state, cuts, rig->tallies, ahead->at, &slope, err));
         budget->iterations++;
     }
     const float change = scene_change(track, &slope);
-    if (!(change <= logf(SAME_SCENE_FACTOR)))
+    /* A move of the mirror changes the sharpness by itself. */
+    if (!(change <= logf(SAME_SCENE_FACTOR) + (matrix_is_fresh ? 2 * expected_size_rad : 0)))
         return PD_OK;
 
     while (ahead->solvable) {
@@ -112,7 +114,7 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_rig *rig, const s
         if (budget->iterations >= MOST_ITERATIONS)
             return PD_OK;
         memcpy(ahead->at, fit->at, sizeof ahead->at);
-        PD_TRY(pd_linearise(rig, ahead, slots, budget, err));
+        PD_TRY(pd_linearise(rig, ahead, budget, err));
         slope = pd_slope_of(&ahead->normal, slots);
         matrix_is_fresh = true;
     }

@@ -47,16 +47,20 @@ enum pd_status pd_weigh(struct pd_rig *rig, struct pd_shift shift, struct pd_wei
     weighting->expected_cost = (float)(filter.sum * covered_share(shape, weights->mask.x, weights->view.window.x) *
                                        covered_share(shape, weights->mask.y, weights->view.window.y));
     weighting->noise_is_floor = spectra.noise_is_floor;
-    return pd_apply_weighting(rig, weighting, 0, err);
+    return pd_apply_weighting(rig, weighting, err);
 }
 
-enum pd_status pd_apply_weighting(struct pd_rig *rig, const struct pd_weighting *weighting, float width,
-                                  struct pd_error *err)
+enum pd_status pd_apply_weighting(struct pd_rig *rig, const struct pd_weighting *weighting, struct pd_error *err)
+{
+    return rig->backend->set_weights(rig->state, &weighting->weights, rig->root_filter, err);
+}
+
+enum pd_status pd_narrow_weighting(struct pd_rig *rig, const struct pd_weighting *weighting, float width,
+                                   float *expected_cost, struct pd_error *err)
 {
     struct pd_weights weights = weighting->weights;
-    if (width == 0)
-        return rig->backend->set_weights(rig->state, &weights, rig->root_filter, err);
-    const int reach_bins = pd_filter_narrow(rig, width, rig->scratch[0]).reach_bins;
-    weights.reach_bins = reach_bins < weights.reach_bins ? reach_bins : weights.reach_bins;
+    const struct pd_filter_size narrowed = pd_filter_narrow(rig, width, rig->scratch[0]);
+    weights.reach_bins = narrowed.reach_bins < weights.reach_bins ? narrowed.reach_bins : weights.reach_bins;
+    *expected_cost = weighting->expected_cost * narrowed.sum / weighting->filter_sum;
     return rig->backend->set_weights(rig->state, &weights, rig->scratch[0], err);
 }

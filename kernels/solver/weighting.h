@@ -18,9 +18,11 @@ enum pd_status pd_weigh(struct pd_rig *rig, struct pd_shift shift, struct pd_wei
 /* Sets the shift and the windows that follow from it. */
 void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_rig *rig, struct pd_shift shift);
 
-/* Has the backend use the weighting with its filter narrowed to `width` pupil radii, or whole if that is 0. */
-enum pd_status pd_apply_weighting(struct pd_rig *rig, const struct pd_weighting *weighting, float width,
-                                  struct pd_error *err);
+/* Has the backend use the weighting again. */
+enum pd_status pd_apply_weighting(struct pd_rig *rig, const struct pd_weighting *weighting, struct pd_error *err);
+/* The same with its filter narrowed to `width` pupil radii. */
+enum pd_status pd_narrow_weighting(struct pd_rig *rig, const struct pd_weighting *weighting, float width,
+                                   float *expected_cost, struct pd_error *err);
 
 static inline struct pd_shift pd_weighting_shift(const struct pd_weighting *weighting)
 {

@@ -188,8 +188,7 @@ Suite *test_suite(void)
     Suite *suite;
     TCase *tests = bench_case(&suite, "sensor_cold");
     tcase_add_loop_test(tests, error_bars_match_the_errors, 0, PD_SCENE_IMAGE);
-    tcase_add_loop_test(tests, frames_without_noise_are_solved_and_tracked, 0, PD_SCENE_GALAXIES);
-    tcase_add_loop_test(tests, frames_without_noise_are_solved_and_tracked, PD_SCENE_SATELLITE, PD_SCENE_IMAGE);
+    tcase_add_loop_test(tests, frames_without_noise_are_solved_and_tracked, 0, PD_SCENE_IMAGE);
     tcase_add_loop_test(tests, other_instruments_are_solved, 0, COUNT(instruments));
     tcase_add_loop_test(tests, large_shifts_and_gains_are_found, 0, COUNT(registrations));
     tcase_add_loop_test(tests, pixel_type_and_alignment_change_nothing, PD_PIXEL_U8, PD_PIXEL_F32 + 1);

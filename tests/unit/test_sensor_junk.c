@@ -149,6 +149,30 @@ START_TEST(junk_is_refused_on_a_budget)
 }
 END_TEST
 
+/* As when the defocusing stage has not moved, or the camera sends two exposures of one channel. */
+START_TEST(two_exposures_in_focus_are_refused)
+{
+    static float first[FRAME_PIXELS];
+    bench_change_scene(_i, 1);
+    bench_expose();
+    memcpy(first, bench.pixels[0], sizeof first);
+    bench_expose();
+    bench.pair.frames[1].pixels = first;
+    const struct pd_result result = bench_estimate(NULL);
+    ck_assert_msg(!result.valid, "valid, %.0f +- %.1f nm off, with Z4 at %.1f nm", bench_error_nm(&result),
+                  bench_sigma_nm(&result), result.coefficients_nm[4 - PD_FIRST_MODE]);
+}
+END_TEST
+
+/* They pass the gate on correlation, and noise keeps their misfit under its ceiling. */
+START_TEST(two_faint_sunspots_are_not_one_scene)
+{
+    bench.simulation.scene.peak_electrons = 3000;
+    bench_change_scene(PD_SCENE_SUNSPOT, 1 + _i);
+    step_on_junk(&(struct junk){ show_another_scene, SECOND, 0 }, NULL);
+}
+END_TEST
+
 START_TEST(a_stated_saturation_level_is_counted_against_its_share)
 {
     const int allowed_px = (int)(PD_DEFAULT_MAX_SATURATED * FRAME_PIXELS);
@@ -198,6 +222,8 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_loop_test(tests, junk_is_refused_with_its_flag_and_seeds_nothing, 0, COUNT(junk));
     tcase_add_loop_test(tests, junk_is_refused_on_a_budget, 0, COUNT(junk));
+    tcase_add_loop_test(tests, two_exposures_in_focus_are_refused, 0, PD_SCENE_IMAGE);
+    tcase_add_loop_test(tests, two_faint_sunspots_are_not_one_scene, 0, 4);
     tcase_add_test(tests, a_stated_saturation_level_is_counted_against_its_share);
     tcase_add_loop_test(tests, each_gate_on_the_fit_has_its_flag, 0, 3);
     tcase_add_loop_test(tests, a_frame_that_cannot_be_read_is_an_error_and_keeps_the_lock, 0, 2);

@@ -170,6 +170,33 @@ START_TEST(a_cut_or_overwritten_state_is_refused)
 }
 END_TEST
 
+START_TEST(a_state_with_any_bit_flipped_is_refused)
+{
+    bench_lock();
+    save(bench.sensor);
+    int accepted = 0, tried = 0;
+    for (size_t i = 0; i < state_bytes; i += 97, tried++) {
+        state[i] ^= 0x10;
+        accepted += pd_sensor_load_state(bench.sensor, state, state_bytes, NULL) == PD_OK;
+        state[i] ^= 0x10;
+    }
+    ck_assert_msg(accepted == 0, "%d of %d damaged states were loaded", accepted, tried);
+}
+END_TEST
+
+START_TEST(the_state_of_other_optics_is_refused)
+{
+    struct pd_settings settings = bench.settings;
+    settings.wavelength_nm += _i == 0 ? 100 : 0;
+    settings.obscuration += _i == 1 ? 0.3 : 0;
+    settings.channels[1].zernike_nm[4] *= _i == 2 ? -1 : 1;
+    replace_other(&settings);
+    bench_lock();
+    save(bench.sensor);
+    ck_assert_int_eq(pd_sensor_load_state(other, state, state_bytes, NULL), PD_ERR_INPUT);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -181,5 +208,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, loading_goes_back_to_an_earlier_pair);
     tcase_add_loop_test(tests, the_state_of_another_shape_is_refused, 0, 3);
     tcase_add_test(tests, a_cut_or_overwritten_state_is_refused);
+    tcase_add_test(tests, a_state_with_any_bit_flipped_is_refused);
+    tcase_add_loop_test(tests, the_state_of_other_optics_is_refused, 0, 3);
     return suite;
 }

@@ -174,6 +174,18 @@ START_TEST(an_announced_mirror_change_keeps_the_lock_once)
 }
 END_TEST
 
+/* Closing the loop sharpens the frames, and opening it blurs them. Neither is a change of scene. */
+START_TEST(a_mirror_change_that_alters_the_sharpness_keeps_the_lock)
+{
+    bench_change_scene(_i / 2, 1);
+    bench_lock();
+    const struct pd_request announced = move_mirror(_i % 2 ? 0.9 : 0, 52);
+    const struct pd_result result = bench_step(&announced);
+    assert_right(result);
+    ck_assert_int_eq(result.lock, PD_LOCK_TRACKING);
+}
+END_TEST
+
 START_TEST(a_false_mirror_change_does_not_reach_the_result)
 {
     const float claims_nm[] = { 8, 50, 5000, 1e30f, INFINITY, NAN };
@@ -211,6 +223,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_deadline_that_has_passed_allows_one_iteration);
     tcase_add_test(tests, max_iterations_repeats_a_result);
     tcase_add_test(tests, an_announced_mirror_change_keeps_the_lock_once);
+    tcase_add_loop_test(tests, a_mirror_change_that_alters_the_sharpness_keeps_the_lock, 0, 2 * PD_SCENE_IMAGE);
     tcase_add_loop_test(tests, a_false_mirror_change_does_not_reach_the_result, 0, 6);
     tcase_add_test(tests, settling_pairs_are_refused_and_their_changes_add_up);
     return suite;

@@ -1,4 +1,4 @@
-#include "kernels/simulate/random.h"
+#include "kernels/math/random.h"
 
 #include <math.h>
 

@@ -1,11 +1,18 @@
 /* Seeded random numbers that do not depend on the C library's generator. */
-#ifndef PD_SIMULATE_RANDOM_H
-#define PD_SIMULATE_RANDOM_H
+#ifndef PD_MATH_RANDOM_H
+#define PD_MATH_RANDOM_H
 
 #include <stdint.h>
 
 /* Each use of a seed draws from its own stream, so that one number can seed them all. */
-enum pd_stream { PD_STREAM_SCENE = 1, PD_STREAM_NOISE, PD_STREAM_ABERRATION, PD_STREAM_DRIFT, PD_STREAM_EXPOSURE };
+enum pd_stream {
+    PD_STREAM_SCENE = 1,
+    PD_STREAM_NOISE,
+    PD_STREAM_ABERRATION,
+    PD_STREAM_DRIFT,
+    PD_STREAM_EXPOSURE,
+    PD_STREAM_SEARCH,
+};
 
 struct pd_random {
     uint64_t state;
