@@ -2,7 +2,7 @@
 #ifndef PD_MATH_LENGTHS_H
 #define PD_MATH_LENGTHS_H
 
-/* X(A, B): length A B, which the device FFT does as two passes of those radices. A <= B <= 32, the width of a warp.
+/* X(A, B): length A B, which the Jacobian's transforms do as two passes of those radices, A <= B.
  * The lengths with a factor of 11 are just over the OTF's width for frames of 256, 512 and 1024 at sampling 3. */
 #define PD_FOR_EACH_LENGTH(X)                                                                                          \
     X(6, 8)                                                                                                            \

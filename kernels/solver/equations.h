@@ -8,7 +8,7 @@
 struct pd_factor {
     int unknowns;
     double inverse_diagonal[PD_MAX_SLOTS];
-    double upper[PD_MAX_SLOTS * PD_MAX_SLOTS]; /* rows of `unknowns` values */
+    double upper[PD_MAX_SLOTS * PD_MAX_SLOTS]; /* rows are padded to whole runs */
 };
 
 /* Factors the first `slots` rows, with the diagonal raised by the share `damping`. False if some combination of the

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "kernels/backends/cuda/load.cuh"
-#include "kernels/backends/cuda/sums.cuh"
+#include "kernels/backends/cuda/pupil.cuh"
 
 namespace pd
 {
@@ -22,6 +22,40 @@ cudaError_t Gpu::launch_load(const Source &source) const
 {
     load_kernel<<<load_tasks, load_threads, 0, stream>>>(arrays, source, call);
     return cudaGetLastError();
+}
+
+constexpr int field_threads = 384;
+
+/* A block a line of the pupil. */
+static __global__ void __launch_bounds__(field_threads)
+    field_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ State state, unsigned long long call,
+                 pd_complex *d_planes)
+{
+    const int grid_px = arrays.shape.grid_px;
+    await_previous_kernel();
+    form_field<field_threads>(arrays, state, blockIdx.x, [&](int channel, int y, pd_complex field) {
+        if (d_planes)
+            d_planes[(channel * grid_px + blockIdx.x) * grid_px + y] = field;
+    });
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+        *arrays.d_call = call;
+        *arrays.d_balance = state.balance;
+    }
+}
+
+cudaError_t Gpu::launch_field(const State &state, pd_complex *d_planes) const
+{
+    field_kernel<<<arrays.shape.pupil_px, field_threads, 0, stream>>>(arrays, state, call, d_planes);
+    return cudaGetLastError();
+}
+
+cudaError_t Gpu::update_field(cudaGraphExec_t graph, cudaGraphNode_t node, State state, pd_complex *d_planes)
+{
+    void *arguments[] = { &arrays, &state, &call, &d_planes };
+    const cudaKernelNodeParams parameters = {
+        reinterpret_cast<void *>(field_kernel), dim3(arrays.shape.pupil_px), dim3(field_threads), 0, arguments, nullptr
+    };
+    return cudaGraphExecKernelNodeSetParams(graph, node, &parameters);
 }
 
 pd_status Gpu::probe(char *device, size_t device_bytes, pd_error *err)
@@ -111,7 +145,7 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     PD_TRY(allocate(&arrays.d_frame_sums, load_tasks, err));
     PD_TRY(allocate(&arrays.d_data, PD_CHANNELS * band, err));
     PD_TRY(allocate(&arrays.d_field, size_t(PD_CHANNELS) * shape.pupil_px * shape.pupil_px, err));
-    PD_TRY(allocate(&arrays.d_bins, band, err));
+    PD_TRY(allocate(&arrays.d_balance, 1, err));
     PD_TRY(allocate(&arrays.d_partials, size_t(multiprocessors) * (PD_CHANNELS + gram_sums(shape.slots)), err));
     PD_TRY(allocate(&arrays.d_call, 1, err));
 

@@ -55,7 +55,7 @@ enum Mailbox : int {
 };
 
 /* A state, passed to a kernel by value. */
-struct State {
+struct alignas(16) State {
     float at[PD_MAX_SLOTS];
     pd_balance balance;
 };
@@ -70,11 +70,11 @@ struct Arrays {
     Cell *d_frame_sums;                   /* one for each load task */
     pd_weights *d_weights;                /* the root filter follows it */
     float *d_root_filter;
-    pd_complex *d_data;  /* [channel][band] */
-    pd_complex *d_field; /* [channel][x][y], in the pupil */
-    pd_scene_bin *d_bins;
-    float *d_partials; /* [block][sum] */
-    unsigned long long *d_call;
+    pd_complex *d_data;         /* [channel][band] */
+    pd_complex *d_field;        /* [channel][x][y], in the pupil */
+    float *d_partials;          /* [block][sum] */
+    unsigned long long *d_call; /* these two are left by field_kernel for the kernels after it */
+    pd_balance *d_balance;
     Letter *mailbox;      /* these three are mapped host memory */
     pd_complex *surveyed; /* [channel][band] */
     float *image;
@@ -94,6 +94,7 @@ class Gpu
     pd_weights weights = {};
     pd_span mask_x = {}, mask_y = {};
     bool data_is_current = false; /* for these frames and weights */
+    bool repeats = false;         /* the last evaluation again, in a benchmark */
     unsigned long long call = 0;  /* the number of the latest launch */
 
     Gpu() = default;
@@ -121,12 +122,14 @@ class Gpu
 
     /* Launches a kernel that begins with await_previous_kernel(), so that its launch overlaps that kernel's run. */
     template <class... Parameters, class... Arguments>
-    cudaError_t chain(void (*kernel)(Parameters...), dim3 blocks, int threads, Arguments... arguments) const
+    cudaError_t chain(void (*kernel)(Parameters...), dim3 blocks, int threads, size_t dynamic_bytes,
+                      Arguments... arguments) const
     {
         cudaLaunchAttribute early = {};
         early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
         early.val.programmaticStreamSerializationAllowed = 1;
-        const cudaLaunchConfig_t config = { blocks, dim3(threads), 0, stream, &early, launches_early ? 1u : 0u };
+        const cudaLaunchConfig_t config = { blocks, dim3(threads), dynamic_bytes,
+                                            stream, &early,        launches_early ? 1u : 0u };
         return cudaLaunchKernelEx(&config, kernel, arguments...);
     }
 
@@ -136,6 +139,10 @@ class Gpu
     Source stage(const pd_cut *cuts);
 
     cudaError_t launch_load(const Source &source) const;
+    /* Forms d_field, and a copy in the corners of two planes of the grid unless d_planes is null. */
+    cudaError_t launch_field(const State &state, pd_complex *d_planes) const;
+    /* Gives a captured launch_field a new state and call number. */
+    cudaError_t update_field(cudaGraphExec_t graph, cudaGraphNode_t node, State state, pd_complex *d_planes);
 
     /* The operations of pd_backend; `state` points to a Gpu. */
     static pd_status probe(char *device, size_t device_bytes, pd_error *err);

@@ -128,9 +128,14 @@ pd_status Gpu::repeat(void *state, pd_evaluation evaluation, const float *at, in
     Gpu &gpu = *static_cast<Gpu *>(state);
     const bool has_sharpness = gpu.data_is_current;
     int slots = gpu.arrays.shape.slots;
-    for (int i = 0; i < count; i++)
-        PD_TRY(evaluation == PD_EVALUATION_GRADIENT ? gpu.start_gradient(nullptr, at, err)
-                                                    : gpu.start_normal(at, &slots, err));
+    pd_status status = PD_OK;
+    for (int i = 0; i < count && status == PD_OK; i++) {
+        gpu.repeats = i > 0;
+        status = evaluation == PD_EVALUATION_GRADIENT ? gpu.start_gradient(nullptr, at, err)
+                                                      : gpu.start_normal(at, &slots, err);
+    }
+    gpu.repeats = false;
+    PD_TRY(status);
     gpu.data_is_current = has_sharpness;
     PD_CUDA(cudaStreamSynchronize(gpu.stream));
     return PD_OK;

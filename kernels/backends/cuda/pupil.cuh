@@ -12,6 +12,9 @@ __device__ __forceinline__ void form_field(const Arrays &arrays, const State &st
 {
     constexpr int sharing = 4, in_flight = 3;
     const int side = arrays.shape.pupil_px, words = slot_pitch(arrays.shape.slots) / 4, lane = threadIdx.x % sharing;
+    /* Hidden from the compiler, the state is read as memory. As constants, lanes that differ would take turns. */
+    const float4 *state_words = reinterpret_cast<const float4 *>(state.at);
+    asm("" : "+l"(state_words));
     for (int first_y = 0; first_y < side; first_y += threads / sharing) {
         const int y = first_y + threadIdx.x / sharing, sample = x * side + min(y, side - 1),
                   channel = lane % PD_CHANNELS;
@@ -24,12 +27,13 @@ __device__ __forceinline__ void form_field(const Arrays &arrays, const State &st
 #pragma unroll
             for (int k = 0; k < in_flight; k++) {
                 const int word = min(first + k * sharing, words - 1);
-                const float4 four = __ldg(d_words + word);
+                const float4 four = __ldg(d_words + word), at = state_words[word];
+                const float amounts[4] = { at.x, at.y, at.z, at.w };
                 const float modes[4] = { four.x, four.y, four.z, four.w };
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
                     const int slot = 4 * word + i;
-                    const float term = first + k * sharing < words ? state.at[slot] * modes[i] : 0;
+                    const float term = first + k * sharing < words ? amounts[i] * modes[i] : 0;
                     phase_rad[0] += pd_slot_moves_channel(slot, 0) ? term : 0;
                     phase_rad[1] += pd_slot_moves_channel(slot, 1) ? term : 0;
                 }
@@ -52,14 +56,33 @@ __device__ __forceinline__ float phase_gradient(pd_complex returned, pd_complex 
     return 2 * pd_dot(returned, pd_times_i(field));
 }
 
-/* A thread's share of the gradient by slot: a lane a slot, and a warp for each share of the samples. */
+/* A gradient's sums, in the order in which they are posted from mail_channel_sums on. */
+enum Sum : int {
+    sum_of_channel = 0, /* sharpness, or a survey's noise power */
+    sum_of_slot = PD_CHANNELS,
+    scalar_sums = sum_of_slot + PD_SLOT_TILT_X, /* the rest are projections on the modes */
+};
+
+/* A block's share of those sums; one object a kernel. A projection has a lane a slot, and a warp for each share of the
+ * samples. */
 template <int threads>
-class Projection
+class Totals
 {
   public:
+    /* From each thread's own share. It needs no barrier, so it can fill a wait. */
+    __device__ __forceinline__ void set_scalars(const float (&values)[scalar_sums])
+    {
+#pragma unroll
+        for (int i = 0; i < scalar_sums; i++) {
+            const float sum = lane_sum(values[i]);
+            if (threadIdx.x % warp_threads == 0)
+                by_warp()[threadIdx.x / warp_threads][i] = sum;
+        }
+    }
+
     /* Adds line x. by_phase(y) gives both channels' gradient by phase. */
     template <class ByPhase>
-    __device__ __forceinline__ void add_line(const Arrays &arrays, int x, ByPhase by_phase)
+    __device__ __forceinline__ void project_line(const Arrays &arrays, int x, ByPhase by_phase)
     {
         const int side = arrays.shape.pupil_px, pitch = slot_pitch(arrays.shape.slots);
 #pragma unroll
@@ -81,23 +104,33 @@ class Projection
         }
     }
 
-    /* Thread i < PD_MAX_SLOTS gets the block's sum for slot i. Once a kernel. */
-    __device__ __forceinline__ float block_sum() const
+    /* Thread i < count gets the block's sum i. */
+    __device__ __forceinline__ float block_sum(int count)
     {
-        __shared__ float by_warp[warps][PD_MAX_SLOTS];
 #pragma unroll
-        for (int round = 0; round < rounds; round++)
-            by_warp[threadIdx.x / warp_threads][round * warp_threads + threadIdx.x % warp_threads] = sums[round];
+        for (int round = 0; round < rounds; round++) {
+            const int i = sum_of_slot + round * warp_threads + threadIdx.x % warp_threads;
+            if (i >= scalar_sums && i < count)
+                by_warp()[threadIdx.x / warp_threads][i] = sums[round];
+        }
         __syncthreads();
         float sum = 0;
-        if (threadIdx.x < PD_MAX_SLOTS)
+        if (threadIdx.x < count)
             for (int warp = 0; warp < warps; warp++)
-                sum += by_warp[warp][threadIdx.x];
+                sum += by_warp()[warp][threadIdx.x];
         return sum;
     }
 
   private:
     static constexpr int warps = threads / warp_threads, rounds = PD_MAX_SLOTS / warp_threads;
+    using Table = float[warps][sum_of_slot + PD_MAX_SLOTS];
+
+    static __device__ __forceinline__ Table &by_warp()
+    {
+        __shared__ Table table;
+        return table;
+    }
+
     float sums[rounds] = {};
 };
 

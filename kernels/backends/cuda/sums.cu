@@ -39,8 +39,8 @@ static __global__ void __launch_bounds__(posting_threads)
 
 cudaError_t launch_posting_of_sums(const Gpu &gpu, const float *d_partials, int count, int first_word)
 {
-    return gpu.chain(post_sums_kernel, groups_of(count, warp_threads), posting_threads, d_partials, gpu.multiprocessors,
-                     count, gpu.arrays.mailbox, first_word, gpu.arrays.d_call);
+    return gpu.chain(post_sums_kernel, groups_of(count, warp_threads), posting_threads, 0, d_partials,
+                     gpu.multiprocessors, count, gpu.arrays.mailbox, first_word, gpu.arrays.d_call);
 }
 
 constexpr int gram_threads = 512;
@@ -51,8 +51,8 @@ constexpr int staged_floats = 10752, most_staged_px = 256;
 
 struct GramPlan {
     Columns columns;
-    int slots, pairs;
-    int row_floats; /* of a staged pixel: an odd number of 16-byte words, so that a tile's lanes meet no bank twice */
+    int slots, words; /* of four slots */
+    int row_floats;   /* of a staged pixel: an odd number of 16-byte words, so that a tile's lanes meet no bank twice */
     int staged_px;
 };
 
@@ -68,33 +68,54 @@ static __device__ Extent extent_of(const pd_shape &shape, pd_taper taper)
     return { first, max(0, min(shape.grid_px - 1, int(taper.end_px * points_per_px)) - first + 1) };
 }
 
-/* Copies `count` pixels' masked values to shared memory. Neighbouring threads take neighbouring values. */
-static __device__ void stage_pixels(const GramPlan &plan, int count, const int *offsets, const float *masks,
-                                    float *staged)
+/* Copies `count` pixels' masked values to shared memory, four slots at a time. Neighbouring threads take what is
+ * neighbouring in the columns. */
+static __device__ __forceinline__ void stage_pixels(const GramPlan &plan, int count, const int *offsets,
+                                                    const float *masks, float *staged)
 {
-    constexpr int in_flight = 8;
+    constexpr int in_flight = 4;
+    const int side_by_side = gram_threads / plan.words;
     const bool pairs_are_fast = plan.columns.pair_step == 1;
-    const int fast_count = pairs_are_fast ? plan.pairs : count, total = count * plan.pairs;
-    const float inverse = 1.0f / float(fast_count);
-    for (int first = threadIdx.x; first < total; first += in_flight * gram_threads) {
-        pd_complex values[in_flight];
-        int pixels[in_flight], pairs[in_flight];
+    const int word = pairs_are_fast ? threadIdx.x % plan.words : threadIdx.x / side_by_side;
+    const int first_pixel = pairs_are_fast ? threadIdx.x / plan.words : threadIdx.x % side_by_side;
+    if (word >= plan.words || first_pixel >= side_by_side)
+        return;
+    const pd_complex *d_low = plan.columns.d_values + 2 * word * plan.columns.pair_step;
+    const pd_complex *d_high = 4 * word + 2 < plan.slots ? d_low + plan.columns.pair_step : d_low;
+    for (int first = first_pixel; first < count; first += in_flight * side_by_side) {
+        pd_complex low[in_flight], high[in_flight];
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
-            const int i = first + k * gram_threads, slow = int((float(i) + 0.5f) * inverse),
-                      fast = i - slow * fast_count;
-            pixels[k] = pairs_are_fast ? slow : fast;
-            pairs[k] = pairs_are_fast ? fast : slow;
-            const bool used = i < total && 2 * pairs[k] < plan.slots && masks[pixels[k]] != 0;
-            values[k] =
-                used ? plan.columns.d_values[offsets[pixels[k]] + pairs[k] * plan.columns.pair_step] : pd_cx(0, 0);
+            const int offset = offsets[min(first + k * side_by_side, count - 1)];
+            low[k] = d_low[offset];
+            high[k] = d_high[offset];
         }
 #pragma unroll
-        for (int k = 0; k < in_flight; k++)
-            if (first + k * gram_threads < total)
-                reinterpret_cast<pd_complex *>(staged + pixels[k] * plan.row_floats)[pairs[k]] =
-                    pd_scale(values[k], masks[pixels[k]]);
+        for (int k = 0; k < in_flight; k++) {
+            const int pixel = first + k * side_by_side;
+            if (pixel >= count)
+                break;
+            const float mask = masks[pixel]; /* where it is zero the columns may hold anything */
+            reinterpret_cast<float4 *>(staged + pixel * plan.row_floats)[word] =
+                mask != 0 ? make_float4(mask * low[k].re, mask * low[k].im, mask * high[k].re, mask * high[k].im)
+                          : float4{};
+        }
     }
+}
+
+/* Sums `count` values over a tile's lanes. Each step halves what a lane keeps: lane l ends with those from
+ * l * count / tile_lanes on. */
+template <int count, int step = tile_lanes / 2>
+static __device__ __forceinline__ void scatter_sums(float *values)
+{
+    const bool upper = threadIdx.x & step;
+#pragma unroll
+    for (int i = 0; i < count / 2; i++) {
+        const float kept = upper ? values[count / 2 + i] : values[i], given = upper ? values[i] : values[count / 2 + i];
+        values[i] = kept + __shfl_xor_sync(whole_warp, given, step);
+    }
+    if constexpr (step > 1)
+        scatter_sums<count / 2, step / 2>(values);
 }
 
 /* Layout: blockIdx.x takes an equal share of the pixels, and blockIdx.y block_tiles tiles of the lower triangle. */
@@ -118,7 +139,7 @@ static __global__ void __launch_bounds__(gram_threads)
     const int share = groups_of(fast.count * slow.count, gridDim.x);
     const int end = min(int(blockIdx.x + 1) * share, fast.count * slow.count);
 
-    float sums[tile][tile] = {}, informed[2] = {};
+    float sums[tile * tile] = {}, informed[2] = {};
     for (int first = blockIdx.x * share; first < end; first += plan.staged_px) {
         const int count = min(plan.staged_px, end - first);
         __syncthreads();
@@ -139,7 +160,7 @@ static __global__ void __launch_bounds__(gram_threads)
             const float a[tile] = { a4.x, a4.y, a4.z, a4.w }, b[tile] = { b4.x, b4.y, b4.z, b4.w };
 #pragma unroll
             for (int i = 0; i < tile * tile; i++)
-                sums[i / tile][i % tile] += a[i / tile] * b[i % tile];
+                sums[i] += a[i / tile] * b[i % tile];
         }
 
         const int pixel = gram_threads - 1 - threadIdx.x; /* the last warps have the fewest tiles */
@@ -160,12 +181,13 @@ static __global__ void __launch_bounds__(gram_threads)
 
     const int entries = pd_triangle(plan.slots, 0);
     float *d_partials = arrays.d_partials + blockIdx.x * (entries + 2);
+    constexpr int kept = tile * tile / tile_lanes;
+    scatter_sums<tile * tile>(sums);
 #pragma unroll
-    for (int i = 0; i < tile * tile; i++) {
-        const float sum = lane_sum<tile_lanes>(sums[i / tile][i % tile]);
-        const int r = row + i / tile, c = column + i % tile;
-        if (lane == i % tile_lanes && r < plan.slots && c <= r)
-            d_partials[pd_triangle(r, c)] = sum;
+    for (int i = 0; i < kept; i++) {
+        const int r = row + (lane * kept + i) / tile, c = column + (lane * kept + i) % tile;
+        if (r < plan.slots && c <= r)
+            d_partials[pd_triangle(r, c)] = sums[i];
     }
     const float informed_sum = block_sums<gram_threads>(informed);
     if (blockIdx.y == 0 && threadIdx.x < 2)
@@ -175,10 +197,9 @@ static __global__ void __launch_bounds__(gram_threads)
 cudaError_t launch_gram(const Gpu &gpu, const Columns &columns, int slots)
 {
     const int row_floats = slot_pitch(slots) + 4, tile_rows = groups_of(slots, tile);
-    const GramPlan plan = { columns, slots, slot_pitch(slots) / 2, row_floats,
-                            min(most_staged_px, staged_floats / row_floats) };
+    const GramPlan plan = { columns, slots, tile_rows, row_floats, min(most_staged_px, staged_floats / row_floats) };
     const dim3 blocks(gpu.multiprocessors, groups_of(pd_triangle(tile_rows, 0), block_tiles));
-    const cudaError_t status = gpu.chain(gram_kernel, blocks, gram_threads, gpu.arrays, plan);
+    const cudaError_t status = gpu.chain(gram_kernel, blocks, gram_threads, 0, gpu.arrays, plan);
     return status != cudaSuccess ? status
                                  : launch_posting_of_sums(gpu, gpu.arrays.d_partials, gram_sums(slots), mail_results);
 }

@@ -59,7 +59,7 @@ __device__ __forceinline__ void store_partials(const Arrays &arrays, int row_sum
 
 __device__ __forceinline__ int slope_sums(const Arrays &arrays)
 {
-    return PD_CHANNELS + arrays.shape.slots;
+    return sum_of_slot + arrays.shape.slots;
 }
 
 /* Both channels' windowed frames, packed. This one plane is [y][x]. */
@@ -110,22 +110,6 @@ static __global__ void __launch_bounds__(plane_threads)
         *arrays.d_call = call;
 }
 
-/* The first kernel of every graph, and the only one whose arguments change. It leaves the others what they need of
- * them. A block a line of the pupil; outside the pupil the planes stay zero. */
-static __global__ void __launch_bounds__(line_threads)
-    field_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ State state, unsigned long long call,
-                 pd_balance *d_balance, pd_complex *d_planes)
-{
-    const int grid_px = arrays.shape.grid_px;
-    form_field<line_threads>(arrays, state, blockIdx.x, [&](int channel, int y, pd_complex field) {
-        d_planes[(channel * grid_px + blockIdx.x) * grid_px + y] = field;
-    });
-    if (blockIdx.x == 0 && threadIdx.x == 0) {
-        *arrays.d_call = call;
-        *d_balance = state.balance;
-    }
-}
-
 __device__ __forceinline__ pd_complex kept_focal(const pd_shape &shape, const pd_complex *d_focal, int channel, int i)
 {
     const bool kept = pd_psf_keeps(&shape, i / shape.grid_px) && pd_psf_keeps(&shape, i % shape.grid_px);
@@ -155,12 +139,12 @@ enum class Onward { to_mask, straight_back, to_jacobian };
 
 template <Onward onward>
 static __global__ void __launch_bounds__(plane_threads)
-    residual_kernel(const __grid_constant__ Arrays arrays, const pd_balance *d_balance, const pd_complex *d_otfs,
+    residual_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_otfs, pd_scene_bin *d_bins,
                     pd_complex *d_plane)
 {
     const pd_shape &shape = arrays.shape;
-    const pd_balance balance = *d_balance;
-    float sums[PD_CHANNELS + PD_SLOT_TILT_X] = {};
+    const pd_balance balance = *arrays.d_balance;
+    float sums[scalar_sums] = {};
     for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
         const float root_filter = arrays.d_root_filter[bin.index];
         const pd_complex d0 = arrays.d_data[bin.index], d1 = arrays.d_data[pd_band_size(&shape) + bin.index];
@@ -170,11 +154,11 @@ static __global__ void __launch_bounds__(plane_threads)
         sums[0] += pd_scene_sharpness(root_filter, bin.kx, bin.ky, d0);
         sums[1] += pd_scene_sharpness(root_filter, bin.kx, bin.ky, d1);
         if (onward == Onward::straight_back) {
-            sums[PD_CHANNELS + PD_SLOT_RESIDUAL] += pd_band_multiplicity(bin.kx) * pd_dot(residual, residual);
-            pull_back_bin(bin, scene, residual, &sums[PD_CHANNELS + PD_SLOT_OFFSET], d_plane);
+            sums[sum_of_slot + PD_SLOT_RESIDUAL] += pd_band_multiplicity(bin.kx) * pd_dot(residual, residual);
+            pull_back_bin(bin, scene, residual, &sums[sum_of_slot + PD_SLOT_OFFSET], d_plane);
             return;
         }
-        arrays.d_bins[bin.index] = scene;
+        d_bins[bin.index] = scene;
         if (onward == Onward::to_mask)
             pack(d_plane, bin, residual, pd_cx(0, 0));
     });
@@ -197,17 +181,17 @@ static __global__ void __launch_bounds__(plane_threads)
         cost[0] += masked * masked;
         d_image[i] = pd_cx(mask * masked, 0);
     });
-    store_partials(arrays, slope_sums(arrays), PD_CHANNELS + PD_SLOT_RESIDUAL, cost);
+    store_partials(arrays, slope_sums(arrays), sum_of_slot + PD_SLOT_RESIDUAL, cost);
 }
 
 static __global__ void __launch_bounds__(plane_threads)
-    pull_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_pulls, pd_complex *d_plane)
+    pull_kernel(const __grid_constant__ Arrays arrays, const pd_scene_bin *d_bins, const pd_complex *d_pulls,
+                pd_complex *d_plane)
 {
     float sums[PD_SLOT_TILT_X - PD_SLOT_OFFSET] = {};
-    for_each_bin(arrays.shape, arrays.shape.grid_px, [&](const Bin &bin) {
-        pull_back_bin(bin, arrays.d_bins[bin.index], d_pulls[bin.here], sums, d_plane);
-    });
-    store_partials(arrays, slope_sums(arrays), PD_CHANNELS + PD_SLOT_OFFSET, sums);
+    for_each_bin(arrays.shape, arrays.shape.grid_px,
+                 [&](const Bin &bin) { pull_back_bin(bin, d_bins[bin.index], d_pulls[bin.here], sums, d_plane); });
+    store_partials(arrays, slope_sums(arrays), sum_of_slot + PD_SLOT_OFFSET, sums);
 }
 
 /* Multiplies each focal field, in place, by the gradient by its PSF's pixels. */
@@ -227,17 +211,18 @@ static __global__ void __launch_bounds__(line_threads)
     project_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_returned)
 {
     const int grid_px = arrays.shape.grid_px, side = arrays.shape.pupil_px;
-    Projection<line_threads> projection;
+    Totals<line_threads> totals;
+    totals.set_scalars({});
     for (int x = blockIdx.x; x < side; x += gridDim.x) {
-        projection.add_line(arrays, x, [&](int y) {
+        totals.project_line(arrays, x, [&](int y) {
             return make_float2(
                 phase_gradient(d_returned[x * grid_px + y], arrays.d_field[x * side + y]),
                 phase_gradient(d_returned[(grid_px + x) * grid_px + y], arrays.d_field[(side + x) * side + y]));
         });
     }
-    const float sum = projection.block_sum();
-    if (threadIdx.x >= PD_SLOT_TILT_X && threadIdx.x < arrays.shape.slots)
-        arrays.d_partials[blockIdx.x * slope_sums(arrays) + PD_CHANNELS + threadIdx.x] = sum;
+    const float sum = totals.block_sum(slope_sums(arrays));
+    if (threadIdx.x >= scalar_sums && threadIdx.x < slope_sums(arrays))
+        arrays.d_partials[blockIdx.x * slope_sums(arrays) + threadIdx.x] = sum;
 }
 
 /* In the next three, blockIdx.y counts phase slots, or pairs of slots. `d_mode_planes` is as in pd_optics. */
@@ -265,13 +250,13 @@ static __global__ void psf_change_kernel(const __grid_constant__ pd_shape shape,
     });
 }
 
-static __global__ void residual_change_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_otf_changes,
-                                              pd_complex *d_planes)
+static __global__ void residual_change_kernel(const __grid_constant__ Arrays arrays, const pd_scene_bin *d_bins,
+                                              const pd_complex *d_otf_changes, pd_complex *d_planes)
 {
     const pd_shape &shape = arrays.shape;
     const int plane = shape.grid_px * shape.grid_px;
     for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
-        const pd_scene_bin &scene = arrays.d_bins[bin.index];
+        const pd_scene_bin &scene = d_bins[bin.index];
         const bool passes = arrays.d_root_filter[bin.index] != 0;
         const auto change = [&](int slot) {
             if (!passes || slot >= shape.slots)
@@ -286,14 +271,14 @@ static __global__ void residual_change_kernel(const __grid_constant__ Arrays arr
     });
 }
 
-static __global__ void object_kernel(const __grid_constant__ Arrays arrays, const pd_balance *d_balance,
-                                     const pd_complex *d_otfs, pd_complex *d_plane)
+static __global__ void object_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_otfs,
+                                     pd_complex *d_plane)
 {
     const pd_shape &shape = arrays.shape;
     const int length = shape.padded_px;
     for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
         const pd_complex object = pd_scene_object(
-            *d_balance, arrays.d_root_filter[bin.index], !bin.kx && !bin.ky, arrays.d_data[bin.index],
+            *arrays.d_balance, arrays.d_root_filter[bin.index], !bin.kx && !bin.ky, arrays.d_data[bin.index],
             arrays.d_data[pd_band_size(&shape) + bin.index], unpack(d_otfs, bin, 0), unpack(d_otfs, bin, 1));
         Bin turned = bin; /* this plane is [ky][kx], as the frames' is */
         turned.here = pd_wrap(bin.ky, length) * length + bin.kx;

@@ -27,11 +27,10 @@ __device__ __forceinline__ void send_adjoint_lines(const Stage &stage, int kx)
     });
 }
 
-/* A line of the residual. For a gradient it goes on to the mask or, where that is flat, straight back. */
+/* A line of the residual. It goes on to the mask or, where that is flat, straight back. */
 __device__ __forceinline__ void residual_lines(Stage &stage)
 {
-    const bool for_gradient = stage.call.job == Job::gradient;
-    const bool turns_back = for_gradient && stage.call.weights.mask_is_flat;
+    const bool turns_back = stage.call.weights.mask_is_flat;
     for_each_task(stage.kept_lines, [&](int kx) {
         for_each_bin(stage, kx, [&](int i, const BinInput &in) {
             const pd_scene_bin bin = pd_scene_bin_at(stage.call.state.balance, in.root_filter, in.zero_frequency,
@@ -44,11 +43,11 @@ __device__ __forceinline__ void residual_lines(Stage &stage)
             }
             lines[0][i] = residual;
             if (in.index >= 0)
-                stage.arrays.d_bins[in.index] = bin;
+                stage.space.d_bins[in.index] = bin;
         });
         if (turns_back) {
             send_adjoint_lines(stage, kx);
-        } else if (for_gradient) {
+        } else {
             stage.transform_grid(1, +1);
             for_each_value<1>(stage.shape.grid_px, [&](int, int y) {
                 stage.send(&stage.space.d_residual_lines[y * stage.kept_lines + kx], lines[0][y]);
@@ -95,7 +94,7 @@ __device__ __forceinline__ void pull_lines(Stage &stage)
     for_each_task(stage.kept_lines, [&](int kx) {
         const auto fetch = [&](int i) {
             const int ky = pd_frequency(i, grid_px);
-            return i < grid_px && abs(ky) <= shape.band_bins ? stage.arrays.d_bins[pd_band_index(&shape, kx, ky)]
+            return i < grid_px && abs(ky) <= shape.band_bins ? stage.space.d_bins[pd_band_index(&shape, kx, ky)]
                                                              : pd_scene_bin{};
         };
         pd_scene_bin bin = fetch(threadIdx.x);
@@ -151,7 +150,7 @@ __device__ __forceinline__ void returning_rows(const Stage &stage)
 }
 
 /* A line of the pupil: back along y, and onto the modes. The block reads the field that it wrote. */
-__device__ __forceinline__ void returning_lines(const Stage &stage, Projection<pipeline_threads> &projection)
+__device__ __forceinline__ void returning_lines(const Stage &stage, Totals<pipeline_threads> &totals)
 {
     const pd_shape &shape = stage.shape;
     const int grid_px = shape.grid_px, side = shape.pupil_px;
@@ -175,7 +174,7 @@ __device__ __forceinline__ void returning_lines(const Stage &stage, Projection<p
             lines[0][y] = pd_cx(phase_gradient(lines[0][y], field[0]), phase_gradient(lines[1][y], field[1]));
         });
         __syncthreads();
-        projection.add_line(stage.arrays, x, [&](int y) { return make_float2(lines[0][y].re, lines[0][y].im); });
+        totals.project_line(stage.arrays, x, [&](int y) { return make_float2(lines[0][y].re, lines[0][y].im); });
     });
 }
 

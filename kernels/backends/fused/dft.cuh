@@ -115,20 +115,11 @@ __device__ __forceinline__ void dft(pd_complex (&v)[n])
     }
 }
 
-/* The first pass of a transform of length p q, for the thread that holds inputs t + q e: its short transform, and the
- * twiddles. d_turns[k] is exp(-2 pi i k / (p q)). The second pass is dft<q> across threads, which gives the thread that
- * gathers element s the outputs s + p f. */
-template <int p, int sign>
-__device__ __forceinline__ void first_pass(pd_complex (&v)[p], int t, const pd_complex *d_turns)
+/* d_turns[k] is exp(-2 pi i k / length). */
+__device__ __forceinline__ pd_complex load_turn(const pd_complex *d_turns, unsigned k)
 {
-    float2 turns[p];
-#pragma unroll
-    for (int s = 1; s < p; s++)
-        turns[s] = __ldg(reinterpret_cast<const float2 *>(d_turns) + s * t);
-    dft<p, sign>(v);
-#pragma unroll
-    for (int s = 1; s < p; s++)
-        v[s] = pd_mul(v[s], pd_cx(turns[s].x, sign < 0 ? turns[s].y : -turns[s].y));
+    const float2 value = __ldg(reinterpret_cast<const float2 *>(d_turns) + k);
+    return pd_cx(value.x, value.y);
 }
 
 } // namespace pd

@@ -96,7 +96,7 @@ __device__ __forceinline__ void frame_rows(const Stage &stage)
 /* Where a line of the spectra lies once it is transformed along y. */
 constexpr int otf_line = 0, data_line = PD_CHANNELS;
 
-__device__ __forceinline__ void receive_frame_lines(const Stage &stage, int kx)
+__device__ __forceinline__ void receive_frame_lines(const Stage &stage, int kx, int first_line)
 {
     const int length = stage.shape.padded_px;
     const Cell *d_cells = &stage.space.d_frame_rows[kx * PD_CHANNELS * length];
@@ -104,31 +104,33 @@ __device__ __forceinline__ void receive_frame_lines(const Stage &stage, int kx)
         pd_complex values[PD_CHANNELS] = {};
         if (y < stage.shape.frame_px)
             receive<PD_CHANNELS>({ d_cells + y, d_cells + length + y }, stage.call.number, values);
-        lines[data_line][y] = values[0];
-        lines[data_line + 1][y] = values[1];
+        lines[first_line][y] = values[0];
+        lines[first_line + 1][y] = values[1];
     });
 }
 
-/* A line of the frames' spectra, to the host where it lies in the band, and into the noise where it lies outside. */
-__device__ __forceinline__ void survey_lines(Stage &stage)
+/* A line of the frames' spectra. A survey sends the band to the host and sums the noise outside it. */
+__device__ __forceinline__ void spectrum_lines(Stage &stage)
 {
     const pd_shape &shape = stage.shape;
+    const Arrays &arrays = stage.arrays;
     const int length = shape.padded_px;
+    const bool surveys = stage.call.job == Job::survey;
+    pd_complex *band = surveys ? arrays.surveyed : arrays.d_data;
     for_each_task(stage.kept_lines, [&](int kx) {
-        receive_frame_lines(stage, kx);
-        __syncthreads();
-        const int warp = threadIdx.x / warp_threads;
-        if (warp < PD_CHANNELS)
-            transform_line(data_line + warp, length, -1, stage.space.d_frame_turns);
-        __syncthreads();
+        receive_frame_lines(stage, kx, 0);
+        stage.transform_frame(PD_CHANNELS, -1);
         for_each_value<1>(length, [&](int, int i) {
-            const int ky = i - length / 2;
+            const int ky = i - length / 2, index = pd_band_index(&shape, kx, ky);
+            const bool in_band = kx <= shape.band_bins && abs(ky) <= shape.band_bins;
+            const float root_filter = in_band && !surveys ? arrays.d_root_filter[index] : 0;
 #pragma unroll
             for (int channel = 0; channel < PD_CHANNELS; channel++) {
-                const pd_complex d = lines[data_line + channel][pd_wrap(ky, length)];
-                stage.sums[sum_of_channel + channel] += pd_is_noise_bin(&shape, kx, ky) ? pd_dot(d, d) : 0;
-                if (kx <= shape.band_bins && abs(ky) <= shape.band_bins)
-                    stage.arrays.surveyed[channel * pd_band_size(&shape) + pd_band_index(&shape, kx, ky)] = d;
+                const pd_complex d = lines[channel][pd_wrap(ky, length)];
+                const float noise = pd_is_noise_bin(&shape, kx, ky) ? pd_dot(d, d) : 0;
+                stage.sums[sum_of_channel + channel] += surveys ? noise : pd_scene_sharpness(root_filter, kx, ky, d);
+                if (in_band)
+                    band[channel * pd_band_size(&shape) + index] = d;
             }
         });
     });
@@ -174,12 +176,12 @@ __device__ __forceinline__ void for_each_bin(Stage &stage, int kx, Body body)
             pd_psf_keeps(&shape, y) ? stage.receive(d_cells + channel * grid_px + y) : pd_cx(0, 0);
     });
     if (transforms)
-        receive_frame_lines(stage, kx);
+        receive_frame_lines(stage, kx, data_line);
     __syncthreads();
-    const int warp = threadIdx.x / warp_threads;
-    if (warp < (transforms ? line_count : data_line))
-        transform_line(warp, warp < data_line ? grid_px : shape.padded_px, -1,
-                       warp < data_line ? stage.space.d_grid_turns : stage.space.d_frame_turns);
+    if (own_line() < data_line)
+        transform_own_line(grid_px, -1, stage.space.d_grid_turns);
+    else if (transforms)
+        transform_own_line(shape.padded_px, -1, stage.space.d_frame_turns);
     __syncthreads();
 
     for (int i = threadIdx.x; i < grid_px; i += pipeline_threads) {

@@ -43,6 +43,8 @@ struct Fused : Gpu {
         PD_TRY(allocate(&space.d_block_sums, size_t(PD_CHANNELS + shape.slots) * blocks, err));
         if (purpose == PD_PURPOSE_RESTORING)
             return PD_OK;
+        PD_CUDA(prepare_jacobian(shape));
+        PD_TRY(allocate(&space.d_bins, pd_band_size(&shape), err));
         PD_TRY(allocate(&space.d_pull_rows, lines * grid, err));
         PD_TRY(allocate(&space.d_adjoint_lines, grid * PD_CHANNELS * lines, err));
         PD_TRY(allocate(&space.d_returned_rows, side * PD_CHANNELS * grid, err));
@@ -77,7 +79,11 @@ struct Fused : Gpu {
 
     pd_status start_normal(const float *at, int *slots, pd_error *err) override
     {
-        PD_TRY(evaluate(Job::bins, nullptr, at, err));
+        if (data_is_current)
+            next_call();
+        else
+            PD_TRY(evaluate(Job::spectra, nullptr, at, err));
+        PD_CUDA(launch_field(state_at(at), nullptr));
         PD_CUDA(launch_jacobian(*this, space, *slots));
         return PD_OK;
     }

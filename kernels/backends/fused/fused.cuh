@@ -12,6 +12,7 @@ namespace pd
 /* Each array of cells is named for what it holds between two passes, and laid out for its reader. */
 struct Workspace {
     pd_complex *d_grid_turns, *d_frame_turns; /* exp(-2 pi i k / length) */
+    pd_scene_bin *d_bins;                     /* over the band */
     pd_complex *d_focal;                      /* [y][channel][x] */
     Cell *d_frame_rows;                       /* [kx][channel][y] */
     Cell *d_pupil_lines;                      /* [y][channel][pupil x] */
@@ -24,7 +25,7 @@ struct Workspace {
     pd_complex *d_jacobian[2];                /* its passes go back and forth between these */
 };
 
-enum class Job { survey, gradient, bins, restore };
+enum class Job { survey, spectra, gradient, restore };
 
 /* One launch of the cooperative kernel. */
 struct Call {
@@ -42,7 +43,9 @@ cudaError_t pipeline_capacity(const Gpu &gpu, int *blocks);
 cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks);
 
 size_t jacobian_values(const pd_shape &shape);
-/* After Job::bins; posts the Gram matrix. */
+/* Lets the passes take the shared memory that they need. */
+cudaError_t prepare_jacobian(const pd_shape &shape);
+/* From the frames' spectra and the field; posts the Gram matrix. */
 cudaError_t launch_jacobian(const Gpu &gpu, const Workspace &workspace, int slots);
 
 } // namespace pd

@@ -1,21 +1,40 @@
-/* The Jacobian's columns, in four passes: the same stages as the residual's, for every slot at once.
+/* The columns of [e J], in four passes: the same stages as the residual's, for every slot at once.
  *
- * Layout: the slot is the fastest index of every array, and neighbouring lanes take neighbouring slots. Each pass then
- * reads and writes whole sectors whichever axis it runs along, so nothing is ever transposed, and the values that all
- * slots share are broadcast. A line's values stay in registers from its load to its store, but for one exchange through
- * shared memory in each transform. */
+ * Layout: slots go in groups of eight lanes, and the lane is the fastest index of every array. Each pass then reads and
+ * writes whole sectors whichever axis it runs along, so nothing is ever transposed. Lane 0 of every group carries the
+ * state itself, not a derivative, so that a group finds the focal field and the OTFs among its own lanes and waits for
+ * no other kernel. The other seven are phase slots. */
 #include "kernels/backends/cuda/cells.cuh"
 #include "kernels/backends/cuda/sums.cuh"
-#include "kernels/backends/fused/dft.cuh"
 #include "kernels/backends/fused/fused.cuh"
+#include "kernels/backends/fused/team.cuh"
 #include "kernels/math/lengths.h"
 
 namespace pd
 {
 
+constexpr int group_lanes = 8, group_phases = group_lanes - 1;
+
+/* From the third pass on, lane 0 of the first groups is a slot that is no phase; that of the others has none. */
+static __device__ __forceinline__ int slot_of(int group, int lane)
+{
+    return lane ? PD_SLOT_TILT_X + group * group_phases + lane - 1 : group < PD_SLOT_TILT_X ? group : PD_MAX_SLOTS;
+}
+
+/* The last pass takes slots in pairs, so an odd one needs a partner. */
+static int groups_for(int slots)
+{
+    return max(int(PD_SLOT_TILT_X), groups_of(slots + slots % 2 - PD_SLOT_TILT_X, group_phases));
+}
+
+/* Even at the lowest sampling the pupil has no more lines than this. */
+static constexpr __host__ __device__ int pupil_room(int length)
+{
+    return 9 * length / 16 + 1;
+}
+
 struct Pass {
-    pd_shape shape;
-    int pitch; /* slots in each array */
+    int pitch; /* of the slots in the last two arrays */
     int reach_bins;
     int first_row; /* under the mask */
     const pd_complex *d_turns;
@@ -23,232 +42,254 @@ struct Pass {
     pd_complex *d_out;
 };
 
-/* A block that transforms `lanes` lines of length a b side by side, with b threads for each. */
-template <int a, int b, int wanted_lanes>
-struct Team {
-    static constexpr int length = a * b;
-    static constexpr int most_lanes = length <= 256 ? 16 : length <= 512 ? 8 : 4; /* that shared memory holds */
-    static constexpr int lanes = wanted_lanes < most_lanes ? wanted_lanes : most_lanes;
-    static constexpr int threads = lanes * b;
+/* blockIdx is half a group, and a line of the pupil; a lane is a slot in one channel.
+ * Out: the field or its derivative, along y, [group][y][pupil x][lane][channel]. */
+template <int a, int b>
+static __global__ void __launch_bounds__(group_lanes *b)
+    pupil_pass(const __grid_constant__ Arrays arrays, const __grid_constant__ Pass pass)
+{
+    using T = Team<a, b, group_lanes>;
+    constexpr int room = pupil_room(T::length), columns = group_lanes * PD_CHANNELS;
+    const int group = blockIdx.x / PD_CHANNELS, column = blockIdx.x % PD_CHANNELS * group_lanes + T::lane();
+    const int lane = column / PD_CHANNELS, channel = column % PD_CHANNELS, slot = slot_of(group, lane);
+    const int t = T::rank(), x = blockIdx.y, side = arrays.shape.pupil_px, mode_pitch = slot_pitch(arrays.shape.slots);
+    const bool moves = lane > 0 && slot < mode_pitch && pd_slot_moves_channel(slot, channel);
+    const auto inside = [&](int e) { return b * e < room && t + b * e < side; };
 
-    /* Thread t < q brings inputs t + q e, and thread t < p leaves with outputs t + p f. Those are the inputs of the
-     * transform with p and q swapped, so one can follow another with no shuffle between. */
-    template <int sign, int p, int q>
-    static __device__ __forceinline__ void transform(pd_complex (&in)[p], pd_complex (&out)[q], const Pass &pass)
-    {
-        pd_complex(*exchange)[lanes] = exchange_area();
-        constexpr int row = q | 1; /* odd, against bank conflicts */
-        const int lane = threadIdx.x % lanes, t = threadIdx.x / lanes;
-        if (t < q)
-            first_pass<p, sign>(in, t, pass.d_turns);
-        __syncthreads();
-        if (t < q) {
+    pd_complex in[a], out[b] = {};
 #pragma unroll
-            for (int s = 0; s < p; s++)
-                exchange[s * row + t][lane] = in[s];
+    for (int e = 0; e < a; e++) /* the 2 is that of the PSF's derivative */
+        in[e] =
+            pd_cx(lane == 0, moves && inside(e) ? 2 * arrays.d_modes[(x * side + t + b * e) * mode_pitch + slot] : 0);
+    await_previous_kernel();
+#pragma unroll
+    for (int e = 0; e < a; e++)
+        in[e] = inside(e) ? pd_mul(in[e], arrays.d_field[(channel * side + x) * side + t + b * e]) : pd_cx(0, 0);
+    T::template transform<-1>(in, out, pass.d_turns);
+
+    pd_complex *d_out = pass.d_out + ((group * T::length + t) * room + x) * columns + column;
+#pragma unroll
+    for (int f = 0; f < b && t < a; f++)
+        d_out[a * f * room * columns] = out[f];
+}
+
+/* blockIdx is a group, and a row of the focal plane.
+ * Out: both PSFs or their derivatives, packed, along x, [group][kx, wrapped][y][lane]. */
+template <int a, int b>
+static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 7 : 1)
+    psf_pass(const __grid_constant__ Arrays arrays, const __grid_constant__ Pass pass)
+{
+    using T = Team<a, b, group_lanes>;
+    constexpr int room = pupil_room(T::length);
+    const int group = blockIdx.x, y = blockIdx.y, t = T::rank(), side = arrays.shape.pupil_px;
+    const pd_complex *d_in = pass.d_in + (((group * T::length + y) * room + t) * group_lanes + T::lane()) * PD_CHANNELS;
+    await_previous_kernel();
+
+    pd_complex psfs[b] = {}, out[a] = {};
+#pragma unroll
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        pd_complex in[a], focal[b] = {};
+#pragma unroll
+        for (int e = 0; e < a; e++)
+            in[e] = b * e < room && t + b * e < side ? d_in[b * e * group_lanes * PD_CHANNELS + channel] : pd_cx(0, 0);
+        T::template transform<-1>(in, focal, pass.d_turns);
+        if (T::template warp_has<a>()) {
+#pragma unroll
+            for (int f = 0; f < b; f++) {
+                const pd_complex own = pd_cx(__shfl_sync(whole_warp, focal[f].re, 0, group_lanes),
+                                             __shfl_sync(whole_warp, focal[f].im, 0, group_lanes));
+                (channel ? psfs[f].im : psfs[f].re) = pd_dot(own, focal[f]);
+            }
         }
         __syncthreads();
-        if (t < p) {
+    }
+    if (2 * arrays.shape.psf_half_px < T::length) {
 #pragma unroll
-            for (int i = 0; i < q; i++)
-                out[i] = exchange[t * row + i][lane];
-            dft<q, sign>(out);
-        }
+        for (int f = 0; f < b; f++)
+            psfs[f] = pd_psf_keeps(&arrays.shape, y) && pd_psf_keeps(&arrays.shape, t + a * f) ? psfs[f] : pd_cx(0, 0);
     }
+    T::template transform<-1>(psfs, out, pass.d_turns);
 
-    static __device__ __forceinline__ pd_complex (*exchange_area())[lanes]
-    {
-        __shared__ pd_complex area[length + b][lanes];
-        return area;
-    }
+    pd_complex *d_out = pass.d_out + ((group * T::length + t) * T::length + y) * group_lanes + T::lane();
+#pragma unroll
+    for (int e = 0; e < a; e++)
+        if (t + b * e <= pass.reach_bins || t + b * e >= T::length - pass.reach_bins)
+            d_out[b * e * T::length * group_lanes] = out[e];
+}
 
-    /* Whether inputs t + b e can lie in the pupil, which even at the lowest sampling fills under 9/16 of the grid. */
-    static constexpr __device__ bool may_hold_pupil(int e)
-    {
-        return 16 * b * e <= 9 * length;
-    }
+/* A bin's room in shared memory, between the transforms. */
+struct SharedBin {
+    pd_linear by_otf[PD_CHANNELS];
+    pd_complex otf[PD_CHANNELS];
+    pd_complex lane_zero; /* what that lane goes on with */
 };
 
-static __device__ __forceinline__ float4 load_two(const pd_complex *d_values)
+/* blockIdx is a group, and kx. The OTFs and their derivatives along y, the residual's from them, and back.
+ * Out: [y][kx][slot]. */
+template <int a, int b>
+static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
+    residual_pass(const __grid_constant__ Arrays arrays, const __grid_constant__ Pass pass)
 {
-    return *reinterpret_cast<const float4 *>(d_values);
-}
-
-/* blockIdx.y is a line of the pupil. Out: the field's derivative along y, [y][pupil x][slot][channel]. */
-template <class T, int a, int b>
-static __global__ void __launch_bounds__(T::threads)
-    pupil_pass(const __grid_constant__ Pass pass, const float *d_modes, int mode_pitch)
-{
-    const int column = blockIdx.x * T::lanes + threadIdx.x % T::lanes, t = threadIdx.x / T::lanes;
-    const int slot = column / PD_CHANNELS, channel = column % PD_CHANNELS, x = blockIdx.y, side = pass.shape.pupil_px;
-    const float twice = pd_slot_moves_channel(slot, channel) ? 2 : 0; /* the 2 of the PSF's derivative */
-    float modes[a];
-#pragma unroll
-    for (int e = 0; e < a; e++)
-        modes[e] = T::may_hold_pupil(e) && t + b * e < side ? d_modes[(x * side + t + b * e) * mode_pitch + slot] : 0;
+    using T = Team<a, b, group_lanes>;
+    static_assert(sizeof(SharedBin) * T::length <= T::shared_bytes, "the bins take the transforms' room");
+    constexpr int rounds = groups_of(T::length, T::threads);
+    const pd_shape &shape = arrays.shape;
+    const int group = blockIdx.x, kx = blockIdx.y, t = T::rank(), slot = slot_of(group, T::lane());
+    const auto line = [&](int k) {
+        return pass.d_in + ((group * T::length + k) * T::length + t) * group_lanes + T::lane();
+    };
+    const pd_complex *d_here = line(kx), *d_mirror = line(pd_wrap(-kx, T::length));
     await_previous_kernel();
 
-    pd_complex in[a], out[b];
-#pragma unroll
-    for (int e = 0; e < a; e++)
-        in[e] = T::may_hold_pupil(e) && t + b * e < side
-                    ? pd_scale(pd_times_i(pass.d_in[(channel * side + x) * side + t + b * e]), twice * modes[e])
-                    : pd_cx(0, 0);
-    T::template transform<-1>(in, out, pass);
-    if (t >= a)
-        return;
-    pd_complex *d_out = pass.d_out + (t * side + x) * PD_CHANNELS * pass.pitch + column;
-#pragma unroll
-    for (int f = 0; f < b; f++)
-        d_out[a * f * side * PD_CHANNELS * pass.pitch] = out[f];
-}
-
-/* blockIdx.y is a row of the focal plane. Out: both PSFs' derivatives, packed, along x, [reach + kx][y][slot]. */
-template <class T, int a, int b>
-static __global__ void __launch_bounds__(T::threads)
-    psf_pass(const __grid_constant__ Pass pass, const pd_complex *d_focal)
-{
-    const int slot = blockIdx.x * T::lanes + threadIdx.x % T::lanes, t = threadIdx.x / T::lanes;
-    const int y = blockIdx.y, side = pass.shape.pupil_px;
-    const bool kept = pd_psf_keeps(&pass.shape, y);
-    await_previous_kernel();
-
-    pd_complex in[PD_CHANNELS][a], focal_change[b], psf_change[b] = {}, out[a] = {};
-    if (kept) {
-        const pd_complex *d_in = pass.d_in + ((y * side + t) * pass.pitch + slot) * PD_CHANNELS;
-#pragma unroll
-        for (int e = 0; e < a; e++) {
-            const bool inside = T::may_hold_pupil(e) && t + b * e < side;
-            const float4 both = inside ? load_two(d_in + b * e * pass.pitch * PD_CHANNELS) : float4{};
-            in[0][e] = pd_cx(both.x, both.y);
-            in[1][e] = pd_cx(both.z, both.w);
-        }
-#pragma unroll
-        for (int channel = 0; channel < PD_CHANNELS; channel++) {
-            T::template transform<-1>(in[channel], focal_change, pass);
-            const pd_complex *d_row = d_focal + (y * PD_CHANNELS + channel) * T::length + t;
-#pragma unroll
-            for (int f = 0; f < b && t < a; f++)
-                (channel ? psf_change[f].im : psf_change[f].re) = pd_dot(d_row[a * f], focal_change[f]);
-        }
-        T::template transform<-1>(psf_change, out, pass);
-    }
+    pd_complex in[PD_CHANNELS][a], otfs[PD_CHANNELS][b] = {}, out[a] = {};
 #pragma unroll
     for (int e = 0; e < a; e++) {
-        const int kx = pd_frequency(t + b * e, T::length);
-        if (abs(kx) <= pass.reach_bins)
-            pass.d_out[((pass.reach_bins + kx) * T::length + y) * pass.pitch + slot] = out[e];
-    }
-}
-
-/* blockIdx.y is kx. The OTFs' derivatives along y, the residual's from them, and back. Out: [y][kx][slot]. */
-template <class T, int a, int b>
-static __global__ void __launch_bounds__(T::threads)
-    residual_pass(const __grid_constant__ Pass pass, const pd_scene_bin *d_bins)
-{
-    const int slot = blockIdx.x * T::lanes + threadIdx.x % T::lanes, t = threadIdx.x / T::lanes, kx = blockIdx.y;
-    const pd_scene_bin *d_line = d_bins + pd_band_index(&pass.shape, kx, 0);
-    await_previous_kernel();
-
-    pd_complex in[PD_CHANNELS][a], otf_change[b], change[b] = {}, out[a];
-    const pd_complex *d_here = pass.d_in + ((pass.reach_bins + kx) * T::length + t) * pass.pitch + slot;
-    const pd_complex *d_mirror = pass.d_in + ((pass.reach_bins - kx) * T::length + t) * pass.pitch + slot;
-#pragma unroll
-    for (int e = 0; e < a; e++) {
-        const pd_complex here = d_here[b * e * pass.pitch], mirror = d_mirror[b * e * pass.pitch];
+        const pd_complex here = d_here[b * e * group_lanes], mirror = d_mirror[b * e * group_lanes];
         in[0][e] = pd_unpack(here, mirror, 0);
         in[1][e] = pd_unpack(here, mirror, 1);
     }
+    const pd_balance balance = *arrays.d_balance;
+    float root_filter[rounds] = {};
+    pd_complex data[rounds][PD_CHANNELS] = {};
+#pragma unroll
+    for (int round = 0; round < rounds; round++) {
+        const int i = threadIdx.x + round * T::threads, ky = pd_frequency(i, T::length);
+        if (i < T::length && abs(ky) <= shape.band_bins) {
+            root_filter[round] = arrays.d_root_filter[pd_band_index(&shape, kx, ky)];
+            data[round][0] = arrays.d_data[pd_band_index(&shape, kx, ky)];
+            data[round][1] = arrays.d_data[pd_band_size(&shape) + pd_band_index(&shape, kx, ky)];
+        }
+    }
 #pragma unroll
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        T::template transform<-1>(in[channel], otf_change, pass);
-#pragma unroll
-        for (int f = 0; f < b && t < a; f++) {
-            const int ky = pd_frequency(t + a * f, T::length);
-            const pd_linear by_otf = abs(ky) <= pass.shape.band_bins ? d_line[ky].by_otf[channel] : pd_linear{};
-            change[f] = pd_add(change[f], pd_linear_apply(by_otf, otf_change[f]));
-        }
+        T::template transform<-1>(in[channel], otfs[channel], pass.d_turns);
+        __syncthreads();
     }
-    if (slot < PD_SLOT_TILT_X && t < a) {
+
+    SharedBin *bins = reinterpret_cast<SharedBin *>(T::shared());
 #pragma unroll
-        for (int f = 0; f < b; f++) {
-            const int ky = pd_frequency(t + a * f, T::length);
-            change[f] = abs(ky) <= pass.shape.band_bins ? d_line[ky].slots[slot] : pd_cx(0, 0);
-        }
+    for (int f = 0; f < b && t < a && T::lane() == 0; f++) {
+        bins[t + a * f].otf[0] = otfs[0][f];
+        bins[t + a * f].otf[1] = otfs[1][f];
     }
-    T::template transform<+1>(change, out, pass);
+    __syncthreads();
 #pragma unroll
-    for (int e = 0; e < a; e++)
-        pass.d_out[((t + b * e) * (pass.reach_bins + 1) + kx) * pass.pitch + slot] = out[e];
+    for (int round = 0; round < rounds; round++) {
+        const int i = threadIdx.x + round * T::threads;
+        if (i >= T::length)
+            break;
+        const pd_scene_bin bin = pd_scene_bin_at(balance, root_filter[round], kx == 0 && i == 0, data[round][0],
+                                                 data[round][1], bins[i].otf[0], bins[i].otf[1]);
+        bins[i].by_otf[0] = bin.by_otf[0];
+        bins[i].by_otf[1] = bin.by_otf[1];
+        bins[i].lane_zero = group == 0 ? bin.slots[0] : group == 1 ? bin.slots[1] : bin.slots[2];
+    }
+    __syncthreads();
+    pd_complex changes[b] = {};
+#pragma unroll
+    for (int f = 0; f < b && t < a; f++) {
+        const SharedBin &bin = bins[t + a * f];
+        changes[f] = pd_add(pd_linear_apply(bin.by_otf[0], otfs[0][f]), pd_linear_apply(bin.by_otf[1], otfs[1][f]));
+        changes[f] = T::lane() == 0 ? bin.lane_zero : changes[f];
+    }
+    __syncthreads();
+    T::template transform<+1>(changes, out, pass.d_turns);
+
+    const int row_values = (pass.reach_bins + 1) * pass.pitch;
+    pd_complex *d_out = pass.d_out + t * row_values + kx * pass.pitch + slot;
+#pragma unroll
+    for (int e = 0; e < a && slot < pass.pitch; e++)
+        d_out[b * e * row_values] = out[e];
 }
 
-/* blockIdx.y counts the rows under the mask. Back along x, two slots to a transform. Out: real, [y][x][slot]. */
-template <class T, int a, int b>
-static __global__ void __launch_bounds__(T::threads) image_pass(const __grid_constant__ Pass pass)
+/* blockIdx is eight slots, and a row under the mask; a lane is two slots in one transform, back along x.
+ * Out: real, [y][x][slot]. */
+template <int a, int b>
+static __global__ void __launch_bounds__(slot_group / 2 * b)
+    image_pass(const __grid_constant__ Arrays, const __grid_constant__ Pass pass)
 {
-    const int pair = blockIdx.x * T::lanes + threadIdx.x % T::lanes, t = threadIdx.x / T::lanes;
-    const int y = pass.first_row + blockIdx.y;
+    using T = Team<a, b, slot_group / 2>;
+    const int pair = blockIdx.x * (slot_group / 2) + T::lane(), t = T::rank(), y = pass.first_row + blockIdx.y;
+    const float4 *d_in = reinterpret_cast<const float4 *>(pass.d_in + y * (pass.reach_bins + 1) * pass.pitch) + pair;
     await_previous_kernel();
 
-    pd_complex in[a], out[b];
-    const pd_complex *d_in = pass.d_in + y * (pass.reach_bins + 1) * pass.pitch + 2 * pair;
+    pd_complex in[a], out[b] = {};
 #pragma unroll
     for (int e = 0; e < a; e++) {
         const int kx = pd_frequency(t + b * e, T::length);
-        const float4 both = abs(kx) <= pass.reach_bins ? load_two(d_in + abs(kx) * pass.pitch) : float4{};
+        const float4 both = abs(kx) <= pass.reach_bins ? d_in[abs(kx) * (pass.pitch / 2)] : float4{};
         const pd_complex first = pd_cx(both.x, both.y), second = pd_cx(both.z, both.w);
         in[e] = kx < 0 ? pd_pack_mirror(first, second) : pd_pack(first, second);
     }
-    T::template transform<+1>(in, out, pass);
+    T::template transform<+1>(in, out, pass.d_turns);
+    pd_complex *d_out = pass.d_out + (y * T::length + t) * (pass.pitch / 2) + pair;
 #pragma unroll
     for (int f = 0; f < b && t < a; f++)
-        pass.d_out[(y * T::length + t + a * f) * (pass.pitch / 2) + pair] = out[f];
+        d_out[a * f * (pass.pitch / 2)] = out[f];
 }
 
 size_t jacobian_values(const pd_shape &shape)
 {
-    const int widest = max(PD_CHANNELS * shape.pupil_px, shape.grid_px);
-    return size_t(shape.grid_px) * widest * slot_pitch(shape.slots);
+    const size_t lanes = max(groups_for(shape.slots) * group_lanes, slot_pitch(shape.slots));
+    return lanes * shape.grid_px * PD_CHANNELS * pupil_room(shape.grid_px);
 }
 
-template <int a, int b>
-static cudaError_t launch_passes(const Gpu &gpu, const Workspace &space, int slots)
-{
-    using Channels = Team<a, b, PD_CHANNELS * slot_group>;
-    using Slots = Team<a, b, slot_group>;
-    using Pairs = Team<a, b, slot_group / 2>;
-    const Arrays &arrays = gpu.arrays;
-    const int pitch = slot_pitch(slots), reach_bins = gpu.weights.reach_bins;
-    const auto pass = [&](const pd_complex *d_in, pd_complex *d_out) {
-        return Pass{ arrays.shape, pitch, reach_bins, int(gpu.mask_y.first), space.d_grid_turns, d_in, d_out };
-    };
-    pd_complex *const d_even = space.d_jacobian[0], *const d_odd = space.d_jacobian[1];
+/* The four passes for one length. */
+struct Passes {
+    void (*kernels[4])(Arrays, Pass);
+    int line_threads;
+};
 
-    cudaError_t status =
-        gpu.chain(pupil_pass<Channels, a, b>, dim3(PD_CHANNELS * pitch / Channels::lanes, arrays.shape.pupil_px),
-                  Channels::threads, pass(arrays.d_field, d_even), arrays.d_modes, slot_pitch(arrays.shape.slots));
-    if (status == cudaSuccess)
-        status = gpu.chain(psf_pass<Slots, a, b>, dim3(pitch / Slots::lanes, a * b), Slots::threads,
-                           pass(d_even, d_odd), space.d_focal);
-    if (status == cudaSuccess)
-        status = gpu.chain(residual_pass<Slots, a, b>, dim3(pitch / Slots::lanes, reach_bins + 1), Slots::threads,
-                           pass(d_odd, d_even), arrays.d_bins);
-    if (status == cudaSuccess)
-        status = gpu.chain(image_pass<Pairs, a, b>, dim3(pitch / 2 / Pairs::lanes, unsigned(gpu.mask_y.count)),
-                           Pairs::threads, pass(d_even, d_odd));
-    return status == cudaSuccess ? launch_gram(gpu, { d_odd, 1, pitch / 2, true }, slots) : status;
-}
-
-cudaError_t launch_jacobian(const Gpu &gpu, const Workspace &workspace, int slots)
+static Passes passes_for(int length)
 {
-    switch (gpu.arrays.shape.grid_px) {
+    switch (length) {
 #define PD_PASSES_CASE(A, B)                                                                                           \
     case (A) * (B):                                                                                                    \
-        return launch_passes<A, B>(gpu, workspace, slots);
+        return { { pupil_pass<A, B>, psf_pass<A, B>, residual_pass<A, B>, image_pass<A, B> }, B };
         PD_FOR_EACH_LENGTH(PD_PASSES_CASE)
 #undef PD_PASSES_CASE
     }
-    return cudaErrorInvalidValue;
+    return {};
+}
+
+cudaError_t prepare_jacobian(const pd_shape &shape)
+{
+    cudaError_t status = cudaSuccess;
+    for (const auto kernel : passes_for(shape.grid_px).kernels)
+        if (status == cudaSuccess)
+            status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          int(shape.grid_px * group_lanes * sizeof(pd_complex)));
+    return status;
+}
+
+cudaError_t launch_jacobian(const Gpu &gpu, const Workspace &space, int slots)
+{
+    const pd_shape &shape = gpu.arrays.shape;
+    const Passes passes = passes_for(shape.grid_px);
+    const int pitch = slot_pitch(slots), groups = groups_for(slots), reach_bins = gpu.weights.reach_bins;
+    const struct {
+        dim3 blocks;
+        int lanes;
+    } launches[4] = {
+        { dim3(PD_CHANNELS * groups, shape.pupil_px), group_lanes },
+        { dim3(groups, shape.grid_px), group_lanes },
+        { dim3(groups, reach_bins + 1), group_lanes },
+        { dim3(pitch / slot_group, unsigned(gpu.mask_y.count)), slot_group / 2 },
+    };
+    for (int i = 0; i < 4; i++) {
+        const Pass pass = { pitch,
+                            reach_bins,
+                            int(gpu.mask_y.first),
+                            space.d_grid_turns,
+                            space.d_jacobian[(i + 1) % 2],
+                            space.d_jacobian[i % 2] };
+        const cudaError_t status =
+            gpu.chain(passes.kernels[i], launches[i].blocks, launches[i].lanes * passes.line_threads,
+                      shape.grid_px * launches[i].lanes * sizeof(pd_complex), gpu.arrays, pass);
+        if (status != cudaSuccess)
+            return status;
+    }
+    return launch_gram(gpu, { space.d_jacobian[1], 1, pitch / 2, true }, slots);
 }
 
 } // namespace pd

@@ -7,16 +7,12 @@
 namespace pd
 {
 
-static __device__ __forceinline__ void send_block_sum(const Stage &stage, int sum, float value)
+/* The table is small, but each first touch of it would stall a transform for a trip to the L2 cache. */
+static __device__ __forceinline__ void fetch_turns(const pd_complex *d_turns, int length)
 {
-    stage.send(&stage.space.d_block_sums[sum * gridDim.x + blockIdx.x], pd_cx(value, 0));
-}
-
-static __device__ __forceinline__ void send_scalar_sums(const Stage &stage)
-{
-    const float sum = block_sums<pipeline_threads>(stage.sums);
-    if (threadIdx.x < scalar_sums)
-        send_block_sum(stage, threadIdx.x, sum);
+    constexpr int sector = 32 / sizeof(pd_complex);
+    if (threadIdx.x * sector < length)
+        asm volatile("{ .reg .b32 unused; ld.global.nc.b32 unused, [%0]; }" ::"l"(d_turns + threadIdx.x * sector));
 }
 
 /* A warp a sum, on the last blocks, which have the least else to do. */
@@ -47,47 +43,46 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
 {
     const int kept_lines = call.job == Job::survey ? arrays.shape.padded_px / 2 : call.weights.reach_bins + 1;
     Stage stage = { arrays, arrays.shape, space, call, kept_lines, {} };
-    await_previous_kernel();
+    const bool has_optics = call.job == Job::gradient || call.job == Job::restore;
+    fetch_turns(space.d_grid_turns, arrays.shape.grid_px);
+    fetch_turns(space.d_frame_turns, arrays.shape.padded_px);
 
     if (call.loads)
         for_each_task_from_last(load_tasks,
                                 [&](int task) { load_part<pipeline_threads>(arrays, call.source, task, call.number); });
-    if (call.job != Job::survey) {
+    if (has_optics) {
         pupil_lines(stage);
         psf_rows(stage);
     }
     if (call.transforms)
         frame_rows(stage);
-
     if (call.job == Job::restore) {
         object_lines(stage);
         restored_rows(stage);
         return;
     }
-    if (call.job == Job::survey)
-        survey_lines(stage);
-    else
+
+    Totals<pipeline_threads> totals;
+    if (has_optics) {
         residual_lines(stage);
-
-    if (call.job == Job::gradient && !call.weights.mask_is_flat) {
-        masked_rows(stage);
-        pull_lines(stage);
+        if (!call.weights.mask_is_flat) {
+            masked_rows(stage);
+            pull_lines(stage);
+        }
+    } else {
+        spectrum_lines(stage);
     }
-    if (call.job == Job::bins && blockIdx.x == 0 && threadIdx.x == 0)
-        *arrays.d_call = call.number;
-    if (call.job == Job::bins && !call.transforms) /* the host has this pair's sharpness already */
-        return;
-    send_scalar_sums(stage);
-
-    if (call.job == Job::gradient) {
-        Projection<pipeline_threads> projection;
+    totals.set_scalars(stage.sums);
+    if (has_optics) {
         returning_rows(stage);
-        returning_lines(stage, projection);
-        const float sum = projection.block_sum();
-        if (threadIdx.x >= PD_SLOT_TILT_X && threadIdx.x < arrays.shape.slots)
-            send_block_sum(stage, sum_of_slot + threadIdx.x, sum);
+        returning_lines(stage, totals);
     }
-    post_sums(stage, sum_of_slot + (call.job == Job::gradient ? arrays.shape.slots : 0));
+
+    const int count = sum_of_slot + (has_optics ? arrays.shape.slots : 0);
+    const float sum = totals.block_sum(count);
+    if (threadIdx.x < count)
+        stage.send(&space.d_block_sums[threadIdx.x * gridDim.x + blockIdx.x], pd_cx(sum, 0));
+    post_sums(stage, count);
 }
 
 cudaError_t pipeline_capacity(const Gpu &gpu, int *blocks)

@@ -2,17 +2,11 @@
 #pragma once
 
 #include "kernels/backends/cuda/cells.cuh"
+#include "kernels/backends/cuda/pupil.cuh"
 #include "kernels/backends/fused/lines.cuh"
 
 namespace pd
 {
-
-/* What a thread adds up on its way. They are posted in this order from mail_channel_sums on, and the modes follow. */
-enum Sum : int {
-    sum_of_channel = 0, /* sharpness, or a survey's noise power */
-    sum_of_slot = PD_CHANNELS,
-    scalar_sums = sum_of_slot + PD_SLOT_TILT_X,
-};
 
 struct Stage {
     const Arrays &arrays;
