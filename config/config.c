@@ -120,6 +120,9 @@ static enum pd_status check_endpoint(const struct loader *loader, const config_s
     struct pd_error cause;
     if (pd_endpoint_check(endpoint, &cause) != PD_OK)
         return REFUSE(loader, setting, "%s.%s: %s", key->group, key->name, cause.message);
+    if (pd_endpoint_lane(endpoint) && !key->takes_lane)
+        return REFUSE(loader, setting, "%s.%s cannot be a shared-memory lane; expected %s", key->group, key->name,
+                      pd_key_expectation(key).text);
     for (const struct pd_key *other = pd_keys; other < pd_keys + pd_key_count; other++)
         if (other != key && other->type == PD_KEY_ENDPOINT &&
             strcmp(pd_key_field(other, loader->config, 0), endpoint) == 0)
@@ -139,6 +142,10 @@ static enum pd_status load_value(const struct loader *loader, const config_setti
         break;
     case PD_KEY_INTEGER:
         wrong = get_integer(setting, key->min, key->max, field) ? NULL : setting;
+        break;
+    case PD_KEY_BOOLEAN:
+        wrong = config_setting_type(setting) == CONFIG_TYPE_BOOL ? NULL : setting;
+        *(bool *)field = config_setting_get_bool(setting);
         break;
     case PD_KEY_TEXT:
     case PD_KEY_ENDPOINT:

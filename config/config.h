@@ -25,14 +25,22 @@ struct pd_config {
     char backend[PD_CONFIG_TEXT_BYTES]; /* for pd_backend_choose */
 
     double budget_us; /* 0: none */
-    /* ZeroMQ endpoints. Empty: an ipc file in the run directory. */
+    /* Empty: an ipc file in the run directory. */
     char frames_endpoint[PD_CONFIG_TEXT_BYTES];
     char coefficients_endpoint[PD_CONFIG_TEXT_BYTES];
     char images_endpoint[PD_CONFIG_TEXT_BYTES];
     char run_dir[PD_CONFIG_TEXT_BYTES];
+    int shm_frame_px;
     int heartbeat_ms;
     int max_message_bytes;
     double image_rate_hz; /* 0: no images */
+
+    struct pd_config_realtime {
+        char wait[PD_CONFIG_TEXT_BYTES];
+        int cpu;      /* -1: any */
+        int priority; /* 0: the ordinary scheduler */
+        bool lock_memory;
+    } realtime;
 };
 
 /* Reads the file, and checks the settings as pd_sensor_create would. Every failure is PD_ERR_CONFIG or PD_ERR_NOMEM,
@@ -45,6 +53,8 @@ enum pd_status pd_config_parse(struct pd_config *config, const char *name, const
 
 /* The Z4 that one wave of defocus, peak to valley, stands for. */
 double pd_config_nm_rms_per_wave_pv(const struct pd_config *config);
+
+bool pd_config_spins(const struct pd_config *config);
 
 /* Writes every key with its default, range and meaning, as a Markdown table. */
 void pd_config_print_keys(FILE *out);

@@ -1,6 +1,7 @@
 #include "config/derive.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "config/keys.h"
 
@@ -73,6 +74,11 @@ double pd_config_nm_rms_per_wave_pv(const struct pd_config *config)
 {
     /* Z4 = sqrt(3) (2 rho^2 - 1) spans 2 sqrt(3). */
     return config->settings.wavelength_nm / (2 * sqrt(3.0));
+}
+
+bool pd_config_spins(const struct pd_config *config)
+{
+    return strcmp(config->realtime.wait, "spin") == 0;
 }
 
 enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)

@@ -2,7 +2,10 @@
 
 #include <ctype.h>
 #include <limits.h>
+#include <sched.h>
 #include <string.h>
+
+#include "phasediv/message.h"
 
 #define FIELD(field) offsetof(struct pd_config, field)
 #define REAL(field, low, high) FIELD(field), .type = PD_KEY_REAL, .min = (low), .max = (high)
@@ -14,6 +17,7 @@
 
 static const char *const objects[] = { "extended", "point", NULL };
 static const char *const backends[] = { "auto", "fused", "cufft", "cpu", NULL };
+static const char *const waits[] = { "block", "spin", NULL };
 
 const struct pd_key pd_keys[] = {
     { "optics", "wavelength_nm", REAL(settings.wavelength_nm, 10, 1e6), .required = true,
@@ -77,12 +81,24 @@ const struct pd_key pd_keys[] = {
     { "latency", "budget_us", REAL(budget_us, 1, 6e8), .unset = "none",
       .doc = "Time that the daemon has from a pair's receipt to its publication." },
 
-    { "sockets", "frames", ENDPOINT(frames_endpoint), .doc = "ZeroMQ endpoint on which the daemon takes frames." },
-    { "sockets", "coefficients", ENDPOINT(coefficients_endpoint),
-      .doc = "ZeroMQ endpoint on which it publishes coefficients and heartbeats." },
-    { "sockets", "images", ENDPOINT(images_endpoint), .doc = "ZeroMQ endpoint on which it publishes restored images." },
+    { "sockets", "frames", ENDPOINT(frames_endpoint), .takes_lane = true, .doc = "Where the daemon takes frames." },
+    { "sockets", "coefficients", ENDPOINT(coefficients_endpoint), .takes_lane = true,
+      .doc = "Where it publishes coefficients and heartbeats." },
+    { "sockets", "images", ENDPOINT(images_endpoint), .doc = "Where it publishes restored images." },
     { "sockets", "run_dir", TEXT(run_dir), .unset = "`$XDG_RUNTIME_DIR/phasediv`",
       .doc = "The run directory, for the ipc files. `--run-dir` overrides it." },
+    { "sockets", "shm_frame_px", INTEGER(shm_frame_px, 16, PD_MAX_PLANE_PX),
+      .unset = "what `frame.size` and the origins need",
+      .doc = "The longer side of the camera's frames, for which an `shm://` lane makes room." },
+
+    { "realtime", "wait", TEXT(realtime.wait), .choices = waits,
+      .doc = "How the daemon waits for a pair, and `replay` for a result. Spinning keeps a core busy." },
+    { "realtime", "cpu", INTEGER(realtime.cpu, 0, CPU_SETSIZE - 1), .initial = -1, .unset = "any",
+      .doc = "The core of the thread that solves. The daemon's other threads keep off it." },
+    { "realtime", "priority", INTEGER(realtime.priority, 0, 99),
+      .doc = "That thread's `SCHED_FIFO` priority. 0 leaves it to the ordinary scheduler." },
+    { "realtime", "lock_memory", FIELD(realtime.lock_memory), .type = PD_KEY_BOOLEAN,
+      .doc = "Keep all of the daemon's memory in RAM." },
 
     { "service", "heartbeat_ms", INTEGER(heartbeat_ms, 10, 60000), .initial = 500, .doc = "Time between heartbeats." },
     { "service", "max_message_bytes", INTEGER(max_message_bytes, 1024, 1 << 30), .initial = 64 << 20,
@@ -181,7 +197,10 @@ struct pd_key_text pd_key_expectation(const struct pd_key *key)
                  key->min, key->max);
         break;
     case PD_KEY_ENDPOINT:
-        snprintf(text, size, "\"ipc://PATH\" or \"tcp://HOST:PORT\"");
+        snprintf(text, size, "%s\"ipc://PATH\" or \"tcp://HOST:PORT\"", key->takes_lane ? "\"shm://NAME\", " : "");
+        break;
+    case PD_KEY_BOOLEAN:
+        snprintf(text, size, "true or false");
         break;
     case PD_KEY_TEXT:
         for (size_t i = 0, used = 0; key->choices && key->choices[i] && used < size; i++) {
@@ -202,6 +221,8 @@ void pd_config_print_keys(FILE *out)
         fprintf(out, "| `%s%s.%s` | ", key->group, key->channel_stride ? "[]" : "", key->name);
         if (key->required || key->unset)
             fputs(key->required ? "required" : key->unset, out);
+        else if (key->type == PD_KEY_BOOLEAN)
+            fputs(*(const bool *)field ? "true" : "false", out);
         else if (key->type == PD_KEY_TEXT)
             fprintf(out, "\"%s\"", (const char *)field);
         else

@@ -9,6 +9,7 @@
 enum pd_key_type {
     PD_KEY_REAL,     /* double */
     PD_KEY_INTEGER,  /* int */
+    PD_KEY_BOOLEAN,  /* bool */
     PD_KEY_TEXT,     /* char[PD_CONFIG_TEXT_BYTES] */
     PD_KEY_ENDPOINT, /* the same, naming a socket */
     PD_KEY_ORIGIN,   /* [x, y], into a struct pd_channel */
@@ -21,6 +22,7 @@ struct pd_key {
     size_t channel_stride; /* from channel 0's field to channel 1's */
     enum pd_key_type type;
     bool required;
+    bool takes_lane; /* of an endpoint */
     double min, max;
     double initial;             /* 0 leaves what pd_settings_default() gives */
     const char *const *choices; /* of a text, up to a NULL; the first is the default */

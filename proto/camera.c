@@ -1,4 +1,5 @@
-/* The sending half of the client. Messages are built in buffers that ZeroMQ borrows, so pixels are written once. */
+/* The sending half of the client. Messages are built in buffers that ZeroMQ borrows, or in a lane's slots, so pixels
+ * are written once. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -6,13 +7,14 @@
 #include <string.h>
 
 #include "phasediv/client.h"
+#include "proto/lane_frames.h"
 #include "proto/socket.h"
+#include "proto/wire.h"
 
 #define QUEUED_PAIRS 4
 /* Those queued, the one being written to the socket and the one being filled, twice over: the buffers of a broken
  * connection come back a little after those of the next are taken. */
 #define BUFFERS (2 * (QUEUED_PAIRS + 2))
-#define BLOCK_ROOM_BYTES 1024 /* more than the blocks of any pd_frame_notes */
 #define LINGER_MS 500
 #define RECONNECT_MS 20
 
@@ -23,9 +25,11 @@ struct buffer {
 };
 
 struct pd_camera {
-    void *context, *socket;
+    void *context, *socket; /* NULL on a lane */
+    struct pd_lane_outlet outlet;
     char *endpoint;
     struct buffer buffers[BUFFERS];
+    struct buffer slot; /* of the lane; not owned */
     struct buffer *acquired;
     struct pd_message message; /* the shape of what is acquired */
 };
@@ -42,6 +46,12 @@ static enum pd_status connect_camera(struct pd_camera *camera, const char *endpo
     };
     if (!camera || !(camera->endpoint = strdup(endpoint)))
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a camera");
+    if (pd_endpoint_lane(endpoint)) {
+        PD_TRY(pd_endpoint_check(endpoint, err));
+        camera->outlet.endpoint = camera->endpoint;
+        const enum pd_status status = pd_lane_outlet_connect(&camera->outlet, 0, err);
+        return status == PD_ERR_TIMEOUT ? PD_OK : status;
+    }
     PD_TRY(pd_context_open(&camera->context, err));
     PD_TRY(pd_socket_open(&camera->socket, camera->context, ZMQ_PUSH, options, err));
     return pd_socket_connect(camera->socket, endpoint, err);
@@ -60,6 +70,7 @@ void pd_camera_close(struct pd_camera **camera)
 {
     if (!*camera)
         return;
+    pd_lane_outlet_close(&(*camera)->outlet);
     pd_socket_close(&(*camera)->socket);
     pd_context_close(&(*camera)->context);
     for (int i = 0; i < BUFFERS; i++)
@@ -77,7 +88,9 @@ static enum pd_status fail_untaken(const struct pd_camera *camera, struct pd_err
 enum pd_status pd_camera_wait(struct pd_camera *camera, int timeout_ms, struct pd_error *err)
 {
     zmq_pollitem_t item = { .socket = camera->socket, .events = ZMQ_POLLOUT };
-    const enum pd_status status = pd_socket_poll(&item, 1, pd_deadline_ns(timeout_ms), err);
+    const int64_t deadline_ns = pd_deadline_ns(timeout_ms);
+    const enum pd_status status = camera->socket ? pd_socket_poll(&item, 1, deadline_ns, err)
+                                                 : pd_lane_outlet_connect(&camera->outlet, deadline_ns, err);
     return status == PD_ERR_TIMEOUT ? fail_untaken(camera, err) : status;
 }
 
@@ -98,6 +111,18 @@ static enum pd_status take_buffer(struct pd_camera *camera, size_t capacity, str
     return PD_OK;
 }
 
+/* While a lane has no daemon a buffer stands in for the slot, and is copied if one has come by the commit. */
+static enum pd_status take_memory(struct pd_camera *camera, size_t size, struct pd_error *err)
+{
+    struct buffer *slot = &camera->slot;
+    const enum pd_status status =
+        camera->socket ? PD_ERR_TIMEOUT
+                       : pd_lane_outlet_acquire(&camera->outlet, size, &slot->bytes, &slot->capacity, err);
+    if (status == PD_OK)
+        camera->acquired = slot;
+    return status == PD_ERR_TIMEOUT ? take_buffer(camera, size + PD_WIRE_BLOCK_ROOM_BYTES, err) : status;
+}
+
 enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair *shape, void *pixels[PD_CHANNELS],
                                  struct pd_error *err)
 {
@@ -110,7 +135,7 @@ enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair 
     }
     size_t size = 0;
     PD_TRY(pd_message_measure(message, &size, err));
-    PD_TRY(take_buffer(camera, size + BLOCK_ROOM_BYTES, err));
+    PD_TRY(take_memory(camera, size, err));
     for (int channel = 0; channel < PD_CHANNELS; channel++)
         pixels[channel] = camera->acquired->bytes + pd_message_plane_offset(message, channel);
     return PD_OK;
@@ -120,6 +145,20 @@ static void return_buffer(void *bytes, void *buffer)
 {
     (void)bytes;
     atomic_store(&((struct buffer *)buffer)->lent, false);
+}
+
+static enum pd_status lend_to_socket(struct pd_camera *camera, struct buffer *buffer, size_t size, struct pd_error *err)
+{
+    zmq_msg_t part;
+    if (zmq_msg_init_data(&part, buffer->bytes, size, return_buffer, buffer) != 0)
+        return pd_socket_fail(err, "make a message");
+    atomic_store(&buffer->lent, true);
+    if (zmq_msg_send(&part, camera->socket, ZMQ_DONTWAIT) >= 0)
+        return PD_OK;
+    const enum pd_status status =
+        zmq_errno() == EAGAIN || zmq_errno() == EINTR ? fail_untaken(camera, err) : pd_socket_fail(err, "send a pair");
+    zmq_msg_close(&part);
+    return status;
 }
 
 enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,
@@ -134,17 +173,10 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
     size_t size = 0;
     PD_TRY(pd_message_encode(&camera->message, buffer->bytes, buffer->capacity, &size, err));
     PD_TRY(pd_camera_wait(camera, timeout_ms, err));
-
-    zmq_msg_t part;
-    if (zmq_msg_init_data(&part, buffer->bytes, size, return_buffer, buffer) != 0)
-        return pd_socket_fail(err, "make a message");
-    atomic_store(&buffer->lent, true);
-    if (zmq_msg_send(&part, camera->socket, ZMQ_DONTWAIT) >= 0)
-        return PD_OK;
-    const enum pd_status status =
-        zmq_errno() == EAGAIN || zmq_errno() == EINTR ? fail_untaken(camera, err) : pd_socket_fail(err, "send a pair");
-    zmq_msg_close(&part);
-    return status;
+    if (camera->socket)
+        return lend_to_socket(camera, buffer, size, err);
+    const enum pd_status status = pd_lane_outlet_commit(&camera->outlet, buffer->bytes, size, err);
+    return status == PD_ERR_TIMEOUT ? fail_untaken(camera, err) : status;
 }
 
 enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pair, const struct pd_frame_notes *notes,

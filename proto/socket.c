@@ -7,6 +7,8 @@
 
 #include "phasediv/clock.h"
 
+#define LONGEST_LANE_NAME 200
+
 static const char *after_prefix(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
@@ -15,6 +17,21 @@ static const char *after_prefix(const char *text, const char *prefix)
 const char *pd_endpoint_path(const char *endpoint)
 {
     return after_prefix(endpoint, "ipc://");
+}
+
+const char *pd_endpoint_lane(const char *endpoint)
+{
+    return after_prefix(endpoint, "shm://");
+}
+
+static enum pd_status check_lane(const char *endpoint, const char *name, struct pd_error *err)
+{
+    const size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
+    if (length == 0 || length > LONGEST_LANE_NAME || name[length] || name[0] == '.')
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "'%s' names no lane; expected shm://NAME with 1 to %d letters, digits, '-', '_' or inner '.'",
+                       endpoint, LONGEST_LANE_NAME);
+    return PD_OK;
 }
 
 static enum pd_status check_ipc(const char *endpoint, const char *path, struct pd_error *err)
@@ -35,10 +52,14 @@ enum pd_status pd_endpoint_check(const char *endpoint, struct pd_error *err)
     const char *path = pd_endpoint_path(endpoint);
     if (path)
         return check_ipc(endpoint, path, err);
+    const char *name = pd_endpoint_lane(endpoint);
+    if (name)
+        return check_lane(endpoint, name, err);
     const char *address = after_prefix(endpoint, "tcp://");
     const char *colon = address ? strrchr(address, ':') : NULL;
     if (!colon || colon == address)
-        return pd_fail(err, PD_ERR_CONFIG, "'%s' is no endpoint; expected ipc://PATH or tcp://HOST:PORT", endpoint);
+        return pd_fail(err, PD_ERR_CONFIG, "'%s' is no endpoint; expected ipc://PATH, tcp://HOST:PORT or shm://NAME",
+                       endpoint);
     const char *port = colon + 1;
     const long number = strtol(port, NULL, 10);
     if (port[strspn(port, "0123456789")] || number < 1 || number > UINT16_MAX)
@@ -136,4 +157,14 @@ enum pd_status pd_socket_poll(zmq_pollitem_t *items, int count, int64_t deadline
     if (ready < 0 && zmq_errno() != EINTR)
         return pd_socket_fail(err, "wait on a socket");
     return ready > 0 ? PD_OK : PD_ERR_TIMEOUT;
+}
+
+enum pd_status pd_socket_await(void *socket, enum pd_wait wait, int64_t deadline_ns, struct pd_error *err)
+{
+    zmq_pollitem_t item = { .socket = socket, .events = ZMQ_POLLIN };
+    enum pd_status status;
+    do
+        status = pd_socket_poll(&item, 1, wait == PD_WAIT_SPIN ? 0 : deadline_ns, err);
+    while (status == PD_ERR_TIMEOUT && wait == PD_WAIT_SPIN && pd_monotonic_ns() < deadline_ns);
+    return status;
 }

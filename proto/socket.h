@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <zmq.h>
 
-#include "phasediv/error.h"
+#include "phasediv/client.h"
 
 /* A limit for what a publishing socket receives. It also applies to the handshake. */
 #define PD_MAX_SUBSCRIPTION_BYTES 4096
@@ -13,7 +13,10 @@
 /* The file of an "ipc://" endpoint, or NULL for any other. */
 const char *pd_endpoint_path(const char *endpoint);
 
-/* Accepts ipc://PATH with a path that fits a socket address, and tcp://HOST:PORT with a port of 1 to 65535.
+/* The name of an "shm://" endpoint, or NULL for any other. */
+const char *pd_endpoint_lane(const char *endpoint);
+
+/* Accepts shm://NAME, ipc://PATH with a path that fits a socket address, and tcp://HOST:PORT with a port of 1 to 65535.
  * ZeroMQ itself reads "108563" and "43027abc" as port 43027. Fails with PD_ERR_CONFIG. */
 enum pd_status pd_endpoint_check(const char *endpoint, struct pd_error *err);
 
@@ -39,6 +42,9 @@ int64_t pd_deadline_ns(int timeout_ms);
 
 /* zmq_poll until a deadline. PD_ERR_TIMEOUT, with `err` untouched, if nothing became ready or a signal came first. */
 enum pd_status pd_socket_poll(zmq_pollitem_t *items, int count, int64_t deadline_ns, struct pd_error *err);
+
+/* The same for a message on one socket, in either manner of waiting. */
+enum pd_status pd_socket_await(void *socket, enum pd_wait wait, int64_t deadline_ns, struct pd_error *err);
 
 /* Fails with PD_ERR_SYSTEM, saying "cannot <action>" and ZeroMQ's reason. */
 enum pd_status pd_socket_fail(struct pd_error *err, const char *action);

@@ -6,6 +6,7 @@
 
 #include "phasediv/client.h"
 #include "phasediv/clock.h"
+#include "proto/lane_results.h"
 #include "proto/socket.h"
 
 /* The queue's length is set before the size of its messages is known. It holds a quarter of a second of coefficients
@@ -17,6 +18,9 @@
 
 struct pd_subscriber {
     void *context, *socket;
+    bool on_lane;
+    struct pd_lane_reader reader;
+    enum pd_wait wait;
     char *endpoint;
     zmq_msg_t returned; /* holds the pixels of the message last returned */
     struct pd_heartbeat_message heartbeat;
@@ -46,6 +50,11 @@ static enum pd_status start(struct pd_subscriber *subscriber, const char *endpoi
     }
     if (!subscriber || !subscriber->endpoint)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a subscriber");
+    subscriber->on_lane = pd_endpoint_lane(endpoint) != NULL;
+    if (subscriber->on_lane) {
+        PD_TRY(pd_endpoint_check(endpoint, err));
+        return pd_lane_reader_open(&subscriber->reader, subscriber->endpoint, err);
+    }
     PD_TRY(pd_context_open(&subscriber->context, err));
     return subscribe(subscriber, err);
 }
@@ -63,12 +72,18 @@ void pd_subscriber_close(struct pd_subscriber **subscriber)
 {
     if (!*subscriber)
         return;
+    pd_lane_reader_close(&(*subscriber)->reader);
     zmq_msg_close(&(*subscriber)->returned);
     pd_socket_close(&(*subscriber)->socket);
     pd_context_close(&(*subscriber)->context);
     free((*subscriber)->endpoint);
     free(*subscriber);
     *subscriber = NULL;
+}
+
+void pd_subscriber_set_wait(struct pd_subscriber *subscriber, enum pd_wait wait)
+{
+    subscriber->wait = wait;
 }
 
 const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscriber *subscriber)
@@ -80,15 +95,33 @@ const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscrib
     return !heartbeat->state || heartbeat->state == PD_STATE_STOPPING || silent ? NULL : heartbeat;
 }
 
-/* Takes one message that is already here, or gives PD_ERR_TIMEOUT. An unknown type is returned as type 0. */
-static enum pd_status take(struct pd_subscriber *subscriber, zmq_msg_t *part, struct pd_message *message,
-                           struct pd_error *err)
+static enum pd_status fetch(struct pd_subscriber *subscriber, bool recent_only, zmq_msg_t *part, const void **bytes,
+                            size_t *size, struct pd_error *err)
 {
+    if (subscriber->on_lane) {
+        const enum pd_status status = pd_lane_reader_take(&subscriber->reader, recent_only, size, err);
+        if (!subscriber->reader.lane.header)
+            subscriber->heartbeat.state = 0;
+        *bytes = subscriber->reader.words;
+        return status;
+    }
     if (zmq_msg_recv(part, subscriber->socket, ZMQ_DONTWAIT) < 0)
         return zmq_errno() == EAGAIN || zmq_errno() == EINTR ? PD_ERR_TIMEOUT : pd_socket_fail(err, "receive");
+    *bytes = zmq_msg_data(part);
+    *size = zmq_msg_size(part);
+    return PD_OK;
+}
+
+/* Takes one message that is already here, or gives PD_ERR_TIMEOUT. An unknown type is returned as type 0. */
+static enum pd_status take(struct pd_subscriber *subscriber, bool recent_only, zmq_msg_t *part,
+                           struct pd_message *message, struct pd_error *err)
+{
+    const void *bytes = NULL;
+    size_t size = 0;
+    PD_TRY(fetch(subscriber, recent_only, part, &bytes, &size, err));
     enum pd_counter cause;
     struct pd_error why;
-    if (pd_message_decode(zmq_msg_data(part), zmq_msg_size(part), message, &cause, &why) != PD_OK) {
+    if (pd_message_decode(bytes, size, message, &cause, &why) != PD_OK) {
         message->type = 0;
         if (cause != PD_COUNT_DROPPED_UNSUPPORTED)
             return pd_fail(err, PD_ERR_INPUT, "a message from %s cannot be read: %s", subscriber->endpoint,
@@ -102,8 +135,11 @@ static enum pd_status take(struct pd_subscriber *subscriber, zmq_msg_t *part, st
 
 static enum pd_status wait_for_message(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)
 {
-    zmq_pollitem_t item = { .socket = subscriber->socket, .events = ZMQ_POLLIN };
-    const enum pd_status status = pd_socket_poll(&item, 1, deadline_ns, err);
+    enum pd_status status = PD_ERR_TIMEOUT;
+    if (!subscriber->on_lane)
+        status = pd_socket_await(subscriber->socket, subscriber->wait, deadline_ns, err);
+    else if (pd_lane_reader_wait(&subscriber->reader, subscriber->wait, deadline_ns))
+        status = PD_OK;
     if (status != PD_ERR_TIMEOUT)
         return status;
     const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(subscriber);
@@ -118,7 +154,7 @@ enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_
 {
     const int64_t deadline_ns = pd_deadline_ns(timeout_ms);
     for (;;) {
-        const enum pd_status status = take(subscriber, &subscriber->returned, message, err);
+        const enum pd_status status = take(subscriber, false, &subscriber->returned, message, err);
         if (status == PD_ERR_TIMEOUT)
             PD_TRY(wait_for_message(subscriber, deadline_ns, err));
         else if (status != PD_OK || message->type)
@@ -128,14 +164,14 @@ enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_
 
 /* Empties the queue, keeping the last message of the type. A full queue keeps its oldest messages and loses the new
  * ones, so nothing in it can be trusted to be recent. ZeroMQ frees room in halves, so half a queue may be a full one.
- */
+ * A lane loses its oldest instead. */
 static enum pd_status drain(struct pd_subscriber *subscriber, enum pd_message_type type, zmq_msg_t *part,
                             struct pd_message *newest, bool *found, struct pd_error *err)
 {
     for (int taken = 0; taken < QUEUED_MESSAGES / 2; taken++) {
         struct pd_message message;
         message.type = 0;
-        const enum pd_status status = take(subscriber, part, &message, err);
+        const enum pd_status status = take(subscriber, true, part, &message, err);
         if (status != PD_OK)
             return status == PD_ERR_TIMEOUT ? PD_OK : status;
         if (message.type == type) {
@@ -145,6 +181,8 @@ static enum pd_status drain(struct pd_subscriber *subscriber, enum pd_message_ty
             *found = true;
         }
     }
+    if (subscriber->on_lane)
+        return PD_OK;
     *found = false;
     return subscribe(subscriber, err);
 }

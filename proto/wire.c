@@ -5,6 +5,7 @@
 
 #define BLOCK_ALIGNMENT 8
 #define MODES_PREFIX_BYTES 8
+#define MAX_MIRROR_CHANGE_NM 1e6F
 
 static size_t padding_bytes(size_t at, size_t alignment)
 {
@@ -117,6 +118,17 @@ enum pd_status pd_wire_check_modes(const struct pd_modes *modes, const char *wha
         return pd_fail(err, PD_ERR_INPUT, "%s has modes %d to %d; expected modes within 1 to %d", what,
                        modes->first_mode, last_mode, PD_MAX_MODE);
     return pd_wire_check_finite(modes->nm, modes->count, what, err);
+}
+
+enum pd_status pd_wire_check_mirror_change(const struct pd_modes *change, struct pd_error *err)
+{
+    if (change->count && change->basis != PD_BASIS_NOLL)
+        return pd_fail(err, PD_ERR_INPUT, "a mirror change in basis %d; expected %d", change->basis, PD_BASIS_NOLL);
+    for (int i = 0; i < change->count; i++)
+        if (fabsf(change->nm[i]) > MAX_MIRROR_CHANGE_NM)
+            return pd_fail(err, PD_ERR_INPUT, "a mirror change of over %d nm in Z%d", (int)MAX_MIRROR_CHANGE_NM,
+                           change->first_mode + i);
+    return PD_OK;
 }
 
 static const struct pd_wire_field modes_fields[] = {

@@ -12,6 +12,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers and pixels are copied to the wire as they stand");
 
 #define PD_WIRE_PREAMBLE_BYTES 16
+#define PD_WIRE_BLOCK_ROOM_BYTES 1024 /* more than the blocks of any pd_frame_notes */
 
 /* A table of these ends with one whose `bytes` is 0. */
 struct pd_wire_field {
@@ -60,6 +61,8 @@ enum pd_status pd_wire_take_block(struct pd_wire_reader *reader, struct pd_wire_
 
 enum pd_status pd_wire_check_finite(const float *values, size_t count, const char *what, struct pd_error *err);
 enum pd_status pd_wire_check_modes(const struct pd_modes *modes, const char *what, struct pd_error *err);
+/* Refuses a well-formed change that the daemon cannot apply. */
+enum pd_status pd_wire_check_mirror_change(const struct pd_modes *change, struct pd_error *err);
 /* Writes nothing for a count of 0. */
 void pd_wire_put_modes_block(struct pd_wire_writer *writer, enum pd_block_type type, const struct pd_modes *modes);
 enum pd_status pd_wire_read_modes_block(const struct pd_wire_block *block, struct pd_modes *modes, const char *what,

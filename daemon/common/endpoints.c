@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/lane.h"
 #include "proto/socket.h"
 
 enum { OPTION_RUN_DIR = 0x1100 };
@@ -160,6 +161,8 @@ enum pd_status endpoint_claim(const char *endpoint, int *lock_fd, struct pd_erro
 
 bool endpoint_is_starting(const char *endpoint)
 {
+    if (pd_endpoint_lane(endpoint))
+        return pd_lane_is_starting(endpoint);
     const char *path = pd_endpoint_path(endpoint);
     const int fd = path && access(path, F_OK) != 0 ? open_lock(path, O_RDONLY) : -1;
     if (fd < 0)

@@ -29,7 +29,7 @@ const char *endpoint_name(enum endpoint_role role);
 
 /* Makes an ipc endpoint this process's own until *lock_fd is closed, creating its directory and clearing a stale
  * socket. ZeroMQ would let a second daemon take the path over, and would delete an ordinary file there. Any other
- * endpoint needs no claim, and gives -1. */
+ * endpoint gives -1: a port needs no claim, and a lane has its own. */
 enum pd_status endpoint_claim(const char *endpoint, int *lock_fd, struct pd_error *err);
 
 /* True while a daemon has claimed the endpoint but not yet bound it. */

@@ -39,10 +39,11 @@ static enum pd_status await_daemon(struct daemon_link *link, struct pd_error *er
         const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(link->results);
         if (daemon && link->images && daemon->image_rate_hz == 0)
             return pd_fail(err, PD_ERR_CONFIG, "the daemon publishes no images, as its images.rate_hz is 0");
-        if (daemon && (!link->images || daemon->images_wanted) &&
-            pd_camera_wait(link->camera, POLL_MS, NULL) == PD_OK) {
+        if (daemon && (!link->images || daemon->images_wanted)) {
             link->baseline = *daemon;
-            return PD_OK;
+            const enum pd_status camera_status = pd_camera_wait(link->camera, POLL_MS, err);
+            if (camera_status != PD_ERR_TIMEOUT)
+                return camera_status;
         }
         if (endpoint_is_starting(link->endpoints.of[ENDPOINT_COEFFICIENTS]) &&
             pd_monotonic_ns() - start_ns < (int64_t)WARM_UP_WAIT_S * SECOND_NS)

@@ -193,6 +193,7 @@ static enum pd_status run(struct replay *replay, struct pd_error *err)
         PD_TRY(image_file_create(&replay->images, restored_path, err));
     }
     PD_TRY(daemon_link_open(&replay->link, restored_path != NULL, err));
+    pd_subscriber_set_wait(replay->link.results, pd_config_spins(&replay->config) ? PD_WAIT_SPIN : PD_WAIT_BLOCK);
 
     const enum pd_status status = play(replay, err);
     progress_clear(&replay->progress);

@@ -9,6 +9,9 @@
 #define FRESH 4 /* in `between`, beside the index: nobody has taken this job yet */
 #define QUEUED_IMAGES 4
 #define LONGEST_INTERVAL_NS 1e15
+#define PAUSED_NS 20000000 /* with no pair for this long, none is about to come */
+#define WATCH_NS 2500000   /* how long a due image looks out for an offer before it asks to be woken */
+#define NAP_NS 20000
 
 void imaging_offer(struct imaging *imaging, struct arrival *arrival, const struct pd_result *result,
                    const struct pd_stamp *stamp)
@@ -16,13 +19,13 @@ void imaging_offer(struct imaging *imaging, struct arrival *arrival, const struc
     if (!atomic_load(&imaging->tally->images_wanted))
         return;
     struct image_job *job = &imaging->jobs[imaging->offering];
-    zmq_msg_move(&job->bytes, &arrival->bytes);
+    pixel_hold_pass(&arrival->hold, &job->hold);
     job->pair = arrival->pair;
     job->result = *result;
     job->stamp = *stamp;
-    const int displaced = atomic_exchange(&imaging->between, imaging->offering | FRESH);
-    imaging->offering = displaced & ~FRESH;
-    if (!(displaced & FRESH))
+    imaging->offering = atomic_exchange(&imaging->between, imaging->offering | FRESH) & ~FRESH;
+    atomic_store(&imaging->offered_ns, pd_monotonic_ns());
+    if (atomic_load(&imaging->wants_ring) && atomic_exchange(&imaging->wants_ring, false))
         worker_ring(&imaging->worker);
 }
 
@@ -53,7 +56,6 @@ static void follow_subscriptions(struct imaging *imaging)
         return;
     take_job(imaging); /* one left over from an earlier subscriber is stale */
     atomic_store(&imaging->tally->images_wanted, wanted);
-    worker_ring(imaging->announcer);
 }
 
 static struct pd_message image_message(int frame_px)
@@ -79,24 +81,45 @@ static enum pd_status publish_image(struct imaging *imaging, const struct image_
     return PD_OK;
 }
 
-/* A job that comes too soon waits in the buffer, where a newer one may replace it: the last of a burst is restored. */
-static enum pd_status step(void *state, struct pd_error *err)
+/* A restoration shares the GPU and its driver with the sensor, so it starts just after a pair has been answered, when
+ * the next is furthest off. A job that came too soon is restored only if no other follows: the last of a burst. */
+static int64_t start_time_ns(struct imaging *imaging)
 {
-    struct imaging *imaging = state;
+    const int64_t offered_ns = atomic_load(&imaging->offered_ns);
+    if (!(atomic_load(&imaging->between) & FRESH) || !atomic_load(&imaging->tally->images_wanted))
+        return INT64_MAX;
+    if (offered_ns >= imaging->next_image_ns)
+        return offered_ns;
+    return offered_ns + PAUSED_NS > imaging->next_image_ns ? offered_ns + PAUSED_NS : imaging->next_image_ns;
+}
+
+/* A ring costs the sensing thread a system call, so in a fast stream this thread watches for the offer instead. */
+static enum pd_status wait_for_work(struct imaging *imaging, struct pd_error *err)
+{
     zmq_pollitem_t items[] = {
         { .socket = imaging->socket, .events = ZMQ_POLLIN },
         { .fd = imaging->worker.bell_fd, .events = ZMQ_POLLIN },
     };
-    const bool has_job = atomic_load(&imaging->between) & FRESH && atomic_load(&imaging->tally->images_wanted);
-    const enum pd_status status = pd_socket_poll(items, 2, has_job ? imaging->next_image_ns : INT64_MAX, err);
-    if (status != PD_OK && status != PD_ERR_TIMEOUT)
-        return status;
-    worker_hush(&imaging->worker);
-    follow_subscriptions(imaging);
+    int64_t now_ns = pd_monotonic_ns();
+    const bool due = now_ns >= imaging->next_image_ns;
+    for (; due && now_ns < imaging->next_image_ns + WATCH_NS && now_ns < start_time_ns(imaging);
+         now_ns = pd_monotonic_ns())
+        nanosleep(&(struct timespec){ .tv_nsec = NAP_NS }, NULL);
+    atomic_store(&imaging->wants_ring, due && now_ns < start_time_ns(imaging));
+    const enum pd_status status = pd_socket_poll(items, 2, due ? start_time_ns(imaging) : imaging->next_image_ns, err);
+    atomic_store(&imaging->wants_ring, false);
+    if (items[1].revents)
+        worker_hush(&imaging->worker);
+    return status == PD_ERR_TIMEOUT ? PD_OK : status;
+}
 
+static enum pd_status step(void *state, struct pd_error *err)
+{
+    struct imaging *imaging = state;
+    PD_TRY(wait_for_work(imaging, err));
+    follow_subscriptions(imaging);
     const int64_t now_ns = pd_monotonic_ns();
-    const bool due = now_ns >= imaging->next_image_ns && atomic_load(&imaging->tally->images_wanted);
-    const struct image_job *job = due ? take_job(imaging) : NULL;
+    const struct image_job *job = now_ns >= start_time_ns(imaging) ? take_job(imaging) : NULL;
     if (!job)
         return PD_OK;
     imaging->next_image_ns = now_ns + imaging->interval_ns;
@@ -104,12 +127,11 @@ static enum pd_status step(void *state, struct pd_error *err)
 }
 
 enum pd_status imaging_create(struct imaging *imaging, const struct pd_config *config, const char *backend,
-                              struct tally *tally, struct worker *announcer, struct pd_error *err)
+                              struct tally *tally, struct pd_error *err)
 {
-    for (int i = 0; i < 3; i++)
-        zmq_msg_init(&imaging->jobs[i].bytes);
+    for (int i = 0; i < INTAKE_SPARE_HOLDS; i++)
+        pixel_hold_init_spare(&imaging->jobs[i].hold, i);
     imaging->tally = tally;
-    imaging->announcer = announcer;
     imaging->frame_px = config->settings.frame_px;
     imaging->restoring = 1;
     atomic_store(&imaging->between, 2);
@@ -140,8 +162,8 @@ enum pd_status imaging_bind(struct imaging *imaging, void *context, const char *
 
 void imaging_close(struct imaging *imaging)
 {
-    for (int i = 0; imaging->tally && i < 3; i++)
-        zmq_msg_close(&imaging->jobs[i].bytes);
+    for (int i = 0; imaging->tally && i < INTAKE_SPARE_HOLDS; i++)
+        zmq_msg_close(&imaging->jobs[i].hold.bytes);
     pd_socket_close(&imaging->socket);
     pd_restorer_destroy(&imaging->restorer);
     worker_release(&imaging->worker);

@@ -7,7 +7,7 @@
 #include "phasediv/sensor.h"
 
 struct image_job {
-    zmq_msg_t bytes; /* owns the pixels */
+    struct pixel_hold hold;
     struct pd_pair pair;
     struct pd_result result;
     struct pd_stamp stamp;
@@ -15,7 +15,6 @@ struct image_job {
 
 struct imaging {
     struct worker worker;
-    struct worker *announcer; /* rung when images come to be wanted, or cease to be */
     struct tally *tally;
     void *socket;
     struct pd_restorer *restorer; /* NULL while images are turned off */
@@ -23,16 +22,18 @@ struct imaging {
     int topic_count; /* subscriptions that an image would match */
     int64_t interval_ns, next_image_ns;
     /* A triple buffer: each thread has a job of its own, and swaps it for the one in between. */
-    struct image_job jobs[3];
+    struct image_job jobs[INTAKE_SPARE_HOLDS];
     int offering, restoring;
     atomic_int between;
+    _Atomic int64_t offered_ns;
+    atomic_bool wants_ring; /* at the next offer */
     uint8_t *message_bytes;
     size_t message_capacity;
 };
 
 /* `imaging` starts as zeros, and imaging_close accepts it in any state, once its worker has stopped. */
 enum pd_status imaging_create(struct imaging *imaging, const struct pd_config *config, const char *backend,
-                              struct tally *tally, struct worker *announcer, struct pd_error *err);
+                              struct tally *tally, struct pd_error *err);
 enum pd_status imaging_bind(struct imaging *imaging, void *context, const char *endpoint, struct pd_error *err);
 void imaging_close(struct imaging *imaging);
 

@@ -2,17 +2,16 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "phasediv/clock.h"
 #include "proto/socket.h"
+#include "proto/wire.h"
 
 /* A full queue loses its newest messages, so it is as deep as this much memory allows for float32 pairs. */
 #define QUEUE_BYTES (256 << 20)
 #define MIN_QUEUE_DEPTH 16
 #define MAX_QUEUE_DEPTH 4096
-#define MAX_MIRROR_CHANGE_NM 1e6F
 #define MONITOR_ENDPOINT "inproc://frame-senders"
 
 /* ZeroMQ refuses a message over its own limit before taking memory for it, but silently, by closing the connection.
@@ -23,15 +22,54 @@ static int64_t disconnecting_bytes(const struct pd_config *config)
     return scaled > least ? scaled : least;
 }
 
+void pixel_hold_init_spare(struct pixel_hold *hold, int index)
+{
+    zmq_msg_init(&hold->bytes);
+    hold->slot = PD_LANE_LENT_SLOTS + index;
+}
+
+/* A message with pixels is too long to lie inside a zmq_msg_t, so they stay where they are. */
+void pixel_hold_pass(struct pixel_hold *from, struct pixel_hold *to)
+{
+    const int free_slot = to->slot;
+    to->slot = from->slot;
+    from->slot = free_slot;
+    zmq_msg_move(&to->bytes, &from->bytes);
+}
+
+static void begin(struct intake *intake, const struct pd_config *config, struct tally *tally)
+{
+    intake->config = config;
+    intake->tally = tally;
+    intake->wait = pd_config_spins(config) ? PD_WAIT_SPIN : PD_WAIT_BLOCK;
+    pixel_hold_init_spare(&intake->newest.hold, INTAKE_SPARE_HOLDS);
+}
+
+static int larger(int a, int b)
+{
+    return a > b ? a : b;
+}
+
+enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, const struct pd_config *config,
+                                struct tally *tally, struct pd_error *err)
+{
+    int side_px = config->shm_frame_px;
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        const struct pd_channel *channel = &config->settings.channels[c];
+        side_px = larger(side_px, larger(channel->origin_x_px, channel->origin_y_px) + config->settings.frame_px);
+    }
+    const size_t wanted = pd_lane_pair_bytes(side_px), most = (size_t)config->max_message_bytes;
+    begin(intake, config, tally);
+    return pd_lane_inlet_open(&intake->inlet, lane, INTAKE_SPARE_HOLDS + 1, wanted < most ? wanted : most, err);
+}
+
 enum pd_status intake_open(struct intake *intake, void *context, const char *endpoint, const struct pd_config *config,
                            struct tally *tally, struct pd_error *err)
 {
     const int frame_px = config->settings.frame_px;
     const int depth = QUEUE_BYTES / (PD_CHANNELS * frame_px * frame_px * (int)sizeof(float));
     intake->queue_depth = depth < MIN_QUEUE_DEPTH ? MIN_QUEUE_DEPTH : depth > MAX_QUEUE_DEPTH ? MAX_QUEUE_DEPTH : depth;
-    intake->config = config;
-    intake->tally = tally;
-    zmq_msg_init(&intake->newest.bytes);
+    begin(intake, config, tally);
 
     const struct pd_socket_option options[] = {
         { ZMQ_RCVHWM, intake->queue_depth },
@@ -52,14 +90,31 @@ void intake_close(struct intake *intake)
 {
     if (intake->socket) {
         zmq_socket_monitor(intake->socket, NULL, 0);
-        zmq_msg_close(&intake->newest.bytes);
+        zmq_msg_close(&intake->newest.hold.bytes);
     }
     pd_socket_close(&intake->departures);
     pd_socket_close(&intake->socket);
 }
 
+/* A camera takes its lock before it counts itself, so reading in the other order never finds one too many gone. */
+static void count_departed_cameras(struct intake *intake)
+{
+    const struct pd_lane *lane = intake->inlet.lane;
+    const uint32_t joins = atomic_load(&lane->header->joins);
+    const uint32_t departed = joins - (joins && pd_lane_has_other(lane, PD_LANE_CAMERA));
+    if (departed <= intake->departed_cameras)
+        return;
+    tally_add(intake->tally, PD_COUNT_DISCONNECTS, departed - intake->departed_cameras - 1);
+    tally_note(intake->tally, PD_COUNT_DISCONNECTS, "a camera left the lane");
+    intake->departed_cameras = departed;
+}
+
 void intake_count_departures(struct intake *intake)
 {
+    if (!intake->socket) {
+        count_departed_cameras(intake);
+        return;
+    }
     char reason[128];
     snprintf(reason, sizeof reason, "a sender left, or was cut off for a message of over %" PRId64 " bytes",
              disconnecting_bytes(intake->config));
@@ -77,14 +132,15 @@ void intake_clear_mirror_change(struct intake *intake)
     intake->mirror_change_count = 0;
 }
 
+void intake_release(struct intake *intake)
+{
+    zmq_msg_close(&intake->newest.hold.bytes);
+    zmq_msg_init(&intake->newest.hold.bytes);
+}
+
 static enum pd_status add_mirror_change(struct intake *intake, const struct pd_modes *change, struct pd_error *why)
 {
-    if (change->count && change->basis != PD_BASIS_NOLL)
-        return pd_fail(why, PD_ERR_INPUT, "a mirror change in basis %d; expected %d", change->basis, PD_BASIS_NOLL);
-    for (int i = 0; i < change->count; i++)
-        if (fabsf(change->nm[i]) > MAX_MIRROR_CHANGE_NM)
-            return pd_fail(why, PD_ERR_INPUT, "a mirror change of over %d nm in Z%d", (int)MAX_MIRROR_CHANGE_NM,
-                           change->first_mode + i);
+    PD_TRY(pd_wire_check_mirror_change(change, why));
     const int last_mode = intake->config->settings.last_mode;
     for (int i = 0, noll = change->first_mode; i < change->count && noll <= last_mode; i++, noll++)
         if (noll >= PD_FIRST_MODE) {
@@ -104,21 +160,14 @@ static void count_gap(struct intake *intake, uint64_t counter)
 }
 
 /* On failure, *cause is the counter that the message belongs to. */
-static enum pd_status admit(struct intake *intake, zmq_msg_t *bytes, struct pd_message *message, enum pd_counter *cause,
-                            struct pd_error *why)
+static enum pd_status admit(struct intake *intake, const void *bytes, size_t size, struct pd_message *message,
+                            enum pd_counter *cause, struct pd_error *why)
 {
-    *cause = PD_COUNT_DROPPED_MULTIPART;
-    if (zmq_msg_more(bytes)) {
-        int parts = 1;
-        while (zmq_msg_more(bytes) && zmq_msg_recv(bytes, intake->socket, ZMQ_DONTWAIT) >= 0)
-            parts++;
-        return pd_fail(why, PD_ERR_INPUT, "a message in %d parts; send the header and the pixels as one", parts);
-    }
     *cause = PD_COUNT_DROPPED_OVERSIZE;
-    if (zmq_msg_size(bytes) > (size_t)intake->config->max_message_bytes)
-        return pd_fail(why, PD_ERR_INPUT, "%zu bytes; service.max_message_bytes is %d", zmq_msg_size(bytes),
+    if (size > (size_t)intake->config->max_message_bytes)
+        return pd_fail(why, PD_ERR_INPUT, "%zu bytes; service.max_message_bytes is %d", size,
                        intake->config->max_message_bytes);
-    PD_TRY(pd_message_decode(zmq_msg_data(bytes), zmq_msg_size(bytes), message, cause, why));
+    PD_TRY(pd_message_decode(bytes, size, message, cause, why));
 
     *cause = PD_COUNT_DROPPED_UNSUPPORTED;
     if (message->type != PD_MESSAGE_FRAMES)
@@ -137,33 +186,57 @@ static enum pd_status admit(struct intake *intake, zmq_msg_t *bytes, struct pd_m
     return PD_OK;
 }
 
-static void judge(struct intake *intake, zmq_msg_t *bytes, bool *found)
+/* True if the message has become the newest pair; the caller then holds its pixels. */
+static bool judge(struct intake *intake, const void *bytes, size_t size, int64_t receipt_ns)
 {
-    const int64_t receipt_ns = pd_monotonic_ns();
     struct pd_message message;
     enum pd_counter cause;
     struct pd_error why;
-    tally_add(intake->tally, PD_COUNT_RECEIVED, 1);
-    if (admit(intake, bytes, &message, &cause, &why) != PD_OK) {
+    if (admit(intake, bytes, size, &message, &cause, &why) != PD_OK) {
         tally_note(intake->tally, cause, why.message);
-        return;
+        return false;
     }
-    if (*found)
-        tally_add(intake->tally, PD_COUNT_SKIPPED, 1);
-    *found = true;
-    /* A message with pixels is too long to lie inside a zmq_msg_t, so they stay where they are. */
-    zmq_msg_move(&intake->newest.bytes, bytes);
     memcpy(intake->newest.pair.frames, message.frames.frames, sizeof intake->newest.pair.frames);
     intake->newest.notes = message.frames.notes;
     intake->newest.receipt_ns = receipt_ns;
+    return true;
 }
 
-enum pd_status intake_drain(struct intake *intake, bool *found, struct pd_error *err)
+static bool take_from_lane(struct intake *intake)
+{
+    const int64_t receipt_ns = pd_monotonic_ns();
+    struct pd_lane_delivery delivery;
+    struct pd_error why;
+    enum pd_status status = pd_lane_inlet_take(&intake->inlet, &intake->newest.hold.slot, &delivery, &why);
+    if (status == PD_OK && !delivery.bytes)
+        return false;
+    tally_add(intake->tally, PD_COUNT_RECEIVED, 1 + (uint64_t)delivery.overtaken_count);
+    if (delivery.overtaken_count) {
+        tally_add(intake->tally, PD_COUNT_SKIPPED, delivery.overtaken_count);
+        intake->last_counter += delivery.overtaken_count; /* they arrived, so they are no gap */
+    }
+    if (status == PD_OK)
+        status = add_mirror_change(intake, &delivery.overtaken_change, &why);
+    if (status != PD_OK)
+        tally_note(intake->tally, PD_COUNT_DROPPED_MALFORMED, why.message);
+    return status == PD_OK && judge(intake, delivery.bytes, delivery.size, receipt_ns);
+}
+
+static void discard_parts(struct intake *intake, zmq_msg_t *bytes)
+{
+    int parts = 1;
+    while (zmq_msg_more(bytes) && zmq_msg_recv(bytes, intake->socket, ZMQ_DONTWAIT) >= 0)
+        parts++;
+    char reason[128];
+    snprintf(reason, sizeof reason, "a message in %d parts; send the header and the pixels as one", parts);
+    tally_note(intake->tally, PD_COUNT_DROPPED_MULTIPART, reason);
+}
+
+static enum pd_status drain_socket(struct intake *intake, bool *found, struct pd_error *err)
 {
     enum pd_status status = PD_OK;
     zmq_msg_t bytes;
     zmq_msg_init(&bytes);
-    *found = false;
     /* Bounded, so that a flood cannot keep the daemon from answering. */
     for (int taken = 0; taken < 2 * intake->queue_depth; taken++) {
         if (zmq_msg_recv(&bytes, intake->socket, ZMQ_DONTWAIT) < 0) {
@@ -171,8 +244,31 @@ enum pd_status intake_drain(struct intake *intake, bool *found, struct pd_error 
                 status = pd_socket_fail(err, "receive frames");
             break;
         }
-        judge(intake, &bytes, found);
+        tally_add(intake->tally, PD_COUNT_RECEIVED, 1);
+        if (zmq_msg_more(&bytes)) {
+            discard_parts(intake, &bytes);
+        } else if (judge(intake, zmq_msg_data(&bytes), zmq_msg_size(&bytes), pd_monotonic_ns())) {
+            tally_add(intake->tally, PD_COUNT_SKIPPED, *found);
+            *found = true;
+            zmq_msg_move(&intake->newest.hold.bytes, &bytes);
+        }
     }
     zmq_msg_close(&bytes);
     return status;
+}
+
+enum pd_status intake_drain(struct intake *intake, bool *found, struct pd_error *err)
+{
+    *found = !intake->socket && take_from_lane(intake);
+    return intake->socket ? drain_socket(intake, found, err) : PD_OK;
+}
+
+enum pd_status intake_wait(struct intake *intake, int64_t deadline_ns, struct pd_error *err)
+{
+    if (!intake->socket) {
+        pd_lane_wait(intake->inlet.lane, intake->inlet.news, intake->wait, deadline_ns);
+        return PD_OK;
+    }
+    const enum pd_status status = pd_socket_await(intake->socket, intake->wait, deadline_ns, err);
+    return status == PD_ERR_TIMEOUT ? PD_OK : status;
 }

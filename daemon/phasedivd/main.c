@@ -54,7 +54,8 @@ static const struct argp argp = {
         },
     .parser = parse_option,
     .children = (const struct argp_child[]){ { .argp = &run_dir_argp }, { 0 } },
-    .doc = "The wavefront sensor as a service: takes frame pairs from ZeroMQ, and publishes Zernike coefficients and "
+    .doc = "The wavefront sensor as a service: takes frame pairs from ZeroMQ or shared memory, and publishes Zernike "
+           "coefficients and "
            "restored images. It stays in the foreground, and logs to standard error.\v"
            "Exit status: 0 after SIGTERM or SIGINT, 2 for a wrong command line, 78 for a config that cannot work, "
            "and 1 for any other failure.\n\n"

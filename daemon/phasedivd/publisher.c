@@ -13,17 +13,9 @@
 #define NO_FRAMES_NS 1000000000
 #define MAX_MESSAGE_BYTES 2048
 
-enum pd_status publisher_open(struct publisher *publisher, void *context, const char *endpoint,
-                              const struct pd_config *config, const char *backend, struct tally *tally,
-                              struct pd_error *err)
+enum pd_status publisher_init(struct publisher *publisher, const struct pd_config *config, const char *backend,
+                              struct tally *tally, struct pd_error *err)
 {
-    /* Verbose, so that each new subscriber is seen, and greeted. The linger lets the last heartbeat out. */
-    static const struct pd_socket_option options[] = {
-        { ZMQ_XPUB_VERBOSE, 1 },
-        { ZMQ_MAXMSGSIZE, PD_MAX_SUBSCRIPTION_BYTES },
-        { ZMQ_LINGER, 100 },
-        { 0 },
-    };
     publisher->tally = tally;
     publisher->heartbeat.type = PD_MESSAGE_HEARTBEAT;
     struct pd_heartbeat_message *heartbeat = &publisher->heartbeat.heartbeat;
@@ -37,6 +29,23 @@ enum pd_status publisher_open(struct publisher *publisher, void *context, const 
     snprintf(heartbeat->backend, sizeof heartbeat->backend, "%s", backend);
     if (getrandom(&heartbeat->run_id, sizeof heartbeat->run_id, 0) != sizeof heartbeat->run_id)
         return pd_fail(err, PD_ERR_SYSTEM, "cannot draw a run id: %s", strerror(errno));
+    return PD_OK;
+}
+
+enum pd_status publisher_open_lane(struct publisher *publisher, struct pd_lane *lane, struct pd_error *err)
+{
+    return pd_lane_writer_open(&publisher->writer, lane, err);
+}
+
+enum pd_status publisher_bind(struct publisher *publisher, void *context, const char *endpoint, struct pd_error *err)
+{
+    /* Verbose, so that each new subscriber is seen, and greeted. The linger lets the last heartbeat out. */
+    static const struct pd_socket_option options[] = {
+        { ZMQ_XPUB_VERBOSE, 1 },
+        { ZMQ_MAXMSGSIZE, PD_MAX_SUBSCRIPTION_BYTES },
+        { ZMQ_LINGER, 100 },
+        { 0 },
+    };
     PD_TRY(pd_socket_open(&publisher->socket, context, ZMQ_XPUB, options, err));
     return pd_socket_bind(publisher->socket, endpoint, err);
 }
@@ -48,6 +57,8 @@ void publisher_close(struct publisher *publisher)
 
 enum pd_status publisher_send(struct publisher *publisher, const struct pd_message *message, struct pd_error *err)
 {
+    if (!publisher->socket)
+        return pd_lane_writer_publish(&publisher->writer, message, err);
     uint8_t bytes[MAX_MESSAGE_BYTES];
     size_t size = 0;
     PD_TRY(pd_message_encode(message, bytes, sizeof bytes, &size, err));
@@ -69,6 +80,8 @@ static enum pd_status send_heartbeat(struct publisher *publisher, enum pd_daemon
 
 static bool has_new_subscriber(struct publisher *publisher)
 {
+    if (!publisher->socket)
+        return pd_lane_writer_has_new_reader(&publisher->writer);
     bool subscribed = false;
     uint8_t event = 0;
     while (zmq_recv(publisher->socket, &event, sizeof event, ZMQ_DONTWAIT) >= 0)
@@ -76,18 +89,19 @@ static bool has_new_subscriber(struct publisher *publisher)
     return subscribed;
 }
 
-enum pd_status publisher_beat(struct publisher *publisher, bool now, struct pd_error *err)
+enum pd_status publisher_beat(struct publisher *publisher, int64_t now_ns, struct pd_error *err)
 {
-    const int64_t now_ns = pd_monotonic_ns(), receipt_ns = atomic_load(&publisher->tally->last_receipt_ns);
-    if (!has_new_subscriber(publisher) && !now && now_ns < atomic_load(&publisher->heartbeat_due_ns))
+    const int64_t receipt_ns = atomic_load(&publisher->tally->last_receipt_ns);
+    const bool has_news = atomic_load(&publisher->tally->images_wanted) != publisher->heartbeat.heartbeat.images_wanted;
+    if (!has_new_subscriber(publisher) && !has_news && now_ns < atomic_load(&publisher->heartbeat_due_ns))
         return PD_OK;
     const bool has_frames = receipt_ns && now_ns - receipt_ns < NO_FRAMES_NS;
     return send_heartbeat(publisher, has_frames ? PD_STATE_RUNNING : PD_STATE_NO_FRAMES, err);
 }
 
-void publisher_lend(struct publisher *publisher)
+void publisher_lend(struct publisher *publisher, int64_t now_ns)
 {
-    atomic_store(&publisher->lent_ns, pd_monotonic_ns());
+    atomic_store_explicit(&publisher->lent_ns, now_ns, memory_order_release);
 }
 
 /* Sleeps rather than spins, since the borrower may need this very core to finish. */
@@ -124,6 +138,6 @@ enum pd_status publisher_stand_in(struct publisher *publisher, struct pd_error *
 void publisher_farewell(struct publisher *publisher, bool sensing_ended)
 {
     /* The socket is never given back, so no result can follow this. */
-    if (publisher->socket && (sensing_ended || borrow(publisher) != HELD))
+    if (sensing_ended || borrow(publisher) != HELD)
         send_heartbeat(publisher, PD_STATE_STOPPING, NULL);
 }

@@ -1,4 +1,4 @@
-/* The coefficient socket, which also carries the heartbeat.
+/* The coefficient socket or lane, which also carries the heartbeat.
  *
  * It belongs to the sensing thread, which sends heartbeats between pairs. While it computes it lends the socket out,
  * and once a solve has lasted long the main thread sends those that fall due. A short solve is never disturbed; a long
@@ -8,9 +8,11 @@
 
 #include "config/config.h"
 #include "daemon/phasedivd/tally.h"
+#include "proto/lane_results.h"
 
 struct publisher {
     void *socket;
+    struct pd_lane_writer writer; /* used if there is no socket */
     struct tally *tally;
     struct pd_message heartbeat; /* its constant fields are the daemon's identity */
     _Atomic int64_t heartbeat_due_ns;
@@ -18,17 +20,19 @@ struct publisher {
 };
 
 /* `publisher` starts as zeros, and publisher_close accepts it in any state. */
-enum pd_status publisher_open(struct publisher *publisher, void *context, const char *endpoint,
-                              const struct pd_config *config, const char *backend, struct tally *tally,
-                              struct pd_error *err);
+enum pd_status publisher_init(struct publisher *publisher, const struct pd_config *config, const char *backend,
+                              struct tally *tally, struct pd_error *err);
+/* One of these follows. The lane has been claimed, and stays the caller's. */
+enum pd_status publisher_bind(struct publisher *publisher, void *context, const char *endpoint, struct pd_error *err);
+enum pd_status publisher_open_lane(struct publisher *publisher, struct pd_lane *lane, struct pd_error *err);
 void publisher_close(struct publisher *publisher);
 
 /* For the sensing thread, while it holds the socket. A subscriber that is not keeping up loses the message. */
 enum pd_status publisher_send(struct publisher *publisher, const struct pd_message *message, struct pd_error *err);
-/* Sends a heartbeat if one is due, if `now`, or if someone has just subscribed. */
-enum pd_status publisher_beat(struct publisher *publisher, bool now, struct pd_error *err);
+/* Sends a heartbeat if one is due, if someone has just subscribed, or if images have come to be wanted or ceased to. */
+enum pd_status publisher_beat(struct publisher *publisher, int64_t now_ns, struct pd_error *err);
 
-void publisher_lend(struct publisher *publisher);
+void publisher_lend(struct publisher *publisher, int64_t now_ns);
 void publisher_reclaim(struct publisher *publisher);
 
 /* For the main thread. */

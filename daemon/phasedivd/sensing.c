@@ -5,7 +5,9 @@
 
 #include "daemon/common/result_message.h"
 #include "phasediv/clock.h"
-#include "proto/socket.h"
+
+/* The thread waits for frames alone. Heartbeats, new subscribers and a stop are seen to at least this often. */
+#define CHORES_NS PD_LANE_PULSE_NS
 
 static void describe(const struct sensing *sensing, const struct arrival *arrival,
                      struct pd_coefficients_message *message)
@@ -40,7 +42,8 @@ static enum pd_status estimate(struct sensing *sensing, const struct pd_pair *pa
     return PD_OK;
 }
 
-static enum pd_status estimate_and_publish(struct sensing *sensing, struct arrival *arrival, struct pd_error *err)
+static enum pd_status estimate_and_publish(struct sensing *sensing, const struct arrival *arrival,
+                                           struct pd_result *result, struct pd_stamp *published, struct pd_error *err)
 {
     const double budget_us = sensing->config->budget_us;
     const struct pd_request request = {
@@ -49,67 +52,74 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, struct arriv
         .mirror_change_nm = sensing->intake->mirror_change_count ? sensing->intake->mirror_change_nm : NULL,
         .mirror_change_count = sensing->intake->mirror_change_count,
     };
-    struct pd_result result;
-    publisher_lend(sensing->publisher);
-    const enum pd_status status = estimate(sensing, &arrival->pair, &request, &result, err);
+    publisher_lend(sensing->publisher, arrival->receipt_ns);
+    const enum pd_status status = estimate(sensing, &arrival->pair, &request, result, err);
     publisher_reclaim(sensing->publisher);
     PD_TRY(status);
-    intake_clear_mirror_change(sensing->intake);
 
     struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
     struct pd_stamp *stamp = &message.coefficients.stamp;
-    result_to_message(&result, &message.coefficients);
+    result_to_message(result, &message.coefficients);
     describe(sensing, arrival, &message.coefficients);
     stamp->publication_ns = pd_monotonic_ns();
     const bool late = request.deadline_ns && stamp->publication_ns > request.deadline_ns;
     stamp->flags |= late ? PD_FLAG_LATE : 0;
     PD_TRY(publisher_send(sensing->publisher, &message, err));
 
+    intake_clear_mirror_change(sensing->intake);
     tally_add(sensing->tally, PD_COUNT_PUBLISHED, 1);
-    tally_add(sensing->tally, PD_COUNT_INVALID, !result.valid);
+    tally_add(sensing->tally, PD_COUNT_INVALID, !result->valid);
     tally_add(sensing->tally, PD_COUNT_LATE, late);
-    atomic_store(&sensing->tally->lock, result.lock);
-    imaging_offer(sensing->imaging, arrival, &result, stamp);
+    atomic_store(&sensing->tally->lock, result->lock);
+    *published = *stamp;
     return PD_OK;
 }
 
-static enum pd_status answer_newest(struct sensing *sensing, struct pd_error *err)
+/* In order of urgency: the result, then what the next pair needs, and only then the image. */
+static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, struct pd_error *err)
 {
-    bool found = false;
-    PD_TRY(intake_drain(sensing->intake, &found, err));
-    if (!found)
-        return PD_OK;
-    atomic_store(&sensing->tally->last_receipt_ns, sensing->intake->newest.receipt_ns);
-    enum pd_status status = estimate_and_publish(sensing, &sensing->intake->newest, err);
+    struct pd_result result;
+    struct pd_stamp stamp;
+    atomic_store_explicit(&sensing->tally->last_receipt_ns, arrival->receipt_ns, memory_order_relaxed);
+    enum pd_status status = estimate_and_publish(sensing, arrival, &result, &stamp, err);
     if (status == PD_ERR_INPUT) { /* nothing that a sender can put in a message may end the daemon */
         tally_note(sensing->tally, PD_COUNT_DROPPED_UNSUPPORTED, err->message);
         return PD_OK;
     }
     if (status != PD_OK || !sensing->sensor)
         return status;
-    publisher_lend(sensing->publisher);
+    publisher_lend(sensing->publisher, stamp.publication_ns);
     status = pd_sensor_prepare(sensing->sensor, err);
     publisher_reclaim(sensing->publisher);
-    return status;
+    PD_TRY(status);
+    imaging_offer(sensing->imaging, arrival, &result, &stamp);
+    return PD_OK;
+}
+
+static enum pd_status do_chores(struct sensing *sensing, int64_t now_ns, struct pd_error *err)
+{
+    sensing->chores_ns = now_ns;
+    if (sensing->intake->inlet.lane)
+        pd_lane_pulse(sensing->intake->inlet.lane, now_ns);
+    if (sensing->publisher->writer.lane)
+        pd_lane_pulse(sensing->publisher->writer.lane, now_ns);
+    return publisher_beat(sensing->publisher, now_ns, err);
 }
 
 enum pd_status sensing_step(void *state, struct pd_error *err)
 {
     struct sensing *sensing = state;
-    enum { FRAMES, SUBSCRIPTIONS, BELL, ITEMS };
-    zmq_pollitem_t items[ITEMS] = {
-        [FRAMES] = { .socket = sensing->intake->socket, .events = ZMQ_POLLIN },
-        [SUBSCRIPTIONS] = { .socket = sensing->publisher->socket, .events = ZMQ_POLLIN },
-        [BELL] = { .fd = sensing->worker.bell_fd, .events = ZMQ_POLLIN },
-    };
-    const enum pd_status status = pd_socket_poll(items, ITEMS, atomic_load(&sensing->publisher->heartbeat_due_ns), err);
-    if (status != PD_OK && status != PD_ERR_TIMEOUT)
-        return status;
-    if (items[FRAMES].revents)
-        PD_TRY(answer_newest(sensing, err));
-    if (items[BELL].revents)
-        worker_hush(&sensing->worker);
-    if (atomic_load(&sensing->worker.stopping))
-        return PD_OK;
-    return publisher_beat(sensing->publisher, items[BELL].revents != 0, err);
+    const int64_t beat_ns = atomic_load(&sensing->publisher->heartbeat_due_ns);
+    const int64_t due_ns = beat_ns < sensing->chores_ns + CHORES_NS ? beat_ns : sensing->chores_ns + CHORES_NS;
+    bool found = false;
+    PD_TRY(intake_wait(sensing->intake, due_ns, err));
+    PD_TRY(intake_drain(sensing->intake, &found, err));
+    if (found) {
+        PD_TRY(answer(sensing, &sensing->intake->newest, err));
+        intake_release(sensing->intake);
+    }
+    /* Just after an answer is when the next pair is furthest off, so chores are brought forward to then. */
+    const int64_t now_ns = pd_monotonic_ns();
+    const bool due = now_ns >= due_ns || (found && now_ns >= sensing->chores_ns + CHORES_NS / 2);
+    return due && !atomic_load(&sensing->worker.stopping) ? do_chores(sensing, now_ns, err) : PD_OK;
 }

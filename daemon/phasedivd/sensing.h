@@ -14,6 +14,7 @@ struct sensing {
     struct intake *intake;
     struct publisher *publisher;
     struct imaging *imaging;
+    int64_t chores_ns; /* when they were last done */
 };
 
 enum pd_status sensing_step(void *state, struct pd_error *err);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/phasedivd/log.h"
+#include "daemon/phasedivd/realtime.h"
 #include "daemon/phasedivd/sensing.h"
 #include "proto/socket.h"
 
@@ -20,6 +21,7 @@ struct service {
     sigset_t signals;
     int lock_fds[ENDPOINT_ROLES];
     int claimed_count;
+    struct pd_lane lanes[ENDPOINT_ROLES]; /* closed where the endpoint is a socket */
     void *context;
     struct tally tally;
     struct intake intake;
@@ -28,12 +30,14 @@ struct service {
     struct sensing sensing;
 };
 
-static void log_endpoint(enum endpoint_role role, void *socket)
+static void log_endpoint(const struct service *service, enum endpoint_role role, void *socket)
 {
-    char bound[ENDPOINT_BYTES] = "";
-    zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, bound, &(size_t){ sizeof bound });
+    char bound[ENDPOINT_BYTES];
+    memcpy(bound, service->endpoints->of[role], sizeof bound);
+    if (socket)
+        zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, bound, &(size_t){ sizeof bound });
     log_line(LOG_INFO, "%s: %s", endpoint_name(role), bound);
-    if (!pd_endpoint_path(bound) && !strstr(bound, "//127.") && !strstr(bound, "//[::1]"))
+    if (socket && !pd_endpoint_path(bound) && !strstr(bound, "//127.") && !strstr(bound, "//[::1]"))
         log_line(LOG_WARNING, "%s is open to the network, with no authentication", bound);
 }
 
@@ -49,22 +53,64 @@ static void log_settings(const struct pd_config *config, const struct pd_backend
                  config->geometry.field_lambda_d, PD_GOOD_FIELD_LAMBDA_D);
 }
 
+static enum pd_status claim_endpoints(struct service *service, struct pd_error *err)
+{
+    for (int role = 0; role < ENDPOINT_ROLES; role++) {
+        const char *endpoint = service->endpoints->of[role];
+        PD_TRY(endpoint_claim(endpoint, &service->lock_fds[role], err));
+        service->claimed_count++;
+        if (pd_endpoint_lane(endpoint))
+            PD_TRY(pd_lane_claim(&service->lanes[role], endpoint, err));
+    }
+    return PD_OK;
+}
+
+static enum pd_status lay_out_lanes(struct service *service, struct pd_error *err)
+{
+    struct pd_lane *frames = &service->lanes[ENDPOINT_FRAMES], *results = &service->lanes[ENDPOINT_COEFFICIENTS];
+    if (results->endpoint)
+        PD_TRY(publisher_open_lane(&service->publisher, results, err));
+    if (!frames->endpoint)
+        return PD_OK;
+    PD_TRY(intake_open_lane(&service->intake, frames, &service->config, &service->tally, err));
+    struct pd_sensor *sensor = service->sensing.sensor;
+    struct pd_error why;
+    if (sensor && pd_sensor_share_memory(sensor, frames->header, frames->bytes, &why) != PD_OK)
+        log_line(LOG_WARNING, "%s; frames will be copied on their way to it", why.message);
+    return PD_OK;
+}
+
+static enum pd_status open_endpoints(struct service *service, struct pd_error *err)
+{
+    const struct endpoints *endpoints = service->endpoints;
+    struct pd_lane *frames = &service->lanes[ENDPOINT_FRAMES], *results = &service->lanes[ENDPOINT_COEFFICIENTS];
+    PD_TRY(pd_context_open(&service->context, err));
+    PD_TRY(frames->endpoint ? pd_lane_serve(frames, err)
+                            : intake_open(&service->intake, service->context, endpoints->of[ENDPOINT_FRAMES],
+                                          &service->config, &service->tally, err));
+    PD_TRY(imaging_bind(&service->imaging, service->context, endpoints->of[ENDPOINT_IMAGES], err));
+    PD_TRY(results->endpoint
+               ? pd_lane_serve(results, err)
+               : publisher_bind(&service->publisher, service->context, endpoints->of[ENDPOINT_COEFFICIENTS], err));
+    log_endpoint(service, ENDPOINT_FRAMES, service->intake.socket);
+    log_endpoint(service, ENDPOINT_COEFFICIENTS, service->publisher.socket);
+    log_endpoint(service, ENDPOINT_IMAGES, service->imaging.socket);
+    return PD_OK;
+}
+
 /* The endpoints are claimed first, so that a second daemon is refused before it touches the GPU, and bound last, so
  * that no frame waits through the warm-up. */
 static enum pd_status start(struct service *service, const char *backend, struct pd_error *err)
 {
     const struct pd_config *config = &service->config;
-    const struct endpoints *endpoints = service->endpoints;
     struct sensing *sensing = &service->sensing;
     *sensing = (struct sensing){ .config = config,
                                  .tally = &service->tally,
                                  .intake = &service->intake,
                                  .publisher = &service->publisher,
                                  .imaging = &service->imaging };
-    for (int role = 0; role < ENDPOINT_ROLES; role++) {
-        PD_TRY(endpoint_claim(endpoints->of[role], &service->lock_fds[role], err));
-        service->claimed_count++;
-    }
+    PD_TRY(claim_endpoints(service, err));
+    realtime_vacate_cpu(config);
     struct pd_backend_choice choice = { "none", "the null solver answers every pair as invalid" };
     if (backend)
         PD_TRY(pd_backend_choose(backend, &choice, err));
@@ -74,20 +120,15 @@ static enum pd_status start(struct service *service, const char *backend, struct
     if (backend)
         PD_TRY(pd_sensor_create(&sensing->sensor, &config->settings, choice.name, err));
     PD_TRY(worker_init(&sensing->worker, sensing_step, sensing, err));
-    PD_TRY(imaging_create(&service->imaging, config, choice.name, &service->tally, &sensing->worker, err));
-
-    PD_TRY(pd_context_open(&service->context, err));
-    PD_TRY(
-        intake_open(&service->intake, service->context, endpoints->of[ENDPOINT_FRAMES], config, &service->tally, err));
-    PD_TRY(imaging_bind(&service->imaging, service->context, endpoints->of[ENDPOINT_IMAGES], err));
-    PD_TRY(publisher_open(&service->publisher, service->context, endpoints->of[ENDPOINT_COEFFICIENTS], config,
-                          choice.name, &service->tally, err));
-    log_endpoint(ENDPOINT_FRAMES, service->intake.socket);
-    log_endpoint(ENDPOINT_COEFFICIENTS, service->publisher.socket);
-    log_endpoint(ENDPOINT_IMAGES, service->imaging.socket);
+    PD_TRY(imaging_create(&service->imaging, config, choice.name, &service->tally, err));
+    PD_TRY(publisher_init(&service->publisher, config, choice.name, &service->tally, err));
+    PD_TRY(lay_out_lanes(service, err));
+    realtime_lock_memory(config);
+    PD_TRY(open_endpoints(service, err));
 
     PD_TRY(worker_start(&service->imaging.worker, "imaging", err));
     PD_TRY(worker_start(&sensing->worker, "sensing", err));
+    realtime_promote(config, sensing->worker.thread);
     log_line(LOG_INFO, "ready");
     sd_notifyf(0, "READY=1\nSTATUS=Serving on the %s backend", choice.name);
     return PD_OK;
@@ -125,13 +166,16 @@ static void log_totals(struct tally *tally)
              counts[PD_COUNT_SKIPPED], pd_counters_dropped(counts));
 }
 
-/* False if a thread has not ended, in which case only the socket files are removed. */
+/* False if a thread has not ended, in which case only the names of sockets and lanes are removed. */
 static bool stop(struct service *service)
 {
     const bool served = service->sensing.worker.running;
     sd_notify(0, "STOPPING=1");
     const bool sensing_ended = worker_stop(&service->sensing.worker, STOP_TIMEOUT_MS);
-    publisher_farewell(&service->publisher, sensing_ended);
+    if (served)
+        publisher_farewell(&service->publisher, sensing_ended);
+    for (int role = 0; role < ENDPOINT_ROLES; role++)
+        pd_lane_withdraw(&service->lanes[role]);
     const bool ended = worker_stop(&service->imaging.worker, STOP_TIMEOUT_MS) && sensing_ended;
     if (ended) {
         intake_close(&service->intake);
@@ -140,6 +184,8 @@ static bool stop(struct service *service)
         pd_context_close(&service->context);
         worker_release(&service->sensing.worker);
         pd_sensor_destroy(&service->sensing.sensor);
+        for (int role = 0; role < ENDPOINT_ROLES; role++)
+            pd_lane_close(&service->lanes[role]);
     } else {
         log_line(LOG_INFO, "not waiting for the pair in hand");
         nanosleep(&(struct timespec){ .tv_nsec = 50000000 }, NULL); /* for the last heartbeat to leave */

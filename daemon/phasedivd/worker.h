@@ -9,7 +9,8 @@
 #include "phasediv/error.h"
 
 struct worker {
-    /* Called over and over. It must return soon after `bell_fd` becomes readable, and then call worker_hush. */
+    /* Called over and over. It must return often, or else soon after `bell_fd` becomes readable, and then call
+     * worker_hush. */
     enum pd_status (*step)(void *state, struct pd_error *err);
     void *state;
     int bell_fd;

@@ -1,8 +1,9 @@
 /* Talking to phasedivd: a camera sends pairs, and a subscriber receives what the daemon publishes.
  *
- * An endpoint is "ipc://PATH" or "tcp://HOST:PORT". Opening one does not wait for the daemon: the connection is made,
- * and remade, in the background. A handle belongs to one thread at a time. A `timeout_ms` of 0 never waits, and a
- * negative one waits for ever; a signal that the program handles ends any wait early, with PD_ERR_TIMEOUT. */
+ * An endpoint is "ipc://PATH" or "tcp://HOST:PORT" for ZeroMQ, or "shm://NAME" for the shared-memory lane. Opening one
+ * does not wait for the daemon: the connection is made, and remade, once there is one. A handle belongs to one thread
+ * at a time. A `timeout_ms` of 0 never waits, and a negative one waits for ever; a signal that the program handles ends
+ * any wait but a spinning one early, with PD_ERR_TIMEOUT. */
 #ifndef PHASEDIV_CLIENT_H
 #define PHASEDIV_CLIENT_H
 
@@ -14,6 +15,7 @@ extern "C" {
 
 struct pd_camera;
 
+/* A lane takes one camera: a second gets PD_ERR_SYSTEM, here or from the first call that finds the daemon. */
 enum pd_status pd_camera_open(struct pd_camera **camera, const char *endpoint, struct pd_error *err);
 /* Gives pairs that are on their way up to half a second to leave. */
 void pd_camera_close(struct pd_camera **camera);
@@ -28,7 +30,7 @@ enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pa
 
 /* The same without the copy. Acquire takes the type and sizes from `shape`, and gives memory for each channel's
  * pixels, aligned to PD_PIXEL_ALIGNMENT. It is the caller's until the next commit (whether or not that succeeds),
- * acquire or send. */
+ * acquire or send. On a lane it is the memory that the GPU reads, and a pair too large for it is PD_ERR_INPUT. */
 enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair *shape, void *pixels[PD_CHANNELS],
                                  struct pd_error *err);
 enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,
@@ -39,6 +41,11 @@ struct pd_subscriber;
 
 enum pd_status pd_subscriber_open(struct pd_subscriber **subscriber, const char *endpoint, struct pd_error *err);
 void pd_subscriber_close(struct pd_subscriber **subscriber);
+
+/* Spinning keeps a core busy, and saves the time that a sleeping thread takes to wake. A camera has no such choice,
+ * since it does not wait for a running daemon. */
+enum pd_wait { PD_WAIT_BLOCK = 0, PD_WAIT_SPIN = 1 };
+void pd_subscriber_set_wait(struct pd_subscriber *subscriber, enum pd_wait wait);
 
 /* Every message in the order of publication, except those of a type that this version does not know. An image's pixels
  * last until the next call on the subscriber. PD_ERR_INPUT is a message that cannot be read; the next one may be. */
@@ -51,7 +58,8 @@ enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_me
                                     struct pd_message *message, struct pd_error *err);
 
 /* The last heartbeat that those two calls came across. NULL means "no daemon": there was none, it said that the daemon
- * was stopping, or nothing has been read for three of its intervals and at least two seconds. */
+ * was stopping, or nothing has been read for three of its intervals and at least two seconds. On a lane, those calls
+ * also notice a daemon that was killed. */
 const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscriber *subscriber);
 
 #ifdef __cplusplus

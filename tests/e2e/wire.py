@@ -11,7 +11,7 @@ PIXEL_CODES = {UINT8: "B", UINT16: "H", FLOAT32: "f"}
 MIRROR_CHANGE, REGISTRATION, PROVISIONAL = 1, 2, 3
 FLAGS = (
     "no_light no_contrast saturated bad_pixels different_scenes misfit_low misfit_high ambiguous uncertain "
-    "unconverged late settling channels_swapped"
+    "unconverged late settling channels_swapped not_solved"
 ).split()
 COUNTERS = (
     "received published skipped dropped_short dropped_oversize dropped_multipart dropped_version dropped_malformed "
