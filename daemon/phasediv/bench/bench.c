@@ -20,10 +20,7 @@ static const char standard_config[] = "optics = { wavelength_nm = 630.0; samplin
                                       "estimator = { last_mode = 36; };\n";
 
 static const struct section *const sections[] = {
-    &section_kernels,
-    &section_paper,
-    &section_scan,
-    &section_sensor,
+    &section_kernels, &section_paper, &section_scan, &section_sensor, &section_service,
 };
 static const char *const backend_names[BENCH_MAX_BACKENDS] = { "fused", "cufft", "cpu" };
 
