@@ -35,11 +35,20 @@ PD_SHARED struct pd_balance pd_balance_at(const struct pd_shape *shape, const st
     return balance;
 }
 
+PD_SHARED float pd_inverse_root(float value)
+{
+#ifdef __CUDA_ARCH__
+    return rsqrtf(value);
+#else
+    return 1 / sqrtf(value);
+#endif
+}
+
 /* The mask along one axis at a point of the grid. The factor makes a plain sum of squares the mean. */
 PD_SHARED float pd_mask_at(const struct pd_shape *shape, struct pd_taper taper, int index)
 {
-    const float grid_px = (float)shape->grid_px;
-    return pd_taper_at(taper, (float)index * ((float)shape->padded_px / grid_px)) / sqrtf(grid_px);
+    const float root_share = pd_inverse_root((float)shape->grid_px);
+    return pd_taper_at(taper, (float)(index * shape->padded_px) * root_share * root_share) * root_share;
 }
 
 /* The grid points along one axis where the mask is not zero. */
@@ -86,15 +95,6 @@ PD_SHARED struct pd_linear pd_scene_slope(pd_complex product, pd_complex shrink,
     const struct pd_linear map = { pd_sub(product, pd_scale(shrink, s.re)),
                                    pd_sub(pd_times_i(product), pd_scale(shrink, s.im)) };
     return map;
-}
-
-PD_SHARED float pd_inverse_root(float value)
-{
-#ifdef __CUDA_ARCH__
-    return rsqrtf(value);
-#else
-    return 1 / sqrtf(value);
-#endif
 }
 
 PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float root_filter, bool zero_frequency,

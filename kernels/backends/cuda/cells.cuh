@@ -37,6 +37,7 @@ __device__ __forceinline__ void receive(const Cell *const (&d_cells)[count], uns
 {
     /* Many seconds. A fault ends the process, where a kernel that never ends would leave the loop without a word. */
     constexpr int most_looks = 1 << 26;
+#pragma unroll 1
     for (int look = 0; look < most_looks; look++) {
         bool arrived = true;
 #pragma unroll

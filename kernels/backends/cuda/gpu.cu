@@ -245,7 +245,9 @@ pd_status Gpu::set_weights(void *state, const pd_weights *weights, const float *
 State Gpu::state_at(const float *at) const
 {
     State state = {};
-    memcpy(state.at, at, arrays.shape.slots * sizeof *at);
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        for (int slot = 0; slot < arrays.shape.slots; slot++)
+            state.phases_rad[channel][slot] = pd_slot_moves_channel(slot, channel) ? at[slot] : 0;
     state.balance = pd_balance_at(&arrays.shape, &weights, at);
     return state;
 }

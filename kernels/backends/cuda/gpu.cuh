@@ -55,9 +55,9 @@ enum Mailbox : int {
 };
 
 /* A state, passed to a kernel by value. */
-struct alignas(16) State {
-    float at[PD_MAX_SLOTS];
+struct State {
     pd_balance balance;
+    alignas(16) float phases_rad[PD_CHANNELS][PD_MAX_SLOTS]; /* zero in the slots that leave the channel alone */
 };
 
 /* All that kernels need to find. */

@@ -30,6 +30,7 @@ __device__ __forceinline__ pd_tally load_rows(const Arrays &arrays, const pd_cut
     constexpr int word_px = sizeof(uint4) / sizeof(Pixel), in_flight = 2;
     const int size = arrays.shape.frame_px, row_words = groups_of(size, word_px);
     pd_tally tally = pd_tally_empty();
+#pragma unroll 1
     for (int first = threadIdx.x; first < rows * row_words; first += in_flight * threads) {
         uint4 words[in_flight];
 #pragma unroll

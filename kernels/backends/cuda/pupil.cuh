@@ -6,43 +6,43 @@
 namespace pd
 {
 
-/* Fills line x of d_field, and calls keep(channel, y, field). Four lanes share a sample's sum over the modes. */
+/* Fills line x of d_field, and calls keep(channel, y, field). Two lanes share each sum over the modes. */
 template <int threads, class Keep>
 __device__ __forceinline__ void form_field(const Arrays &arrays, const State &state, int x, Keep keep)
 {
-    constexpr int sharing = 4, in_flight = 3;
-    const int side = arrays.shape.pupil_px, words = slot_pitch(arrays.shape.slots) / 4, lane = threadIdx.x % sharing;
+    constexpr int sharing = 2, in_flight = 5, sample_lanes = sharing * PD_CHANNELS;
+    const int side = arrays.shape.pupil_px, words = slot_pitch(arrays.shape.slots) / 4;
+    const int lane = threadIdx.x % sharing, channel = threadIdx.x / sharing % PD_CHANNELS;
     /* Hidden from the compiler, the state is read as memory. As constants, lanes that differ would take turns. */
-    const float4 *state_words = reinterpret_cast<const float4 *>(state.at);
-    asm("" : "+l"(state_words));
-    for (int first_y = 0; first_y < side; first_y += threads / sharing) {
-        const int y = first_y + threadIdx.x / sharing, sample = x * side + min(y, side - 1),
-                  channel = lane % PD_CHANNELS;
+    const float4 *amounts = reinterpret_cast<const float4 *>(state.phases_rad[channel]);
+    asm("" : "+l"(amounts));
+
+#pragma unroll 1
+    for (int first_y = 0; first_y < side; first_y += threads / sample_lanes) {
+        const int y = first_y + threadIdx.x / sample_lanes, sample = x * side + min(y, side - 1);
         const float amplitude = arrays.d_amplitude[sample];
         const float diversity_rad = arrays.d_diversity_rad[channel * side * side + sample];
         const float4 *d_words = reinterpret_cast<const float4 *>(arrays.d_modes) + sample * words;
 
-        float phase_rad[PD_CHANNELS] = {};
+        float share_rad = 0;
+#pragma unroll 1
         for (int first = lane; first < words; first += sharing * in_flight) {
+            float4 modes[in_flight] = {}, at[in_flight] = {};
 #pragma unroll
             for (int k = 0; k < in_flight; k++) {
-                const int word = min(first + k * sharing, words - 1);
-                const float4 four = __ldg(d_words + word), at = state_words[word];
-                const float amounts[4] = { at.x, at.y, at.z, at.w };
-                const float modes[4] = { four.x, four.y, four.z, four.w };
-#pragma unroll
-                for (int i = 0; i < 4; i++) {
-                    const int slot = 4 * word + i;
-                    const float term = first + k * sharing < words ? amounts[i] * modes[i] : 0;
-                    phase_rad[0] += pd_slot_moves_channel(slot, 0) ? term : 0;
-                    phase_rad[1] += pd_slot_moves_channel(slot, 1) ? term : 0;
+                if (first + k * sharing < words) {
+                    modes[k] = __ldg(d_words + first + k * sharing);
+                    at[k] = amounts[first + k * sharing];
                 }
             }
+#pragma unroll
+            for (int k = 0; k < in_flight; k++)
+                share_rad += modes[k].x * at[k].x + modes[k].y * at[k].y + modes[k].z * at[k].z + modes[k].w * at[k].w;
         }
-        const float phase0_rad = lane_sum<sharing>(phase_rad[0]), phase1_rad = lane_sum<sharing>(phase_rad[1]);
-        if (y < side && lane < PD_CHANNELS) {
+        const float phase_rad = lane_sum<sharing>(share_rad) + diversity_rad;
+        if (y < side && lane == 0) {
             pd_complex field;
-            sincospif(((channel ? phase1_rad : phase0_rad) + diversity_rad) * float(M_1_PI), &field.im, &field.re);
+            sincospif(phase_rad * float(M_1_PI), &field.im, &field.re);
             field = pd_scale(field, amplitude);
             arrays.d_field[channel * side * side + sample] = field;
             keep(channel, y, field);
@@ -63,43 +63,63 @@ enum Sum : int {
     scalar_sums = sum_of_slot + PD_SLOT_TILT_X, /* the rest are projections on the modes */
 };
 
-/* A block's share of those sums; one object a kernel. A projection has a lane a slot, and a warp for each share of the
- * samples. */
+/* A block's share of those sums, kept for each warp in shared memory; one object a kernel. */
 template <int threads>
 class Totals
 {
   public:
-    /* From each thread's own share. It needs no barrier, so it can fill a wait. */
-    __device__ __forceinline__ void set_scalars(const float (&values)[scalar_sums])
+    /* Starts the table from each thread's own share of the scalars. It needs no barrier, so it can fill a wait. */
+    __device__ __forceinline__ explicit Totals(const float (&scalars)[scalar_sums])
     {
+        const int lane = threadIdx.x % warp_threads;
+        float own = 0;
 #pragma unroll
         for (int i = 0; i < scalar_sums; i++) {
-            const float sum = lane_sum(values[i]);
-            if (threadIdx.x % warp_threads == 0)
-                by_warp()[threadIdx.x / warp_threads][i] = sum;
+            const float sum = lane_sum(scalars[i]);
+            own = lane == i ? sum : own;
         }
+#pragma unroll
+        for (int first = 0; first < row_floats; first += warp_threads)
+            row()[first + lane] = first ? 0 : own;
+        __syncwarp();
     }
 
-    /* Adds line x. by_phase(y) gives both channels' gradient by phase. */
+    /* Adds line x. by_phase(y) gives both channels' gradient by phase. A lane has four slots of a sample. */
     template <class ByPhase>
     __device__ __forceinline__ void project_line(const Arrays &arrays, int x, ByPhase by_phase)
     {
-        const int side = arrays.shape.pupil_px, pitch = slot_pitch(arrays.shape.slots);
+        constexpr int word_lanes = warp_threads / 2, side_by_side = threads / word_lanes, in_flight = 4;
+        const int side = arrays.shape.pupil_px, words = slot_pitch(arrays.shape.slots) / 4;
+#pragma unroll 1
+        for (int first_word = 0; first_word < words; first_word += word_lanes) {
+            const int word = first_word + threadIdx.x % word_lanes;
+            const float4 *d_words = reinterpret_cast<const float4 *>(arrays.d_modes) + x * side * words + word;
+            float sums[PD_CHANNELS][4] = {};
+#pragma unroll 1
+            for (int first = threadIdx.x / word_lanes; first < side && word < words;
+                 first += in_flight * side_by_side) {
+                float4 modes[in_flight] = {};
 #pragma unroll
-        for (int round = 0; round < rounds; round++) {
-            const int slot = round * warp_threads + threadIdx.x % warp_threads;
-            if (slot >= pitch)
-                break;
-            const float use0 = pd_slot_moves_channel(slot, 0), use1 = pd_slot_moves_channel(slot, 1);
-            constexpr int in_flight = 8;
-            for (int first = threadIdx.x / warp_threads; first < side; first += in_flight * warps) {
+                for (int k = 0; k < in_flight; k++)
+                    if (first + k * side_by_side < side)
+                        modes[k] = __ldg(d_words + (first + k * side_by_side) * words);
 #pragma unroll
                 for (int k = 0; k < in_flight; k++) {
-                    const int y = min(first + k * warps, side - 1);
-                    const float2 gradient = by_phase(y);
-                    const float mode = __ldg(arrays.d_modes + (x * side + y) * pitch + slot);
-                    sums[round] += first + k * warps < side ? mode * (use0 * gradient.x + use1 * gradient.y) : 0;
+                    const float2 gradient = by_phase(min(first + k * side_by_side, side - 1));
+                    const float mode[4] = { modes[k].x, modes[k].y, modes[k].z, modes[k].w };
+#pragma unroll
+                    for (int i = 0; i < 4; i++) {
+                        sums[0][i] += mode[i] * gradient.x;
+                        sums[1][i] += mode[i] * gradient.y;
+                    }
                 }
+            }
+#pragma unroll
+            for (int i = 0; i < 4; i++) { /* a slot that is no phase has no mode, and gains zero */
+                const float sum = (pd_slot_moves_channel(4 * word + i, 0) ? sums[0][i] : 0) + sums[1][i];
+                const float both = sum + __shfl_xor_sync(whole_warp, sum, word_lanes);
+                if (threadIdx.x % warp_threads < word_lanes)
+                    row()[sum_of_slot + 4 * word + i] += both;
             }
         }
     }
@@ -107,31 +127,24 @@ class Totals
     /* Thread i < count gets the block's sum i. */
     __device__ __forceinline__ float block_sum(int count)
     {
-#pragma unroll
-        for (int round = 0; round < rounds; round++) {
-            const int i = sum_of_slot + round * warp_threads + threadIdx.x % warp_threads;
-            if (i >= scalar_sums && i < count)
-                by_warp()[threadIdx.x / warp_threads][i] = sums[round];
-        }
         __syncthreads();
         float sum = 0;
-        if (threadIdx.x < count)
-            for (int warp = 0; warp < warps; warp++)
-                sum += by_warp()[warp][threadIdx.x];
+        if (threadIdx.x < count) {
+#pragma unroll
+            for (int warp = 0; warp < threads / warp_threads; warp++)
+                sum += row(warp)[threadIdx.x];
+        }
         return sum;
     }
 
   private:
-    static constexpr int warps = threads / warp_threads, rounds = PD_MAX_SLOTS / warp_threads;
-    using Table = float[warps][sum_of_slot + PD_MAX_SLOTS];
+    static constexpr int row_floats = groups_of(sum_of_slot + PD_MAX_SLOTS, warp_threads) * warp_threads;
 
-    static __device__ __forceinline__ Table &by_warp()
+    static __device__ __forceinline__ float *row(int warp = threadIdx.x / warp_threads)
     {
-        __shared__ Table table;
-        return table;
+        __shared__ float table[threads / warp_threads][row_floats];
+        return table[warp];
     }
-
-    float sums[rounds] = {};
 };
 
 } // namespace pd

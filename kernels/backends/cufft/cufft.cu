@@ -52,18 +52,18 @@ struct Cufft : Gpu {
         return groups_of(arrays.shape.slots, 2);
     }
 
-    /* A thread a point. */
+    /* A thread a point. Here and below a failed launch shows in cudaGetLastError. */
     template <class... Parameters, class... Arguments>
     void spread(void (*kernel)(Parameters...), size_t points, int batch, Arguments... arguments) const
     {
-        kernel<<<dim3(groups_of(int(points), plane_threads), batch), plane_threads, 0, stream>>>(arguments...);
+        chain(kernel, dim3(groups_of(int(points), plane_threads), batch), plane_threads, 0, arguments...);
     }
 
     /* A block a multiprocessor. */
     template <class... Parameters, class... Arguments>
     void gather(void (*kernel)(Parameters...), int threads, Arguments... arguments) const
     {
-        kernel<<<multiprocessors, threads, 0, stream>>>(arguments...);
+        chain(kernel, multiprocessors, threads, 0, arguments...);
     }
 
     pd_status enqueue_frames(const pd_view *d_view, pd_complex *band, pd_error *err) const

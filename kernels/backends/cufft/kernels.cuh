@@ -10,11 +10,12 @@
 namespace pd
 {
 
-constexpr int plane_threads = 256, line_threads = 384;
+constexpr int plane_threads = 512, line_threads = 384;
 
 template <class Body>
 __device__ __forceinline__ void for_each_point(int count, Body body)
 {
+    await_previous_kernel();
     for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
         body(i);
 }
@@ -65,6 +66,7 @@ __device__ __forceinline__ int slope_sums(const Arrays &arrays)
 /* Both channels' windowed frames, packed. This one plane is [y][x]. */
 static __global__ void window_kernel(const __grid_constant__ Arrays arrays, const pd_view *d_view, pd_complex *d_plane)
 {
+    await_previous_kernel();
     const pd_view view = *d_view;
     const float2 means = await_frames(arrays, 0);
     const int length = arrays.shape.padded_px, size = arrays.shape.frame_px;
@@ -112,7 +114,8 @@ static __global__ void __launch_bounds__(plane_threads)
 
 __device__ __forceinline__ pd_complex kept_focal(const pd_shape &shape, const pd_complex *d_focal, int channel, int i)
 {
-    const bool kept = pd_psf_keeps(&shape, i / shape.grid_px) && pd_psf_keeps(&shape, i % shape.grid_px);
+    const bool kept = 2 * shape.psf_half_px == shape.grid_px ||
+                      (pd_psf_keeps(&shape, i / shape.grid_px) && pd_psf_keeps(&shape, i % shape.grid_px));
     return kept ? d_focal[channel * shape.grid_px * shape.grid_px + i] : pd_cx(0, 0);
 }
 
@@ -143,6 +146,7 @@ static __global__ void __launch_bounds__(plane_threads)
                     pd_complex *d_plane)
 {
     const pd_shape &shape = arrays.shape;
+    await_previous_kernel();
     const pd_balance balance = *arrays.d_balance;
     float sums[scalar_sums] = {};
     for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
@@ -211,8 +215,9 @@ static __global__ void __launch_bounds__(line_threads)
     project_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_returned)
 {
     const int grid_px = arrays.shape.grid_px, side = arrays.shape.pupil_px;
-    Totals<line_threads> totals;
-    totals.set_scalars({});
+    await_previous_kernel();
+    const float no_scalars[scalar_sums] = {};
+    Totals<line_threads> totals(no_scalars);
     for (int x = blockIdx.x; x < side; x += gridDim.x) {
         totals.project_line(arrays, x, [&](int y) {
             return make_float2(
@@ -290,6 +295,7 @@ static __global__ void object_kernel(const __grid_constant__ Arrays arrays, cons
 static __global__ void restored_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_object)
 {
     const pd_shape &shape = arrays.shape;
+    await_previous_kernel();
     const float mean_counts = await_frames(arrays, 0).x;
     for_each_point(shape.frame_px * shape.frame_px, [&](int i) {
         const int x = i % shape.frame_px, y = i / shape.frame_px;

@@ -177,13 +177,11 @@ __device__ __forceinline__ void for_each_bin(Stage &stage, int kx, Body body)
     });
     if (transforms)
         receive_frame_lines(stage, kx, data_line);
-    __syncthreads();
-    if (own_line() < data_line)
-        transform_own_line(grid_px, -1, stage.space.d_grid_turns);
-    else if (transforms)
-        transform_own_line(shape.padded_px, -1, stage.space.d_frame_turns);
-    __syncthreads();
+    const bool on_grid = own_line() < data_line;
+    stage.transformer.run(transforms ? line_count : data_line, on_grid ? grid_px : shape.padded_px, -1,
+                          on_grid ? 0 : factor_room(grid_px));
 
+#pragma unroll 1
     for (int i = threadIdx.x; i < grid_px; i += pipeline_threads) {
         if (i >= pipeline_threads)
             input = fetch(i);

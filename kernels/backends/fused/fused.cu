@@ -28,13 +28,12 @@ struct Fused : Gpu {
         const pd_shape &shape = arrays.shape;
         const size_t grid = shape.grid_px, padded = shape.padded_px, side = shape.pupil_px, lines = shape.band_bins + 1;
         int capacity = 0;
-        PD_CUDA(pipeline_capacity(*this, &capacity));
+        PD_TRY(prepare_pipeline(*this, space, &capacity, err));
         const int for_restoring = max(1, multiprocessors / restoring_share);
         blocks =
             min(capacity, purpose == PD_PURPOSE_RESTORING ? for_restoring : max(1, multiprocessors - for_restoring));
 
         PD_TRY(upload_turns(&space.d_grid_turns, shape.grid_px, err));
-        PD_TRY(upload_turns(&space.d_frame_turns, shape.padded_px, err));
         PD_TRY(allocate(&space.d_focal, grid * PD_CHANNELS * grid, err));
         PD_TRY(allocate(&space.d_frame_rows, padded / 2 * PD_CHANNELS * padded, err));
         PD_TRY(allocate(&space.d_pupil_lines, grid * PD_CHANNELS * side, err));
@@ -55,7 +54,7 @@ struct Fused : Gpu {
     pd_status evaluate(Job job, const pd_cut *cuts, const float *at, pd_error *err)
     {
         const Source source = cuts ? stage(cuts) : Source{};
-        const Call launch = { job, next_call(), cuts != nullptr, !data_is_current, source, weights, state_at(at) };
+        const Call launch = { job, next_call(), cuts != nullptr, !data_is_current, weights, source, state_at(at) };
         data_is_current = true;
         PD_CUDA(launch_pipeline(*this, space, launch, blocks));
         return PD_OK;

@@ -11,18 +11,19 @@ namespace pd
 
 /* Each array of cells is named for what it holds between two passes, and laid out for its reader. */
 struct Workspace {
-    pd_complex *d_grid_turns, *d_frame_turns; /* exp(-2 pi i k / length) */
-    pd_scene_bin *d_bins;                     /* over the band */
-    pd_complex *d_focal;                      /* [y][channel][x] */
-    Cell *d_frame_rows;                       /* [kx][channel][y] */
-    Cell *d_pupil_lines;                      /* [y][channel][pupil x] */
-    Cell *d_psf_rows;                         /* [kx][channel][y] */
-    Cell *d_residual_lines;                   /* [y][kx]; or the restored object's */
-    Cell *d_pull_rows;                        /* [kx][y] */
-    Cell *d_adjoint_lines;                    /* [y][channel][kx] */
-    Cell *d_returned_rows;                    /* [pupil x][channel][y] */
-    Cell *d_block_sums;                       /* [sum][block] */
-    pd_complex *d_jacobian[2];                /* its passes go back and forth between these */
+    pd_complex *d_grid_turns;  /* exp(-2 pi i k / length) */
+    pd_complex *d_factors;     /* for the cooperative kernel's transforms */
+    pd_scene_bin *d_bins;      /* over the band */
+    pd_complex *d_focal;       /* [y][channel][x] */
+    Cell *d_frame_rows;        /* [kx][channel][y] */
+    Cell *d_pupil_lines;       /* [y][channel][pupil x] */
+    Cell *d_psf_rows;          /* [kx][channel][y] */
+    Cell *d_residual_lines;    /* [y][kx]; or the restored object's */
+    Cell *d_pull_rows;         /* [kx][y] */
+    Cell *d_adjoint_lines;     /* [y][channel][kx] */
+    Cell *d_returned_rows;     /* [pupil x][channel][y] */
+    Cell *d_block_sums;        /* [sum][block] */
+    pd_complex *d_jacobian[2]; /* its passes go back and forth between these */
 };
 
 enum class Job { survey, spectra, gradient, restore };
@@ -31,15 +32,15 @@ enum class Job { survey, spectra, gradient, restore };
 struct Call {
     Job job;
     unsigned long long number;
-    bool loads;      /* the pair at `source` first */
-    bool transforms; /* the frames, where the spectra of an earlier launch will not do */
-    Source source;
+    bool loads;         /* the pair at `source` first */
+    bool transforms;    /* the frames, where the spectra of an earlier launch will not do */
     pd_weights weights; /* a survey uses only the view */
+    Source source;
     State state;
 };
 
-/* How many blocks of the cooperative kernel fit on the device at once. */
-cudaError_t pipeline_capacity(const Gpu &gpu, int *blocks);
+/* Uploads the kernel's tables, and says how many of its blocks fit on the device at once. */
+pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *most_blocks, pd_error *err);
 cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks);
 
 size_t jacobian_values(const pd_shape &shape);

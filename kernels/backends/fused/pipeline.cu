@@ -7,22 +7,16 @@
 namespace pd
 {
 
-/* The table is small, but each first touch of it would stall a transform for a trip to the L2 cache. */
-static __device__ __forceinline__ void fetch_turns(const pd_complex *d_turns, int length)
-{
-    constexpr int sector = 32 / sizeof(pd_complex);
-    if (threadIdx.x * sector < length)
-        asm volatile("{ .reg .b32 unused; ld.global.nc.b32 unused, [%0]; }" ::"l"(d_turns + threadIdx.x * sector));
-}
-
 /* A warp a sum, on the last blocks, which have the least else to do. */
 static __device__ __forceinline__ void post_sums(const Stage &stage, int count)
 {
     constexpr int warps = 4, in_flight = 4;
     const int warp = threadIdx.x / warp_threads, lane = threadIdx.x % warp_threads, blocks = gridDim.x;
+#pragma unroll 1
     for (int sum = (blocks - 1 - blockIdx.x) * warps + warp; warp < warps && sum < count; sum += blocks * warps) {
         const Cell *d_cells = &stage.space.d_block_sums[sum * blocks];
         float total = 0;
+#pragma unroll 1
         for (int first = lane; first < blocks; first += in_flight * warp_threads) {
             const auto cell = [&](int k) { return d_cells + min(first + k * warp_threads, blocks - 1); };
             pd_complex values[in_flight];
@@ -42,10 +36,9 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
                     const __grid_constant__ Call call)
 {
     const int kept_lines = call.job == Job::survey ? arrays.shape.padded_px / 2 : call.weights.reach_bins + 1;
-    Stage stage = { arrays, arrays.shape, space, call, kept_lines, {} };
+    Stage stage = { arrays, arrays.shape, space, call, kept_lines, {}, {} };
     const bool has_optics = call.job == Job::gradient || call.job == Job::restore;
-    fetch_turns(space.d_grid_turns, arrays.shape.grid_px);
-    fetch_turns(space.d_frame_turns, arrays.shape.padded_px);
+    fetch_factors(arrays.shape, space.d_factors);
 
     if (call.loads)
         for_each_task_from_last(load_tasks,
@@ -62,7 +55,6 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
         return;
     }
 
-    Totals<pipeline_threads> totals;
     if (has_optics) {
         residual_lines(stage);
         if (!call.weights.mask_is_flat) {
@@ -72,7 +64,7 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
     } else {
         spectrum_lines(stage);
     }
-    totals.set_scalars(stage.sums);
+    Totals<pipeline_threads> totals(stage.sums);
     if (has_optics) {
         returning_rows(stage);
         returning_lines(stage, totals);
@@ -85,19 +77,26 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
     post_sums(stage, count);
 }
 
-cudaError_t pipeline_capacity(const Gpu &gpu, int *blocks)
+pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *most_blocks, pd_error *err)
 {
-    const cudaError_t status =
-        cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, pipeline_kernel, pipeline_threads, 0);
-    *blocks *= gpu.multiprocessors;
-    return status;
+    const pd_shape &shape = gpu.arrays.shape;
+    pd_complex table[2 * factor_room(PD_MAX_LENGTH)] = {};
+    fill_factors(shape.grid_px, table);
+    fill_factors(shape.padded_px, table + factor_room(shape.grid_px));
+    PD_TRY(gpu.upload(&workspace.d_factors, table, all_factors(shape), err));
+
+    PD_CUDA(cudaFuncSetAttribute(pipeline_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof table));
+    PD_CUDA(
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(most_blocks, pipeline_kernel, pipeline_threads, sizeof table));
+    *most_blocks *= gpu.multiprocessors;
+    return PD_OK;
 }
 
 cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks)
 {
     const void *arguments[] = { &gpu.arrays, &workspace, &call };
-    return cudaLaunchCooperativeKernel(pipeline_kernel, blocks, pipeline_threads, const_cast<void **>(arguments), 0,
-                                       gpu.stream);
+    return cudaLaunchCooperativeKernel(pipeline_kernel, blocks, pipeline_threads, const_cast<void **>(arguments),
+                                       all_factors(gpu.arrays.shape) * sizeof(pd_complex), gpu.stream);
 }
 
 } // namespace pd

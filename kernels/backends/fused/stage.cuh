@@ -3,6 +3,7 @@
 
 #include "kernels/backends/cuda/cells.cuh"
 #include "kernels/backends/cuda/pupil.cuh"
+#include "kernels/backends/fused/fused.cuh"
 #include "kernels/backends/fused/lines.cuh"
 
 namespace pd
@@ -15,6 +16,7 @@ struct Stage {
     const Call &call;
     int kept_lines; /* 0 <= kx < kept_lines is all that a spectrum needs */
     float sums[scalar_sums];
+    Transformer transformer;
 
     __device__ __forceinline__ void send(Cell *d_cell, pd_complex value) const
     {
@@ -33,18 +35,18 @@ struct Stage {
         pd_complex halves[2] = {};
         if (k < kept_lines)
             pd::receive<2>({ d_first + k, d_second + k }, call.number, halves);
-        lines[line][pd_wrap(-k, length)] = pd_pack_mirror(halves[0], halves[1]);
+        lines[line][k ? length - k : 0] = pd_pack_mirror(halves[0], halves[1]);
         lines[line][k] = pd_pack(halves[0], halves[1]);
     }
 
     __device__ __forceinline__ void transform_grid(int count, int sign) const
     {
-        transform_lines(count, shape.grid_px, sign, space.d_grid_turns);
+        transformer.run(count, shape.grid_px, sign, 0);
     }
 
     __device__ __forceinline__ void transform_frame(int count, int sign) const
     {
-        transform_lines(count, shape.padded_px, sign, space.d_frame_turns);
+        transformer.run(count, shape.padded_px, sign, factor_room(shape.grid_px));
     }
 };
 
@@ -52,6 +54,7 @@ struct Stage {
 template <class Body>
 __device__ __forceinline__ void for_each_task(int count, Body body)
 {
+#pragma unroll 1
     for (int task = blockIdx.x; task < count; task += gridDim.x) {
         body(task);
         __syncthreads();
@@ -62,6 +65,7 @@ __device__ __forceinline__ void for_each_task(int count, Body body)
 template <class Body>
 __device__ __forceinline__ void for_each_task_from_last(int count, Body body)
 {
+#pragma unroll 1
     for (int task = gridDim.x - 1 - blockIdx.x; task < count; task += gridDim.x) {
         body(task);
         __syncthreads();
