@@ -32,6 +32,8 @@ START_TEST(unset_keys_take_their_defaults)
     ck_assert_double_eq(config.budget_us, 0);
     ck_assert_str_eq(config.frames_endpoint, "");
     ck_assert_int_eq(config.heartbeat_ms, 500);
+    ck_assert(config.realtime.cpu == -1 && !config.realtime.priority && !config.realtime.lock_memory);
+    ck_assert(!pd_config_spins(&config));
     ck_assert_int_eq(config.max_message_bytes, 67108864);
     ck_assert_double_eq(config.image_rate_hz, 10);
 }
@@ -45,6 +47,7 @@ START_TEST(keys_reach_their_own_fields)
                "detector = { bias = 90; saturation = 4095; electrons_per_count = 2; read_noise = 5; };"
                "validity = { min_correlation = 0.7; max_sigma_rad = 0.2; }; compute = { backend = \"cufft\"; };"
                "latency = { budget_us = 250; }; images = { rate_hz = 0; };"
+               "realtime = { wait = \"spin\"; cpu = 0; priority = 80; lock_memory = true; };"
                "service = { heartbeat_ms = 50; max_message_bytes = 4096; };"
                "sockets = { frames = \"ipc://a\"; coefficients = \"ipc://b\"; images = \"ipc://c\";"
                "            run_dir = \"r\u00E9n #1, /* 007 */\"; };");
@@ -59,6 +62,8 @@ START_TEST(keys_reach_their_own_fields)
     ck_assert(settings->gates.min_correlation == 0.7 && settings->gates.max_sigma_rad == 0.2);
     ck_assert(config.budget_us == 250 && config.image_rate_hz == 0);
     ck_assert(config.heartbeat_ms == 50 && config.max_message_bytes == 4096);
+    ck_assert(config.realtime.cpu == 0 && config.realtime.priority == 80 && config.realtime.lock_memory);
+    ck_assert(pd_config_spins(&config));
     ck_assert_str_eq(config.backend, "cufft");
     ck_assert_str_eq(config.frames_endpoint, "ipc://a");
     ck_assert_str_eq(config.coefficients_endpoint, "ipc://b");
@@ -198,6 +203,11 @@ static const struct {
     { "detector = { bias = \u22121; };", "a.cfg:1: ", "minus sign" },
     { "sockets = { frames = \"tcp://127.0.0.1:108563\"; };", "a.cfg:1: ", "1 to 65535" },
     { "sockets = { frames = \"ipc://a\";\n images = \"ipc://a\"; };", "a.cfg:2: ", "same as sockets.frames" },
+    { "sockets = { images = \"shm://a\"; };", "a.cfg:1: ", "cannot be a shared-memory lane" },
+    { "sockets = { frames = \"shm:///dev/shm/a\"; };", "a.cfg:1: ", "expected shm://NAME" },
+    { "sockets = { frames = \"shm://\"; };", "a.cfg:1: ", "expected shm://NAME" },
+    { "realtime = { lock_memory = 1; };", "a.cfg:1: ", "true or false" },
+    { "realtime = { wait = \"poll\"; };", "a.cfg:1: ", "\"block\" or \"spin\"" },
     { "channels = ( { } );", "a.cfg:1: ", "list of 2 groups" },
     { "channels = ( 0, 1 );", "a.cfg:1: ", "channels[0] is 0" },
     { CHANNEL_1("origin = [-1, 0];"), "a.cfg:1: ", "channels[1].origin is (-1, 0)" },
