@@ -21,6 +21,7 @@ struct pd_config {
     double electrons_per_count;
     double read_noise_electrons;
     char object[PD_CONFIG_TEXT_BYTES];
+    char metric[PD_CONFIG_TEXT_BYTES];
     char pupil_file[PD_CONFIG_TEXT_BYTES];
     char backend[PD_CONFIG_TEXT_BYTES]; /* for pd_backend_choose */
 

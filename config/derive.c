@@ -85,6 +85,7 @@ enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)
 {
     PD_TRY(derive_sampling(config, err));
     PD_TRY(derive_aperture(config, err));
+    config->settings.metric = strcmp(config->metric, "fourier") == 0 ? PD_METRIC_FOURIER : PD_METRIC_MASKED;
     for (int c = 0; c < PD_CHANNELS; c++) {
         struct pd_channel *channel = &config->settings.channels[c];
         if (channel->defocus_mm != 0 && config->settings.numerical_aperture == 0)

@@ -16,6 +16,7 @@
 #define EACH(type) .channel_stride = sizeof(type)
 
 static const char *const objects[] = { "extended", "point", NULL };
+static const char *const metrics[] = { "masked", "fourier", NULL };
 static const char *const backends[] = { "auto", "fused", "cufft", "cpu", NULL };
 static const char *const waits[] = { "block", "spin", NULL };
 
@@ -64,6 +65,11 @@ const struct pd_key pd_keys[] = {
       .doc = "What the frames show. `\"point\"` is reserved: a config that sets it is refused." },
     { "estimator", "last_mode", INTEGER(settings.last_mode, 4, PD_MAX_MODE), .initial = 21,
       .doc = "Noll index of the highest mode that is fitted." },
+    { "estimator", "metric", TEXT(metric), .choices = metrics,
+      .doc = "`\"masked\"` suits any scene. `\"fourier\"` sums over frequencies with no mask: only for an object on a "
+             "dark sky." },
+    { "estimator", "psf_window_px", INTEGER(settings.psf_window_px, 16, PD_MAX_FRAME_PX), .unset = "the whole PSF",
+      .doc = "The model keeps only this central square of the PSF, at some loss of accuracy." },
 
     { GATE(min_light, 0, 1e6), .doc = "Each channel's mean above the bias, over one pixel's noise (`no_light`)." },
     { GATE(min_contrast, 0, 1e9), .doc = "Each channel's power at low frequencies, over the noise's (`no_contrast`)." },
@@ -72,6 +78,8 @@ const struct pd_key pd_keys[] = {
     { GATE(min_misfit, 0, 1e9), .doc = "A misfit of 1 leaves only noise; much less is suspect (`misfit_low`)." },
     { GATE(trusted_misfit, 0, 1e9), .doc = "Above this misfit, searches from two starts must agree (`ambiguous`)." },
     { GATE(max_misfit, 0, 1e9), .doc = "Above this misfit no result is valid (`misfit_high`)." },
+    { GATE(max_unexplained, 0, 1e9),
+      .doc = "The misfit above `trusted_misfit`, over the weaker channel's contrast (`different_scenes`)." },
     { GATE(max_sigma_rad, 1e-6, 1000), .doc = "Norm of the error bars (`uncertain`)." },
     { GATE(max_tracking_step_rad, 1e-6, 1000), .doc = "A larger change between pairs starts a new search." },
 

@@ -72,6 +72,17 @@ START_TEST(keys_reach_their_own_fields)
 }
 END_TEST
 
+START_TEST(the_metric_and_the_psf_window_reach_the_settings)
+{
+    static const char text[] = MINIMAL "estimator = { metric = \"fourier\"; psf_window_px = 64; };";
+    struct pd_config config;
+    ck_assert_ok(pd_config_parse(&config, "a.cfg", MINIMAL, strlen(MINIMAL), &err));
+    ck_assert(config.settings.metric == PD_METRIC_MASKED && config.settings.psf_window_px == 0);
+    ck_assert_ok(pd_config_parse(&config, "a.cfg", text, strlen(text), &err));
+    ck_assert(config.settings.metric == PD_METRIC_FOURIER && config.settings.psf_window_px == 64);
+}
+END_TEST
+
 START_TEST(every_gate_has_a_key)
 {
     const size_t first = offsetof(struct pd_config, settings.gates);
@@ -270,6 +281,7 @@ Suite *test_suite(void)
     tcase_set_timeout(tests, 60);
     tcase_add_test(tests, unset_keys_take_their_defaults);
     tcase_add_test(tests, keys_reach_their_own_fields);
+    tcase_add_test(tests, the_metric_and_the_psf_window_reach_the_settings);
     tcase_add_test(tests, every_gate_has_a_key);
     tcase_add_loop_test(tests, sampling_can_be_given_four_ways, 0, COUNT(samplings));
     tcase_add_test(tests, diversity_keys_add_up);
