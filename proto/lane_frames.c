@@ -194,7 +194,7 @@ static void add_change(struct pd_modes *sum, const struct pd_modes *change)
 /* Read from the slot rather than remembered, since an earlier camera may have left it there. */
 static void inherit_changes(const struct pd_lane *lane, int slot, struct pd_modes *sum)
 {
-    struct pd_lane_delivery overtaken;
+    struct pd_lane_delivery overtaken = { 0 };
     struct pd_message message;
     if (read_slot(lane, slot, &overtaken, NULL) != PD_OK)
         return;
