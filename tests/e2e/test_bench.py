@@ -1,0 +1,206 @@
+"""phasediv bench: what it reports, what it refuses to time, and what it leaves behind. Speed is never asserted."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import fitsfile
+from command_case import BACKEND, CONFIG, PHASEDIV, SIZE, TIMEOUT_S, CommandCase
+
+QUICK = ("--backend", BACKEND, "--seconds", "0.02")
+SMALL = ("-c", "sensor.cfg")
+
+
+class BenchCase(CommandCase):
+    def setUp(self):
+        super().setUp()
+        self.temporary = self.folder / "tmp"
+        self.temporary.mkdir()
+        self.environment = {**os.environ, "TMPDIR": str(self.temporary)}
+
+    def bench(self, *arguments: str, status: int = 0) -> subprocess.CompletedProcess:
+        done = self.phasediv("bench", *QUICK, *arguments, env=self.environment)
+        self.assertEqual(done.returncode, status, done.stderr)
+        return done
+
+    def report(self, *arguments: str, status: int = 0) -> dict:
+        report = json.loads(self.bench("--json", *arguments, status=status).stdout)
+        self.targets = {row["name"]: row for row in report["targets"]}
+        return report
+
+    def assert_times(self, times: dict) -> None:
+        self.assertEqual(times["p99_us"] is not None, times["count"] >= 100)
+        self.assertEqual(times["p999_us"] is not None, times["count"] >= 1000)
+        figures = [times[name] for name in ("median_us", "p99_us", "p999_us", "max_us") if times[name] is not None]
+        self.assertEqual(figures, sorted(figures))
+        self.assertGreater(times["median_us"], 0)
+
+    def assert_close(self, got: float, want: float) -> None:
+        self.assertAlmostEqual(got, want, delta=1e-4 * abs(want))
+
+
+class InProcess(BenchCase):
+    def test_the_baseline_is_the_fastest_grid(self):
+        report = self.report("kernels")
+        self.assertEqual(set(report) & {"kernels", "paper", "scan", "sensor", "service"}, {"kernels"})
+        self.assertEqual(
+            report["input"],
+            {"simulated": True, "pairs": 12, "frame_px": 256, "pixel_type": "uint16", "sampling": 3, "last_mode": 36},
+        )
+        self.assertEqual(self.targets, {}, "one backend is no comparison of fused with cufft")
+        for rows in report["kernels"]["gradient"], report["kernels"]["normal"]:
+            self.assertEqual([row["grid_px"] for row in rows], [176, 192, 256])
+            best_us = min(row["device"]["median_us"] for row in rows)
+            self.assertEqual([row["device"]["median_us"] for row in rows if row["baseline"]], [best_us])
+            for row in rows:
+                self.assert_times(row["call"])
+                self.assert_close(row["speedup"], best_us / row["device"]["median_us"])
+                self.assertTrue(0 < row["relative_error"] < 5e-3, row)
+
+    def test_a_narrower_window_adds_more_error(self):
+        methods = self.report("paper")["paper"]["methods"]
+        self.assertEqual(
+            [(row["method"], row["grid_px"], row["window_px"], row["gates_opened"]) for row in methods],
+            [(1, 256, None, False), (2, 176, None, False), (2, 176, 128, True), (2, 176, 64, True)],
+        )
+        whole, wide, narrow = (row["from_exact_nm"] for row in methods[1:])
+        self.assertTrue(whole < narrow / 10 and 0 < wide < narrow, methods)
+        self.assertLess(methods[1]["from_truth_nm"], 5)
+
+    def test_the_scan_covers_sizes_and_modes(self):
+        scan = self.report("scan")["scan"]
+        sizes = {row["frame_px"]: row for row in scan["sizes"]}
+        self.assertEqual(list(sizes), [64, 128, 256, 512, 1024])
+        self.assertEqual([row["last_mode"] for row in scan["modes"]], [15, 36, 66, 120])
+        self.assert_close(sizes[512]["normal_per_n2_log_n_ps"], sizes[512]["normal_us"] * 1e6 / (512**2 * 9))
+        slowdown = max(sizes[1024][name] / sizes[256][name] for name in ("gradient_us", "normal_us"))
+        self.assert_close(self.targets["growth_1024"]["measured"], slowdown / (16 * 10 / 8))
+
+    def test_the_sensor_tracks_and_allocates_nothing(self):
+        sensor = self.report("sensor", *SMALL)["sensor"]
+        (cold,), (tracking,) = sensor["cold"], sensor["tracking"]
+        for times in cold["estimate"], tracking["estimate"], tracking["prepare"]:
+            self.assert_times(times)
+        self.assertGreater(cold["iterations"], tracking["iterations"])
+        self.assertEqual(tracking["tracked_percent"], 100)
+        self.assertEqual(cold["device_bytes"] == 0, cold["backend"] == "cpu")
+        self.assertEqual((cold["allocations_per_pair"], tracking["allocations_per_pair"]), (0, 0))
+        target, median_ms = self.targets["cold_start"], cold["estimate"]["median_us"] / 1e3
+        self.assert_close(target["over_must"], median_ms / 2)
+        self.assertEqual(target["verdict"], "missed" if median_ms > 2 else "must met" if median_ms > 0.5 else "aim met")
+
+    def test_the_text_names_the_hardware_and_the_targets(self):
+        text = self.bench("sensor", "kernels", *SMALL).stdout
+        for words in "GPU: ", "CPU: ", f"{SIZE} px, uint16", "Normal matrix", "Cold start, median", "verdict":
+            self.assertIn(words, text)
+
+    def test_an_invalid_pair_is_not_timed(self):
+        self.write("dark.fits", fitsfile.primary(fitsfile.stack([fitsfile.filled(SIZE, SIZE, 100)] * 2)))
+        report = self.report("kernels", "sensor", "service", *SMALL, "dark.fits", status=1)
+        self.assertEqual(self.targets, {})
+        for name, words in ("kernels", "no structure"), ("sensor", "pair 0 is invalid"), ("service", "is invalid"):
+            self.assertEqual(list(report[name]), ["error"])
+            self.assertIn(words, report[name]["error"])
+
+    def test_mistakes_are_named(self):
+        self.assert_refused(["bench", "kernel"], "'kernel'", "kernels, paper", status=2)
+        self.assert_refused(["bench", "pairs.fits"], "-c CFG", status=2)
+        self.assert_refused(["bench", "--seconds", "0"], "--seconds", status=2)
+        self.assert_refused(["bench", "--backend", "gpu"], "'gpu'", "cufft", status=2)
+        self.assert_refused(["bench", "--wait", "poll"], "'poll'", "spin", status=2)
+        self.assert_refused(["bench", "-c", "none.cfg"], "none.cfg", "No such file")
+        self.assert_refused(["bench", *SMALL, "none.fits"], "none.fits")
+
+
+class Service(BenchCase):
+    def start_on_shm(self) -> tuple[subprocess.Popen, str, int]:
+        """A run that has reached the shared-memory lane, the name of its segments, and its daemon's PID."""
+        command = [PHASEDIV, "bench", "service", *SMALL, "--backend", BACKEND, "--seconds", "0.3"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(command, cwd=self.folder, env=self.environment, text=True, **pipes)
+        self.addCleanup(process.communicate)
+        self.addCleanup(process.terminate)
+        deadline = time.monotonic() + TIMEOUT_S
+        while process.poll() is None and time.monotonic() < deadline:
+            for name in os.listdir(self.temporary):
+                if Path(f"/dev/shm/{name}-coefficients").exists() and (children := children_of(process.pid)):
+                    return process, name, children[0]
+            time.sleep(0.005)
+        self.fail("no segment appeared")
+
+    def assert_nothing_left(self, name: str, daemon: int) -> None:
+        self.assertEqual([*self.temporary.iterdir(), *Path("/dev/shm").glob(f"{name}*")], [])
+        self.assertFalse(Path(f"/proc/{daemon}").exists())
+
+    def test_both_lanes_are_timed_beside_a_null_solver(self):
+        service = self.report("service", *SMALL)["service"]
+        loops = {(row["lane"], row["run"]): row for row in service["loops"]}
+        runs = ("null solver", "solver", "with images")
+        self.assertEqual(list(loops), [(lane, run) for lane in ("ipc", "shm") for run in runs])
+        self.assertEqual([row["asked_hz"] / 1000 for row in service["rates"]], [2, 4, 6, 8, 10, 12, 15])
+        for row in [*service["loops"], *service["rates"]]:
+            self.assert_times(row["in_daemon"])
+            self.assertLessEqual(row["in_daemon"]["median_us"], row["round_trip"]["median_us"])
+            self.assertEqual(sum(bin["count"] for bin in row["histogram"]), row["answered"])
+            self.assert_close(row["skipped_percent"], 100 * (row["sent"] - row["answered"]) / row["sent"])
+        for lane in "ipc", "shm":
+            null_us, solver_us = (loops[lane, run]["round_trip"]["median_us"] for run in runs[:2])
+            self.assertAlmostEqual(self.targets[f"{lane}_over_null"]["measured"], solver_us - null_us, delta=1)
+            self.assertEqual(
+                self.targets[f"{lane}_median"]["measured"], loops[lane, "solver"]["in_daemon"]["median_us"]
+            )
+        kept_up_hz = [row["asked_hz"] for row in service["rates"] if row["skipped_percent"] < 0.1]
+        self.assertLessEqual(self.targets["sustained_rate"]["measured"] * 1000, max(kept_up_hz, default=0))
+        self.assertEqual(list(self.temporary.iterdir()), [])
+
+    def test_files_are_cut_and_the_instruments_own_sockets_are_left_alone(self):
+        self.write("wide.cfg", CONFIG.replace(f"size = {SIZE}", f"size = {SIZE + 32}"))
+        self.simulate("wide.fits", "--pairs", "3", "--drift", "5", config="wide.cfg")
+        sockets = f'sockets = {{ frames = "ipc://{self.folder}/live/frames"; run_dir = "{self.folder}/live"; }};'
+        self.write("sensor.cfg", f"{CONFIG}{sockets}\nimages = {{ rate_hz = 0; }};\nlatency = {{ budget_us = 1; }};")
+        text = self.bench("service", "--wait", "spin", *SMALL, "wide.fits").stdout
+        for words in "3 pairs from files", "clients spin", "shm, with images", "#":
+            self.assertIn(words, text)
+        self.assertFalse((self.folder / "live").exists())
+
+    def test_a_wrong_answer_from_the_daemon_is_not_timed(self):
+        """A phasedivd that takes the defocus with the wrong sign fits just as well, and negates every even mode."""
+        shutil.copy(PHASEDIV, self.folder)
+        edit = 'sed -i -E "s/(defocus_waves_pv = )1/\\1-1/" "$2"'
+        self.write("phasedivd", f'#!/bin/sh\n{edit}\nexec "{PHASEDIV}d" "$@"\n')
+        (self.folder / "phasedivd").chmod(0o700)
+        command = ["./phasediv", "bench", "service", *QUICK, *SMALL]
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.environment, capture_output=True, text=True, timeout=TIMEOUT_S
+        )
+        self.assertEqual(done.returncode, 1, done.stderr)
+        self.assertRegex(done.stderr, r"ipc, solver at 1000 Hz: the daemon: pair \d+ is .* nm RMS from")
+        self.assertEqual(list(self.temporary.iterdir()), [])
+
+    def test_an_interrupt_leaves_nothing(self):
+        process, name, daemon = self.start_on_shm()
+        process.send_signal(signal.SIGINT)
+        self.assertEqual(process.wait(TIMEOUT_S), -signal.SIGINT)
+        self.assert_nothing_left(name, daemon)
+
+    def test_a_killed_daemon_is_reported_and_cleared_away(self):
+        process, name, daemon = self.start_on_shm()
+        os.kill(daemon, signal.SIGKILL)
+        self.assertIn("the daemon ended with signal 9", process.communicate(timeout=TIMEOUT_S)[1])
+        self.assertEqual(process.returncode, 1)
+        self.assert_nothing_left(name, daemon)
+
+
+def children_of(pid: int) -> list[int]:
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(stat.read_text(errors="replace").rpartition(")")[2].split()[1]) == pid:
+                children.append(int(stat.parent.name))
+        except OSError:
+            continue  # it has just ended
+    return children
