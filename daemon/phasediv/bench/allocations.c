@@ -1,9 +1,9 @@
 #include "daemon/phasediv/bench/allocations.h"
 
 #include <dlfcn.h>
+#include <jansson.h>
 #include <malloc.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* These run before a sanitizer is ready. */
 #define UNINSTRUMENTED __attribute__((no_sanitize("address", "undefined", "thread")))
@@ -36,7 +36,6 @@ uint64_t allocations_so_far(void)
 bool allocations_are_counted(void)
 {
     const uint64_t before = count;
-    free(realpath("/", NULL));
-    __asm__ volatile("" ::: "memory"); /* the compiler takes it that the C library never calls back into this file */
+    json_decref(json_array());
     return count > before;
 }

@@ -20,7 +20,7 @@ static const char standard_config[] = "optics = { wavelength_nm = 630.0; samplin
                                       "estimator = { last_mode = 36; };\n";
 
 static const struct section *const sections[] = {
-    &section_kernels, &section_paper, &section_scan, &section_sensor, &section_service,
+    &section_kernels, &section_paper, &section_scan, &section_sensor, &section_service, NULL,
 };
 static const char *const backend_names[BENCH_MAX_BACKENDS] = { "fused", "cufft", "cpu" };
 
@@ -69,7 +69,7 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         arguments->wait = strcmp(arg, "spin") == 0 ? BENCH_WAIT_SPIN : BENCH_WAIT_BLOCK;
         return 0;
     case ARGP_KEY_ARG:
-        for (int i = 0; i < COUNT(sections); i++) {
+        for (int i = 0; sections[i]; i++) {
             if (strcmp(arg, sections[i]->name) == 0) {
                 arguments->sections |= 1u << i;
                 return 0;
@@ -158,15 +158,6 @@ static enum pd_status read_config(struct bench *bench, const char *path, struct 
     return pd_config_parse(&bench->config, path ? path : "default", bench->config_text, bench->config_bytes, err);
 }
 
-static json_t *describe_input(const struct workload *workload)
-{
-    const struct pd_settings *settings = &workload->settings;
-    return json_pack("{sb si si ss sf si}", "simulated", workload->simulated, "pairs", workload->count, "frame_px",
-                     settings->frame_px, "pixel_type",
-                     workload->samples[0].pair.frames[0].type == PD_PIXEL_U16 ? "uint16" : "float32", "sampling",
-                     settings->sampling, "last_mode", settings->last_mode);
-}
-
 static void print_heading(const json_t *report)
 {
     const json_t *machine = json_object_get(report, "machine"), *input = json_object_get(report, "input");
@@ -186,7 +177,7 @@ static enum pd_status run_sections(struct bench *bench, const struct arguments *
                                    struct pd_error *err)
 {
     char failed[sizeof SECTION_NAMES] = "";
-    for (int i = 0; i < COUNT(sections); i++) {
+    for (int i = 0; sections[i]; i++) {
         if (arguments->sections && !(arguments->sections & 1u << i))
             continue;
         fflush(stdout);
@@ -226,7 +217,7 @@ static enum pd_status run(struct bench *bench, const struct arguments *arguments
     else
         PD_TRY(workload_simulate(&bench->workload, &bench->config, WORKLOAD_SUNSPOT, PATH_PAIRS, err));
     json_object_set_new(report, "reference", json_string(bench->reference));
-    json_object_set_new(report, "input", describe_input(&bench->workload));
+    json_object_set_new(report, "input", workload_figures(&bench->workload));
     if (!arguments->json)
         print_heading(report);
     return run_sections(bench, arguments, report, err);

@@ -41,7 +41,7 @@ static enum pd_status keep_pair(struct sample *sample, const struct pd_pair *pai
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         const struct pd_frame *frame = &pair->frames[channel];
         const size_t bytes = (size_t)frame->width_px * (size_t)frame->height_px * pd_pixel_bytes(frame->type);
-        sample->pixels[channel] = malloc(bytes);
+        sample->pixels[channel] = bytes ? malloc(bytes) : NULL;
         if (!sample->pixels[channel])
             return pd_fail(err, PD_ERR_NOMEM, "no memory for a frame of %zu bytes", bytes);
         sample->pair.frames[channel].pixels = memcpy(sample->pixels[channel], frame->pixels, bytes);
@@ -127,6 +127,15 @@ void workload_free(struct workload *workload)
             free(workload->samples[i].pixels[channel]);
     free(workload->samples);
     *workload = (struct workload){ 0 };
+}
+
+json_t *workload_figures(const struct workload *workload)
+{
+    const struct pd_settings *settings = &workload->settings;
+    return json_pack("{sb si si ss sf si}", "simulated", workload->simulated, "pairs", workload->count, "frame_px",
+                     settings->frame_px, "pixel_type",
+                     workload->samples[0].pair.frames[0].type == PD_PIXEL_U16 ? "uint16" : "float32", "sampling",
+                     settings->sampling, "last_mode", settings->last_mode);
 }
 
 int workload_index(const struct workload *workload, uint64_t step)

@@ -2,6 +2,8 @@
 #ifndef PD_BENCH_WORKLOAD_H
 #define PD_BENCH_WORKLOAD_H
 
+#include <jansson.h>
+
 #include "config/config.h"
 #include "daemon/phasediv/pair_source.h"
 #include "phasediv/sensor.h"
@@ -32,6 +34,9 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
 enum pd_status workload_read(struct workload *workload, const struct pd_settings *settings,
                              const struct pair_files *files, struct pd_error *err);
 void workload_free(struct workload *workload);
+
+/* What the input is, for the report. */
+json_t *workload_figures(const struct workload *workload);
 
 /* Which sample is due at a step of an endless run without jumps: round a closed path, or to and fro through files. */
 int workload_index(const struct workload *workload, uint64_t step);
