@@ -29,11 +29,11 @@ struct job {
     int64_t clipped_px;
 };
 
-static struct pd_exposure exposure_of(const struct job *job, int pair)
+static struct pd_simulated_exposure exposure_of(const struct job *job, int pair)
 {
     const struct simulate_options *options = &job->options;
     struct pd_random random = pd_random_seeded(pd_scramble(options->seed) + (uint64_t)pair, PD_STREAM_EXPOSURE);
-    struct pd_exposure exposure = { .noise_seed = pd_random_bits(&random) };
+    struct pd_simulated_exposure exposure = { .noise_seed = pd_random_bits(&random) };
     if (options->jitter_px > 0) {
         exposure.scene_x_px = options->jitter_px * (2 * pd_random_uniform(&random) - 1);
         exposure.scene_y_px = options->jitter_px * (2 * pd_random_uniform(&random) - 1);
@@ -171,7 +171,7 @@ static enum pd_status write_frame(struct job *job, int channel, const struct pd_
     return pd_fits_write_plane(job->writer, job->plane, err);
 }
 
-static enum pd_status write_pair(struct job *job, const struct pd_exposure *exposure, struct pd_error *err)
+static enum pd_status write_pair(struct job *job, const struct pd_simulated_exposure *exposure, struct pd_error *err)
 {
     struct pd_pair pair;
     PD_TRY(pd_simulator_render(job->simulator, exposure, &pair, err));
@@ -180,13 +180,13 @@ static enum pd_status write_pair(struct job *job, const struct pd_exposure *expo
     return PD_OK;
 }
 
-static enum pd_status write_object(struct job *job, const struct pd_exposure *exposure, struct pd_error *err)
+static enum pd_status write_object(struct job *job, const struct pd_simulated_exposure *exposure, struct pd_error *err)
 {
     pd_simulator_object(job->simulator, exposure, job->plane);
     return pd_fits_write_plane(job->writer, job->plane, err);
 }
 
-static enum pd_status write_truth(struct job *job, const struct pd_exposure *exposure, struct pd_error *err)
+static enum pd_status write_truth(struct job *job, const struct pd_simulated_exposure *exposure, struct pd_error *err)
 {
     double row[2 + PD_MAX_MODE] = { exposure->scene_x_px, exposure->scene_y_px };
     memcpy(row + 2, exposure->coefficients_nm + PD_FIRST_MODE, job->truth_count * sizeof *row);
@@ -194,14 +194,14 @@ static enum pd_status write_truth(struct job *job, const struct pd_exposure *exp
 }
 
 static enum pd_status for_each_pair(struct job *job, const char *unit,
-                                    enum pd_status (*write)(struct job *, const struct pd_exposure *,
+                                    enum pd_status (*write)(struct job *, const struct pd_simulated_exposure *,
                                                             struct pd_error *),
                                     struct pd_error *err)
 {
     struct progress progress = progress_start(unit, job->options.pair_count);
     enum pd_status status = PD_OK;
     for (int pair = 0; pair < job->options.pair_count && status == PD_OK; pair++) {
-        const struct pd_exposure exposure = exposure_of(job, pair);
+        const struct pd_simulated_exposure exposure = exposure_of(job, pair);
         status = command_interrupted() ? pd_fail(err, PD_ERR_SYSTEM, "interrupted") : write(job, &exposure, err);
         progress_update(&progress, pair + 1);
     }
@@ -237,7 +237,7 @@ static enum pd_status write_file(struct job *job, struct pd_error *err)
 static enum pd_status print_truth_line(const struct job *job, int pair, struct pd_error *err)
 {
     const struct pd_simulation *simulation = &job->options.simulation;
-    const struct pd_exposure exposure = exposure_of(job, pair);
+    const struct pd_simulated_exposure exposure = exposure_of(job, pair);
     json_t *coefficients = json_array();
     for (int i = 0; i < job->truth_count; i++)
         json_array_append_new(coefficients, json_real(exposure.coefficients_nm[PD_FIRST_MODE + i]));
@@ -253,7 +253,7 @@ static enum pd_status print_truth_line(const struct job *job, int pair, struct p
 static void print_summary(const struct job *job)
 {
     const struct simulate_options *options = &job->options;
-    const struct pd_exposure first = exposure_of(job, 0);
+    const struct pd_simulated_exposure first = exposure_of(job, 0);
     double rms_nm = 0;
     for (int noll = 4; noll <= PD_MAX_MODE; noll++)
         rms_nm = hypot(rms_nm, first.coefficients_nm[noll]);

@@ -49,7 +49,7 @@ struct pd_simulation {
 struct pd_simulation pd_simulation_default(void);
 
 /* What changes from pair to pair. */
-struct pd_exposure {
+struct pd_simulated_exposure {
     double coefficients_nm[PD_MAX_MODE + 1]; /* RMS path common to both channels, by Noll index */
     double scene_x_px, scene_y_px;           /* moves both images; past a quarter frame the field's edge may show */
     uint64_t noise_seed;
@@ -65,12 +65,12 @@ enum pd_status pd_simulator_create(struct pd_simulator **simulator, const struct
 void pd_simulator_destroy(struct pd_simulator **simulator);
 
 /* The frames are frame_px square. Their pixels are the simulator's, and last until it next renders. */
-enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct pd_exposure *exposure,
+enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct pd_simulated_exposure *exposure,
                                    struct pd_pair *pair, struct pd_error *err);
 
 /* Writes the frame_px x frame_px values that a perfect restoration would: the scene up to the diffraction cutoff, in
  * channel 0's bias-free counts, moved by the exposure's offset and its Z2 and Z3. */
-void pd_simulator_object(struct pd_simulator *simulator, const struct pd_exposure *exposure, float *image);
+void pd_simulator_object(struct pd_simulator *simulator, const struct pd_simulated_exposure *exposure, float *image);
 
 /* These two add to coefficients_nm[4..last_mode], with amplitudes that fall with the radial order. */
 

@@ -4,11 +4,6 @@
 
 #include "phasediv/settings.h"
 
-int pd_zernike_last_of_order(int order)
-{
-    return (order + 1) * (order + 2) / 2;
-}
-
 int pd_zernike_order(int noll)
 {
     int order = 0;

@@ -184,7 +184,7 @@ void pd_simulator_destroy(struct pd_simulator **simulator)
     *simulator = NULL;
 }
 
-static void set_common_phase(struct pd_simulator *self, const struct pd_exposure *exposure)
+static void set_common_phase(struct pd_simulator *self, const struct pd_simulated_exposure *exposure)
 {
     int last = PD_MAX_MODE;
     while (last > 1 && exposure->coefficients_nm[last] == 0)
@@ -263,7 +263,7 @@ static void detect(struct pd_simulator *self, int channel, const float *image, s
     }
 }
 
-enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct pd_exposure *exposure,
+enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct pd_simulated_exposure *exposure,
                                    struct pd_pair *pair, struct pd_error *err)
 {
     const int frame_px = simulator->settings.frame_px;
@@ -288,7 +288,7 @@ enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct 
     return PD_OK;
 }
 
-void pd_simulator_object(struct pd_simulator *simulator, const struct pd_exposure *exposure, float *image)
+void pd_simulator_object(struct pd_simulator *simulator, const struct pd_simulated_exposure *exposure, float *image)
 {
     /* Z2 = 2x, so a path of a nm RMS slopes by 4a across the pupil, and moves the image by 4a / lambda of lambda/D. */
     const struct pd_settings *settings = &simulator->settings;

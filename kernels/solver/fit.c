@@ -96,9 +96,12 @@ enum pd_status pd_linearise(struct pd_rig *rig, struct pd_linearisation *lineari
 
 float pd_modes_distance_rad(const float *from, const float *to)
 {
+    static const float zero[PD_MAX_SLOTS];
+    from = from ? from : zero;
     float sum = 0;
+#pragma omp simd reduction(+ : sum)
     for (int slot = PD_SLOT_DEFOCUS; slot < PD_MAX_SLOTS; slot++) {
-        const float difference = to[slot] - (from ? from[slot] : 0);
+        const float difference = to[slot] - from[slot];
         sum += difference * difference;
     }
     return sqrtf(sum);
@@ -120,6 +123,7 @@ void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_s
         (float)(step_restrained(linearisation, &linearisation->factor, *slope, fit->at) / linearisation->expected_cost);
     const float scale = sqrtf(fmaxf(1, fit->misfit) * noise_concentration(&linearisation->normal, weighting));
     float squares = 0;
+#pragma omp simd reduction(+ : squares)
     for (int slot = 0; slot < PD_MAX_SLOTS; slot++) {
         const float step = fit->at[slot] - linearisation->at[slot];
         fit->sigma[slot] = scale * linearisation->sigma[slot];

@@ -56,10 +56,11 @@ uint32_t pd_gate_unexplained(const struct pd_rig *rig, const struct pd_match *ma
  * same PSF whatever the odd modes are. Two frames with no diversity between them, as from a stuck stage, fit there. */
 static bool channels_are_twins(const struct pd_rig *rig, const struct pd_fit *fit)
 {
+    const double rad_per_nm = 1 / pd_rig_nm_per_rad(rig);
     double squares = 0;
     for (int order = 2; pd_zernike_last_of_order(order) <= PD_MAX_MODE; order += 2) {
         for (int noll = pd_zernike_last_of_order(order - 1) + 1; noll <= pd_zernike_last_of_order(order); noll++) {
-            const double left = fit->at[pd_slot_of_mode(noll)] + rig->diversity.mean_nm[noll] / pd_rig_nm_per_rad(rig);
+            const double left = fit->at[pd_slot_of_mode(noll)] + rig->diversity.mean_nm[noll] * rad_per_nm;
             squares += left * left;
         }
     }

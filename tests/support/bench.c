@@ -32,7 +32,7 @@ static void set_up(void)
     bench.simulation.shift_x_px = 1.3;
     bench.simulation.shift_y_px = -2.4;
     bench.simulation.gain = 0.9;
-    bench.exposure = (struct pd_exposure){ 0 };
+    bench.exposure = (struct pd_simulated_exposure){ 0 };
     bench_aberrate(0.6, 1);
 }
 

@@ -19,7 +19,7 @@
 extern struct bench {
     struct pd_settings settings;
     struct pd_simulation simulation;
-    struct pd_exposure exposure;
+    struct pd_simulated_exposure exposure;
     struct pd_simulator *simulator;
     struct pd_sensor *sensor;
     struct pd_pair pair;

@@ -79,7 +79,7 @@ static void set_up(struct setup *setup, const struct problem *problem)
     simulation.pixel_type = problem->type;
     simulation.electrons_per_count = 140;
     simulation.gain = 0.8;
-    struct pd_exposure exposure = { .noise_seed = 1 };
+    struct pd_simulated_exposure exposure = { .noise_seed = 1 };
     pd_add_random_aberration(exposure.coefficients_nm, problem->last_mode, 40, 2);
     ck_assert_ok(pd_simulator_create(&setup->simulator, settings, &simulation, &err));
     ck_assert_ok(pd_simulator_render(setup->simulator, &exposure, &setup->pair, &err));

@@ -48,7 +48,7 @@ static double distance(const float *pixels, int margin_px)
 
 static double distance_from_object_at(double x_px, double y_px)
 {
-    struct pd_exposure moved = bench.exposure;
+    struct pd_simulated_exposure moved = bench.exposure;
     moved.scene_x_px = x_px;
     moved.scene_y_px = y_px;
     pd_simulator_object(bench.simulator, &moved, object);
@@ -99,7 +99,7 @@ END_TEST
 
 START_TEST(an_image_depends_on_its_own_pair_alone)
 {
-    const struct pd_exposure first = bench.exposure;
+    const struct pd_simulated_exposure first = bench.exposure;
     const struct pd_result result = bench_step(NULL);
     restore(result);
     memcpy(object, image, sizeof image);

@@ -152,7 +152,7 @@ static float change_nm[PD_MAX_MODE];
 /* Moves the mirror to another wavefront, too far to be tracked, and returns the request that says so. */
 static struct pd_request move_mirror(double to_rms_rad, uint64_t seed)
 {
-    const struct pd_exposure before = bench.exposure;
+    const struct pd_simulated_exposure before = bench.exposure;
     bench_aberrate(to_rms_rad, seed);
     for (int noll = PD_FIRST_MODE; noll <= PD_MAX_MODE; noll++)
         change_nm[noll - PD_FIRST_MODE] = (float)(bench.exposure.coefficients_nm[noll] - before.coefficients_nm[noll]);

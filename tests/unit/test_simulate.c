@@ -15,7 +15,7 @@ static const float one_pixel = 1;
 
 static struct pd_settings settings;
 static struct pd_simulation simulation;
-static struct pd_exposure exposure;
+static struct pd_simulated_exposure exposure;
 static struct pd_simulator *simulator;
 static struct pd_pair pair;
 
@@ -32,7 +32,7 @@ static void set_up(void)
                                           .on_dark_sky = true,
                                           .peak_electrons = STAR_ELECTRONS };
     simulation.noisy = false;
-    exposure = (struct pd_exposure){ 0 };
+    exposure = (struct pd_simulated_exposure){ 0 };
 }
 
 static void tear_down(void)

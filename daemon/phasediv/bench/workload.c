@@ -53,7 +53,7 @@ static enum pd_status render_path(struct workload *workload, struct pd_simulator
 {
     const int last_mode = workload->settings.last_mode;
     for (int i = 0; i < workload->count; i++) {
-        struct pd_exposure exposure = { .noise_seed = SEED + (uint64_t)i };
+        struct pd_simulated_exposure exposure = { .noise_seed = SEED + (uint64_t)i };
         pd_add_random_aberration(exposure.coefficients_nm, last_mode, ABERRATION_RAD * nm_per_rad(workload), SEED);
         if (i > 0)
             pd_add_drift(exposure.coefficients_nm, last_mode, STEP_RAD * nm_per_rad(workload), i, workload->count,

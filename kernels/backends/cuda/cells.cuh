@@ -30,13 +30,14 @@ __device__ __forceinline__ Cell peek(const Cell *d_cell)
     return cell;
 }
 
+/* Many seconds. A fault ends the process, where a kernel that never ends would leave the loop without a word. */
+constexpr int most_looks = 1 << 26;
+
 /* Waits for several cells at once, so that their trips overlap. */
 template <int count>
 __device__ __forceinline__ void receive(const Cell *const (&d_cells)[count], unsigned long long call,
                                         pd_complex (&values)[count])
 {
-    /* Many seconds. A fault ends the process, where a kernel that never ends would leave the loop without a word. */
-    constexpr int most_looks = 1 << 26;
 #pragma unroll 1
     for (int look = 0; look < most_looks; look++) {
         bool arrived = true;

@@ -1,28 +1,14 @@
-/* The device, its memory, and the way in for optics, frames and weights. */
+/* The device, its memory, and the way in for optics, weights and states. */
 #include "kernels/backends/cuda/gpu.cuh"
 
 #include <cstring>
 #include <memory>
 
-#include "kernels/backends/cuda/load.cuh"
+#include "kernels/backends/cuda/cells.cuh"
 #include "kernels/backends/cuda/pupil.cuh"
 
 namespace pd
 {
-
-constexpr int load_threads = 384;
-
-static __global__ void __launch_bounds__(load_threads)
-    load_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ Source source, unsigned long long call)
-{
-    load_part<load_threads>(arrays, source, blockIdx.x, call);
-}
-
-cudaError_t Gpu::launch_load(const Source &source) const
-{
-    load_kernel<<<load_tasks, load_threads, 0, stream>>>(arrays, source, call);
-    return cudaGetLastError();
-}
 
 constexpr int field_threads = 384;
 
@@ -70,7 +56,7 @@ pd_status Gpu::probe(char *device, size_t device_bytes, pd_error *err)
     cudaDeviceProp properties;
     PD_CUDA(cudaGetDeviceProperties(&properties, 0));
     cudaFuncAttributes attributes;
-    const cudaError_t loaded = cudaFuncGetAttributes(&attributes, load_kernel);
+    const cudaError_t loaded = cudaFuncGetAttributes(&attributes, field_kernel);
     if (loaded != cudaSuccess)
         return pd_fail(err, PD_ERR_DEVICE, "%s (compute capability %d.%d): %s", properties.name, properties.major,
                        properties.minor, cudaGetErrorString(loaded));
@@ -112,11 +98,6 @@ pd_status Gpu::upload_optics(const pd_optics *optics, pd_error *err)
     return upload(&arrays.d_modes, modes.get(), plane * pitch, err);
 }
 
-static size_t staged_row_bytes(const pd_shape &shape, pd_pixel_type type)
-{
-    return groups_of(shape.frame_px * int(pd_pixel_bytes(type)), sizeof(uint4)) * sizeof(uint4);
-}
-
 static size_t weights_bytes(const pd_shape &shape)
 {
     return sizeof(pd_weights) + pd_band_size(&shape) * sizeof(float);
@@ -129,7 +110,7 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     int least_urgent = 0, most_urgent = 0;
     cudaFuncAttributes attributes;
     PD_CUDA(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
-    PD_CUDA(cudaFuncGetAttributes(&attributes, load_kernel));
+    PD_CUDA(cudaFuncGetAttributes(&attributes, field_kernel));
     launches_early = attributes.ptxVersion >= 90; /* older code has no instruction to wait with */
     PD_CUDA(cudaDeviceGetStreamPriorityRange(&least_urgent, &most_urgent));
     PD_CUDA(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
@@ -153,7 +134,7 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     PD_TRY(allocate_mapped(&arrays.surveyed, PD_CHANNELS * band, err));
     PD_TRY(allocate_mapped(&arrays.image, frame, err));
     PD_TRY(allocate_mapped(&staged_weights, weights_bytes(shape), err));
-    return allocate_mapped(&staged_frames, PD_CHANNELS * shape.frame_px * staged_row_bytes(shape, PD_PIXEL_F32), err);
+    return open_hand_over(err);
 }
 
 Gpu::~Gpu()
@@ -176,53 +157,6 @@ void Gpu::destroy(void *state)
 size_t Gpu::bytes_on_device(const void *state)
 {
     return static_cast<const Gpu *>(state)->taken_device_bytes;
-}
-
-pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *err)
-{
-    Gpu &gpu = *static_cast<Gpu *>(state);
-    if (gpu.shared_memory)
-        PD_CUDA(cudaHostUnregister(gpu.shared_memory));
-    gpu.shared_memory = nullptr;
-    gpu.shared_bytes = 0;
-    if (!memory)
-        return PD_OK;
-
-    const cudaError_t status = cudaHostRegister(memory, bytes, cudaHostRegisterMapped);
-    if (status != cudaSuccess) {
-        cudaGetLastError(); /* or the next launch would report it */
-        return pd_fail(err, PD_ERR_SYSTEM, "the GPU cannot map the shared memory: %s", cudaGetErrorString(status));
-    }
-    gpu.shared_memory = static_cast<unsigned char *>(memory);
-    PD_CUDA(cudaHostGetDevicePointer(&gpu.d_shared_memory, memory, 0));
-    gpu.shared_bytes = bytes;
-    return PD_OK;
-}
-
-Source Gpu::stage(const pd_cut *cuts)
-{
-    const size_t rows = arrays.shape.frame_px;
-    Source source;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const pd_cut &cut = cuts[channel];
-        const size_t row_bytes = staged_row_bytes(arrays.shape, cut.type);
-        const size_t offset = uintptr_t(cut.first_pixel) - uintptr_t(shared_memory);
-        if (offset < shared_bytes && (rows - 1) * cut.row_bytes + row_bytes <= shared_bytes - offset &&
-            (uintptr_t(cut.first_pixel) | cut.row_bytes) % sizeof(uint4) == 0) {
-            source.cuts[channel] = { d_shared_memory + offset, cut.row_bytes, cut.type };
-            continue;
-        }
-        unsigned char *copy = staged_frames + channel * rows * staged_row_bytes(arrays.shape, PD_PIXEL_F32);
-        const size_t used_bytes = rows * pd_pixel_bytes(cut.type);
-        if (cut.row_bytes == used_bytes && row_bytes == used_bytes)
-            memcpy(copy, cut.first_pixel, rows * row_bytes);
-        else
-            for (size_t row = 0; row < rows; row++)
-                memcpy(copy + row * row_bytes, cut.first_pixel + row * cut.row_bytes, used_bytes);
-        source.cuts[channel] = { copy, row_bytes, cut.type };
-    }
-    data_is_current = false;
-    return source;
 }
 
 /* A second call may overwrite the staged weights while the first is being copied. Its own copy follows, and no kernel

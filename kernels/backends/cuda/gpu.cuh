@@ -83,7 +83,15 @@ struct Arrays {
 /* Where the device reads a pair. Rows start on 16-byte boundaries. */
 struct Source {
     pd_cut cuts[PD_CHANNELS];
+    /* If not null, the host is still copying: a task's rows are there once its word holds the call's number. */
+    const unsigned *copied;
 };
+
+/* The first row of a channel's part. */
+constexpr __host__ __device__ int part_row(int frame_px, int part)
+{
+    return part * frame_px / load_parts;
+}
 
 class Gpu
 {
@@ -135,10 +143,22 @@ class Gpu
 
     unsigned long long next_call();
     State state_at(const float *at) const;
-    /* Copies the pair to where the device can read it, unless it already lies there. */
-    Source stage(const pd_cut *cuts);
+    /* Calls launch(source) for a kernel that loads the pair. Frames that the device cannot reach are copied to where it
+     * can. That takes longer than all the rest, so the kernel starts first and takes each part as it comes. */
+    template <class Launch>
+    cudaError_t hand_over(const pd_cut *cuts, Launch launch)
+    {
+        const Source source = source_for(cuts);
+        if (!source.copied)
+            copy_frames(cuts, source);
+        const cudaError_t status = launch(source);
+        if (source.copied)
+            copy_frames(cuts, source);
+        data_is_current = false;
+        return status;
+    }
 
-    cudaError_t launch_load(const Source &source) const;
+    cudaError_t launch_load(const pd_cut *cuts);
     /* Forms d_field, and a copy in the corners of two planes of the grid unless d_planes is null. */
     cudaError_t launch_field(const State &state, pd_complex *d_planes) const;
     /* Gives a captured launch_field a new state and call number. */
@@ -178,6 +198,8 @@ class Gpu
     size_t taken_device_bytes = 0;
 
     bool launches_early = false;
+    bool launches_return = false; /* before the kernel ends; under a profiler or a debugger they do not */
+    unsigned *copied_parts = nullptr;
     float sharpness[PD_CHANNELS] = {}; /* of the current data */
     unsigned char *staged_frames = nullptr, *staged_weights = nullptr;
     unsigned char *shared_memory = nullptr, *d_shared_memory = nullptr;
@@ -190,6 +212,10 @@ class Gpu
         return take(reinterpret_cast<void **>(array), count * sizeof(T), true, err);
     }
     pd_status upload_optics(const pd_optics *optics, pd_error *err);
+    pd_status open_hand_over(pd_error *err);
+    unsigned char *staged_frame(int channel) const;
+    Source source_for(const pd_cut *cuts) const;
+    void copy_frames(const pd_cut *cuts, const Source &source);
 
     /* These wait for the latest call's words. */
     pd_status await(int word, uint32_t *bits, pd_error *err) const;

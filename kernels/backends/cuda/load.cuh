@@ -62,6 +62,18 @@ __device__ __forceinline__ pd_tally warp_tally(pd_tally tally)
     return tally;
 }
 
+__device__ __forceinline__ void await_host(const unsigned *word, unsigned value)
+{
+#pragma unroll 1
+    for (int look = 0; look < most_looks; look++) {
+        unsigned seen;
+        asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
+        if (seen == value)
+            return;
+    }
+    __trap();
+}
+
 /* One block loads one of the load_tasks parts. Its cell in d_frame_sums then says that the pixels can be read. */
 template <int threads>
 __device__ __forceinline__ void load_part(const Arrays &arrays, const Source &source, int task, unsigned long long call)
@@ -69,10 +81,15 @@ __device__ __forceinline__ void load_part(const Arrays &arrays, const Source &so
     constexpr int warps = threads / warp_threads;
     __shared__ pd_tally by_warp[warps];
     const int size = arrays.shape.frame_px, channel = task / load_parts, part = task % load_parts;
-    const int first_row = part * size / load_parts, rows = (part + 1) * size / load_parts - first_row;
+    const int first_row = part_row(size, part), rows = part_row(size, part + 1) - first_row;
     const pd_cut &cut = source.cuts[channel];
     float *d_frame = arrays.d_frames + channel * size * size;
 
+    if (source.copied) {
+        if (threadIdx.x == 0)
+            await_host(source.copied + task, unsigned(call));
+        __syncthreads();
+    }
     pd_tally tally = cut.type == PD_PIXEL_U16  ? load_rows<threads, uint16_t>(arrays, cut, first_row, rows, d_frame)
                      : cut.type == PD_PIXEL_U8 ? load_rows<threads, uint8_t>(arrays, cut, first_row, rows, d_frame)
                                                : load_rows<threads, float>(arrays, cut, first_row, rows, d_frame);

@@ -70,7 +70,7 @@ pd_status Gpu::load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error
 {
     Gpu &gpu = *static_cast<Gpu *>(state);
     gpu.next_call();
-    PD_CUDA(gpu.launch_load(gpu.stage(cuts)));
+    PD_CUDA(gpu.launch_load(cuts));
     return gpu.collect_tallies(tallies, err);
 }
 

@@ -72,12 +72,16 @@ class Totals
     __device__ __forceinline__ explicit Totals(const float (&scalars)[scalar_sums])
     {
         const int lane = threadIdx.x % warp_threads;
-        float own = 0;
+        constexpr int padded = 8;
+        static_assert(scalar_sums <= padded, "a lane a scalar");
+        float sums[padded] = {};
 #pragma unroll
-        for (int i = 0; i < scalar_sums; i++) {
-            const float sum = lane_sum(scalars[i]);
-            own = lane == i ? sum : own;
-        }
+        for (int i = 0; i < scalar_sums; i++)
+            sums[i] = scalars[i];
+        scatter_sums<padded, padded>(sums);
+        sums[0] += __shfl_xor_sync(whole_warp, sums[0], padded);
+        sums[0] += __shfl_xor_sync(whole_warp, sums[0], 2 * padded);
+        const float own = lane < scalar_sums ? sums[0] : 0;
 #pragma unroll
         for (int first = 0; first < row_floats; first += warp_threads)
             row()[first + lane] = first ? 0 : own;

@@ -103,21 +103,6 @@ static __device__ __forceinline__ void stage_pixels(const GramPlan &plan, int co
     }
 }
 
-/* Sums `count` values over a tile's lanes. Each step halves what a lane keeps: lane l ends with those from
- * l * count / tile_lanes on. */
-template <int count, int step = tile_lanes / 2>
-static __device__ __forceinline__ void scatter_sums(float *values)
-{
-    const bool upper = threadIdx.x & step;
-#pragma unroll
-    for (int i = 0; i < count / 2; i++) {
-        const float kept = upper ? values[count / 2 + i] : values[i], given = upper ? values[i] : values[count / 2 + i];
-        values[i] = kept + __shfl_xor_sync(whole_warp, given, step);
-    }
-    if constexpr (step > 1)
-        scatter_sums<count / 2, step / 2>(values);
-}
-
 /* Layout: blockIdx.x takes an equal share of the pixels, and blockIdx.y block_tiles tiles of the lower triangle. */
 static __global__ void __launch_bounds__(gram_threads)
     gram_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ GramPlan plan)
@@ -182,7 +167,7 @@ static __global__ void __launch_bounds__(gram_threads)
     const int entries = pd_triangle(plan.slots, 0);
     float *d_partials = arrays.d_partials + blockIdx.x * (entries + 2);
     constexpr int kept = tile * tile / tile_lanes;
-    scatter_sums<tile * tile>(sums);
+    scatter_sums<tile * tile, tile_lanes>(sums);
 #pragma unroll
     for (int i = 0; i < kept; i++) {
         const int r = row + (lane * kept + i) / tile, c = column + (lane * kept + i) % tile;

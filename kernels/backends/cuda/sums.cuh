@@ -18,6 +18,21 @@ __device__ __forceinline__ float lane_sum(float value)
     return value;
 }
 
+/* Sums `count` values over an aligned group of lanes. Each step halves what a lane keeps, so lane l of the group ends
+ * with count / lanes sums, from l count / lanes on. */
+template <int count, int lanes>
+__device__ __forceinline__ void scatter_sums(float *values)
+{
+    const bool upper = threadIdx.x & lanes / 2;
+#pragma unroll
+    for (int i = 0; i < count / 2; i++) {
+        const float kept = upper ? values[count / 2 + i] : values[i], given = upper ? values[i] : values[count / 2 + i];
+        values[i] = kept + __shfl_xor_sync(whole_warp, given, lanes / 2);
+    }
+    if constexpr (lanes > 2)
+        scatter_sums<count / 2, lanes / 2>(values);
+}
+
 /* Thread i < count gets the block's sum of values[i]. */
 template <int threads, int count>
 __device__ __forceinline__ float block_sums(const float (&values)[count])

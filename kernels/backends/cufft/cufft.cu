@@ -223,7 +223,7 @@ struct Cufft : Gpu {
     {
         next_call();
         if (cuts)
-            PD_CUDA(launch_load(stage(cuts)));
+            PD_CUDA(launch_load(cuts));
         if (!data_is_current)
             PD_CUDA(cudaGraphLaunch(data_graph.executable, stream));
         data_is_current = true;

@@ -53,10 +53,13 @@ struct Fused : Gpu {
 
     pd_status evaluate(Job job, const pd_cut *cuts, const float *at, pd_error *err)
     {
-        const Source source = cuts ? stage(cuts) : Source{};
-        const Call launch = { job, next_call(), cuts != nullptr, !data_is_current, weights, source, state_at(at) };
+        Call launch = { job, next_call(), cuts != nullptr, cuts || !data_is_current, weights, {}, state_at(at) };
+        const auto run = [&](const Source &source) {
+            launch.source = source;
+            return launch_pipeline(*this, space, launch, blocks);
+        };
+        PD_CUDA(cuts ? hand_over(cuts, run) : run({}));
         data_is_current = true;
-        PD_CUDA(launch_pipeline(*this, space, launch, blocks));
         return PD_OK;
     }
 

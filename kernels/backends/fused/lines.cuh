@@ -7,7 +7,6 @@
 #include <cuda_pipeline_primitives.h>
 
 #include "kernels/backends/fused/stockham.cuh"
-#include "kernels/math/lengths.h"
 
 namespace pd
 {

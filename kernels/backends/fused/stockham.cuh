@@ -9,6 +9,7 @@
 
 #include "kernels/backends/cuda/gpu.cuh"
 #include "kernels/backends/fused/dft.cuh"
+#include "kernels/math/lengths.h"
 
 namespace pd
 {
@@ -62,13 +63,25 @@ struct SharedValues {
         return z;
     }
 
-    __device__ __forceinline__ void set(int i, pd_complex z) const
+    /* Anything, if it is not wanted. */
+    __device__ __forceinline__ pd_complex get(int i, bool wanted) const
     {
-        asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"((*this + i).address), "f"(z.re), "f"(z.im) : "memory");
+        pd_complex z;
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p ld.shared.v2.f32 {%0, %1}, [%2]; }"
+                     : "=f"(z.re), "=f"(z.im) : "r"((*this + i).address), "r"(unsigned(wanted)) : "memory");
+        return z;
+    }
+
+    /* The condition is a predicate, where an `if` would be a branch. */
+    __device__ __forceinline__ void set(int i, pd_complex z, bool wanted = true) const
+    {
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p st.shared.v2.f32 [%0], {%1, %2}; }" ::"r"((*this + i).address),
+                     "f"(z.re), "f"(z.im), "r"(unsigned(wanted)) : "memory");
     }
 };
 
-/* One thread's part. The inverse is the forward transform between two conjugations, which `flip` = -1 makes. */
+/* One thread's part. The inverse is the forward transform between two conjugations, which `flip` = -1 makes.
+ * A pass reads the line from place `from` on and writes it from `to` on. */
 struct LineWorker {
     SharedValues line;
     unsigned t, barrier;
@@ -85,14 +98,14 @@ struct LineWorker {
     }
 
     /* A first pass of radix 11. Six threads share a butterfly: each makes outputs k and 11 - k. */
-    template <int length>
+    template <int length, int from, int to>
     __device__ __forceinline__ void elevenfold_pass(SharedValues factors) const
     {
         constexpr int radix = 11, half = radix / 2, count = length / radix, side_by_side = line_threads / (half + 1);
         constexpr int rounds = count / side_by_side;
         static_assert(count % side_by_side == 0, "every thread has the same work");
         const int k = t / side_by_side, first = t % side_by_side;
-        const SharedValues in = line + first, out = line + first * radix;
+        const SharedValues in = line + from + first, out = line + to + first * radix;
         pd_complex turns[half], even[rounds], odd[rounds] = {};
 #pragma unroll
         for (int i = 0; i < half; i++)
@@ -108,18 +121,18 @@ struct LineWorker {
                 odd[round] = pd_add(odd[round], pd_scale(pd_sub(up, down), turns[i].im));
             }
         }
-        sync();
+        if (to == from)
+            sync();
 #pragma unroll
         for (int round = 0; round < rounds; round++) {
             const pd_complex cosines = flipped(even[round]), sines = pd_times_i(flipped(odd[round]));
             (out + k).set(round * side_by_side * radix, pd_add(cosines, sines));
-            if (k > 0)
-                (out + (radix - k)).set(round * side_by_side * radix, pd_sub(cosines, sines));
+            (out + (radix - k)).set(round * side_by_side * radix, pd_sub(cosines, sines), k > 0);
         }
     }
 
     /* `done` is the product of the earlier passes' radices. */
-    template <int length, int done, int radix>
+    template <int length, int done, int radix, int from, int to>
     __device__ __forceinline__ void pass(SharedValues factors) const
     {
         constexpr int count = length / radix, rounds = groups_of(count, line_threads);
@@ -127,7 +140,7 @@ struct LineWorker {
         const auto has = [&](int round) {
             return (round + 1) * line_threads <= count || t + round * line_threads < count;
         };
-        pd_complex v[rounds][radix] = {}, turns[rounds][radix];
+        pd_complex v[rounds][radix], turns[rounds][radix];
 #pragma unroll
         for (int round = 0; round < rounds; round++)
 #pragma unroll
@@ -137,36 +150,37 @@ struct LineWorker {
             sync();
 #pragma unroll
         for (int round = 0; round < rounds; round++) {
-            if (!has(round))
-                continue;
+            const SharedValues in = line + from + t;
 #pragma unroll
             for (int r = 0; r < radix; r++) {
-                const pd_complex value = (line + t).get(round * line_threads + r * count);
+                const pd_complex value = in.get(round * line_threads + r * count, has(round));
                 v[round][r] = done == 1 ? flipped(value) : r ? pd_mul(value, turns[round][r]) : value;
             }
             dft<radix, -1>(v[round]);
         }
-        if (!last)
+        if (!last && to == from)
             sync();
 #pragma unroll
         for (int round = 0; round < rounds; round++) {
             const unsigned j = t + round * line_threads, first = last ? j : j / done * done * radix + j % done;
 #pragma unroll
-            for (int r = 0; r < radix && has(round); r++)
-                (line + first).set(r * done, last ? flipped(v[round][r]) : v[round][r]);
+            for (int r = 0; r < radix; r++)
+                (line + to + first).set(r * done, last ? flipped(v[round][r]) : v[round][r], has(round));
         }
     }
 
-    template <int length, int done = 1>
+    /* A line that fills no more than half its room goes back and forth between the halves, which saves barriers. */
+    template <int length, int done = 1, int from = 0>
     __device__ __forceinline__ void run(SharedValues factors) const
     {
-        constexpr int radix = next_radix(length / done);
+        constexpr int radix = next_radix(length / done), half = PD_MAX_LENGTH / 2;
+        constexpr int to = done * radix == length || length > half ? 0 : half - from;
         if constexpr (radix == 11)
-            elevenfold_pass<length>(factors);
+            elevenfold_pass<length, from, to>(factors);
         else
-            pass<length, done, radix>(factors);
+            pass<length, done, radix, from, to>(factors);
         if constexpr (done * radix < length)
-            run<length, done * radix>(factors + (radix == 11 ? elevenfold_factors : done > 1 ? (radix - 1) * done : 0));
+            run<length, done * radix, to>(factors + (radix == 11 ? elevenfold_factors : done > 1 ? (radix - 1) * done : 0));
     }
 };
 

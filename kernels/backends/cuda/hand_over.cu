@@ -1,0 +1,113 @@
+/* The way in for frames: the device reads them from shared memory where it can, and otherwise from a pinned copy. */
+#include <cstring>
+
+#include "kernels/backends/cuda/load.cuh"
+
+namespace pd
+{
+
+constexpr int load_threads = 384;
+
+static __global__ void __launch_bounds__(load_threads)
+    load_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ Source source, unsigned long long call)
+{
+    load_part<load_threads>(arrays, source, blockIdx.x, call);
+}
+
+cudaError_t Gpu::launch_load(const pd_cut *cuts)
+{
+    return hand_over(cuts, [&](const Source &source) {
+        load_kernel<<<load_tasks, load_threads, 0, stream>>>(arrays, source, call);
+        return cudaGetLastError();
+    });
+}
+
+/* Waits some milliseconds for words[0], and copies it to words[1]. */
+static __global__ void listen_kernel(volatile unsigned *words)
+{
+    for (int look = 0; look < 5000 && !words[0]; look++) {
+    }
+    words[1] = words[0];
+}
+
+static size_t staged_row_bytes(const pd_shape &shape, pd_pixel_type type)
+{
+    return groups_of(shape.frame_px * int(pd_pixel_bytes(type)), sizeof(uint4)) * sizeof(uint4);
+}
+
+pd_status Gpu::open_hand_over(pd_error *err)
+{
+    const pd_shape &shape = arrays.shape;
+    PD_TRY(allocate_mapped(&staged_frames, PD_CHANNELS * shape.frame_px * staged_row_bytes(shape, PD_PIXEL_F32), err));
+    PD_TRY(allocate_mapped(&copied_parts, load_tasks, err));
+
+    listen_kernel<<<1, 1, 0, stream>>>(copied_parts);
+    __atomic_store_n(&copied_parts[0], 1, __ATOMIC_RELEASE);
+    PD_CUDA(cudaGetLastError());
+    PD_CUDA(cudaStreamSynchronize(stream));
+    launches_return = copied_parts[1] == 1;
+    copied_parts[0] = copied_parts[1] = 0;
+    return PD_OK;
+}
+
+pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *err)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    if (gpu.shared_memory)
+        PD_CUDA(cudaHostUnregister(gpu.shared_memory));
+    gpu.shared_memory = nullptr;
+    gpu.shared_bytes = 0;
+    if (!memory)
+        return PD_OK;
+
+    const cudaError_t status = cudaHostRegister(memory, bytes, cudaHostRegisterMapped);
+    if (status != cudaSuccess) {
+        cudaGetLastError(); /* or the next launch would report it */
+        return pd_fail(err, PD_ERR_SYSTEM, "the GPU cannot map the shared memory: %s", cudaGetErrorString(status));
+    }
+    gpu.shared_memory = static_cast<unsigned char *>(memory);
+    PD_CUDA(cudaHostGetDevicePointer(&gpu.d_shared_memory, memory, 0));
+    gpu.shared_bytes = bytes;
+    return PD_OK;
+}
+
+Source Gpu::source_for(const pd_cut *cuts) const
+{
+    const size_t rows = arrays.shape.frame_px;
+    Source source = {};
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        const pd_cut &cut = cuts[channel];
+        const size_t row_bytes = staged_row_bytes(arrays.shape, cut.type);
+        const size_t offset = uintptr_t(cut.first_pixel) - uintptr_t(shared_memory);
+        if (offset < shared_bytes && (rows - 1) * cut.row_bytes + row_bytes <= shared_bytes - offset &&
+            (uintptr_t(cut.first_pixel) | cut.row_bytes) % sizeof(uint4) == 0) {
+            source.cuts[channel] = { d_shared_memory + offset, cut.row_bytes, cut.type };
+        } else {
+            source.cuts[channel] = { staged_frame(channel), row_bytes, cut.type };
+            source.copied = launches_return ? copied_parts : nullptr;
+        }
+    }
+    return source;
+}
+
+unsigned char *Gpu::staged_frame(int channel) const
+{
+    return staged_frames + channel * arrays.shape.frame_px * staged_row_bytes(arrays.shape, PD_PIXEL_F32);
+}
+
+void Gpu::copy_frames(const pd_cut *cuts, const Source &source)
+{
+    const int size_px = arrays.shape.frame_px;
+    for (int task = 0; task < load_tasks; task++) {
+        const int channel = task / load_parts, first = part_row(size_px, task % load_parts);
+        const int rows = part_row(size_px, task % load_parts + 1) - first;
+        const pd_cut &from = cuts[channel], &to = source.cuts[channel];
+        const size_t used_bytes = size_px * pd_pixel_bytes(from.type);
+        const int run = from.row_bytes == used_bytes && to.row_bytes == used_bytes ? rows : 1;
+        for (int row = first; to.first_pixel == staged_frame(channel) && row < first + rows; row += run)
+            memcpy(staged_frame(channel) + row * to.row_bytes, from.first_pixel + row * from.row_bytes, run * used_bytes);
+        __atomic_store_n(&copied_parts[task], unsigned(call), __ATOMIC_RELEASE);
+    }
+}
+
+} // namespace pd
