@@ -21,6 +21,7 @@ struct pd_balance {
     float ratio;            /* s1 over channel 1's OTF; s0 is channel 0's OTF itself */
     float offset;           /* of d1, at zero frequency */
     float offset_per_count; /* its derivative */
+    bool noise_for_scene; /* see PD_SLOT_NOISE_FOR_SCENE */
 };
 
 PD_SHARED struct pd_balance pd_balance_at(const struct pd_shape *shape, const struct pd_weights *weights,
@@ -31,6 +32,7 @@ PD_SHARED struct pd_balance pd_balance_at(const struct pd_shape *shape, const st
         expf(at[PD_SLOT_LOG_GAIN]) * (weights->view.scale[1] / weights->view.scale[0]),
         at[PD_SLOT_OFFSET] * per_count,
         per_count,
+        at[PD_SLOT_NOISE_FOR_SCENE] != 0,
     };
     return balance;
 }
@@ -104,6 +106,11 @@ PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float r
     const float inverse_norm = pd_inverse_root(pd_dot(s0, s0) + pd_dot(s1, s1) + 1e-9f); /* guards the OTFs' zeros */
     const float weight = root_filter * inverse_norm;
     d1.re -= zero_frequency ? balance.offset : 0;
+    if (balance.noise_for_scene) {
+        const pd_complex noise = pd_scale(pd_sub(pd_mul(d0, s1), pd_mul(d1, s0)), inverse_norm * inverse_norm);
+        d0 = pd_mul(noise, s0);
+        d1 = pd_mul(noise, s1);
+    }
 
     const pd_complex residual = pd_scale(pd_sub(pd_mul(d0, s1), pd_mul(d1, s0)), weight);
     const pd_complex shrink = pd_scale(residual, inverse_norm * inverse_norm);

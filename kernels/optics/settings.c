@@ -9,6 +9,8 @@
 
 /* Under this the channels differ too little to give the signs of the even modes. */
 #define MIN_DIVERSITY_RAD 0.05
+/* Over this the mask, which must keep clear of the light from outside the frame, leaves too little. */
+#define MAX_BLUR_SHARE 0.5
 
 struct pd_settings pd_settings_default(void)
 {
@@ -75,16 +77,12 @@ static enum pd_status check_diversity(const struct pd_settings *settings, const 
                                       struct pd_error *err)
 {
     const double nm_per_rad = settings->wavelength_nm / (2 * M_PI), least_nm = MIN_DIVERSITY_RAD * nm_per_rad;
-    const double field_lambda_d = settings->frame_px / settings->sampling;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        /* The geometric blur of `a` radians of Z4 is 8 sqrt(3) a / pi lambda/D wide. */
-        const double blur_lambda_d = 8 * sqrt(3) / M_PI * diversity->rms_nm[channel] / nm_per_rad;
-        if (!(blur_lambda_d < field_lambda_d))
-            return pd_fail(err, PD_ERR_CONFIG,
-                           "channel %d: a diversity of %.4g nm RMS blurs a point to %.0f lambda/D, wider than the "
-                           "frame (%.0f); check its value and unit",
-                           channel, diversity->rms_nm[channel], blur_lambda_d, field_lambda_d);
-    }
+    const int channel = !(diversity->rms_nm[0] >= diversity->rms_nm[1]);
+    if (!(diversity->blur_share <= MAX_BLUR_SHARE))
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "channel %d: a diversity of %.4g nm RMS blurs a point over %.0f%% of the frame's width, and at "
+                       "most %.0f%% can be fitted; check its value and unit",
+                       channel, diversity->rms_nm[channel], 100 * diversity->blur_share, 100 * MAX_BLUR_SHARE);
     if (diversity->difference_nm < least_nm)
         return pd_fail(err, PD_ERR_CONFIG,
                        "zero diversity: the channels differ by %.3g nm RMS, and need at least %.3g; about one wave of "

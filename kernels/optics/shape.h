@@ -13,6 +13,9 @@
  * radians. */
 enum pd_slot {
     PD_SLOT_RESIDUAL,
+    /* A state has no use for that slot. If it is not zero there, the residual stands in for the scene, and the normal
+     * matrix is then the part that noise alone gives it. */
+    PD_SLOT_NOISE_FOR_SCENE = PD_SLOT_RESIDUAL,
     PD_SLOT_OFFSET,   /* of channel 1, in counts, once each channel has lost its mean */
     PD_SLOT_LOG_GAIN, /* of channel 1 over channel 0 */
     PD_SLOT_TILT_X,   /* Z2 and Z3 of channel 1 alone: what the whole-pixel shift leaves */

@@ -62,6 +62,17 @@ bool pd_damped_step(const struct pd_linearisation *linearisation, double damping
     return isfinite(pd_modes_distance_rad(NULL, to));
 }
 
+/* The RMS error bar over the one that a typical mode would have alone. That grows about as the root of the number of
+ * modes once there are more than a few orders, which is divided out. */
+static float imbalance(const struct pd_linearisation *linearisation)
+{
+    const float modes = (float)(linearisation->slots - PD_SLOT_DEFOCUS);
+    float trace = 0;
+    for (int slot = PD_SLOT_DEFOCUS; slot < linearisation->slots; slot++)
+        trace += linearisation->normal.gram[pd_triangle(slot, slot)];
+    return pd_modes_distance_rad(NULL, linearisation->sigma) * sqrtf(trace / fmaxf(modes, 18)) / modes;
+}
+
 void pd_linearisation_factor(const struct pd_rig *rig, struct pd_linearisation *linearisation)
 {
     const struct pd_slope slope = pd_slope_of(&linearisation->normal, linearisation->slots);
@@ -71,8 +82,10 @@ void pd_linearisation_factor(const struct pd_rig *rig, struct pd_linearisation *
         float step[PD_MAX_SLOTS];
         left = pd_solve_step(&linearisation->factor, &slope, step);
     }
-    if (linearisation->solvable && linearisation->slots == rig->optics.shape.slots)
+    if (linearisation->solvable && linearisation->slots == rig->optics.shape.slots) {
         pd_solve_sigma(&linearisation->factor, linearisation->sigma);
+        linearisation->imbalance = imbalance(linearisation);
+    }
 
     const double unexplained = left - rig->settings.gates.trusted_misfit * linearisation->expected_cost;
     linearisation->stiffness = unexplained > 0 ? linearisation->prior * (float)unexplained : 0;
@@ -92,6 +105,39 @@ enum pd_status pd_linearise(struct pd_rig *rig, struct pd_linearisation *lineari
     budget->iteration_ns = usual_ns ? (3 * usual_ns + (took_ns < 2 * usual_ns ? took_ns : 2 * usual_ns)) / 4 : took_ns;
     budget->iterations++;
     return PD_OK;
+}
+
+enum pd_status pd_measure_dilution(struct pd_rig *rig, const struct pd_linearisation *linearisation,
+                                   struct pd_linearisation *scratch, float *dilution, struct pd_error *err)
+{
+    const int slots = linearisation->slots;
+    memcpy(scratch->at, linearisation->at, sizeof scratch->at);
+    scratch->at[PD_SLOT_NOISE_FOR_SCENE] = 1;
+    PD_TRY(rig->backend->linearise(rig->state, scratch->at, slots, &scratch->normal, err));
+    scratch->at[PD_SLOT_NOISE_FOR_SCENE] = 0;
+
+    /* The offset's column does not depend on the frames. */
+    for (int row = 0; row < slots; row++) {
+        for (int column = 0; column <= row; column++) {
+            float *entry = &scratch->normal.gram[pd_triangle(row, column)];
+            *entry = linearisation->normal.gram[pd_triangle(row, column)] - (column > PD_SLOT_OFFSET ? *entry : 0);
+        }
+    }
+    /* With H the matrix and S the scene's part of it, the covariance is S^-1 H S^-1. */
+    *dilution = INFINITY;
+    if (linearisation->solvable && pd_factor_normal(&scratch->factor, &scratch->normal, slots, 0)) {
+        pd_solve_sigma(&scratch->factor, scratch->sigma);
+        const float ratio = pd_modes_distance_rad(NULL, scratch->sigma) / pd_modes_distance_rad(NULL, linearisation->sigma);
+        *dilution = ratio * ratio;
+    }
+    return PD_OK;
+}
+
+void pd_fit_widen(struct pd_fit *fit, float factor)
+{
+    for (int slot = PD_SLOT_DEFOCUS; slot < PD_MAX_SLOTS; slot++)
+        fit->sigma[slot] *= factor;
+    fit->sigma_rad *= factor;
 }
 
 float pd_modes_distance_rad(const float *from, const float *to)
@@ -131,5 +177,7 @@ void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_s
     }
     fit->step_rad = sqrtf(squares);
     fit->sigma_rad = pd_modes_distance_rad(NULL, fit->sigma);
+    fit->imbalance = linearisation->imbalance;
+    fit->dilution = 1;
     fit->error_rad = 0;
 }

@@ -20,6 +20,7 @@ struct pd_linearisation {
     float stiffness;
     bool solvable;
     struct pd_factor factor;   /* with the stiffness, undamped */
+    float imbalance; /* see pd_fit */
     float sigma[PD_MAX_SLOTS]; /* without it, if the misfit were 1; only once all slots are free */
 };
 
@@ -33,6 +34,8 @@ struct pd_fit {
     float sigma_rad; /* the norm over the modes */
     float step_rad;  /* the length of the step that led here */
     float misfit;    /* predicted */
+    float imbalance; /* how much worse the weakest mixtures of modes are measured than a typical mode; near 1 */
+    float dilution; /* by which the error bars have grown; see pd_measure_dilution */
     float error_rad; /* what stopping early may have left; 0 once converged */
 };
 
@@ -64,6 +67,14 @@ bool pd_damped_step(const struct pd_linearisation *linearisation, double damping
 
 /* The cost at a linearisation's state, under that stiffness. */
 double pd_restrained_cost(const struct pd_linearisation *linearisation, float stiffness);
+
+/* The Jacobian is made from the frames, so their noise adds to the normal matrix and passes for information: on a
+ * faint scene, for much of it. Linearises `scratch` on noise
+ * alone, and writes the factor by which the error bars must grow for it: infinite if it is all of some direction. */
+enum pd_status pd_measure_dilution(struct pd_rig *rig, const struct pd_linearisation *linearisation,
+                                   struct pd_linearisation *scratch, float *dilution, struct pd_error *err);
+
+void pd_fit_widen(struct pd_fit *fit, float factor);
 
 /* Euclidean, over Z4 and up. `from` may be NULL for zero. */
 float pd_modes_distance_rad(const float *from, const float *to);

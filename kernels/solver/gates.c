@@ -4,6 +4,8 @@
 
 /* A few pixels can share a frame's highest value by chance. */
 #define LEAST_PLATEAU_PX 9
+/* Ordinary scenes have 0.5 to 1.5, and a bare limb 2.5 to 5. */
+#define MOST_IMBALANCE 2
 #define LEAST_TWIN_DISTANCE_RAD 0.1
 
 uint32_t pd_saturated_px(const struct pd_rig *rig, int channel)
@@ -45,6 +47,14 @@ uint32_t pd_gate_signal(const struct pd_rig *rig, const struct pd_match *match)
     return match->identical ? PD_FLAG_MISFIT_LOW : 0;
 }
 
+/* Error bars near the size of the diversity understate the error. So do those of a scene such as an edge or a limb, which
+ * hardly shows some mixtures of modes: the smallest flaw of the model then moves those by several error bars. */
+bool pd_is_too_uncertain(const struct pd_rig *rig, const struct pd_fit *fit)
+{
+    const double most_rad = rig->settings.gates.max_sigma_rad / (fit->imbalance > MOST_IMBALANCE ? 6 : 1);
+    return !(fit->sigma_rad <= fmin(most_rad, rig->diversity.even_difference_nm / pd_rig_nm_per_rad(rig) / 2));
+}
+
 uint32_t pd_gate_unexplained(const struct pd_rig *rig, const struct pd_match *match, float misfit)
 {
     const struct pd_gates *gates = &rig->settings.gates;
@@ -75,7 +85,7 @@ uint32_t pd_gate_fit(const struct pd_rig *rig, const struct pd_weighting *weight
         flags |= PD_FLAG_MISFIT_LOW;
     if (!(fit->misfit <= gates->max_misfit))
         flags |= PD_FLAG_MISFIT_HIGH;
-    if (!(fit->sigma_rad <= gates->max_sigma_rad))
+    if (pd_is_too_uncertain(rig, fit))
         flags |= PD_FLAG_UNCERTAIN;
     else if (channels_are_twins(rig, fit))
         flags |= PD_FLAG_AMBIGUOUS;

@@ -3,11 +3,13 @@
 #include <string.h>
 
 #include "kernels/optics/zernike.h"
+#include "kernels/solver/gates.h"
 #include "kernels/solver/routes.h"
 
 #define FIRST_DAMPING 1e-3f
 #define LEAST_DAMPING 1e-7f
 #define MOST_DAMPING 1e4f
+#define STEPS_AT_NOISE 40
 #define ROUGH_STEP_RAD 0.1f /* ends a stage that only leads to the next */
 /* Distinct minima lie further apart than this, and one minimum moves less between pairs that can be tracked. */
 #define SAME_MINIMUM_RAD 0.3f
@@ -68,8 +70,8 @@ static bool has_converged(const struct descent *descent, const struct pd_fit *fi
 {
     if (!descent->stage.final)
         return fit->step_rad < ROUGH_STEP_RAD;
-    /* Noise in the Jacobian makes the last steps shrink only linearly, so a large error bar is no licence to stop. */
-    return fit->step_rad < fminf(fmaxf(0.3f * fit->sigma_rad, 1e-3f), 0.01f);
+    /* Noise in the Jacobian makes the last steps shrink only linearly, so a large error bar counts for less. */
+    return fit->step_rad < fmaxf(fminf(fmaxf(0.3f * fit->sigma_rad, 1e-3f), 0.01f), 0.1f * fit->sigma_rad);
 }
 
 /* Where the wavefront drifts and each pair has time for one iteration, steps never get shorter than the drift. A short
@@ -77,8 +79,10 @@ static bool has_converged(const struct descent *descent, const struct pd_fit *fi
 static bool is_close_enough(const struct descent *descent, const struct pd_fit *fit)
 {
     const struct pd_gates *gates = &descent->rig->settings.gates;
+    if (fit->misfit <= gates->trusted_misfit)
+        return descent->stage.final && fit->step_rad < gates->max_tracking_step_rad;
     return descent->stage.final && fit->step_rad < gates->max_tracking_step_rad / 2 &&
-           (fit->misfit <= gates->trusted_misfit || 2 * descent->search->steps >= descent->stage.most_steps);
+           2 * descent->search->steps >= descent->stage.most_steps;
 }
 
 /* Sets the backend and both linearisations up for the search's stage. */
@@ -120,7 +124,10 @@ static enum pd_status descend(struct descent *descent, enum ending *ending, stru
             return PD_OK;
         }
         fit->misfit = slope.slots[PD_SLOT_RESIDUAL] / descent->expected_cost;
-        if (search->steps >= descent->stage.most_steps || search->damping > MOST_DAMPING ||
+        fit->sigma_rad = solvable ? fit->sigma_rad : INFINITY;
+        /* A fit that has reached the noise is worth finishing, whichever route it is on. */
+        const bool at_noise = descent->stage.final && fit->misfit <= descent->rig->settings.gates.trusted_misfit;
+        if (search->steps >= (at_noise ? STEPS_AT_NOISE : descent->stage.most_steps) || search->damping > MOST_DAMPING ||
             !pd_damped_step(descent->here, search->damping, &descent->trial->factor, descent->trial->at)) {
             *ending = STALLED;
             return PD_OK;
@@ -184,7 +191,8 @@ static enum pd_search_outcome end_attempt(struct pd_search *search, const struct
 {
     const struct pd_gates *gates = &rig->settings.gates;
     const bool at_best = count_attempt(search, gates, fit->misfit, converged), trusted = can_be_trusted(search, gates);
-    if (trusted && at_best)
+    /* A fit at the noise whose error bars are too wide cannot be bettered, and the gates will refuse it. */
+    if ((trusted && at_best) || (fit->misfit <= gates->trusted_misfit && pd_is_too_uncertain(rig, fit)))
         return PD_SEARCH_FOUND;
     const int next = search->attempt + 1;
     if (search->attempt == PD_ATTEMPT_POLISH || (!trusted && next == PD_MOST_ATTEMPTS) ||
@@ -211,6 +219,10 @@ enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, const
             *outcome = end_attempt(search, rig, ending == CONVERGED, fit);
         else
             begin_stage(search, search->stage + 1);
+    }
+    if (*outcome == PD_SEARCH_FOUND) {
+        PD_TRY(pd_measure_dilution(rig, descent.here, descent.trial, &fit->dilution, err));
+        pd_fit_widen(fit, fit->dilution);
     }
     return PD_OK;
 }

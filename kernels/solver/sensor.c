@@ -62,10 +62,16 @@ static void write_modes_nm(const struct pd_rig *rig, const float *by_slot, float
         by_mode_nm[noll - PD_FIRST_MODE] = (float)(by_slot[pd_slot_of_mode(noll)] * pd_rig_nm_per_rad(rig));
 }
 
+static void forget(struct pd_memory *memory)
+{
+    memory->phase = PD_PHASE_IDLE;
+    memory->was_in_order = false;
+}
+
 /* A refused pair never seeds the next. */
 static void refuse(struct pd_sensor *sensor, uint32_t flags, struct pd_result *result)
 {
-    sensor->memory.phase = PD_PHASE_IDLE;
+    forget(&sensor->memory);
     result->flags |= flags;
 }
 
@@ -90,10 +96,10 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
 
     if (fit->error_rad > 0) {
         result->flags |= PD_FLAG_UNCONVERGED;
-        for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
-            fit->sigma[slot] *= hypotf(1, fit->error_rad / fit->sigma_rad);
+        pd_fit_widen(fit, hypotf(1, fit->error_rad / fit->sigma_rad));
     }
     result->flags |= pd_check_channel_order(rig, &memory->weighting, sensor->work[0].normal.sharpness);
+    memory->was_in_order = !(result->flags & PD_FLAG_CHANNELS_SWAPPED);
     result->valid = true;
     result->lock = lock;
     write_modes_nm(rig, fit->at, result->coefficients_nm);
@@ -151,6 +157,8 @@ static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, stru
     }
     result->flags |= pd_check_channel_order(&sensor->rig, &memory->weighting, sensor->work[0].normal.sharpness);
     failed = pd_gate_unexplained(&sensor->rig, &match, fit->misfit);
+    /* From the start this is only a warning, but a lock does not jump there: a frame has gone missing. */
+    failed |= memory->was_in_order ? result->flags & PD_FLAG_CHANNELS_SWAPPED : 0;
     failed |= fit->misfit > sensor->rig.settings.gates.max_misfit ? PD_FLAG_MISFIT_HIGH : 0;
     failed |= outcome == PD_SEARCH_AMBIGUOUS    ? PD_FLAG_AMBIGUOUS
               : outcome == PD_SEARCH_UNSOLVABLE ? PD_FLAG_UNCONVERGED
@@ -217,7 +225,7 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     PD_TRY(pd_rig_cut(rig, pair, cuts, err));
 
     if (request->cold)
-        sensor->memory.phase = PD_PHASE_IDLE;
+        forget(&sensor->memory);
     PD_TRY(pd_sensor_prepare(sensor, err));
     note_mirror_change(sensor, request);
     sensor->budget.deadline_ns = request->deadline_ns;

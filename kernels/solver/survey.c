@@ -39,7 +39,7 @@ enum pd_status pd_take_survey(struct pd_rig *rig, enum pd_window_kind kind, stru
     struct pd_view view = {
         .shift_x_px = shift.x_px,
         .shift_y_px = shift.y_px,
-        .window = pd_window_of(kind, shape->frame_px, shift.x_px, shift.y_px),
+        .window = pd_window_of(kind, rig, shift.x_px, shift.y_px),
     };
     /* In units of each channel's own range, powers stay within single precision whatever the frames' unit is. */
     for (int channel = 0; channel < PD_CHANNELS; channel++) {

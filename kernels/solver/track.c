@@ -19,6 +19,7 @@ void pd_track_begin(struct pd_track *track, const struct pd_fit *fit)
     *track = (struct pd_track){
         .misfit = fit->misfit,
         .acquired_misfit = fit->misfit,
+        .dilution = fit->dilution,
         .acquired_tilt_rad = { fit->at[PD_SLOT_TILT_X], fit->at[PD_SLOT_TILT_Y] },
     };
 }
@@ -45,6 +46,8 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_rig *rig, stru
     }
     pd_linearisation_free_all(ahead, rig, weighting);
     PD_TRY(pd_linearise(rig, ahead, budget, err));
+    if (track->pairs_since_weighing == PAIRS_PER_WEIGHING / 2)
+        PD_TRY(pd_measure_dilution(rig, ahead, ahead + 1, &track->dilution, err));
     track->misfit = ahead->normal.gram[0] / weighting->expected_cost;
     memcpy(track->sharpness, ahead->normal.sharpness, sizeof track->sharpness);
 
@@ -99,6 +102,7 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_rig *rig, const s
 
     while (ahead->solvable) {
         pd_fit_step(ahead, &slope, weighting, fit);
+        pd_fit_widen(fit, fit->dilution = track->dilution);
         if (!(fit->step_rad <= most_step_rad))
             return PD_OK;
         /* A step leaves about its own square, and the share by which the last pair's matrix is off for this one. */

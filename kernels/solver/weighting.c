@@ -20,11 +20,11 @@ void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_rig 
     weights->view.keeps_mean = weights->mask_is_flat = rig->settings.metric == PD_METRIC_FOURIER;
     if (weights->mask_is_flat) {
         const struct pd_taper everywhere = { -1, (float)rig->optics.shape.padded_px + 1, 1 };
-        weights->view.window = pd_window_of(PD_WINDOW_FLAT, rig->settings.frame_px, shift.x_px, shift.y_px);
+        weights->view.window = pd_window_of(PD_WINDOW_FLAT, rig, shift.x_px, shift.y_px);
         weights->mask = (struct pd_window){ everywhere, everywhere };
     } else {
-        weights->view.window = pd_window_of(PD_WINDOW_EDGE, rig->settings.frame_px, shift.x_px, shift.y_px);
-        weights->mask = pd_window_of(PD_WINDOW_MASK, rig->settings.frame_px, shift.x_px, shift.y_px);
+        weights->view.window = pd_window_of(PD_WINDOW_EDGE, rig, shift.x_px, shift.y_px);
+        weights->mask = pd_window_of(PD_WINDOW_MASK, rig, shift.x_px, shift.y_px);
     }
 }
 

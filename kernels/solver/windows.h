@@ -2,7 +2,7 @@
 #ifndef PD_SOLVER_WINDOWS_H
 #define PD_SOLVER_WINDOWS_H
 
-#include "kernels/models/pixels.h"
+#include "kernels/solver/rig.h"
 
 enum pd_window_kind {
     PD_WINDOW_BELL, /* no flat top, so that its own outline hardly correlates: for finding the shift */
@@ -11,8 +11,9 @@ enum pd_window_kind {
     PD_WINDOW_FLAT, /* no taper at all: for the data, under the Fourier metric */
 };
 
-static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, int frame_px, int shift_px)
+static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct pd_rig *rig, int shift_px)
 {
+    const int frame_px = rig->settings.frame_px;
     static const struct {
         float margin, ramp; /* as shares of the overlap */
     } kinds[] = {
@@ -25,13 +26,14 @@ static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, int frame_px
     const float end = (float)(frame_px - (shift_px > 0 ? shift_px : 0)), width = end - start;
     if (kind == PD_WINDOW_FLAT)
         return (struct pd_taper){ start, end, 1 };
-    return (struct pd_taper){ start + kinds[kind].margin * width, end - kinds[kind].margin * width,
-                              1 / (kinds[kind].ramp * width) };
+    /* The mask's ramp hides a blur of up to a fifth of the frame. A wider one needs a wider margin. */
+    const float margin = kinds[kind].margin + (kind == PD_WINDOW_MASK ? 0.6f * fmaxf(0, (float)rig->diversity.blur_share - 0.2f) : 0);
+    return (struct pd_taper){ start + margin * width, end - margin * width, 1 / (kinds[kind].ramp * width) };
 }
 
-static inline struct pd_window pd_window_of(enum pd_window_kind kind, int frame_px, int shift_x_px, int shift_y_px)
+static inline struct pd_window pd_window_of(enum pd_window_kind kind, const struct pd_rig *rig, int shift_x_px, int shift_y_px)
 {
-    return (struct pd_window){ pd_taper_of(kind, frame_px, shift_x_px), pd_taper_of(kind, frame_px, shift_y_px) };
+    return (struct pd_window){ pd_taper_of(kind, rig, shift_x_px), pd_taper_of(kind, rig, shift_y_px) };
 }
 
 #endif

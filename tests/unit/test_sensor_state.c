@@ -123,7 +123,7 @@ START_TEST(loading_goes_back_to_an_earlier_pair)
 {
     bench_lock();
     save(bench.sensor);
-    const struct pd_exposure then = bench.exposure;
+    const struct pd_simulated_exposure then = bench.exposure;
     const struct pd_result expected = bench_step(NULL);
     bench_aberrate(0.4, 8);
     bench.exposure.scene_x_px = 20;

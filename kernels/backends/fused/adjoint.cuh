@@ -20,11 +20,7 @@ __device__ __forceinline__ void pull_back_bin(Stage &stage, int kx, int i, const
 __device__ __forceinline__ void send_adjoint_lines(const Stage &stage, int kx)
 {
     stage.transform_grid(PD_CHANNELS, +1);
-    for_each_value<PD_CHANNELS>(stage.shape.grid_px, [&](int channel, int y) {
-        if (pd_psf_keeps(&stage.shape, y))
-            stage.send(&stage.space.d_adjoint_lines[(y * PD_CHANNELS + channel) * stage.kept_lines + kx],
-                       lines[channel][y]);
-    });
+    send_to_psf_rows(stage, stage.space.d_adjoint_lines, kx, stage.kept_lines);
 }
 
 /* A line of the residual. It goes on to the mask or, where that is flat, straight back. */
@@ -49,9 +45,7 @@ __device__ __forceinline__ void residual_lines(Stage &stage)
             send_adjoint_lines(stage, kx);
         } else {
             stage.transform_grid(1, +1);
-            for_each_value<1>(stage.shape.grid_px, [&](int, int y) {
-                stage.send(&stage.space.d_residual_lines[y * stage.kept_lines + kx], lines[0][y]);
-            });
+            send_to_row_pairs(stage, kx, stage.shape.grid_px);
         }
     });
 }
@@ -67,7 +61,7 @@ __device__ __forceinline__ void masked_rows(Stage &stage)
         const float row_masks[2] = { pd_mask_at(&shape, mask.y, y), pd_mask_at(&shape, mask.y, y + 1) };
         const Cell *d_cells = &stage.space.d_residual_lines[y * stage.kept_lines];
         for_each_value<1>(grid_px / 2 + 1, [&](int, int kx) {
-            stage.receive_packed(0, grid_px, kx, d_cells, d_cells + stage.kept_lines);
+            stage.receive_packed(0, grid_px, kx, d_cells + 2 * kx);
         });
         stage.transform_grid(1, +1);
 
@@ -125,9 +119,9 @@ __device__ __forceinline__ void returning_rows(const Stage &stage)
                 focal[line] = x < grid_px ? stage.space.d_focal[(y * PD_CHANNELS + line) * grid_px + x] : pd_cx(0, 0);
         };
         fetch(threadIdx.x);
-        for_each_value<2>(grid_px / 2 + 1, [&](int row, int kx) {
-            const Cell *d_cells = &stage.space.d_adjoint_lines[(y + row) * PD_CHANNELS * stage.kept_lines];
-            stage.receive_packed(row, grid_px, kx, d_cells, d_cells + stage.kept_lines);
+        const Cell *d_cells = &stage.space.d_adjoint_lines[task * stage.kept_lines * line_count];
+        for_each_value_across<2>(grid_px / 2 + 1, [&](int row, int kx) {
+            stage.receive_packed(row, grid_px, kx, d_cells + kx * line_count + row * PD_CHANNELS);
         });
         stage.transform_grid(2, +1);
 
@@ -141,10 +135,8 @@ __device__ __forceinline__ void returning_rows(const Stage &stage)
         });
         stage.transform_grid(line_count, +1);
 
-        for_each_value_across<line_count>(shape.pupil_px, [&](int which, int x) {
-            const int row = which % 2, channel = which / 2;
-            stage.send(&stage.space.d_returned_rows[(x * PD_CHANNELS + channel) * grid_px + y + row],
-                       lines[2 * row + channel][x]);
+        for_each_value_across<line_count>(shape.pupil_px, [&](int line, int x) {
+            stage.send(&stage.space.d_returned_rows[(x * grid_px + y) * PD_CHANNELS + line], lines[line][x]);
         });
     });
 }
@@ -162,10 +154,7 @@ __device__ __forceinline__ void returning_lines(const Stage &stage, Totals<pipel
                 field[channel] = stage.arrays.d_field[(channel * side + x) * side + y];
         };
         fetch(threadIdx.x);
-        const Cell *d_cells = &stage.space.d_returned_rows[x * PD_CHANNELS * grid_px];
-        for_each_value<PD_CHANNELS>(grid_px, [&](int channel, int y) {
-            lines[channel][y] = pd_psf_keeps(&shape, y) ? stage.receive(d_cells + channel * grid_px + y) : pd_cx(0, 0);
-        });
+        receive_from_psf_rows(stage, &stage.space.d_returned_rows[x * grid_px * PD_CHANNELS]);
         stage.transform_grid(PD_CHANNELS, +1);
 
         for_each_value<1>(side, [&](int, int y) {

@@ -18,11 +18,7 @@ __device__ __forceinline__ void pupil_lines(const Stage &stage)
         form_field<pipeline_threads>(stage.arrays, stage.call.state, x,
                                      [&](int channel, int y, pd_complex field) { lines[channel][y] = field; });
         stage.transform_grid(PD_CHANNELS, -1);
-        for_each_value<PD_CHANNELS>(shape.grid_px, [&](int channel, int y) {
-            if (pd_psf_keeps(&shape, y))
-                stage.send(&stage.space.d_pupil_lines[(y * PD_CHANNELS + channel) * shape.pupil_px + x],
-                           lines[channel][y]);
-        });
+        send_to_psf_rows(stage, stage.space.d_pupil_lines, x, shape.pupil_px);
     });
 }
 
@@ -33,13 +29,11 @@ __device__ __forceinline__ void psf_rows(const Stage &stage)
     const int grid_px = shape.grid_px;
     for_each_task(shape.psf_half_px, [&](int task) {
         const int y = psf_row_of(shape, task);
-        const Cell *d_cells = &stage.space.d_pupil_lines[y * PD_CHANNELS * shape.pupil_px];
-        for_each_value<line_count>(
-            grid_px, [&](int line, int x) { /* line = 2 row + channel */
-                                            lines[line][x] = x < shape.pupil_px
-                                                                 ? stage.receive(d_cells + line * shape.pupil_px + x)
-                                                                 : pd_cx(0, 0);
-            });
+        const Cell *d_cells = &stage.space.d_pupil_lines[task * shape.pupil_px * line_count];
+        for_each_value<line_count>(grid_px - shape.pupil_px, [&](int line, int i) { lines[line][shape.pupil_px + i] = pd_cx(0, 0); });
+        for_each_value_across<line_count>(shape.pupil_px, [&](int line, int x) { /* line = 2 row + channel */
+            lines[line][x] = stage.receive(d_cells + x * line_count + line);
+        });
         stage.transform_grid(line_count, -1);
 
         for_each_value<1>(grid_px, [&](int, int x) {
@@ -56,9 +50,8 @@ __device__ __forceinline__ void psf_rows(const Stage &stage)
         stage.transform_grid(2, -1);
 
         for_each_value_across<line_count>(stage.kept_lines, [&](int which, int kx) {
-            const int row = which % 2, channel = which / 2;
-            stage.send(&stage.space.d_psf_rows[(kx * PD_CHANNELS + channel) * grid_px + y + row],
-                       unpack_line(row, grid_px, kx, channel));
+            stage.send(&stage.space.d_psf_rows[(kx * grid_px + y) * PD_CHANNELS + which],
+                       unpack_line(which / PD_CHANNELS, grid_px, kx, which % PD_CHANNELS));
         });
     });
 }
@@ -86,9 +79,8 @@ __device__ __forceinline__ void frame_rows(const Stage &stage)
         stage.transform_frame(line_count, -1);
 
         for_each_value_across<line_count * PD_CHANNELS>(stage.kept_lines, [&](int which, int kx) {
-            const int row = which % line_count, channel = which / line_count;
-            stage.send(&stage.space.d_frame_rows[(kx * PD_CHANNELS + channel) * length + y + row],
-                       unpack_line(row, length, kx, channel));
+            stage.send(&stage.space.d_frame_rows[(kx * length + y) * PD_CHANNELS + which],
+                       unpack_line(which / PD_CHANNELS, length, kx, which % PD_CHANNELS));
         });
     });
 }
@@ -103,7 +95,7 @@ __device__ __forceinline__ void receive_frame_lines(const Stage &stage, int kx, 
     for_each_value<1>(length, [&](int, int y) {
         pd_complex values[PD_CHANNELS] = {};
         if (y < stage.shape.frame_px)
-            receive<PD_CHANNELS>({ d_cells + y, d_cells + length + y }, stage.call.number, values);
+            receive<PD_CHANNELS>({ d_cells + PD_CHANNELS * y, d_cells + PD_CHANNELS * y + 1 }, stage.call.number, values);
         lines[first_line][y] = values[0];
         lines[first_line + 1][y] = values[1];
     });
@@ -170,11 +162,7 @@ __device__ __forceinline__ void for_each_bin(Stage &stage, int kx, Body body)
     };
     BinInput input = fetch(threadIdx.x);
 
-    const Cell *d_cells = &stage.space.d_psf_rows[kx * PD_CHANNELS * grid_px];
-    for_each_value<PD_CHANNELS>(grid_px, [&](int channel, int y) {
-        lines[otf_line + channel][y] =
-            pd_psf_keeps(&shape, y) ? stage.receive(d_cells + channel * grid_px + y) : pd_cx(0, 0);
-    });
+    receive_from_psf_rows(stage, &stage.space.d_psf_rows[kx * grid_px * PD_CHANNELS]);
     if (transforms)
         receive_frame_lines(stage, kx, data_line);
     const bool on_grid = own_line() < data_line;

@@ -9,19 +9,20 @@
 namespace pd
 {
 
-/* Each array of cells is named for what it holds between two passes, and laid out for its reader. */
+/* Each array of cells is named for what it holds between two passes, and laid out for its reader.
+ * What one block sends to another lies together: four scattered cells take twice as long to arrive as four adjacent. */
 struct Workspace {
     pd_complex *d_grid_turns;  /* exp(-2 pi i k / length) */
     pd_complex *d_factors;     /* for the cooperative kernel's transforms */
     pd_scene_bin *d_bins;      /* over the band */
     pd_complex *d_focal;       /* [y][channel][x] */
-    Cell *d_frame_rows;        /* [kx][channel][y] */
-    Cell *d_pupil_lines;       /* [y][channel][pupil x] */
-    Cell *d_psf_rows;          /* [kx][channel][y] */
-    Cell *d_residual_lines;    /* [y][kx]; or the restored object's */
+    Cell *d_frame_rows;        /* [kx][y][channel] */
+    Cell *d_pupil_lines;       /* [pair of rows][pupil x][row][channel] */
+    Cell *d_psf_rows;          /* [kx][y][channel] */
+    Cell *d_residual_lines;    /* [pair of rows][kx][row]; or the restored object's */
     Cell *d_pull_rows;         /* [kx][y] */
-    Cell *d_adjoint_lines;     /* [y][channel][kx] */
-    Cell *d_returned_rows;     /* [pupil x][channel][y] */
+    Cell *d_adjoint_lines;     /* [pair of rows][kx][row][channel] */
+    Cell *d_returned_rows;     /* [pupil x][y][channel] */
     Cell *d_block_sums;        /* [sum][block] */
     pd_complex *d_jacobian[2]; /* its passes go back and forth between these */
 };

@@ -14,7 +14,8 @@ namespace pd
 constexpr int line_count = 4;
 constexpr int pipeline_threads = line_count * line_threads;
 
-static __shared__ pd_complex lines[line_count][PD_MAX_LENGTH];
+/* The padding keeps the same place of different lines in different banks. */
+static __shared__ pd_complex lines[line_count][PD_MAX_LENGTH + 4];
 
 /* The grid's table of factors, and then the frame's. */
 extern __shared__ __align__(16) pd_complex factors[];

@@ -22,9 +22,7 @@ __device__ __forceinline__ void object_lines(Stage &stage)
             lines[0][i] = abs(ky) <= shape.band_bins ? lines[otf_line + 1][pd_wrap(ky, shape.grid_px)] : pd_cx(0, 0);
         });
         stage.transform_frame(1, +1);
-        for_each_value<1>(length, [&](int, int y) {
-            stage.send(&stage.space.d_residual_lines[y * stage.kept_lines + kx], lines[0][y]);
-        });
+        send_to_row_pairs(stage, kx, length);
     });
 }
 
@@ -38,7 +36,7 @@ __device__ __forceinline__ void restored_rows(const Stage &stage)
         const float mean_counts = await_frames(stage.arrays, 0).x;
         for_each_value<line_count>(length / 2 + 1, [&](int line, int kx) {
             const Cell *d_cells = &stage.space.d_residual_lines[(first_y + 2 * line) * stage.kept_lines];
-            stage.receive_packed(line, length, kx, d_cells, d_cells + stage.kept_lines);
+            stage.receive_packed(line, length, kx, d_cells + 2 * kx);
         });
         stage.transform_frame(line_count, +1);
         for_each_value<line_count>(size, [&](int line, int x) {

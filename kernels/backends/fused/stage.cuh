@@ -28,13 +28,12 @@ struct Stage {
         return pd::receive(d_cell, call.number);
     }
 
-    /* Fills a line with the packed spectrum of two real signals, from the cells of their halves. */
-    __device__ __forceinline__ void receive_packed(int line, int length, int k, const Cell *d_first,
-                                                   const Cell *d_second) const
+    /* Fills a line at k and -k with the packed spectrum of two real signals, from their two adjacent cells. */
+    __device__ __forceinline__ void receive_packed(int line, int length, int k, const Cell *d_both) const
     {
         pd_complex halves[2] = {};
         if (k < kept_lines)
-            pd::receive<2>({ d_first + k, d_second + k }, call.number, halves);
+            pd::receive<2>({ d_both, d_both + 1 }, call.number, halves);
         lines[line][k ? length - k : 0] = pd_pack_mirror(halves[0], halves[1]);
         lines[line][k] = pd_pack(halves[0], halves[1]);
     }
@@ -76,6 +75,31 @@ __device__ __forceinline__ void for_each_task_from_last(int count, Body body)
 __device__ __forceinline__ int psf_row_of(const pd_shape &shape, int task)
 {
     return 2 * task < shape.psf_half_px ? 2 * task : 2 * task + shape.grid_px - 2 * shape.psf_half_px;
+}
+
+/* The first two lines hold the channels along y. Sends them, as line `line` of `count`, to the tasks of their rows. */
+__device__ __forceinline__ void send_to_psf_rows(const Stage &stage, Cell *d_cells, int line, int count)
+{
+    for_each_value_across<line_count>(stage.shape.psf_half_px, [&](int which, int task) {
+        stage.send(d_cells + (task * count + line) * line_count + which,
+                   lines[which % PD_CHANNELS][psf_row_of(stage.shape, task) + which / PD_CHANNELS]);
+    });
+}
+
+/* The way back: fills the first two lines from cells laid out [y][channel]. */
+__device__ __forceinline__ void receive_from_psf_rows(const Stage &stage, const Cell *d_cells)
+{
+    for_each_value_across<PD_CHANNELS>(stage.shape.grid_px, [&](int channel, int y) {
+        lines[channel][y] = pd_psf_keeps(&stage.shape, y) ? stage.receive(d_cells + y * PD_CHANNELS + channel) : pd_cx(0, 0);
+    });
+}
+
+/* Sends the first line, which is line kx along y, to the tasks of its pairs of rows. */
+__device__ __forceinline__ void send_to_row_pairs(const Stage &stage, int kx, int length)
+{
+    for_each_value<1>(length, [&](int, int y) {
+        stage.send(&stage.space.d_residual_lines[(y / 2 * stage.kept_lines + kx) * 2 + y % 2], lines[0][y]);
+    });
 }
 
 } // namespace pd
