@@ -70,6 +70,8 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, const struct
     tally_add(sensing->tally, PD_COUNT_PUBLISHED, 1);
     tally_add(sensing->tally, PD_COUNT_INVALID, !result->valid);
     tally_add(sensing->tally, PD_COUNT_LATE, late);
+    if (result->flags & PD_FLAG_CHANNELS_SWAPPED)
+        atomic_store(&sensing->tally->channels_look_swapped, true);
     atomic_store(&sensing->tally->lock, result->lock);
     *published = *stamp;
     return PD_OK;

@@ -28,6 +28,11 @@ void tally_read(const struct tally *tally, uint64_t counts[PD_MAX_COUNTERS])
 
 void tally_log_notes(struct tally *tally, bool last_call)
 {
+    if (atomic_load(&tally->channels_look_swapped) && !tally->warned_of_swap) {
+        tally->warned_of_swap = true;
+        log_line(LOG_WARNING, "the less defocused channel is the blurrier one; if the camera sends the channels in the "
+                              "other order than the config lists them, the coefficients are wrong");
+    }
     const int64_t now_ns = pd_monotonic_ns();
     for (int counter = 0; counter < PD_KNOWN_COUNTERS; counter++) {
         struct tally_note *note = &tally->notes[counter];

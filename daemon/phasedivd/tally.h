@@ -13,6 +13,8 @@ struct tally {
     _Atomic int64_t last_receipt_ns;
     atomic_int lock; /* of enum pd_lock */
     atomic_bool images_wanted;
+    atomic_bool channels_look_swapped; /* in any result so far */
+    bool warned_of_swap;
     struct tally_note {
         atomic_bool filled; /* `text` belongs to the counting thread while false, and to the main thread while true */
         char text[256];

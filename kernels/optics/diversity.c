@@ -45,7 +45,8 @@ struct pd_diversity pd_diversity_of(const struct pd_settings *settings)
             summary.even_difference_nm = hypot(summary.even_difference_nm, difference_nm);
     }
     /* The geometric blur of `a` radians of Z4 is 8 sqrt(3) a / pi lambda/D wide. */
-    const double most_rad = 2 * M_PI * fmax(summary.rms_nm[0], summary.rms_nm[1]) / settings->wavelength_nm;
+    summary.blurrier = isnan(summary.rms_nm[1]) || summary.rms_nm[1] > summary.rms_nm[0];
+    const double most_rad = 2 * M_PI * summary.rms_nm[summary.blurrier] / settings->wavelength_nm;
     summary.blur_share = 8 * sqrt(3) / M_PI * most_rad * settings->sampling / settings->frame_px;
     return summary;
 }

@@ -9,7 +9,8 @@ struct pd_diversity {
     double rms_nm[PD_CHANNELS];      /* each channel's path, less piston, tip and tilt */
     double difference_nm;            /* the same for channel 1's path less channel 0's */
     double even_difference_nm;       /* its point-symmetric part, which alone tells a wavefront from its twin */
-    double blur_share; /* of the frame's width, that the more blurred channel spreads a point over */
+    int blurrier;                    /* the channel with more diversity */
+    double blur_share;               /* of the frame's width, that it spreads a point over */
     double mean_nm[PD_MAX_MODE + 1]; /* of the two channels, by Noll index */
 };
 

@@ -77,7 +77,7 @@ static enum pd_status check_diversity(const struct pd_settings *settings, const 
                                       struct pd_error *err)
 {
     const double nm_per_rad = settings->wavelength_nm / (2 * M_PI), least_nm = MIN_DIVERSITY_RAD * nm_per_rad;
-    const int channel = !(diversity->rms_nm[0] >= diversity->rms_nm[1]);
+    const int channel = diversity->blurrier;
     if (!(diversity->blur_share <= MAX_BLUR_SHARE))
         return pd_fail(err, PD_ERR_CONFIG,
                        "channel %d: a diversity of %.4g nm RMS blurs a point over %.0f%% of the frame's width, and at "

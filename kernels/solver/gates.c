@@ -47,8 +47,8 @@ uint32_t pd_gate_signal(const struct pd_rig *rig, const struct pd_match *match)
     return match->identical ? PD_FLAG_MISFIT_LOW : 0;
 }
 
-/* Error bars near the size of the diversity understate the error. So do those of a scene such as an edge or a limb, which
- * hardly shows some mixtures of modes: the smallest flaw of the model then moves those by several error bars. */
+/* Error bars near the size of the diversity understate the error. So do those of a scene such as an edge or a limb,
+ * which hardly shows some mixtures of modes: the smallest flaw of the model then moves those by several error bars. */
 bool pd_is_too_uncertain(const struct pd_rig *rig, const struct pd_fit *fit)
 {
     const double most_rad = rig->settings.gates.max_sigma_rad / (fit->imbalance > MOST_IMBALANCE ? 6 : 1);
@@ -95,7 +95,7 @@ uint32_t pd_gate_fit(const struct pd_rig *rig, const struct pd_weighting *weight
 uint32_t pd_check_channel_order(const struct pd_rig *rig, const struct pd_weighting *weighting, const float *sharpness)
 {
     const double *known_nm = rig->diversity.rms_nm, margin = 1.2;
-    const int nearer = known_nm[1] < known_nm[0], further = 1 - nearer;
+    const int further = rig->diversity.blurrier, nearer = 1 - further;
     if (known_nm[further] < 2 * known_nm[nearer])
         return 0;
 

@@ -13,8 +13,10 @@
 #define ROUGH_STEP_RAD 0.1f /* ends a stage that only leads to the next */
 /* Distinct minima lie further apart than this, and one minimum moves less between pairs that can be tracked. */
 #define SAME_MINIMUM_RAD 0.3f
-/* Under this RMS a minimum that fits is the right one. Above it there are wrong ones, with misfits down to 1.1, that
- * many routes reach. A minimum must then outlast more attempts: a few if it is at the noise, and otherwise many. */
+/* A minimum under this RMS that fits, and was reached briskly, is the right one. Otherwise there are wrong ones, with
+ * misfits down to 1.0, that many routes reach. It must then outlast more attempts: a few if it is at the noise, and
+ * otherwise many. */
+#define BRISK_STEPS 14
 #define STRONG_RAD 1.0f
 #define FEW_CHALLENGES 4
 #define MANY_CHALLENGES 9
@@ -127,7 +129,8 @@ static enum pd_status descend(struct descent *descent, enum ending *ending, stru
         fit->sigma_rad = solvable ? fit->sigma_rad : INFINITY;
         /* A fit that has reached the noise is worth finishing, whichever route it is on. */
         const bool at_noise = descent->stage.final && fit->misfit <= descent->rig->settings.gates.trusted_misfit;
-        if (search->steps >= (at_noise ? STEPS_AT_NOISE : descent->stage.most_steps) || search->damping > MOST_DAMPING ||
+        if (search->steps >= (at_noise ? STEPS_AT_NOISE : descent->stage.most_steps) ||
+            search->damping > MOST_DAMPING ||
             !pd_damped_step(descent->here, search->damping, &descent->trial->factor, descent->trial->at)) {
             *ending = STALLED;
             return PD_OK;
@@ -164,8 +167,10 @@ static bool count_attempt(struct pd_search *search, const struct pd_gates *gates
     const bool same = search->has_best && pd_modes_distance_rad(search->best_at, search->at) < SAME_MINIMUM_RAD;
     const bool lower = isfinite(misfit) && (!search->has_best || score < search->best_score);
     search->best_survived++;
-    if (lower && !same)
+    if (lower && !same) {
         search->best_votes = search->best_survived = 0;
+        search->best_was_slow = search->steps > BRISK_STEPS;
+    }
     if (lower || (same && converged && search->best_votes == 0)) {
         search->has_best = true;
         memcpy(search->best_at, search->at, sizeof search->best_at);
@@ -179,10 +184,9 @@ static bool count_attempt(struct pd_search *search, const struct pd_gates *gates
 static bool can_be_trusted(const struct pd_search *search, const struct pd_gates *gates)
 {
     const bool at_noise = search->best_misfit <= gates->trusted_misfit;
-    const bool strong = pd_modes_distance_rad(NULL, search->best_at) > STRONG_RAD;
-    return search->best_votes >= (at_noise ? 1 : 2) && search->best_survived >= (!strong    ? 0
-                                                                                 : at_noise ? FEW_CHALLENGES
-                                                                                            : MANY_CHALLENGES);
+    const bool doubtful = pd_modes_distance_rad(NULL, search->best_at) > STRONG_RAD || search->best_was_slow;
+    const int challenges = at_noise ? FEW_CHALLENGES : MANY_CHALLENGES;
+    return search->best_votes >= (at_noise ? 1 : 2) && (!doubtful || search->best_survived >= challenges);
 }
 
 /* Decides what follows an attempt: PD_SEARCH_OUT_OF_TIME stands for a search that goes on. */

@@ -14,6 +14,7 @@ struct pd_search {
 
     /* The lowest minimum so far. */
     bool has_best;
+    bool best_was_slow; /* to converge, which is the mark of a rugged cost */
     float best_at[PD_MAX_SLOTS], best_misfit, best_score;
     int best_votes;    /* attempts that converged there */
     int best_survived; /* attempts that have ended since it was found */

@@ -10,7 +10,7 @@
  * at 0.55 / a pupil radii. */
 static double band_width_bins(const struct pd_rig *rig)
 {
-    const double diversity_rad = fmax(rig->diversity.rms_nm[0], rig->diversity.rms_nm[1]) / pd_rig_nm_per_rad(rig);
+    const double diversity_rad = rig->diversity.rms_nm[rig->diversity.blurrier] / pd_rig_nm_per_rad(rig);
     return fmax(rig->optics.shape.radius_px * fmin(1 / 3.0, 0.4 / diversity_rad), 3);
 }
 

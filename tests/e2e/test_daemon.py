@@ -79,6 +79,15 @@ class Results(DaemonCase):
         self.assertTrue(self.ask(wire.frames(pair)).valid)
         self.assertEqual(self.heartbeat().counters["invalid"], 6)
 
+    def test_swapped_channels_are_flagged_and_logged_once(self):
+        (pair,), _ = self.simulate_pairs()
+        daemon = self.start_daemon()
+        self.connect()
+        for _ in range(2):
+            self.assertIn("channels_swapped", self.ask(wire.frames(pair[::-1])).flags)
+        self.stop_if_running(daemon)
+        self.assertEqual(self.log().count("the less defocused channel is the blurrier one"), 1)
+
     def test_a_settling_pair_is_refused_and_keeps_the_lock(self):
         (pair,), _ = self.simulate_pairs()
         self.start_daemon()

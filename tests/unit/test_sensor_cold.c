@@ -171,6 +171,16 @@ START_TEST(the_unit_of_the_frames_changes_nothing)
 }
 END_TEST
 
+/* The blur is 40% of the frame's width, so light from outside reaches well in. */
+START_TEST(a_wide_blur_is_kept_out_of_the_mask)
+{
+    bench.settings.channels[1].zernike_nm[4] *= 0.4 * BENCH_FRAME_PX / bench.settings.sampling / 8;
+    const struct pd_result result = bench_step(NULL);
+    assert_right(result);
+    ck_assert_float_eq_tol(result.misfit, 1, 0.25f);
+}
+END_TEST
+
 START_TEST(swapped_channels_are_warned_of)
 {
     bench_change_scene(_i, 7);
@@ -193,6 +203,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, large_shifts_and_gains_are_found, 0, COUNT(registrations));
     tcase_add_loop_test(tests, pixel_type_and_alignment_change_nothing, PD_PIXEL_U8, PD_PIXEL_F32 + 1);
     tcase_add_loop_test(tests, a_larger_frame_is_cut_at_its_centre_or_from_its_origin, PD_PIXEL_U8, PD_PIXEL_F32 + 1);
+    tcase_add_test(tests, a_wide_blur_is_kept_out_of_the_mask);
     tcase_add_test(tests, flux_is_summed_above_the_bias);
     tcase_add_loop_test(tests, the_unit_of_the_frames_changes_nothing, 0, 2);
     tcase_add_loop_test(tests, swapped_channels_are_warned_of, 0, PD_SCENE_IMAGE);

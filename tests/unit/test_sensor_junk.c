@@ -173,6 +173,36 @@ START_TEST(two_faint_sunspots_are_not_one_scene)
 }
 END_TEST
 
+/* It shows the OTFs along one line of frequencies only. */
+START_TEST(a_bare_limb_is_refused)
+{
+    enum { SIDE_PX = 256 };
+    static float image[SIDE_PX][SIDE_PX];
+    for (int y = 0; y < SIDE_PX; y++)
+        for (int x = 0; x < SIDE_PX; x++)
+            image[y][x] = hypot(x + 2872, y - 128) < 3000 ? 1 : 0.02f;
+    bench.simulation.scene.image = &image[0][0];
+    bench.simulation.scene.image_width_px = bench.simulation.scene.image_height_px = SIDE_PX;
+    bench_change_scene(PD_SCENE_IMAGE, 1);
+    const struct pd_result result = bench_step(NULL);
+    ck_assert_msg(!result.valid, "valid, %.0f +- %.1f nm off", bench_error_nm(&result), bench_sigma_nm(&result));
+    ck_assert(result.flags & PD_FLAG_UNCERTAIN);
+}
+END_TEST
+
+/* As after a lost frame. */
+START_TEST(a_pair_swapped_in_mid_stream_is_refused)
+{
+    bench_lock();
+    bench_expose();
+    bench.pair = (struct pd_pair){ { bench.pair.frames[1], bench.pair.frames[0] } };
+    const struct pd_result result = bench_estimate(NULL);
+    ck_assert(!result.valid);
+    ck_assert(result.flags & PD_FLAG_CHANNELS_SWAPPED);
+    assert_right(bench_step(NULL));
+}
+END_TEST
+
 START_TEST(a_stated_saturation_level_is_counted_against_its_share)
 {
     const int allowed_px = (int)(PD_DEFAULT_MAX_SATURATED * FRAME_PIXELS);
@@ -224,6 +254,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, junk_is_refused_on_a_budget, 0, COUNT(junk));
     tcase_add_loop_test(tests, two_exposures_in_focus_are_refused, 0, PD_SCENE_IMAGE);
     tcase_add_loop_test(tests, two_faint_sunspots_are_not_one_scene, 0, 4);
+    tcase_add_test(tests, a_bare_limb_is_refused);
+    tcase_add_test(tests, a_pair_swapped_in_mid_stream_is_refused);
     tcase_add_test(tests, a_stated_saturation_level_is_counted_against_its_share);
     tcase_add_loop_test(tests, each_gate_on_the_fit_has_its_flag, 0, 3);
     tcase_add_loop_test(tests, a_frame_that_cannot_be_read_is_an_error_and_keeps_the_lock, 0, 2);

@@ -38,7 +38,7 @@ static const struct event {
     enum pd_lock lock;
 } events[] = {
     { .max_iterations = 1, .lock = PD_LOCK_SEARCHING },
-    { .max_iterations = 1, .lock = PD_LOCK_SEARCHING },
+    { .jump_rad = 0.5, .max_iterations = 1, .lock = PD_LOCK_SEARCHING },
     { .lock = PD_LOCK_ACQUIRED },
     { .jump_rad = 0.05, .lock = PD_LOCK_TRACKING },
     { .jump_rad = 0.2, .lock = PD_LOCK_TRACKING },

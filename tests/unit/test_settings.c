@@ -48,7 +48,7 @@ static const struct {
     { FIELD(channels[1].defocus_mm), 0, -1, "channel 1: defocus_mm needs" },
     { FIELD(channels[1].zernike_nm[4]), -5, 4, "zero diversity" },
     { FIELD(channels[0].zernike_nm[4]), -173, 173, "zero diversity" },
-    { FIELD(channels[1].zernike_nm[4]), 1300, 1400, "channel 1: a diversity of 1400 nm" },
+    { FIELD(channels[1].zernike_nm[4]), 650, 670, "channel 1: a diversity of 670 nm" },
     { FIELD(channels[0].zernike_nm[PD_MAX_MODE]), 10, INFINITY, "channel 0: a diversity" },
 };
 

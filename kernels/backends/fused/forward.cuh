@@ -163,11 +163,11 @@ __device__ __forceinline__ void for_each_bin(Stage &stage, int kx, Body body)
     BinInput input = fetch(threadIdx.x);
 
     receive_from_psf_rows(stage, &stage.space.d_psf_rows[kx * grid_px * PD_CHANNELS]);
-    if (transforms)
+    stage.transform_grid(PD_CHANNELS, -1);
+    if (transforms) {
         receive_frame_lines(stage, kx, data_line);
-    const bool on_grid = own_line() < data_line;
-    stage.transformer.run(transforms ? line_count : data_line, on_grid ? grid_px : shape.padded_px, -1,
-                          on_grid ? 0 : factor_room(grid_px));
+        stage.transform_frame(PD_CHANNELS, -1, data_line);
+    }
 
 #pragma unroll 1
     for (int i = threadIdx.x; i < grid_px; i += pipeline_threads) {

@@ -42,6 +42,7 @@ __device__ __forceinline__ int own_line()
 
 static __device__ __noinline__ void run_line_worker(LineWorker worker, int length, SharedValues table)
 {
+    __pipeline_wait_prior(0);
     switch (length) {
 #define PD_TRANSFORM_CASE(A, B)                                                                                        \
     case (A) * (B):                                                                                                    \
@@ -60,25 +61,23 @@ class Transformer
     __device__ __forceinline__ Transformer()
         : line{ unsigned(__cvta_generic_to_shared(lines[own_line()])) }, table{ unsigned(
                                                                              __cvta_generic_to_shared(factors)) },
-          t(threadIdx.x % line_threads), barrier(own_line() + 1)
+          t(threadIdx.x % line_threads), number(own_line())
     {
-        asm("" : "+r"(line.address), "+r"(table.address), "+r"(t), "+r"(barrier)); /* or it is worked out at each use */
+        asm("" : "+r"(line.address), "+r"(table.address), "+r"(t), "+r"(number)); /* or it is worked out at each use */
     }
 
-    /* Transforms the first `count` lines, with the block's barrier before and after. Length and table may differ from
-     * line to line. */
-    __device__ __forceinline__ void run(int count, int length, int sign, int first_factor) const
+    /* Transforms `count` lines from `first` on, with the block's barrier before and after. */
+    __device__ __forceinline__ void run(int first, int count, int length, int sign, int first_factor) const
     {
-        __pipeline_wait_prior(0);
-        __syncthreads();
-        if (barrier <= count)
-            run_line_worker({ line, t, barrier, float(-sign) }, length, table + first_factor);
+        const bool works = number >= first && number < first + count;
+        run_line_worker({ line, works ? t : LineWorker::resting, float(-sign) }, length, table + first_factor);
         __syncthreads();
     }
 
   private:
     SharedValues line, table;
-    unsigned t, barrier;
+    unsigned t;
+    int number; /* of the line */
 };
 
 /* Calls body(line, i) for `count` lines of `length` values, spread evenly over the block. */

@@ -40,12 +40,12 @@ struct Stage {
 
     __device__ __forceinline__ void transform_grid(int count, int sign) const
     {
-        transformer.run(count, shape.grid_px, sign, 0);
+        transformer.run(0, count, shape.grid_px, sign, 0);
     }
 
-    __device__ __forceinline__ void transform_frame(int count, int sign) const
+    __device__ __forceinline__ void transform_frame(int count, int sign, int first = 0) const
     {
-        transformer.run(count, shape.padded_px, sign, factor_room(shape.grid_px));
+        transformer.run(first, count, shape.padded_px, sign, factor_room(shape.grid_px));
     }
 };
 

@@ -63,38 +63,47 @@ struct SharedValues {
         return z;
     }
 
-    /* Anything, if it is not wanted. */
-    __device__ __forceinline__ pd_complex get(int i, bool wanted) const
+    __device__ __forceinline__ void set(int i, pd_complex z) const
     {
-        pd_complex z;
-        asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p ld.shared.v2.f32 {%0, %1}, [%2]; }"
-                     : "=f"(z.re), "=f"(z.im) : "r"((*this + i).address), "r"(unsigned(wanted)) : "memory");
-        return z;
-    }
-
-    /* The condition is a predicate, where an `if` would be a branch. */
-    __device__ __forceinline__ void set(int i, pd_complex z, bool wanted = true) const
-    {
-        asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p st.shared.v2.f32 [%0], {%1, %2}; }" ::"r"((*this + i).address),
-                     "f"(z.re), "f"(z.im), "r"(unsigned(wanted)) : "memory");
+        asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"((*this + i).address), "f"(z.re), "f"(z.im) : "memory");
     }
 };
 
-/* One thread's part. The inverse is the forward transform between two conjugations, which `flip` = -1 makes.
- * A pass reads the line from place `from` on and writes it from `to` on. */
+/* One thread's part. The whole block runs it, for the barriers' sake. The inverse is the forward transform between two
+ * conjugations, which `flip` = -1 makes. A pass reads the line from place `from` on, and writes it from `to` on. */
 struct LineWorker {
-    SharedValues line;
-    unsigned t, barrier;
-    float flip;
+    static constexpr unsigned resting = PD_MAX_LENGTH; /* `t` of a thread whose line is not transformed */
 
-    __device__ __forceinline__ void sync() const
-    {
-        asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(line_threads) : "memory");
-    }
+    SharedValues line;
+    unsigned t;
+    float flip;
 
     __device__ __forceinline__ pd_complex flipped(pd_complex z) const
     {
         return pd_cx(z.re, flip * z.im);
+    }
+
+    /* Runs a pass's two halves for the first `count` tasks. Values wait in registers only if it is in place. */
+    template <int count, bool in_place, class Values, class Read, class Write>
+    __device__ __forceinline__ void for_each_butterfly(Read read, Write write) const
+    {
+        constexpr int rounds = groups_of(count, line_threads);
+        Values values[rounds] = {};
+#pragma unroll
+        for (int round = 0; round < rounds; round++) {
+            if (t + round * line_threads < count) {
+                read(round * line_threads, values[round]);
+                if (!in_place)
+                    write(round * line_threads, values[round]);
+            }
+        }
+        if (in_place) {
+            __syncthreads();
+#pragma unroll
+            for (int round = 0; round < rounds; round++)
+                if (t + round * line_threads < count)
+                    write(round * line_threads, values[round]);
+        }
     }
 
     /* A first pass of radix 11. Six threads share a butterfly: each makes outputs k and 11 - k. */
@@ -102,79 +111,62 @@ struct LineWorker {
     __device__ __forceinline__ void elevenfold_pass(SharedValues factors) const
     {
         constexpr int radix = 11, half = radix / 2, count = length / radix, side_by_side = line_threads / (half + 1);
-        constexpr int rounds = count / side_by_side;
-        static_assert(count % side_by_side == 0, "every thread has the same work");
+        static_assert(count % side_by_side == 0, "a thread's k is the same in every round");
         const int k = t / side_by_side, first = t % side_by_side;
-        const SharedValues in = line + from + first, out = line + to + first * radix;
-        pd_complex turns[half], even[rounds], odd[rounds] = {};
+        for_each_butterfly<count *(half + 1), to == from, pd_complex[2]>(
+            [&](int skipped, pd_complex(&outputs)[2]) {
+                const SharedValues in = line + from + first + skipped / (half + 1);
+                pd_complex even = in.get(0), odd = {};
 #pragma unroll
-        for (int i = 0; i < half; i++)
-            turns[i] = (factors + k).get(i * (half + 1));
-#pragma unroll
-        for (int round = 0; round < rounds; round++) {
-            even[round] = in.get(round * side_by_side);
-#pragma unroll
-            for (int i = 0; i < half; i++) {
-                const pd_complex up = in.get(round * side_by_side + (i + 1) * count);
-                const pd_complex down = in.get(round * side_by_side + (radix - 1 - i) * count);
-                even[round] = pd_add(even[round], pd_scale(pd_add(up, down), turns[i].re));
-                odd[round] = pd_add(odd[round], pd_scale(pd_sub(up, down), turns[i].im));
-            }
-        }
-        if (to == from)
-            sync();
-#pragma unroll
-        for (int round = 0; round < rounds; round++) {
-            const pd_complex cosines = flipped(even[round]), sines = pd_times_i(flipped(odd[round]));
-            (out + k).set(round * side_by_side * radix, pd_add(cosines, sines));
-            (out + (radix - k)).set(round * side_by_side * radix, pd_sub(cosines, sines), k > 0);
-        }
+                for (int i = 0; i < half; i++) {
+                    const pd_complex turn = (factors + k).get(i * (half + 1));
+                    const pd_complex up = in.get((i + 1) * count), down = in.get((radix - 1 - i) * count);
+                    even = pd_add(even, pd_scale(pd_add(up, down), turn.re));
+                    odd = pd_add(odd, pd_scale(pd_sub(up, down), turn.im));
+                }
+                outputs[0] = pd_add(flipped(even), pd_times_i(flipped(odd)));
+                outputs[1] = pd_sub(flipped(even), pd_times_i(flipped(odd)));
+            },
+            [&](int skipped, pd_complex(&outputs)[2]) {
+                const SharedValues out = line + to + (first + skipped / (half + 1)) * radix;
+                (out + (k ? radix - k : 0)).set(0, outputs[1]);
+                (out + k).set(0, outputs[0]);
+            });
     }
 
-    /* `done` is the product of the earlier passes' radices. */
+    /* `done` is the product of the earlier passes' radices. The last pass writes where it reads. */
     template <int length, int done, int radix, int from, int to>
     __device__ __forceinline__ void pass(SharedValues factors) const
     {
-        constexpr int count = length / radix, rounds = groups_of(count, line_threads);
-        constexpr bool last = done * radix == length; /* which writes where it read */
-        const auto has = [&](int round) {
-            return (round + 1) * line_threads <= count || t + round * line_threads < count;
-        };
-        pd_complex v[rounds][radix], turns[rounds][radix];
+        constexpr int count = length / radix;
+        constexpr bool last = done * radix == length;
+        for_each_butterfly<count, to == from && !last, pd_complex[radix]>(
+            [&](int skipped, pd_complex(&v)[radix]) {
 #pragma unroll
-        for (int round = 0; round < rounds; round++)
+                for (int r = 0; r < radix; r++) {
+                    v[r] = (line + from + t).get(skipped + r * count);
+                    if (done == 1)
+                        v[r] = flipped(v[r]);
+                    else if (r > 0)
+                        v[r] = pd_mul(v[r], (factors + (last ? t + skipped : (t + skipped) % done)).get((r - 1) * done));
+                }
+                dft<radix, -1>(v);
+            },
+            [&](int skipped, pd_complex(&v)[radix]) {
+                const unsigned j = t + skipped, first = last ? j : j / done * done * radix + j % done;
 #pragma unroll
-            for (int r = 1; r < radix && done > 1; r++)
-                turns[round][r] = (factors + (t + round * line_threads) % done).get((r - 1) * done);
-        if (done > 1)
-            sync();
-#pragma unroll
-        for (int round = 0; round < rounds; round++) {
-            const SharedValues in = line + from + t;
-#pragma unroll
-            for (int r = 0; r < radix; r++) {
-                const pd_complex value = in.get(round * line_threads + r * count, has(round));
-                v[round][r] = done == 1 ? flipped(value) : r ? pd_mul(value, turns[round][r]) : value;
-            }
-            dft<radix, -1>(v[round]);
-        }
-        if (!last && to == from)
-            sync();
-#pragma unroll
-        for (int round = 0; round < rounds; round++) {
-            const unsigned j = t + round * line_threads, first = last ? j : j / done * done * radix + j % done;
-#pragma unroll
-            for (int r = 0; r < radix; r++)
-                (line + to + first).set(r * done, last ? flipped(v[round][r]) : v[round][r], has(round));
-        }
+                for (int r = 0; r < radix; r++)
+                    (line + to + first).set(r * done, last ? flipped(v[r]) : v[r]);
+            });
     }
 
-    /* A line that fills no more than half its room goes back and forth between the halves, which saves barriers. */
+    /* Begins with a barrier. A line that fills no more than half its room goes back and forth between the halves, which saves barriers. */
     template <int length, int done = 1, int from = 0>
     __device__ __forceinline__ void run(SharedValues factors) const
     {
         constexpr int radix = next_radix(length / done), half = PD_MAX_LENGTH / 2;
         constexpr int to = done * radix == length || length > half ? 0 : half - from;
+        __syncthreads();
         if constexpr (radix == 11)
             elevenfold_pass<length, from, to>(factors);
         else
