@@ -84,7 +84,7 @@ struct pd_geometry {
     double pupil_diameter_px;           /* samples across the pupil */
     int pupil_px;                       /* samples inside it */
     int padded_px;                      /* length of the frames' transforms */
-    int grid_px;                        /* length of the optical transforms */
+    int grid_px;                        /* the least length of the optical transforms */
     int max_mode;                       /* the highest last_mode that these samples support */
     double defocus_nm_rms[PD_CHANNELS]; /* the Z4 part of each channel's known diversity */
     double diversity_nm_rms;            /* the channels' difference, less piston, tip and tilt */

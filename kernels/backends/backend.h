@@ -44,6 +44,7 @@ enum pd_evaluation { PD_EVALUATION_GRADIENT, PD_EVALUATION_NORMAL };
 /* Only `create` allocates. `at` is a state, by slot. */
 struct pd_backend {
     const char *name;
+    bool slow_at_elevens; /* a longer grid is then quicker than one with a factor of 11 */
 
     /* Whether it can run here; on success `device` names the hardware. */
     enum pd_status (*probe)(char *device, size_t device_bytes, struct pd_error *err);

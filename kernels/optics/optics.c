@@ -7,6 +7,13 @@
 #include "kernels/optics/pupil.h"
 #include "kernels/optics/zernike.h"
 
+void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *settings, int grid_px)
+{
+    const int window_px = settings->psf_window_px ? settings->psf_window_px : shape->padded_px;
+    shape->grid_px = grid_px;
+    shape->psf_half_px = 2 * (int)ceil(fmin(1, (double)window_px / shape->padded_px) * grid_px / 4);
+}
+
 struct pd_shape pd_shape_of(const struct pd_settings *settings)
 {
     struct pd_shape shape = { .frame_px = settings->frame_px, .padded_px = pd_next_length(settings->frame_px) };
@@ -16,11 +23,9 @@ struct pd_shape pd_shape_of(const struct pd_settings *settings)
     /* An OTF is the pupil's autocorrelation, so a grid over twice the pupil holds it exactly. Under two pixels per
      * lambda/D the frame's own grid aliases it just as the detector does. */
     const int exact_px = pd_next_length(4 * half_px + 2);
-    shape.grid_px = exact_px < shape.padded_px ? exact_px : shape.padded_px;
+    pd_shape_set_grid(&shape, settings, exact_px < shape.padded_px ? exact_px : shape.padded_px);
     shape.pupil_px = 2 * half_px + 1;
     shape.band_bins = 2 * half_px < shape.grid_px / 2 ? 2 * half_px : shape.grid_px / 2 - 1;
-    const int window_px = settings->psf_window_px ? settings->psf_window_px : shape.padded_px;
-    shape.psf_half_px = 2 * (int)ceil(fmin(1, (double)window_px / shape.padded_px) * shape.grid_px / 4);
     shape.slots = pd_slot_of_mode(settings->last_mode) + 1;
     shape.radius_px = (float)radius_px;
     return shape;

@@ -83,7 +83,10 @@ PD_SHARED bool pd_is_noise_bin(const struct pd_shape *shape, int kx, int ky)
 extern "C" {
 #endif
 
+/* On the shortest grid that is exact. */
 struct pd_shape pd_shape_of(const struct pd_settings *settings);
+/* Moves a shape to a longer grid, up to its padded_px. */
+void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *settings, int grid_px);
 
 #ifdef __cplusplus
 }

@@ -17,8 +17,7 @@ enum pd_status pd_restorer_create(struct pd_restorer **restorer, const struct pd
     *restorer = calloc(1, sizeof **restorer);
     if (!*restorer)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a restorer");
-    const struct pd_shape shape = pd_shape_of(settings);
-    const enum pd_status status = pd_rig_init(&(*restorer)->rig, settings, &shape, backend, PD_PURPOSE_RESTORING, err);
+    const enum pd_status status = pd_rig_init(&(*restorer)->rig, settings, NULL, backend, PD_PURPOSE_RESTORING, err);
     if (status != PD_OK)
         pd_restorer_destroy(restorer);
     return status;

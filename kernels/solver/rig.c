@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/math/lengths.h"
 #include "kernels/solver/filter.h"
 #include "kernels/solver/shift.h"
 #include "phasediv/sensor.h"
@@ -56,6 +57,10 @@ enum pd_status pd_rig_init(struct pd_rig *rig, const struct pd_settings *setting
     *rig = (struct pd_rig){ .settings = *settings, .diversity = pd_diversity_of(settings) };
     struct pd_backend_choice choice;
     PD_TRY(pd_backend_find(backend, &rig->backend, choice.reason, sizeof choice.reason, err));
+    struct pd_shape suited = pd_shape_of(settings);
+    if (rig->backend->slow_at_elevens && suited.grid_px % 11 == 0 && suited.grid_px < suited.padded_px)
+        pd_shape_set_grid(&suited, settings, pd_next_length(suited.grid_px + 1));
+    shape = shape ? shape : &suited;
     PD_TRY(pd_optics_init(&rig->optics, settings, shape, err));
 
     const size_t band = (size_t)pd_band_size(shape);

@@ -19,7 +19,8 @@ struct pd_rig {
     int *pending_bins;
 };
 
-/* The settings must have passed pd_settings_check. After a failure pd_rig_free is still due. */
+/* The settings must have passed pd_settings_check. A NULL shape is the one that suits the backend. After a failure
+ * pd_rig_free is still due. */
 enum pd_status pd_rig_init(struct pd_rig *rig, const struct pd_settings *settings, const struct pd_shape *shape,
                            const char *backend, enum pd_purpose purpose, struct pd_error *err);
 void pd_rig_free(struct pd_rig *rig);

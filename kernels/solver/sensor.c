@@ -17,8 +17,7 @@ enum pd_status pd_sensor_create(struct pd_sensor **sensor, const struct pd_setti
     *sensor = calloc(1, sizeof **sensor);
     if (!*sensor)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a sensor");
-    const struct pd_shape shape = pd_shape_of(settings);
-    const enum pd_status status = pd_rig_init(&(*sensor)->rig, settings, &shape, backend, PD_PURPOSE_SENSING, err);
+    const enum pd_status status = pd_rig_init(&(*sensor)->rig, settings, NULL, backend, PD_PURPOSE_SENSING, err);
     if (status != PD_OK)
         pd_sensor_destroy(sensor);
     return status;

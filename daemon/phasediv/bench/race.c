@@ -13,8 +13,7 @@
 
 struct course course_on_grid(struct course course, int grid_px)
 {
-    course.shape.psf_half_px = 2 * (int)ceil((double)course.shape.psf_half_px * grid_px / course.shape.grid_px / 2);
-    course.shape.grid_px = grid_px;
+    pd_shape_set_grid(&course.shape, course.settings, grid_px);
     return course;
 }
 

@@ -118,6 +118,7 @@ static enum pd_status repeat(void *state, enum pd_evaluation evaluation, const f
 
 const struct pd_backend pd_backend_cpu = {
     .name = "cpu",
+    .slow_at_elevens = true, /* FFTW takes 2.7 times as long for 176 as for 192 */
     .probe = probe,
     .create = create,
     .destroy = destroy,

@@ -238,8 +238,19 @@ pd_status create(void **state, const pd_optics *optics, pd_detector detector, pd
 template <class Backend>
 constexpr pd_backend backend_table(const char *name, decltype(pd_backend::probe) probe)
 {
-    return { name,       probe,       create<Backend>,  Gpu::destroy,  Gpu::bytes_on_device, Gpu::share_memory,
-             Gpu::load,  Gpu::survey, Gpu::set_weights, Gpu::gradient, Gpu::linearise,       Gpu::restore,
+    return { name,
+             false,
+             probe,
+             create<Backend>,
+             Gpu::destroy,
+             Gpu::bytes_on_device,
+             Gpu::share_memory,
+             Gpu::load,
+             Gpu::survey,
+             Gpu::set_weights,
+             Gpu::gradient,
+             Gpu::linearise,
+             Gpu::restore,
              Gpu::repeat };
 }
 
