@@ -18,20 +18,16 @@ struct pd_weights {
 
 /* The part of a state that is no phase, in the form that a bin needs. */
 struct pd_balance {
-    float ratio;            /* s1 over channel 1's OTF; s0 is channel 0's OTF itself */
-    float offset;           /* of d1, at zero frequency */
-    float offset_per_count; /* its derivative */
+    float ratio;          /* s1 over channel 1's OTF; s0 is channel 0's OTF itself */
+    float offset;         /* of d1, at zero frequency */
     bool noise_for_scene; /* see PD_SLOT_NOISE_FOR_SCENE */
 };
 
-PD_SHARED struct pd_balance pd_balance_at(const struct pd_shape *shape, const struct pd_weights *weights,
-                                          const float *at)
+PD_SHARED struct pd_balance pd_balance_at(const struct pd_weights *weights, const float *at)
 {
-    const float per_count = weights->view.scale[1] * (float)shape->padded_px * (float)shape->padded_px;
     const struct pd_balance balance = {
         expf(at[PD_SLOT_LOG_GAIN]) * (weights->view.scale[1] / weights->view.scale[0]),
-        at[PD_SLOT_OFFSET] * per_count,
-        per_count,
+        at[PD_SLOT_OFFSET],
         at[PD_SLOT_NOISE_FOR_SCENE] != 0,
     };
     return balance;
@@ -118,7 +114,7 @@ PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float r
     bin.by_otf[0] = pd_scene_slope(pd_scale(d1, -weight), shrink, s0);
     bin.by_otf[1] = pd_scene_slope(pd_scale(d0, weight * balance.ratio), pd_scale(shrink, balance.ratio), s1);
     bin.slots[PD_SLOT_RESIDUAL] = residual;
-    bin.slots[PD_SLOT_OFFSET] = pd_scale(s0, zero_frequency ? weight * balance.offset_per_count : 0);
+    bin.slots[PD_SLOT_OFFSET] = pd_scale(s0, zero_frequency ? weight : 0);
     bin.slots[PD_SLOT_LOG_GAIN] = pd_linear_apply(bin.by_otf[1], otf1);
     return bin;
 }

@@ -16,7 +16,9 @@ enum pd_slot {
     /* A state has no use for that slot. If it is not zero there, the residual stands in for the scene, and the normal
      * matrix is then the part that noise alone gives it. */
     PD_SLOT_NOISE_FOR_SCENE = PD_SLOT_RESIDUAL,
-    PD_SLOT_OFFSET,   /* of channel 1, in counts, once each channel has lost its mean */
+    /* Of channel 1 at zero frequency, over that bin's noise. Two columns share a transform, so none may scale with the
+     * frames' unit. */
+    PD_SLOT_OFFSET,
     PD_SLOT_LOG_GAIN, /* of channel 1 over channel 0 */
     PD_SLOT_TILT_X,   /* Z2 and Z3 of channel 1 alone: what the whole-pixel shift leaves */
     PD_SLOT_TILT_Y,

@@ -127,7 +127,8 @@ enum pd_status pd_measure_dilution(struct pd_rig *rig, const struct pd_linearisa
     *dilution = INFINITY;
     if (linearisation->solvable && pd_factor_normal(&scratch->factor, &scratch->normal, slots, 0)) {
         pd_solve_sigma(&scratch->factor, scratch->sigma);
-        const float ratio = pd_modes_distance_rad(NULL, scratch->sigma) / pd_modes_distance_rad(NULL, linearisation->sigma);
+        const float ratio =
+            pd_modes_distance_rad(NULL, scratch->sigma) / pd_modes_distance_rad(NULL, linearisation->sigma);
         *dilution = ratio * ratio;
     }
     return PD_OK;

@@ -20,7 +20,7 @@ struct pd_linearisation {
     float stiffness;
     bool solvable;
     struct pd_factor factor;   /* with the stiffness, undamped */
-    float imbalance; /* see pd_fit */
+    float imbalance;           /* see pd_fit */
     float sigma[PD_MAX_SLOTS]; /* without it, if the misfit were 1; only once all slots are free */
 };
 
@@ -35,7 +35,7 @@ struct pd_fit {
     float step_rad;  /* the length of the step that led here */
     float misfit;    /* predicted */
     float imbalance; /* how much worse the weakest mixtures of modes are measured than a typical mode; near 1 */
-    float dilution; /* by which the error bars have grown; see pd_measure_dilution */
+    float dilution;  /* by which the error bars have grown; see pd_measure_dilution */
     float error_rad; /* what stopping early may have left; 0 once converged */
 };
 

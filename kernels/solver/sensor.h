@@ -19,7 +19,7 @@ struct pd_memory {
     enum pd_phase phase;
     float at[PD_MAX_SLOTS];         /* the last state */
     float mirror_rad[PD_MAX_SLOTS]; /* the change announced since */
-    bool was_in_order; /* the last lock gave no warning of swapped channels */
+    bool was_in_order;              /* the last lock gave no warning of swapped channels */
     struct pd_weighting weighting;
     struct pd_search search;
     struct pd_track track;

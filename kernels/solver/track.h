@@ -21,9 +21,9 @@ enum pd_track_outcome {
 
 void pd_track_begin(struct pd_track *track, const struct pd_fit *fit);
 
-/* Linearises `ahead` at its state on the loaded pair, and now and then renews the weighting or the dilution, for which it uses the
- * linearisation after `ahead`. *held is false if the
- * pair does not bear out the misfit that was predicted. */
+/* Linearises `ahead` at its state on the loaded pair, and now and then renews the weighting or the dilution, for which
+ * it uses the linearisation after `ahead`. *held is false if the pair does not bear out the misfit that was predicted.
+ */
 enum pd_status pd_track_prepare(struct pd_track *track, struct pd_rig *rig, struct pd_weighting *weighting,
                                 struct pd_linearisation *ahead, struct pd_budget *budget, bool *held,
                                 struct pd_error *err);

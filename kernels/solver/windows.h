@@ -27,11 +27,13 @@ static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct
     if (kind == PD_WINDOW_FLAT)
         return (struct pd_taper){ start, end, 1 };
     /* The mask's ramp hides a blur of up to a fifth of the frame. A wider one needs a wider margin. */
-    const float margin = kinds[kind].margin + (kind == PD_WINDOW_MASK ? 0.6f * fmaxf(0, (float)rig->diversity.blur_share - 0.2f) : 0);
+    const float margin =
+        kinds[kind].margin + (kind == PD_WINDOW_MASK ? 0.6f * fmaxf(0, (float)rig->diversity.blur_share - 0.2f) : 0);
     return (struct pd_taper){ start + margin * width, end - margin * width, 1 / (kinds[kind].ramp * width) };
 }
 
-static inline struct pd_window pd_window_of(enum pd_window_kind kind, const struct pd_rig *rig, int shift_x_px, int shift_y_px)
+static inline struct pd_window pd_window_of(enum pd_window_kind kind, const struct pd_rig *rig, int shift_x_px,
+                                            int shift_y_px)
 {
     return (struct pd_window){ pd_taper_of(kind, rig, shift_x_px), pd_taper_of(kind, rig, shift_y_px) };
 }

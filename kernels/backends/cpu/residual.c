@@ -43,7 +43,7 @@ void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *at)
 void pd_cpu_form_residual(struct pd_cpu *cpu, const float *at)
 {
     const struct pd_shape *shape = &cpu->shape;
-    const struct pd_balance balance = pd_balance_at(shape, &cpu->weights, at);
+    const struct pd_balance balance = pd_balance_at(&cpu->weights, at);
     pd_cpu_form_otfs(cpu, at);
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
         for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {
@@ -171,7 +171,7 @@ enum pd_status pd_cpu_restore(void *state, const float *at, float *image, struct
     (void)err;
     struct pd_cpu *cpu = state;
     const struct pd_shape *shape = &cpu->shape;
-    const struct pd_balance balance = pd_balance_at(shape, &cpu->weights, at);
+    const struct pd_balance balance = pd_balance_at(&cpu->weights, at);
     pd_cpu_form_otfs(cpu, at);
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
         for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {

@@ -182,7 +182,7 @@ State Gpu::state_at(const float *at) const
     for (int channel = 0; channel < PD_CHANNELS; channel++)
         for (int slot = 0; slot < arrays.shape.slots; slot++)
             state.phases_rad[channel][slot] = pd_slot_moves_channel(slot, channel) ? at[slot] : 0;
-    state.balance = pd_balance_at(&arrays.shape, &weights, at);
+    state.balance = pd_balance_at(&weights, at);
     return state;
 }
 

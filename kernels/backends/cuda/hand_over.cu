@@ -105,7 +105,8 @@ void Gpu::copy_frames(const pd_cut *cuts, const Source &source)
         const size_t used_bytes = size_px * pd_pixel_bytes(from.type);
         const int run = from.row_bytes == used_bytes && to.row_bytes == used_bytes ? rows : 1;
         for (int row = first; to.first_pixel == staged_frame(channel) && row < first + rows; row += run)
-            memcpy(staged_frame(channel) + row * to.row_bytes, from.first_pixel + row * from.row_bytes, run * used_bytes);
+            memcpy(staged_frame(channel) + row * to.row_bytes, from.first_pixel + row * from.row_bytes,
+                   run * used_bytes);
         __atomic_store_n(&copied_parts[task], unsigned(call), __ATOMIC_RELEASE);
     }
 }

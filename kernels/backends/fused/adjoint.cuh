@@ -60,9 +60,8 @@ __device__ __forceinline__ void masked_rows(Stage &stage)
         const int y = 2 * task;
         const float row_masks[2] = { pd_mask_at(&shape, mask.y, y), pd_mask_at(&shape, mask.y, y + 1) };
         const Cell *d_cells = &stage.space.d_residual_lines[y * stage.kept_lines];
-        for_each_value<1>(grid_px / 2 + 1, [&](int, int kx) {
-            stage.receive_packed(0, grid_px, kx, d_cells + 2 * kx);
-        });
+        for_each_value<1>(grid_px / 2 + 1,
+                          [&](int, int kx) { stage.receive_packed(0, grid_px, kx, d_cells + 2 * kx); });
         stage.transform_grid(1, +1);
 
         for_each_value<1>(grid_px, [&](int, int x) {

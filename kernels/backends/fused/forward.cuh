@@ -30,9 +30,11 @@ __device__ __forceinline__ void psf_rows(const Stage &stage)
     for_each_task(shape.psf_half_px, [&](int task) {
         const int y = psf_row_of(shape, task);
         const Cell *d_cells = &stage.space.d_pupil_lines[task * shape.pupil_px * line_count];
-        for_each_value<line_count>(grid_px - shape.pupil_px, [&](int line, int i) { lines[line][shape.pupil_px + i] = pd_cx(0, 0); });
+        for_each_value<line_count>(grid_px - shape.pupil_px,
+                                   [&](int line, int i) { lines[line][shape.pupil_px + i] = pd_cx(0, 0); });
         for_each_value_across<line_count>(shape.pupil_px, [&](int line, int x) { /* line = 2 row + channel */
-            lines[line][x] = stage.receive(d_cells + x * line_count + line);
+                                                                                 lines[line][x] = stage.receive(
+                                                                                     d_cells + x * line_count + line);
         });
         stage.transform_grid(line_count, -1);
 
@@ -95,7 +97,8 @@ __device__ __forceinline__ void receive_frame_lines(const Stage &stage, int kx, 
     for_each_value<1>(length, [&](int, int y) {
         pd_complex values[PD_CHANNELS] = {};
         if (y < stage.shape.frame_px)
-            receive<PD_CHANNELS>({ d_cells + PD_CHANNELS * y, d_cells + PD_CHANNELS * y + 1 }, stage.call.number, values);
+            receive<PD_CHANNELS>({ d_cells + PD_CHANNELS * y, d_cells + PD_CHANNELS * y + 1 }, stage.call.number,
+                                 values);
         lines[first_line][y] = values[0];
         lines[first_line + 1][y] = values[1];
     });

@@ -90,7 +90,8 @@ __device__ __forceinline__ void send_to_psf_rows(const Stage &stage, Cell *d_cel
 __device__ __forceinline__ void receive_from_psf_rows(const Stage &stage, const Cell *d_cells)
 {
     for_each_value_across<PD_CHANNELS>(stage.shape.grid_px, [&](int channel, int y) {
-        lines[channel][y] = pd_psf_keeps(&stage.shape, y) ? stage.receive(d_cells + y * PD_CHANNELS + channel) : pd_cx(0, 0);
+        lines[channel][y] =
+            pd_psf_keeps(&stage.shape, y) ? stage.receive(d_cells + y * PD_CHANNELS + channel) : pd_cx(0, 0);
     });
 }
 

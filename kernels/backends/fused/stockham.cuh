@@ -148,7 +148,8 @@ struct LineWorker {
                     if (done == 1)
                         v[r] = flipped(v[r]);
                     else if (r > 0)
-                        v[r] = pd_mul(v[r], (factors + (last ? t + skipped : (t + skipped) % done)).get((r - 1) * done));
+                        v[r] =
+                            pd_mul(v[r], (factors + (last ? t + skipped : (t + skipped) % done)).get((r - 1) * done));
                 }
                 dft<radix, -1>(v);
             },
@@ -160,7 +161,8 @@ struct LineWorker {
             });
     }
 
-    /* Begins with a barrier. A line that fills no more than half its room goes back and forth between the halves, which saves barriers. */
+    /* Begins with a barrier. A line that fills no more than half its room goes back and forth between the halves, which
+     * saves barriers. */
     template <int length, int done = 1, int from = 0>
     __device__ __forceinline__ void run(SharedValues factors) const
     {
@@ -172,7 +174,9 @@ struct LineWorker {
         else
             pass<length, done, radix, from, to>(factors);
         if constexpr (done * radix < length)
-            run<length, done * radix, to>(factors + (radix == 11 ? elevenfold_factors : done > 1 ? (radix - 1) * done : 0));
+            run<length, done * radix, to>(factors + (radix == 11 ? elevenfold_factors
+                                                     : done > 1  ? (radix - 1) * done
+                                                                 : 0));
     }
 };
 
