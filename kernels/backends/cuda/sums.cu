@@ -115,7 +115,6 @@ static __global__ void __launch_bounds__(gram_threads)
     const int tile_row = int((sqrtf(8.0f * float(tile_index) + 1.5f) - 1) / 2);
     const int row = tile * tile_row, column = tile * (tile_index - pd_triangle(tile_row, 0));
     const pd_shape &shape = arrays.shape;
-    await_previous_kernel();
 
     const pd_window mask = arrays.d_weights->mask;
     const pd_taper fast_taper = plan.columns.x_is_fast ? mask.x : mask.y;
@@ -135,6 +134,7 @@ static __global__ void __launch_bounds__(gram_threads)
             masks[threadIdx.x] = pd_mask_at(&shape, slow_taper, line) * pd_mask_at(&shape, fast_taper, place);
         }
         __syncthreads();
+        await_previous_kernel(); /* the weights, which are all that has been read, are older */
         stage_pixels(plan, count, offsets, masks, staged);
         __syncthreads();
 
@@ -164,6 +164,7 @@ static __global__ void __launch_bounds__(gram_threads)
         }
     }
 
+    await_previous_kernel(); /* for a block with no pixels */
     const int entries = pd_triangle(plan.slots, 0);
     float *d_partials = arrays.d_partials + blockIdx.x * (entries + 2);
     constexpr int kept = tile * tile / tile_lanes;

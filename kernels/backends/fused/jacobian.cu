@@ -139,15 +139,8 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
         return pass.d_in + ((group * T::length + k) * T::length + t) * group_lanes + T::lane();
     };
     const pd_complex *d_here = line(kx), *d_mirror = line(pd_wrap(-kx, T::length));
-    await_previous_kernel();
 
-    pd_complex in[PD_CHANNELS][a], otfs[PD_CHANNELS][b] = {}, out[a] = {};
-#pragma unroll
-    for (int e = 0; e < a; e++) {
-        const pd_complex here = d_here[b * e * group_lanes], mirror = d_mirror[b * e * group_lanes];
-        in[0][e] = pd_unpack(here, mirror, 0);
-        in[1][e] = pd_unpack(here, mirror, 1);
-    }
+    /* These were written before the previous kernel began. */
     const pd_balance balance = *arrays.d_balance;
     float root_filter[rounds] = {};
     pd_complex data[rounds][PD_CHANNELS] = {};
@@ -159,6 +152,15 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
             data[round][0] = arrays.d_data[pd_band_index(&shape, kx, ky)];
             data[round][1] = arrays.d_data[pd_band_size(&shape) + pd_band_index(&shape, kx, ky)];
         }
+    }
+    await_previous_kernel();
+
+    pd_complex in[PD_CHANNELS][a], otfs[PD_CHANNELS][b] = {}, out[a] = {};
+#pragma unroll
+    for (int e = 0; e < a; e++) {
+        const pd_complex here = d_here[b * e * group_lanes], mirror = d_mirror[b * e * group_lanes];
+        in[0][e] = pd_unpack(here, mirror, 0);
+        in[1][e] = pd_unpack(here, mirror, 1);
     }
 #pragma unroll
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
