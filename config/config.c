@@ -8,6 +8,7 @@
 
 #include "config/derive.h"
 #include "config/keys.h"
+#include "config/pupil_file.h"
 #include "config/source.h"
 #include "proto/socket.h"
 
@@ -232,10 +233,29 @@ static enum pd_status check_supported(const struct loader *loader, const config_
     if (strcmp(loader->config->object, "point") == 0)
         return REFUSE(loader, find(root, "estimator", "object"),
                       "estimator.object = \"point\" is not supported by this version, which needs an extended scene");
-    if (loader->config->pupil_file[0])
-        return REFUSE(loader, find(root, "optics", "pupil_file"),
-                      "optics.pupil_file is not supported by this version; describe the pupil by optics.obscuration");
     return PD_OK;
+}
+
+static enum pd_status load_pupil(const struct loader *loader, const config_setting_t *root)
+{
+    struct pd_config *config = loader->config;
+    struct pd_pupil_image *image = &config->settings.pupil;
+    image->flip = strcmp(config->pupil_flip, "x") == 0   ? PD_FLIP_X
+                  : strcmp(config->pupil_flip, "y") == 0 ? PD_FLIP_Y
+                                                         : PD_FLIP_NONE;
+    const config_setting_t *file = find(root, "optics", "pupil_file");
+    if (!file) {
+        const char *key = image->rotation_deg != 0 ? "pupil_rotation_deg" : image->flip ? "pupil_flip" : NULL;
+        return key ? REFUSE(loader, find(root, "optics", key), "optics.%s needs optics.pupil_file", key) : PD_OK;
+    }
+    if (config->settings.obscuration != 0)
+        return REFUSE(loader, file, "optics.pupil_file and optics.obscuration both describe the pupil; keep one");
+    struct pd_error cause;
+    if (pd_pupil_file_load(config, loader->name, &cause) == PD_OK)
+        return PD_OK;
+    if (cause.status == PD_ERR_NOMEM)
+        return pd_fail(loader->err, cause.status, "%s", cause.message);
+    return REFUSE(loader, file, "optics.pupil_file: %s", cause.message);
 }
 
 static enum pd_status load_tree(const struct loader *loader, const config_setting_t *root)
@@ -255,6 +275,7 @@ static enum pd_status load_tree(const struct loader *loader, const config_settin
     }
     PD_TRY(check_complete(loader, root));
     PD_TRY(check_supported(loader, root));
+    PD_TRY(load_pupil(loader, root));
     struct pd_error cause;
     if (pd_config_derive(loader->config, &cause) != PD_OK)
         return pd_fail(loader->err, cause.status, "%s: %s", loader->name, cause.message);
@@ -294,6 +315,8 @@ enum pd_status pd_config_parse(struct pd_config *config, const char *name, const
     free(text);
     if (status == PD_OK)
         *config = loaded;
+    else
+        pd_config_release(&loaded);
     return status;
 }
 

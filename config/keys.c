@@ -18,6 +18,7 @@
 static const char *const objects[] = { "extended", "point", NULL };
 static const char *const metrics[] = { "masked", "fourier", NULL };
 static const char *const backends[] = { "auto", "fused", "cufft", "cpu", NULL };
+static const char *const flips[] = { "none", "x", "y", NULL };
 static const char *const waits[] = { "block", "spin", NULL };
 
 const struct pd_key pd_keys[] = {
@@ -37,7 +38,12 @@ const struct pd_key pd_keys[] = {
       .doc = "Of the medium in which `defocus_mm` is measured." },
     { "optics", "obscuration", REAL(settings.obscuration, 0, 0.9),
       .doc = "Diameter of the central obscuration, over the aperture's." },
-    { "optics", "pupil_file", TEXT(pupil_file), .unset = "none", .doc = "Reserved: a config that sets it is refused." },
+    { "optics", "pupil_file", TEXT(pupil_file), .unset = "none",
+      .doc = "A FITS image of the pupil's amplitude, in place of `obscuration`. Relative to the config's folder." },
+    { "optics", "pupil_flip", TEXT(pupil_flip), .choices = flips,
+      .doc = "`\"x\"` reverses the order of that image's columns, and `\"y\"` of its rows." },
+    { "optics", "pupil_rotation_deg", REAL(settings.pupil.rotation_deg, -360, 360),
+      .doc = "Turns that image from +x towards +y, after the flip." },
 
     { "frame", "size", INTEGER(settings.frame_px, 16, PD_MAX_FRAME_PX), .required = true,
       .doc = "Side of the square that is analysed, in pixels." },

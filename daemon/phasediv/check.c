@@ -36,6 +36,20 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
 
 #define LABEL "  %-12s"
 
+static void print_pupil(const struct pd_config *config)
+{
+    const struct pd_geometry *geometry = &config->geometry;
+    const struct pd_pupil_image *image = &config->settings.pupil;
+    printf(LABEL "%.1f pixels across, %d inside, ", "pupil", geometry->pupil_diameter_px, geometry->pupil_px);
+    if (!image->amplitude) {
+        printf("obscuration %g\n", config->settings.obscuration);
+        return;
+    }
+    printf("from %s\n", config->pupil_path);
+    printf(LABEL "%d x %d pixels, %.0f%% open, flip %s, then rotation %g degrees\n", "", image->side_px, image->side_px,
+           100 * geometry->pupil_open_share, config->pupil_flip, image->rotation_deg);
+}
+
 static void print_optics(const struct pd_config *config)
 {
     const struct pd_settings *settings = &config->settings;
@@ -47,8 +61,7 @@ static void print_optics(const struct pd_config *config)
                1 / (2 * settings->numerical_aperture), settings->refractive_index);
     printf(LABEL "%d x %d pixels, %.1f lambda/D wide\n", "frame", settings->frame_px, settings->frame_px,
            geometry->field_lambda_d);
-    printf(LABEL "%.1f pixels across, %d inside, obscuration %g\n", "pupil", geometry->pupil_diameter_px,
-           geometry->pupil_px, settings->obscuration);
+    print_pupil(config);
     printf(LABEL "%d for the frames, %d for the optics\n", "transforms", geometry->padded_px, geometry->grid_px);
     printf(LABEL "Z4 to Z%d (this pupil supports up to Z%d)\n", "modes", settings->last_mode, geometry->max_mode);
 }
@@ -62,6 +75,7 @@ static double axial_mm(const struct pd_config *config, double defocus_nm_rms)
         return NAN;
     const double wave_mm = 2e-6 * probe.wavelength_nm * probe.refractive_index / pow(probe.numerical_aperture, 2);
     probe.channels[0] = (struct pd_channel){ .defocus_mm = wave_mm };
+    probe.pupil = (struct pd_pupil_image){ 0 }; /* slow to sample, and no part of the answer */
     probe.channels[1] = (struct pd_channel){ 0 };
     struct pd_geometry geometry;
     if (pd_settings_check(&probe, &geometry, NULL) != PD_OK)

@@ -10,7 +10,8 @@ struct instrument {
     struct pd_backend_choice backend;
 };
 
-/* `backend` overrides the config's unless it is NULL. Warns on standard error of a narrow field. */
+/* `backend` overrides the config's unless it is NULL. Warns on standard error of a narrow field, and of a
+ * pupil image with a margin. The image is released when the program exits. */
 enum pd_status instrument_load(struct instrument *instrument, const char *config_path, const char *backend,
                                struct pd_error *err);
 

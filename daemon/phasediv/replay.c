@@ -190,6 +190,7 @@ static enum pd_status run(struct replay *replay, struct pd_error *err)
         for (int f = -1; f < arguments->files.path_count; f++)
             PD_TRY(
                 command_protect_input(restored_path, f < 0 ? arguments->config_path : arguments->files.paths[f], err));
+        PD_TRY(command_protect_input(restored_path, replay->config.pupil_path, err));
         PD_TRY(image_file_create(&replay->images, restored_path, err));
     }
     PD_TRY(daemon_link_open(&replay->link, restored_path != NULL, err));
@@ -238,5 +239,6 @@ int command_replay(int argc, char **argv)
     image_file_discard(&replay.images);
     pair_feed_close(&replay.feed);
     pair_source_close(&replay.source);
+    pd_config_release(&replay.config);
     return command_finish(status, &err);
 }

@@ -277,6 +277,10 @@ static enum pd_status run(struct job *job, struct pd_error *err)
     PD_TRY(pd_config_load(&job->config, options->config_path, err));
     PD_TRY(command_protect_input(options->output_path, options->config_path, err));
     PD_TRY(command_protect_input(options->output_path, options->image_path, err));
+    PD_TRY(command_protect_input(options->output_path, job->config.pupil_path, err));
+    struct pd_error warning;
+    if (pd_config_pupil_warning(&job->config, &warning))
+        command_warn("%s", warning.message);
     PD_TRY(apply_config(job, err));
     PD_TRY(allocate_plane(job, err));
     PD_TRY(create_simulator(job, err));
@@ -306,5 +310,6 @@ int command_simulate(int argc, char **argv)
     pd_simulator_destroy(&job.simulator);
     free(job.image.pixels);
     free(job.plane);
+    pd_config_release(&job.config);
     return command_finish(status, &err);
 }

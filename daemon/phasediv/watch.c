@@ -110,8 +110,10 @@ static enum pd_status follow(struct watch *watch, struct pd_error *err)
 static enum pd_status run(struct watch *watch, struct endpoints *endpoints, struct pd_error *err)
 {
     struct pd_config config;
-    if (watch->config_path)
+    if (watch->config_path) {
         PD_TRY(pd_config_load(&config, watch->config_path, err));
+        pd_config_release(&config); /* only the sockets matter */
+    }
     PD_TRY(
         endpoints_resolve(endpoints, watch->config_path ? &config : NULL, watch->run_dir, ENDPOINTS_FOR_CLIENT, err));
     watch->endpoint = endpoints->of[ENDPOINT_COEFFICIENTS];

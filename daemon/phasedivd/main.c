@@ -70,9 +70,12 @@ static enum pd_status run(const struct options *options, bool *abandoned, struct
     struct pd_config config;
     struct endpoints endpoints;
     PD_TRY(pd_config_load(&config, options->config_path, err));
-    PD_TRY(endpoints_resolve(&endpoints, &config, options->run_dir, ENDPOINTS_FOR_DAEMON, err));
+    enum pd_status status = endpoints_resolve(&endpoints, &config, options->run_dir, ENDPOINTS_FOR_DAEMON, err);
     const char *backend = options->backend ? options->backend : config.backend;
-    return service_run(&config, &endpoints, options->null_solver ? NULL : backend, abandoned, err);
+    if (status == PD_OK)
+        status = service_run(&config, &endpoints, options->null_solver ? NULL : backend, abandoned, err);
+    pd_config_release(&config);
+    return status;
 }
 
 int main(int argc, char **argv)

@@ -51,6 +51,12 @@ static void log_settings(const struct pd_config *config, const struct pd_backend
     if (config->geometry.field_lambda_d < PD_GOOD_FIELD_LAMBDA_D)
         log_line(LOG_WARNING, "the field is only %.0f lambda/D wide; under %.0f, errors can exceed their error bars",
                  config->geometry.field_lambda_d, PD_GOOD_FIELD_LAMBDA_D);
+    if (config->pupil_file[0])
+        log_line(LOG_INFO, "pupil from %s, flip %s, then rotation %g degrees", config->pupil_path, config->pupil_flip,
+                 config->settings.pupil.rotation_deg);
+    struct pd_error warning;
+    if (pd_config_pupil_warning(config, &warning))
+        log_line(LOG_WARNING, "%s", warning.message);
 }
 
 static enum pd_status claim_endpoints(struct service *service, struct pd_error *err)

@@ -54,6 +54,25 @@ enum pd_metric {
     PD_METRIC_FOURIER = 1, /* it is summed over frequencies, with no window: only for an object on a dark sky */
 };
 
+enum pd_flip {
+    PD_FLIP_NONE = 0,
+    PD_FLIP_X = 1, /* reverses the order of the columns */
+    PD_FLIP_Y = 2, /* of the rows */
+};
+
+#define PD_MIN_PUPIL_IMAGE_PX 16
+#define PD_MAX_PUPIL_IMAGE_PX 4096
+#define PD_GOOD_PUPIL_SPAN_SHARE 0.95 /* an open part that spans less of the image deserves a warning */
+
+/* The pupil's amplitude, on any scale, as a square image whose width is the diameter. x runs along a row, and the axis
+ * is at (side_px - 1) / 2. A call reads the pixels only until it returns. All zero: the pupil is a disc or a ring. */
+struct pd_pupil_image {
+    const float *amplitude; /* [row][column] */
+    int side_px;
+    enum pd_flip flip;
+    double rotation_deg; /* after the flip, from +x towards +y */
+};
+
 struct pd_settings {
     double wavelength_nm;
     double sampling;           /* pixels per lambda/D */
@@ -68,7 +87,8 @@ struct pd_settings {
     enum pd_metric metric;
     int psf_window_px; /* the model keeps only this central square of the PSF; 0 keeps all */
     struct pd_gates gates;
-    uint64_t reserved[64];
+    struct pd_pupil_image pupil; /* in place of the obscuration */
+    uint64_t reserved[61];
 };
 
 /* The defaults. Wavelength, sampling, frame size, last mode and a diversity remain to be set. */
@@ -88,7 +108,9 @@ struct pd_geometry {
     int max_mode;                       /* the highest last_mode that these samples support */
     double defocus_nm_rms[PD_CHANNELS]; /* the Z4 part of each channel's known diversity */
     double diversity_nm_rms;            /* the channels' difference, less piston, tip and tilt */
-    uint64_t reserved[16];
+    double pupil_open_share;            /* of the disc's area */
+    double pupil_span_share;            /* the circle round the open part, over the diameter */
+    uint64_t reserved[14];
 };
 
 /* Fails with PD_ERR_CONFIG, and the cause, where pd_sensor_create would refuse the settings. Needs no backend.

@@ -36,6 +36,9 @@ enum pd_status pd_optics_init(struct pd_optics *optics, const struct pd_settings
 {
     const int side = shape->pupil_px, half = side / 2;
     const size_t plane = (size_t)side * (size_t)side;
+    struct pd_pupil pupil;
+    *optics = (struct pd_optics){ 0 };
+    PD_TRY(pd_pupil_init(&pupil, settings, err));
     *optics = (struct pd_optics){
         .shape = *shape,
         .amplitude = calloc(plane, sizeof(float)),
@@ -51,7 +54,7 @@ enum pd_status pd_optics_init(struct pd_optics *optics, const struct pd_settings
     double power = 0;
     for (size_t i = 0; i < plane; i++) {
         const int x_px = (int)i / side - half, y_px = (int)i % side - half;
-        const double amplitude = pd_pupil_amplitude(settings, shape->radius_px, x_px, y_px);
+        const double amplitude = pd_pupil_amplitude(&pupil, shape->radius_px, x_px, y_px);
         if (amplitude == 0)
             continue;
         optics->amplitude[i] = (float)amplitude;

@@ -9,9 +9,29 @@ static double clamp_unit(double value)
     return fmin(fmax(value, 0), 1);
 }
 
-double pd_pupil_amplitude(const struct pd_settings *settings, double radius_px, double x_px, double y_px)
+enum pd_status pd_pupil_init(struct pd_pupil *pupil, const struct pd_settings *settings, struct pd_error *err)
 {
+    const struct pd_pupil_image *image = &settings->pupil;
+    *pupil = (struct pd_pupil){
+        settings, { .peak = 1, .open_share = 1 - settings->obscuration * settings->obscuration, .span_share = 1 }
+    };
+    if (!image->amplitude && image->side_px == 0) {
+        if (image->rotation_deg != 0 || image->flip != PD_FLIP_NONE)
+            return pd_fail(err, PD_ERR_CONFIG, "the pupil's rotation and flip need a pupil image");
+        return PD_OK;
+    }
+    if (settings->obscuration != 0)
+        return pd_fail(err, PD_ERR_CONFIG, "both a pupil image and an obscuration are given; keep one");
+    return pd_pupil_image_survey(image, &pupil->survey, err);
+}
+
+double pd_pupil_amplitude(const struct pd_pupil *pupil, double radius_px, double x_px, double y_px)
+{
+    const struct pd_settings *settings = pupil->settings;
     const double rho_px = hypot(x_px, y_px), outer = clamp_unit(radius_px - rho_px + 0.5);
+    /* The disc bounds an image too: the modes and the grid's size hold only inside it. */
+    if (settings->pupil.amplitude && outer > 0)
+        return fmin(outer, pd_pupil_image_mean(&settings->pupil, pupil->survey.peak, radius_px, x_px, y_px));
     return settings->obscuration > 0 ? outer * clamp_unit(rho_px - settings->obscuration * radius_px + 0.5) : outer;
 }
 

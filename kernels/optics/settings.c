@@ -96,21 +96,24 @@ static enum pd_status check_diversity(const struct pd_settings *settings, const 
 }
 
 /* A mode of radial order n has about n half-waves across the pupil, crowded towards the rim. 2.5 samples for each,
- * counted across the open ring on the unpadded frame's scale, keep the modes distinct. */
-static int supported_mode(const struct pd_settings *settings)
+ * counted across the open ring on the unpadded frame's scale, keep the modes distinct. An image counts as the ring
+ * that has its open area. */
+static int supported_mode(const struct pd_pupil *pupil)
 {
-    const int order = (int)(settings->frame_px / settings->sampling * (1 - settings->obscuration) / 2.5);
+    const struct pd_settings *settings = pupil->settings;
+    const double obscuration = settings->pupil.amplitude ? sqrt(1 - pupil->survey.open_share) : settings->obscuration;
+    const int order = (int)(settings->frame_px / settings->sampling * (1 - obscuration) / 2.5);
     const int last = pd_zernike_last_of_order(order < 2 ? 2 : order);
     return last < PD_MAX_MODE ? last : PD_MAX_MODE;
 }
 
-static int open_samples(const struct pd_settings *settings, const struct pd_shape *shape)
+static int open_samples(const struct pd_pupil *pupil, const struct pd_shape *shape)
 {
     const int half = shape->pupil_px / 2;
     int count = 0;
     for (int x = -half; x <= half; x++)
         for (int y = -half; y <= half; y++)
-            count += pd_pupil_amplitude(settings, shape->radius_px, x, y) >= 0.5;
+            count += pd_pupil_amplitude(pupil, shape->radius_px, x, y) >= 0.5;
     return count;
 }
 
@@ -123,12 +126,15 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
                        "a frame of %d px at sampling %.3g is %.1f lambda/D wide; a scene needs %g, which is %.0f px",
                        settings->frame_px, settings->sampling, field_lambda_d, PD_MIN_FIELD_LAMBDA_D,
                        ceil(PD_MIN_FIELD_LAMBDA_D * settings->sampling));
-    const int max_mode = supported_mode(settings);
+    struct pd_pupil pupil;
+    PD_TRY(pd_pupil_init(&pupil, settings, err));
+    const int max_mode = supported_mode(&pupil);
     if (settings->last_mode > max_mode)
         return pd_fail(err, PD_ERR_CONFIG,
-                       "last_mode is %d, but a pupil of %.0f samples across supports modes up to %d; lower it or use "
+                       "last_mode is %d, but a pupil of %.0f samples across, %.0f%% open, supports modes up to %d; "
+                       "lower it or use "
                        "a larger frame",
-                       settings->last_mode, field_lambda_d, max_mode);
+                       settings->last_mode, field_lambda_d, 100 * pupil.survey.open_share, max_mode);
     const struct pd_diversity diversity = pd_diversity_of(settings);
     PD_TRY(check_diversity(settings, &diversity, err));
 
@@ -137,12 +143,14 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
         *geometry = (struct pd_geometry){
             .field_lambda_d = field_lambda_d,
             .pupil_diameter_px = shape.padded_px / settings->sampling,
-            .pupil_px = open_samples(settings, &shape),
+            .pupil_px = open_samples(&pupil, &shape),
             .padded_px = shape.padded_px,
             .grid_px = shape.grid_px,
             .max_mode = max_mode,
             .defocus_nm_rms = { diversity.defocus_nm[0], diversity.defocus_nm[1] },
             .diversity_nm_rms = diversity.difference_nm,
+            .pupil_open_share = pupil.survey.open_share,
+            .pupil_span_share = pupil.survey.span_share,
         };
     }
     return PD_OK;

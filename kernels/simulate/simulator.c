@@ -97,12 +97,12 @@ static size_t wrapped_index(const struct pd_simulator *self, int x, int y)
     return (size_t)((y + side) % side) * side + (x + side) % side;
 }
 
-static void sample_pupil(struct pd_simulator *self, int reach)
+static void sample_pupil(struct pd_simulator *self, const struct pd_pupil *pupil, int reach)
 {
     const double radius = self->pupil_radius, rad_per_nm = 2 * M_PI / self->settings.wavelength_nm;
     for (int y = -reach; y <= reach; y++) {
         for (int x = -reach; x <= reach; x++) {
-            const double amplitude = pd_pupil_amplitude(&self->settings, radius, x, y);
+            const double amplitude = pd_pupil_amplitude(pupil, radius, x, y);
             if (amplitude == 0)
                 continue;
             struct pupil_sample *sample = &self->pupil[self->pupil_count++];
@@ -126,6 +126,8 @@ static bool allocate_plane(struct plane *plane, size_t area)
 static enum pd_status build(struct pd_simulator *self, struct pd_error *err)
 {
     const int frame_px = self->settings.frame_px, samples_per_px = self->settings.sampling < 2 ? 2 : 1;
+    struct pd_pupil pupil;
+    PD_TRY(pd_pupil_init(&pupil, &self->settings, err));
     int canvas_px = MIN_CANVAS_PX;
     while (2 * canvas_px < 3 * frame_px)
         canvas_px *= 2;
@@ -147,7 +149,7 @@ static enum pd_status build(struct pd_simulator *self, struct pd_error *err)
     self->canvas.values = self->spectrum.re;
     PD_TRY(pd_scene_draw(&self->simulation.scene, &self->canvas, err));
     pd_fft_2d(self->spectrum.re, self->spectrum.im, self->canvas.side, -1);
-    sample_pupil(self, reach);
+    sample_pupil(self, &pupil, reach);
     if (self->pupil_count == 0)
         return pd_fail(err, PD_ERR_CONFIG, "cannot simulate: the obscuration leaves no pupil at this sampling");
     return PD_OK;
@@ -164,6 +166,7 @@ enum pd_status pd_simulator_create(struct pd_simulator **simulator, const struct
     (*simulator)->settings = *settings;
     (*simulator)->simulation = *simulation;
     const enum pd_status status = build(*simulator, err);
+    (*simulator)->settings.pupil.amplitude = NULL; /* the caller's */
     if (status != PD_OK)
         pd_simulator_destroy(simulator);
     return status;

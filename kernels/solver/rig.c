@@ -55,6 +55,7 @@ enum pd_status pd_rig_init(struct pd_rig *rig, const struct pd_settings *setting
                            const char *backend, enum pd_purpose purpose, struct pd_error *err)
 {
     *rig = (struct pd_rig){ .settings = *settings, .diversity = pd_diversity_of(settings) };
+    rig->settings.pupil.amplitude = NULL; /* the caller's; the optics keep its samples */
     struct pd_backend_choice choice;
     PD_TRY(pd_backend_find(backend, &rig->backend, choice.reason, sizeof choice.reason, err));
     struct pd_shape suited = pd_shape_of(settings);

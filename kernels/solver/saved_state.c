@@ -40,6 +40,10 @@ static uint64_t optics_checksum(const struct pd_rig *rig)
     for (int channel = 0; channel < PD_CHANNELS; channel++)
         checksum = add_to_checksum(checksum, settings->channels[channel].zernike_nm,
                                    sizeof settings->channels[channel].zernike_nm);
+    if (settings->pupil.side_px) {
+        const size_t side = (size_t)rig->optics.shape.pupil_px;
+        checksum = add_to_checksum(checksum, rig->optics.amplitude, side * side * sizeof *rig->optics.amplitude);
+    }
     return add_to_checksum(checksum, optics, sizeof optics);
 }
 

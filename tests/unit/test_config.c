@@ -235,7 +235,7 @@ static const struct {
     { SAMPLED FRAME CHANNEL_1("defocus_mm = 1;"), "a.cfg: ", "needs optics.f_number" },
     { SAMPLED FRAME CHANNEL_1(""), "a.cfg: ", "zero diversity" },
     { MINIMAL "estimator = { object = \"point\"; };", "a.cfg:4: ", "not supported" },
-    { OPTICS("sampling = 3; pupil_file = \"p.fits\";") FRAME ONE_WAVE, "a.cfg:1: ", "not supported" },
+    { OPTICS("sampling = 3; pupil_file = \"p.fits\";") FRAME ONE_WAVE, "a.cfg:1: ", "optics.pupil_file: p.fits" },
 };
 
 START_TEST(a_mistake_is_placed_and_named)

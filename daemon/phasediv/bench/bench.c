@@ -266,5 +266,6 @@ int command_bench(int argc, char **argv)
     json_decref(report);
     workload_free(&bench.workload);
     free(bench.config_text);
+    pd_config_release(&bench.config);
     return command_finish(status, &err);
 }

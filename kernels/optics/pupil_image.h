@@ -1,0 +1,24 @@
+/* A pupil given as an image: what it must be, and its amplitude at any scale. */
+#ifndef PD_OPTICS_PUPIL_IMAGE_H
+#define PD_OPTICS_PUPIL_IMAGE_H
+
+#include "phasediv/settings.h"
+
+/* A pixel is open if it has a tenth of the peak's amplitude. */
+struct pd_pupil_survey {
+    double peak;
+    double open_share; /* of the unit circle */
+    double span_share; /* the circle round the open pixels, over the unit circle, in diameter */
+};
+
+/* Needs no pixels, so that a reader can ask before it takes memory. */
+enum pd_status pd_pupil_image_check_side(int side_px, struct pd_error *err);
+
+/* Fails with PD_ERR_CONFIG, and the cause, if the image cannot be a pupil. */
+enum pd_status pd_pupil_image_survey(const struct pd_pupil_image *image, struct pd_pupil_survey *survey,
+                                     struct pd_error *err);
+
+/* The flipped and turned image's mean, over `peak`, across the sample at (x_px, y_px) of a pupil of radius_px. */
+double pd_pupil_image_mean(const struct pd_pupil_image *image, double peak, double radius_px, double x_px, double y_px);
+
+#endif
