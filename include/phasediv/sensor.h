@@ -27,6 +27,9 @@ struct pd_request {
     int max_iterations;            /* the same cut by count, which repeats a result whose `iterations` is known */
     const float *mirror_change_nm; /* expected change of wavefront since the last pair, from PD_FIRST_MODE on */
     int mirror_change_count;
+    /* The pair is the field next to the last, in one exposure. A minimum near the last is then taken without the
+     * further attempts that a new wavefront needs. */
+    bool next_field;
     uint64_t reserved[8];
 };
 
@@ -50,7 +53,11 @@ struct pd_result {
     int iterations;
     float flux_counts[PD_CHANNELS]; /* summed over the frame, above the bias */
     uint32_t saturated_px[PD_CHANNELS];
+    uint32_t bad_px[PD_CHANNELS];    /* marked bad, or not numbers */
+    uint32_t cosmic_px[PD_CHANNELS]; /* sharper than the optics allow */
     struct pd_registration registration;
+    float strehl;     /* of a point source, halo included and tip and tilt left out; otherwise 0 */
+    float halo_share; /* of its light */
     uint64_t reserved[32];
 };
 
@@ -90,8 +97,8 @@ enum pd_status pd_restorer_create(struct pd_restorer **restorer, const struct pd
                                   const char *backend, struct pd_error *err);
 void pd_restorer_destroy(struct pd_restorer **restorer);
 
-/* Writes frame_px x frame_px values, in channel 0's bias-free counts and position. `result` is the pair's own; if it
- * is invalid the image is channel 0, unsharpened. */
+/* Writes one frame of the configured size, in channel 0's bias-free counts and position. `result` is the pair's own. If
+ * it is invalid, or the object is a point, the image is channel 0, corrected but unsharpened. */
 enum pd_status pd_restorer_restore(struct pd_restorer *restorer, const struct pd_pair *pair,
                                    const struct pd_result *result, float *image, struct pd_error *err);
 

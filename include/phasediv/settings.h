@@ -14,12 +14,39 @@
 extern "C" {
 #endif
 
-/* A channel's known diversity is the sum of zernike_nm and defocus_mm. */
+/* Borrowed values, [row][column]. A call reads them only until it returns. All zero: there is none. */
+struct pd_image {
+    const float *pixels;
+    int width_px, height_px;
+};
+
+/* What brings a camera's pixels to the sensor's axes: the transposition first, then the flips. */
+enum pd_orientation {
+    PD_ORIENT_FLIP_X = 1, /* reverses the order of the columns */
+    PD_ORIENT_FLIP_Y = 2, /* of the rows */
+    PD_ORIENT_TRANSPOSE = 4,
+    PD_ORIENTATIONS = 8,
+};
+
+#define PD_MAX_SCALE_ERROR 0.1
+#define PD_MAX_ROTATION_DEG 10.0
+
+/* A channel's known diversity is the sum of zernike_nm and defocus_mm, on the sensor's axes. Its pixels are cut out of
+ * the camera's frame, corrected, oriented, and then freed of their scale and rotation. */
 struct pd_channel {
     double zernike_nm[PD_MAX_MODE + 1]; /* RMS path, by Noll index */
     double defocus_mm;                  /* along the axis; needs the numerical aperture */
     bool has_origin;                    /* false: a larger image is cut at its centre */
     int origin_x_px, origin_y_px;       /* the cut's first column and row, from 0 */
+
+    /* Each is as the camera gives it, and has the size of either its frames or the cut. */
+    struct pd_image dark;       /* in counts, with the bias, whose place it takes */
+    struct pd_image flat;       /* free of the dark, on any scale; a pixel under a tenth of the median is bad */
+    struct pd_image bad_pixels; /* not zero where a pixel is bad */
+
+    int orientation;     /* of enum pd_orientation */
+    double scale;        /* by which the oriented image is too large; 0 is 1 */
+    double rotation_deg; /* by which it is turned from +x towards +y; both are about pixel size / 2 of the cut */
     uint64_t reserved[16];
 };
 
@@ -33,6 +60,10 @@ struct pd_channel {
 #define PD_DEFAULT_MAX_UNEXPLAINED 0.004
 #define PD_DEFAULT_MAX_SIGMA_RAD 0.3
 #define PD_DEFAULT_MAX_TRACKING_STEP_RAD 0.3
+#define PD_DEFAULT_MAX_BAD 0.05
+#define PD_DEFAULT_MIN_POINT_SNR 10.0
+#define PD_DEFAULT_MAX_POINT_SATURATED 0.01
+#define PD_DEFAULT_MAX_POINT_UNEXPLAINED 0.1
 
 /* The thresholds of validity. */
 struct pd_gates {
@@ -46,12 +77,23 @@ struct pd_gates {
     double max_unexplained;       /* the misfit above the trusted one, over the weaker channel's contrast */
     double max_sigma_rad;         /* norm of the error bars */
     double max_tracking_step_rad; /* a larger change between pairs is lost lock */
+    double max_bad;               /* share of a channel's pixels that are marked bad, not numbers, or cosmic rays */
+
+    /* A point source has these in place of those on light, contrast, correlation, saturation and misfit. */
+    double min_point_snr;         /* of the source against the background, in each channel */
+    double max_point_saturated;   /* share of a channel's pixels */
+    double max_point_unexplained; /* the cost above the trusted misfit's, over the source's electrons */
     uint64_t reserved[16];
 };
 
 enum pd_metric {
     PD_METRIC_MASKED = 0,  /* the residual is summed in the image, away from the frame's edges: for any scene */
     PD_METRIC_FOURIER = 1, /* it is summed over frequencies, with no window: only for an object on a dark sky */
+};
+
+enum pd_object {
+    PD_OBJECT_EXTENDED = 0, /* an unknown scene */
+    PD_OBJECT_POINT = 1,    /* one star, fibre or bead; needs electrons_per_count */
 };
 
 enum pd_flip {
@@ -73,23 +115,58 @@ struct pd_pupil_image {
     double rotation_deg; /* after the flip, from +x towards +y */
 };
 
+/* Modes to fit in place of Z4 and up: plane i is mode 4 + i. Planes are laid out, flipped and turned as the pupil's
+ * image is. Over the pupil, each loses its piston, tip and tilt, and is scaled to unit RMS. A call reads the values
+ * only until it returns. All zero: Zernike modes. */
+struct pd_basis_cube {
+    const float *planes; /* [plane][row][column] */
+    int side_px, plane_count;
+};
+
+#define PD_MAX_BANDWIDTH_SHARE 0.3
+
 struct pd_settings {
-    double wavelength_nm;
+    double wavelength_nm;      /* the centre of the passband */
+    double bandwidth_nm;       /* its full width, over which photons are spread evenly; 0 is one wavelength */
     double sampling;           /* pixels per lambda/D */
     double obscuration;        /* inner over outer diameter */
     double numerical_aperture; /* at the detector; 0 if unknown */
     double refractive_index;
-    int frame_px; /* side of the square that is analysed */
+    int frame_px;        /* the width that is analysed, on the sensor's axes */
+    int frame_height_px; /* 0: the same */
+    enum pd_object object;
     int last_mode;
     struct pd_channel channels[PD_CHANNELS];
     double bias_counts;
-    double saturation_counts; /* 0: a plateau at a frame's highest value counts as saturated */
+    double saturation_counts;                         /* 0: a plateau at a frame's highest value counts as saturated */
+    double electrons_per_count, read_noise_electrons; /* a scene needs neither */
+    bool keeps_cosmic_rays;                           /* for a camera whose single photons look like them */
     enum pd_metric metric;
     int psf_window_px; /* the model keeps only this central square of the PSF; 0 keeps all */
     struct pd_gates gates;
     struct pd_pupil_image pupil; /* in place of the obscuration */
-    uint64_t reserved[61];
+    struct pd_basis_cube basis;
+    bool omits_halo; /* from the model of a point source */
+    uint64_t reserved[64];
 };
+
+static inline int pd_frame_height_px(const struct pd_settings *settings)
+{
+    return settings->frame_height_px ? settings->frame_height_px : settings->frame_px;
+}
+
+/* The size of a channel's cut, on its camera's axes. */
+static inline int pd_cut_width_px(const struct pd_settings *settings, int channel)
+{
+    return settings->channels[channel].orientation & PD_ORIENT_TRANSPOSE ? pd_frame_height_px(settings)
+                                                                         : settings->frame_px;
+}
+
+static inline int pd_cut_height_px(const struct pd_settings *settings, int channel)
+{
+    return settings->channels[channel].orientation & PD_ORIENT_TRANSPOSE ? settings->frame_px
+                                                                         : pd_frame_height_px(settings);
+}
 
 /* The defaults. Wavelength, sampling, frame size, last mode and a diversity remain to be set. */
 struct pd_settings pd_settings_default(void);
@@ -97,10 +174,11 @@ struct pd_settings pd_settings_default(void);
 #define PD_MIN_SAMPLING 1.9
 #define PD_MIN_FIELD_LAMBDA_D 40.0  /* a narrower scene is refused */
 #define PD_GOOD_FIELD_LAMBDA_D 60.0 /* a narrower one deserves a warning */
+#define PD_MIN_POINT_FIELD_LAMBDA_D 12.0
 
 /* What follows from the settings. */
 struct pd_geometry {
-    double field_lambda_d;              /* the frame's width */
+    double field_lambda_d;              /* the frame's shorter side */
     double pupil_diameter_px;           /* samples across the pupil */
     int pupil_px;                       /* samples inside it */
     int padded_px;                      /* length of the frames' transforms */
@@ -110,7 +188,8 @@ struct pd_geometry {
     double diversity_nm_rms;            /* the channels' difference, less piston, tip and tilt */
     double pupil_open_share;            /* of the disc's area */
     double pupil_span_share;            /* the circle round the open part, over the diameter */
-    uint64_t reserved[14];
+    int wavelengths;                    /* at which the passband is modelled */
+    uint64_t reserved[16];
 };
 
 /* Fails with PD_ERR_CONFIG, and the cause, where pd_sensor_create would refuse the settings. Needs no backend.
@@ -118,7 +197,7 @@ struct pd_geometry {
 enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_geometry *geometry,
                                  struct pd_error *err);
 
-/* Fails with PD_ERR_INPUT, and the cause, if the configured square cannot be cut from such a frame. Reads no pixels. */
+/* Fails with PD_ERR_INPUT, and the cause, if the configured frame cannot be cut from such a frame. Reads no pixels. */
 enum pd_status pd_settings_check_frame(const struct pd_settings *settings, int channel, const struct pd_frame *frame,
                                        struct pd_error *err);
 

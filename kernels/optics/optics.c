@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/math/lengths.h"
-#include "kernels/optics/pupil.h"
-#include "kernels/optics/zernike.h"
+#include "kernels/optics/basis.h"
 
 void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *settings, int grid_px)
 {
@@ -39,6 +38,8 @@ enum pd_status pd_optics_init(struct pd_optics *optics, const struct pd_settings
     struct pd_pupil pupil;
     *optics = (struct pd_optics){ 0 };
     PD_TRY(pd_pupil_init(&pupil, settings, err));
+    struct pd_basis_table basis;
+    PD_TRY(pd_basis_init(&basis, &pupil, err));
     *optics = (struct pd_optics){
         .shape = *shape,
         .amplitude = calloc(plane, sizeof(float)),
@@ -65,7 +66,7 @@ enum pd_status pd_optics_init(struct pd_optics *optics, const struct pd_settings
             optics->diversity_rad[(size_t)channel * plane + i] =
                 (float)(rad_per_nm * pd_diversity_nm(settings, channel, x, y));
         double modes[PD_MAX_MODE + 1];
-        pd_zernike_values(settings->last_mode, x, y, modes);
+        pd_basis_values(&basis, x, y, modes);
         for (int noll = PD_FIRST_MODE; noll <= settings->last_mode; noll++)
             optics->modes[(size_t)pd_slot_of_mode(noll) * plane + i] = (float)modes[noll];
     }

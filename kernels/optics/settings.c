@@ -27,6 +27,10 @@ struct pd_settings pd_settings_default(void)
             .max_unexplained = PD_DEFAULT_MAX_UNEXPLAINED,
             .max_sigma_rad = PD_DEFAULT_MAX_SIGMA_RAD,
             .max_tracking_step_rad = PD_DEFAULT_MAX_TRACKING_STEP_RAD,
+            .max_bad = PD_DEFAULT_MAX_BAD,
+            .min_point_snr = PD_DEFAULT_MIN_POINT_SNR,
+            .max_point_saturated = PD_DEFAULT_MAX_POINT_SATURATED,
+            .max_point_unexplained = PD_DEFAULT_MAX_POINT_UNEXPLAINED,
         },
     };
 }
