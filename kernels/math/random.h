@@ -12,6 +12,8 @@ enum pd_stream {
     PD_STREAM_DRIFT,
     PD_STREAM_EXPOSURE,
     PD_STREAM_SEARCH,
+    PD_STREAM_HOT_PIXELS,
+    PD_STREAM_FLAWS,
 };
 
 struct pd_random {

@@ -80,7 +80,7 @@ void pd_draw_satellite(const struct pd_canvas *canvas, uint64_t seed)
     struct pd_random random = pd_random_seeded(seed, PD_STREAM_SCENE);
     const uint64_t key = pd_random_bits(&random);
     const double angle_rad = 2 * M_PI * pd_random_uniform(&random), c = cos(angle_rad), s = sin(angle_rad);
-    const double frame = canvas->frame_px * canvas->samples_per_px, foil = 1.3 * canvas->samples_per_lambda_d / frame;
+    const double frame = pd_canvas_field(canvas), foil = 1.3 * canvas->samples_per_lambda_d / frame;
 
     for (int row = 0; row < canvas->side; row++) {
         for (int column = 0; column < canvas->side; column++) {

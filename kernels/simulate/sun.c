@@ -59,7 +59,7 @@ void pd_draw_sun(const struct pd_canvas *canvas, uint64_t seed, bool with_spot)
 {
     struct pd_random random = pd_random_seeded(seed, PD_STREAM_SCENE);
     const uint64_t key = pd_random_bits(&random), layout = pd_random_bits(&random);
-    const double field = canvas->frame_px * canvas->samples_per_px / canvas->samples_per_lambda_d;
+    const double field = pd_canvas_field(canvas) / canvas->samples_per_lambda_d;
     const struct spot spot = { .x = 0.3 * field * (pd_fraction(layout, 0) - 0.5),
                                .y = 0.3 * field * (pd_fraction(layout, 1) - 0.5),
                                .radius = field * (0.22 + 0.06 * pd_fraction(layout, 2)) };
