@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import unittest
@@ -21,6 +22,19 @@ detector = {{ bias = 100.0; read_noise = 3.0; }};
 estimator = {{ last_mode = 11; }};
 compute = {{ backend = "{BACKEND}"; }};
 """
+
+
+def give_children_default_signals() -> None:
+    """A background job starts with SIGINT ignored and one under nohup with SIGHUP, and so would every program that a
+    test starts and then signals. A handler, unlike SIG_IGN, ends at exec; this process goes on ignoring them."""
+    endings = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+    for number in endings:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, endings)
+
+
+give_children_default_signals()
 
 
 class CommandCase(unittest.TestCase):
