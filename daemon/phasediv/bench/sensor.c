@@ -1,99 +1,42 @@
-/* Whole estimates in this process: cold starts, then tracking. Every result that is timed is checked. */
+/* Whole estimates in this process: cold starts, then tracking. */
 #include <math.h>
 #include <stdlib.h>
 
-#include "daemon/phasediv/bench/allocations.h"
 #include "daemon/phasediv/bench/bench.h"
+#include "daemon/phasediv/bench/timed_sensor.h"
 #include "daemon/phasediv/bench/turns.h"
-#include "phasediv/clock.h"
 
 #define SECONDS_EACH 0.4
 
-enum start { START_COLD, START_TRACKING, STARTS };
-
-struct record {
-    struct latency estimate, prepare;
-    int64_t iterations, tracked;
-    uint64_t allocations;
-};
-
 struct trial {
-    const struct bench *bench;
     enum start start;
-    struct player {
-        struct pd_sensor *sensor;
-        uint64_t step;
-        struct record records[STARTS];
-    } players[BENCH_MAX_BACKENDS];
+    struct timed_sensor players[BENCH_MAX_BACKENDS];
 };
 
 static enum pd_status estimate_once(void *context, int index, bool timed, struct pd_error *err)
 {
     struct trial *trial = context;
-    struct player *player = &trial->players[index];
-    const struct workload *workload = &trial->bench->workload;
-    const int sample = workload_index(workload, player->step++);
-    const struct pd_request request = { .cold = trial->start == START_COLD };
-    struct pd_result result;
-
-    const uint64_t allocations = allocations_so_far();
-    const int64_t start_ns = pd_monotonic_ns();
-    PD_TRY(pd_sensor_estimate(player->sensor, &workload->samples[sample].pair, &request, &result, err));
-    const int64_t estimated_ns = pd_monotonic_ns();
-    if (!request.cold)
-        PD_TRY(pd_sensor_prepare(player->sensor, err));
-    const int64_t prepared_ns = pd_monotonic_ns();
-
-    if (timed) {
-        struct record *record = &player->records[trial->start];
-        record->allocations += allocations_so_far() - allocations;
-        latency_add(&record->estimate, estimated_ns - start_ns);
-        latency_add(&record->prepare, prepared_ns - estimated_ns);
-        record->iterations += result.iterations;
-        record->tracked += result.lock == PD_LOCK_TRACKING;
-    }
-    return workload_check(workload, sample, &result, trial->bench->backends[index], err);
-}
-
-static double allocations_a_pair(const struct record *record)
-{
-    return allocations_are_counted() ? (double)record->allocations / (double)record->estimate.count : NAN;
-}
-
-static json_t *row_of(const struct trial *trial, int index)
-{
-    const struct player *player = &trial->players[index];
-    const struct record *record = &player->records[trial->start];
-    const double pairs = (double)record->estimate.count;
-    json_t *row = json_pack("{ss so sf so}", "backend", trial->bench->backends[index], "estimate",
-                            figure_times(&record->estimate), "iterations", (double)record->iterations / pairs,
-                            "allocations_per_pair", figure_number(allocations_a_pair(record)));
-    if (trial->start == START_TRACKING)
-        json_object_update_new(row, json_pack("{so sf}", "prepare", figure_times(&record->prepare), "tracked_percent",
-                                              100 * (double)record->tracked / pairs));
-    else
-        json_object_set_new(row, "device_bytes", json_integer((json_int_t)pd_sensor_device_bytes(player->sensor)));
-    return row;
+    return timed_sensor_step(&trial->players[index], trial->start, timed, err);
 }
 
 static enum pd_status run(struct bench *bench, struct trial *trial, json_t *figures, struct pd_error *err)
 {
     PD_TRY(workload_solve(&bench->workload, bench->reference, err));
     for (int i = 0; i < bench->backend_count; i++)
-        PD_TRY(pd_sensor_create(&trial->players[i].sensor, &bench->workload.settings, bench->backends[i], err));
+        PD_TRY(timed_sensor_open(&trial->players[i], &bench->workload, bench->backends[i], err));
     for (trial->start = 0; trial->start < STARTS; trial->start++) {
         PD_TRY(take_turns(bench->backend_count, SECONDS_EACH * bench->seconds, estimate_once, trial, err));
         json_t *rows = figure_rows(figures, trial->start == START_COLD ? "cold" : "tracking");
         for (int i = 0; i < bench->backend_count; i++)
-            json_array_append_new(rows, row_of(trial, i));
+            json_array_append_new(rows, timed_sensor_figures(&trial->players[i], trial->start));
     }
 
-    const struct record *records = trial->players[0].records;
-    targets_set(&bench->targets, TARGET_COLD_START, figure_median_us(&records[START_COLD].estimate) / 1e3);
-    targets_set(&bench->targets, TARGET_DEVICE_MEMORY,
-                (double)pd_sensor_device_bytes(trial->players[0].sensor) / (1 << 20));
+    const json_t *cold = json_array_get(json_object_get(figures, "cold"), 0);
+    const json_t *tracking = json_array_get(json_object_get(figures, "tracking"), 0);
+    targets_set(&bench->targets, TARGET_COLD_START, figure_at(cold, "estimate.median_us") / 1e3);
+    targets_set(&bench->targets, TARGET_DEVICE_MEMORY, figure_at(cold, "device_bytes") / (1 << 20));
     targets_set(&bench->targets, TARGET_ALLOCATIONS,
-                fmax(allocations_a_pair(&records[START_COLD]), allocations_a_pair(&records[START_TRACKING])));
+                fmax(figure_at(cold, "allocations_per_pair"), figure_at(tracking, "allocations_per_pair")));
     return PD_OK;
 }
 
@@ -102,10 +45,9 @@ static enum pd_status measure(struct bench *bench, json_t *figures, struct pd_er
     struct trial *trial = calloc(1, sizeof *trial);
     if (!trial)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory");
-    trial->bench = bench;
     const enum pd_status status = run(bench, trial, figures, err);
     for (int i = 0; i < bench->backend_count; i++)
-        pd_sensor_destroy(&trial->players[i].sensor);
+        timed_sensor_close(&trial->players[i]);
     free(trial);
     return status;
 }

@@ -27,7 +27,7 @@ static const struct goal {
     [TARGET_SUSTAINED_RATE] = { "sustained_rate", "shm: rate with under 0.1% skipped", "kHz", AT_LEAST, 4, 10 },
     [TARGET_COLD_START] = { "cold_start", "Cold start, median", "ms", AT_MOST, 2, 0.5 },
     [TARGET_DEVICE_MEMORY] = { "device_memory", "A sensor's device buffers", "MiB", AT_MOST, 128, NO_AIM },
-    [TARGET_ALLOCATIONS] = { "allocations", "Heap allocations a pair", "", AT_MOST, 0, NO_AIM },
+    [TARGET_ALLOCATIONS] = { "allocations", "A sensor's heap allocations a pair", "", AT_MOST, 0, NO_AIM },
     [TARGET_GROWTH_512] = { "growth_512", "Time over N^2 log N: 512 px over 256", "x", AT_MOST, 1, NO_AIM },
     [TARGET_GROWTH_1024] = { "growth_1024", "Time over N^2 log N: 1024 px over 256", "x", AT_MOST, 1, NO_AIM },
 };
