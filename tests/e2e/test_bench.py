@@ -153,7 +153,11 @@ class Service(BenchCase):
             self.assertEqual(
                 self.targets[f"{lane}_median"]["measured"], loops[lane, "solver"]["in_daemon"]["median_us"]
             )
-        kept_up_hz = [row["asked_hz"] for row in service["rates"] if row["skipped_percent"] < 0.1]
+        sent, answered, kept_up_hz = 0, 0, []
+        for row in service["rates"]:
+            sent, answered = sent + row["sent"], answered + row["answered"]
+            if row["skipped_percent"] < 0.1 and answered > 0.999 * sent:
+                kept_up_hz.append(row["asked_hz"])
         self.assertLessEqual(self.targets["sustained_rate"]["measured"] * 1000, max(kept_up_hz, default=0))
         self.assertEqual(list(self.temporary.iterdir()), [])
 
@@ -163,7 +167,7 @@ class Service(BenchCase):
         sockets = f'sockets = {{ frames = "ipc://{self.folder}/live/frames"; run_dir = "{self.folder}/live"; }};'
         self.write("sensor.cfg", f"{CONFIG}{sockets}\nimages = {{ rate_hz = 0; }};\nlatency = {{ budget_us = 1; }};")
         text = self.bench("service", "--wait", "spin", *SMALL, "wide.fits").stdout
-        for words in "3 pairs from files", "clients spin", "shm, with images", "#":
+        for words in "3 pairs from files", "clients spin", "shm, with images", "wait for a busy daemon", "#":
             self.assertIn(words, text)
         self.assertFalse((self.folder / "live").exists())
 

@@ -67,15 +67,19 @@ static enum pd_status time_null_solver(struct visit *visit, struct pd_error *err
     return PD_OK;
 }
 
+/* A rate must keep up by itself and together with all those below it, or the figure would be that of the luckiest run.
+ */
 static enum pd_status find_sustained_rate(const struct visit *visit, struct pd_error *err)
 {
-    double sustained_hz = 0;
+    double sustained_hz = 0, sent = 0, answered = 0;
     for (int i = 0; i < COUNT(rates_hz); i++) {
         json_t *row = NULL;
         PD_TRY(run(visit, (struct traffic_plan){ .rate_hz = rates_hz[i], .seconds = RATE_SECONDS }, "rates", "solver",
                    &row, err));
         const double achieved_hz = figure_at(row, "achieved_hz");
-        if (figure_at(row, "skipped_percent") < MOST_SKIPPED_PERCENT)
+        sent += figure_at(row, "sent");
+        answered += figure_at(row, "answered");
+        if (fmax(figure_at(row, "skipped_percent"), 100 * (sent - answered) / sent) < MOST_SKIPPED_PERCENT)
             sustained_hz =
                 fmax(sustained_hz, achieved_hz >= LEAST_RATE_SHARE * rates_hz[i] ? rates_hz[i] : achieved_hz);
     }
@@ -169,6 +173,7 @@ static void print(const json_t *figures)
         TIMES_COLUMNS("in_daemon"),
         { 0 },
     };
+    static const struct column rate_trips[] = { { "asked Hz", "asked_hz" }, TIMES_COLUMNS("round_trip"), { 0 } };
     const json_t *loops = json_object_get(figures, "loops");
     if (json_array_size(loops) == 0)
         return;
@@ -177,6 +182,8 @@ static void print(const json_t *figures)
     figure_print_table("Looped at 1 kHz, in us: the daemon's receipt to its publication", in_daemon, loops);
     figure_print_table("Looped at 1 kHz, in us: the camera's send to the subscriber's receipt", round_trip, loops);
     figure_print_table("Rates on shm, and receipt to publication in us", rates, json_object_get(figures, "rates"));
+    figure_print_table("Rates on shm, and send to receipt in us, which includes a pair's wait for a busy daemon",
+                       rate_trips, json_object_get(figures, "rates"));
     for (size_t i = 0; i < json_array_size(loops); i++) {
         const json_t *row = json_array_get(loops, i);
         char title[96];
