@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "config/derive.h"
+#include "config/files.h"
 #include "config/keys.h"
-#include "config/pupil_file.h"
 #include "config/source.h"
 #include "proto/socket.h"
 
@@ -59,17 +59,31 @@ static bool is_couple(const config_setting_t *setting)
     return is_sequence(setting) && config_setting_length(setting) == 2;
 }
 
+static bool get_integers(const config_setting_t *setting, const struct pd_key *key, int *first, int *second)
+{
+    return is_couple(setting) && get_integer(config_setting_get_elem(setting, 0), key->min, key->max, first) &&
+           get_integer(config_setting_get_elem(setting, 1), key->min, key->max, second);
+}
+
+static bool get_size(const config_setting_t *setting, const struct pd_key *key, struct pd_settings *settings)
+{
+    return get_integer(setting, key->min, key->max, &settings->frame_px) ||
+           get_integers(setting, key, &settings->frame_px, &settings->frame_height_px);
+}
+
+static bool get_range(const config_setting_t *setting, const struct pd_key *key, int *range)
+{
+    return get_integers(setting, key, &range[0], &range[1]) && range[0] <= range[1];
+}
+
 static bool get_origin(const config_setting_t *setting, const struct pd_key *key, struct pd_channel *channel)
 {
     channel->has_origin = true;
-    return is_couple(setting) &&
-           get_integer(config_setting_get_elem(setting, 0), key->min, key->max, &channel->origin_x_px) &&
-           get_integer(config_setting_get_elem(setting, 1), key->min, key->max, &channel->origin_y_px);
+    return get_integers(setting, key, &channel->origin_x_px, &channel->origin_y_px);
 }
 
 /* The part of the setting that is wrong, or NULL. */
-static const config_setting_t *add_terms(const config_setting_t *setting, const struct pd_key *key,
-                                         struct pd_channel *channel)
+static const config_setting_t *add_terms(const config_setting_t *setting, const struct pd_key *key, double *modes_nm)
 {
     if (!is_sequence(setting))
         return setting;
@@ -82,7 +96,7 @@ static const config_setting_t *add_terms(const config_setting_t *setting, const 
         if (!is_couple(term) || !get_integer(config_setting_get_elem(term, 0), PD_FIRST_MODE, PD_MAX_MODE, &noll) ||
             !get_number(config_setting_get_elem(term, 1), key->min, key->max, &nm))
             return term;
-        channel->zernike_nm[noll] += nm;
+        modes_nm[noll] += nm;
     }
     return NULL;
 }
@@ -95,7 +109,7 @@ static struct pd_key_text describe(const config_setting_t *setting)
     const size_t size = sizeof words.text;
     const char *string = config_setting_get_string(setting);
     if (string && strlen(string) >= PD_CONFIG_TEXT_BYTES) {
-        snprintf(text, size, "a text of more than %d bytes", PD_CONFIG_TEXT_BYTES - 1);
+        snprintf(text, size, "too long a text, of %zu bytes", strlen(string));
     } else if (string && !string[0]) {
         snprintf(text, size, "an empty text");
     } else if (string) {
@@ -132,6 +146,11 @@ static enum pd_status check_endpoint(const struct loader *loader, const config_s
     return PD_OK;
 }
 
+static bool is_path(const char *text)
+{
+    return text && text[0] && strlen(text) < PATH_MAX;
+}
+
 static enum pd_status load_value(const struct loader *loader, const config_setting_t *setting, const struct pd_key *key,
                                  int channel)
 {
@@ -152,6 +171,17 @@ static enum pd_status load_value(const struct loader *loader, const config_setti
     case PD_KEY_ENDPOINT:
         wrong = get_text(setting, key->choices, field) ? NULL : setting;
         break;
+    case PD_KEY_FILE:
+        wrong = is_path(config_setting_get_string(setting)) ? NULL : setting;
+        *(struct pd_config_file *)field =
+            (struct pd_config_file){ .key = key, .channel = channel, .line = (int)config_setting_source_line(setting) };
+        break;
+    case PD_KEY_SIZE:
+        wrong = get_size(setting, key, field) ? NULL : setting;
+        break;
+    case PD_KEY_RANGE:
+        wrong = get_range(setting, key, field) ? NULL : setting;
+        break;
     case PD_KEY_ORIGIN:
         wrong = get_origin(setting, key, field) ? NULL : setting;
         break;
@@ -159,13 +189,12 @@ static enum pd_status load_value(const struct loader *loader, const config_setti
         wrong = add_terms(setting, key, field);
         break;
     }
+    if (!wrong && key->type == PD_KEY_FILE)
+        return pd_config_file_locate(field, loader->name, config_setting_get_string(setting), loader->err);
     if (!wrong)
         return key->type == PD_KEY_ENDPOINT ? check_endpoint(loader, setting, key) : PD_OK;
-    char index[16] = "";
-    if (key->channel_stride)
-        snprintf(index, sizeof index, "[%d]", channel);
-    const bool split_by_comma = key->channel_stride && is_sequence(wrong) && config_setting_length(wrong) == 3;
-    return REFUSE(loader, wrong, "%s%s.%s %s %s%s; expected %s", key->group, index, key->name,
+    const bool split_by_comma = key->type == PD_KEY_ZERNIKE && is_sequence(wrong) && config_setting_length(wrong) == 3;
+    return REFUSE(loader, wrong, "%s %s %s%s; expected %s", pd_key_label(key, channel).text,
                   wrong == setting ? "is" : "has", describe(wrong).text, split_by_comma ? " (a decimal comma?)" : "",
                   pd_key_expectation(key).text);
 }
@@ -228,34 +257,31 @@ static enum pd_status check_complete(const struct loader *loader, const config_s
     return PD_OK;
 }
 
-static enum pd_status check_supported(const struct loader *loader, const config_setting_t *root)
+/* Keys that need, or rule out, others. */
+static enum pd_status check_together(const struct loader *loader, const config_setting_t *root)
 {
-    if (strcmp(loader->config->object, "point") == 0)
+    const struct pd_config *config = loader->config;
+    const struct pd_config_file *pupil = &config->files[PD_FILE_PUPIL], *basis = &config->files[PD_FILE_BASIS];
+    const char *turn = config->settings.pupil.rotation_deg != 0  ? "pupil_rotation_deg"
+                       : strcmp(config->pupil_flip, "none") != 0 ? "pupil_flip"
+                                                                 : NULL;
+    if (turn && !pupil->path && !basis->path)
+        return REFUSE(loader, find(root, "optics", turn), "optics.%s needs optics.pupil_file or estimator.basis_file",
+                      turn);
+    if (pupil->path && config->settings.obscuration != 0)
+        return REFUSE(loader, find(root, "optics", "pupil_file"),
+                      "optics.pupil_file and optics.obscuration both describe the pupil; keep one");
+    if (config->basis_planes[0] && !basis->path)
+        return REFUSE(loader, find(root, "estimator", "basis_planes"),
+                      "estimator.basis_planes needs estimator.basis_file");
+    const bool has_gain = find(root, "detector", "electrons_per_count"),
+               has_noise = find(root, "detector", "read_noise");
+    if (strcmp(config->object, "point") == 0 && !(has_gain && has_noise))
         return REFUSE(loader, find(root, "estimator", "object"),
-                      "estimator.object = \"point\" is not supported by this version, which needs an extended scene");
+                      "a point's pixels are weighted by their noise, so it needs %s%s%s",
+                      has_gain ? "" : "detector.electrons_per_count", has_gain || has_noise ? "" : " and ",
+                      has_noise ? "" : "detector.read_noise");
     return PD_OK;
-}
-
-static enum pd_status load_pupil(const struct loader *loader, const config_setting_t *root)
-{
-    struct pd_config *config = loader->config;
-    struct pd_pupil_image *image = &config->settings.pupil;
-    image->flip = strcmp(config->pupil_flip, "x") == 0   ? PD_FLIP_X
-                  : strcmp(config->pupil_flip, "y") == 0 ? PD_FLIP_Y
-                                                         : PD_FLIP_NONE;
-    const config_setting_t *file = find(root, "optics", "pupil_file");
-    if (!file) {
-        const char *key = image->rotation_deg != 0 ? "pupil_rotation_deg" : image->flip ? "pupil_flip" : NULL;
-        return key ? REFUSE(loader, find(root, "optics", key), "optics.%s needs optics.pupil_file", key) : PD_OK;
-    }
-    if (config->settings.obscuration != 0)
-        return REFUSE(loader, file, "optics.pupil_file and optics.obscuration both describe the pupil; keep one");
-    struct pd_error cause;
-    if (pd_pupil_file_load(config, loader->name, &cause) == PD_OK)
-        return PD_OK;
-    if (cause.status == PD_ERR_NOMEM)
-        return pd_fail(loader->err, cause.status, "%s", cause.message);
-    return REFUSE(loader, file, "optics.pupil_file: %s", cause.message);
 }
 
 static enum pd_status load_tree(const struct loader *loader, const config_setting_t *root)
@@ -274,12 +300,13 @@ static enum pd_status load_tree(const struct loader *loader, const config_settin
                           describe(setting).text, group, pd_key_find(group, NULL)->name);
     }
     PD_TRY(check_complete(loader, root));
-    PD_TRY(check_supported(loader, root));
-    PD_TRY(load_pupil(loader, root));
+    PD_TRY(check_together(loader, root));
+    if (loader->config->files[PD_FILE_BASIS].path && !find(root, "estimator", "last_mode"))
+        loader->config->settings.last_mode = 0; /* the basis decides */
     struct pd_error cause;
     if (pd_config_derive(loader->config, &cause) != PD_OK)
         return pd_fail(loader->err, cause.status, "%s: %s", loader->name, cause.message);
-    return PD_OK;
+    return pd_config_files_load(loader->config, loader->name, loader->err);
 }
 
 static enum pd_status refuse_syntax(const struct loader *loader, const config_t *tree, const char *text)

@@ -9,8 +9,38 @@
 #define PD_CONFIG_MAX_FILE_BYTES (1 << 20)
 #define PD_CONFIG_TEXT_BYTES 256
 
-/* A copy shares the pupil image, until pd_config_release of the original. A text that the file leaves unset is empty,
- * and such a number is 0. */
+#define PD_CONFIG_MAX_FILE_VALUES (1 << 27) /* read from one FITS file */
+#define PD_FIRST_BASIS_MODE 4
+#define PD_MAX_BASIS_PLANES (PD_MAX_MODE - PD_FIRST_BASIS_MODE + 1)
+
+/* Add the channel to those of the detector. */
+enum pd_config_file_role {
+    PD_FILE_PUPIL,
+    PD_FILE_BASIS,
+    PD_FILE_DARK,
+    PD_FILE_FLAT = PD_FILE_DARK + PD_CHANNELS,
+    PD_FILE_BAD_PIXELS = PD_FILE_FLAT + PD_CHANNELS,
+    PD_CONFIG_FILES = PD_FILE_BAD_PIXELS + PD_CHANNELS,
+};
+
+/* A FITS file that the config names. All zero if it names none. */
+struct pd_config_file {
+    char *path; /* where it was found; owned */
+    const struct pd_key *key;
+    int channel, line; /* of the key */
+    float *values;     /* [plane][row][column]; owned */
+    int width_px, height_px, plane_count;
+    int first_plane, stored_plane_count; /* in the file, from 0 */
+    int other_hdu;                       /* of a further image, which is not used; 0 if there is none */
+};
+
+static inline size_t pd_config_file_value_count(const struct pd_config_file *file)
+{
+    return (size_t)file->width_px * (size_t)file->height_px * (size_t)file->plane_count;
+}
+
+/* A copy shares the files, until pd_config_release of one of the two. A text that the config leaves unset is empty, and
+ * such a number is 0. */
 struct pd_config {
     struct pd_settings settings;
     struct pd_geometry geometry; /* what follows from the settings */
@@ -20,16 +50,17 @@ struct pd_config {
     struct pd_config_defocus {
         double waves_pv, nm_rms;
     } defocus[PD_CHANNELS];
-
-    double electrons_per_count;
-    double read_noise_electrons;
+    struct pd_config_orientation {
+        bool transpose, flip_x, flip_y;
+    } orientation[PD_CHANNELS];
+    bool fits_halo, fills_cosmic_rays;
+    int basis_planes[2]; /* the first and the last, from 1 */
     char object[PD_CONFIG_TEXT_BYTES];
     char metric[PD_CONFIG_TEXT_BYTES];
-    char pupil_file[PD_CONFIG_TEXT_BYTES];
     char pupil_flip[PD_CONFIG_TEXT_BYTES];
-    char pupil_path[PATH_MAX];          /* where pupil_file was found */
-    float *pupil_pixels;                /* owned; the settings point to them */
-    char backend[PD_CONFIG_TEXT_BYTES]; /* for pd_backend_choose */
+
+    struct pd_config_file files[PD_CONFIG_FILES]; /* the settings point to their values */
+    char backend[PD_CONFIG_TEXT_BYTES];           /* for pd_backend_choose */
 
     double budget_us; /* 0: none */
     /* Empty: an ipc file in the run directory. */
@@ -54,16 +85,16 @@ struct pd_config {
  * names the file and, where there is one, the line, and leaves *config as it was. */
 enum pd_status pd_config_load(struct pd_config *config, const char *path, struct pd_error *err);
 
-/* The same for a file's content. `name` stands for the file in messages, and its folder is where a
- * relative pupil_file is. */
+/* The same for a file's content. `name` stands for the file in messages, and relative paths start from its folder. */
 enum pd_status pd_config_parse(struct pd_config *config, const char *name, const char *bytes, size_t byte_count,
                                struct pd_error *err);
 
-/* Frees the pupil image. Accepts a zeroed config, and one that is already released. */
+/* Frees the files. Accepts a zeroed config, and one that is already released. */
 void pd_config_release(struct pd_config *config);
 
-/* True, with the words in *warning, if the pupil image has a margin that makes the sampling doubtful. */
-bool pd_config_pupil_warning(const struct pd_config *config, struct pd_error *warning);
+/* Calls `tell` for each thing that deserves a warning, such as a narrow scene or a pupil image with a margin. */
+void pd_config_tell_doubts(const struct pd_config *config, void (*tell)(const char *doubt, void *listener),
+                           void *listener);
 
 /* The Z4 that one wave of defocus, peak to valley, stands for. */
 double pd_config_nm_rms_per_wave_pv(const struct pd_config *config);

@@ -81,11 +81,29 @@ bool pd_config_spins(const struct pd_config *config)
     return strcmp(config->realtime.wait, "spin") == 0;
 }
 
+static void derive_choices(struct pd_config *config)
+{
+    struct pd_settings *settings = &config->settings;
+    settings->object = strcmp(config->object, "point") == 0 ? PD_OBJECT_POINT : PD_OBJECT_EXTENDED;
+    settings->metric = strcmp(config->metric, "fourier") == 0 ? PD_METRIC_FOURIER : PD_METRIC_MASKED;
+    settings->pupil.flip = strcmp(config->pupil_flip, "x") == 0   ? PD_FLIP_X
+                           : strcmp(config->pupil_flip, "y") == 0 ? PD_FLIP_Y
+                                                                  : PD_FLIP_NONE;
+    settings->omits_halo = !config->fits_halo;
+    settings->keeps_cosmic_rays = !config->fills_cosmic_rays;
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        const struct pd_config_orientation *given = &config->orientation[c];
+        settings->channels[c].orientation = (given->transpose ? PD_ORIENT_TRANSPOSE : 0) |
+                                            (given->flip_x ? PD_ORIENT_FLIP_X : 0) |
+                                            (given->flip_y ? PD_ORIENT_FLIP_Y : 0);
+    }
+}
+
 enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)
 {
     PD_TRY(derive_sampling(config, err));
     PD_TRY(derive_aperture(config, err));
-    config->settings.metric = strcmp(config->metric, "fourier") == 0 ? PD_METRIC_FOURIER : PD_METRIC_MASKED;
+    derive_choices(config);
     for (int c = 0; c < PD_CHANNELS; c++) {
         struct pd_channel *channel = &config->settings.channels[c];
         if (channel->defocus_mm != 0 && config->settings.numerical_aperture == 0)
@@ -94,5 +112,5 @@ enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)
         channel->zernike_nm[4] +=
             config->defocus[c].nm_rms + config->defocus[c].waves_pv * pd_config_nm_rms_per_wave_pv(config);
     }
-    return pd_settings_check(&config->settings, &config->geometry, err);
+    return PD_OK;
 }

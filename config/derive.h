@@ -4,8 +4,8 @@
 
 #include "config/config.h"
 
-/* Works out the sampling, the numerical aperture and each channel's Z4, then checks the settings and fills the
- * geometry. Messages do not name the file. */
+/* Works out the sampling, the numerical aperture, each channel's Z4, and what the switches and choices mean. Messages
+ * do not name the file. */
 enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err);
 
 #endif

@@ -11,6 +11,8 @@
 #define REAL(field, low, high) FIELD(field), .type = PD_KEY_REAL, .min = (low), .max = (high)
 #define INTEGER(field, low, high) FIELD(field), .type = PD_KEY_INTEGER, .min = (low), .max = (high)
 #define TEXT(field) FIELD(field), .type = PD_KEY_TEXT
+#define BOOLEAN(field) FIELD(field), .type = PD_KEY_BOOLEAN
+#define FITS(role) FIELD(files[role]), .type = PD_KEY_FILE, .unset = "none"
 #define ENDPOINT(field) FIELD(field), .type = PD_KEY_ENDPOINT, .unset = "in the run directory"
 #define GATE(field, low, high) "validity", #field, REAL(settings.gates.field, low, high)
 #define EACH(type) .channel_stride = sizeof(type)
@@ -24,6 +26,8 @@ static const char *const waits[] = { "block", "spin", NULL };
 const struct pd_key pd_keys[] = {
     { "optics", "wavelength_nm", REAL(settings.wavelength_nm, 10, 1e6), .required = true,
       .doc = "Centre of the passband, in vacuum." },
+    { "optics", "bandwidth_nm", REAL(settings.bandwidth_nm, 0, 1e6),
+      .doc = "Full width of the passband, up to 30% of the wavelength. 0 is one wavelength." },
     { "optics", "sampling", REAL(settings.sampling, PD_MIN_SAMPLING, 25), .unset = "derived",
       .doc = "Pixels per λ/D." },
     { "optics", "diameter_m", REAL(diameter_m, 1e-4, 1000), .unset = "none",
@@ -38,15 +42,15 @@ const struct pd_key pd_keys[] = {
       .doc = "Of the medium in which `defocus_mm` is measured." },
     { "optics", "obscuration", REAL(settings.obscuration, 0, 0.9),
       .doc = "Diameter of the central obscuration, over the aperture's." },
-    { "optics", "pupil_file", TEXT(pupil_file), .unset = "none",
-      .doc = "A FITS image of the pupil's amplitude, in place of `obscuration`. Relative to the config's folder." },
+    { "optics", "pupil_file", FITS(PD_FILE_PUPIL),
+      .doc = "A FITS image of the pupil's amplitude, in place of `obscuration`." },
     { "optics", "pupil_flip", TEXT(pupil_flip), .choices = flips,
-      .doc = "`\"x\"` reverses the order of that image's columns, and `\"y\"` of its rows." },
+      .doc = "`\"x\"` reverses the columns of that image and of a basis, and `\"y\"` their rows." },
     { "optics", "pupil_rotation_deg", REAL(settings.pupil.rotation_deg, -360, 360),
-      .doc = "Turns that image from +x towards +y, after the flip." },
+      .doc = "Turns them from +x towards +y, after the flip." },
 
-    { "frame", "size", INTEGER(settings.frame_px, 16, PD_MAX_FRAME_PX), .required = true,
-      .doc = "Side of the square that is analysed, in pixels." },
+    { "frame", "size", FIELD(settings), .type = PD_KEY_SIZE, .min = 16, .max = PD_MAX_FRAME_PX, .required = true,
+      .doc = "The pixels that are analysed, after any transposition." },
 
     { PD_CHANNELS_GROUP, "defocus_waves_pv", REAL(defocus[0].waves_pv, -100, 100), EACH(struct pd_config_defocus),
       .doc = "Defocus in waves, peak to valley. 1 is +π/√3 rad of Z4." },
@@ -54,23 +58,47 @@ const struct pd_key pd_keys[] = {
       .doc = "Defocus as a Z4 coefficient." },
     { PD_CHANNELS_GROUP, "defocus_mm", REAL(settings.channels[0].defocus_mm, -1e4, 1e4), EACH(struct pd_channel),
       .doc = "Defocus along the axis. Positive gives negative Z4. Needs `f_number` or `numerical_aperture`." },
-    { PD_CHANNELS_GROUP, "zernike_nm", FIELD(settings.channels), EACH(struct pd_channel), PD_KEY_ZERNIKE, .min = -1e6,
-      .max = 1e6, .unset = "none", .doc = "Any other known aberration: Noll index and nm RMS." },
+    { PD_CHANNELS_GROUP, "zernike_nm", FIELD(settings.channels[0].zernike_nm), EACH(struct pd_channel), PD_KEY_ZERNIKE,
+      .min = -1e6, .max = 1e6, .unset = "none", .doc = "Any other known aberration: Noll index and nm RMS." },
     { PD_CHANNELS_GROUP, "origin", FIELD(settings.channels), EACH(struct pd_channel), PD_KEY_ORIGIN, .max = 65535,
-      .unset = "centred", .doc = "First column and row of the square within a larger image, from 0." },
+      .unset = "centred", .doc = "First column and row of the cut within a larger image, from 0." },
+    { PD_CHANNELS_GROUP, "dark_file", FITS(PD_FILE_DARK), EACH(struct pd_config_file),
+      .doc = "Counts without light, bias included. It takes the place of `detector.bias`." },
+    { PD_CHANNELS_GROUP, "flat_file", FITS(PD_FILE_FLAT), EACH(struct pd_config_file),
+      .doc = "Each pixel's response, free of the dark, on any scale." },
+    { PD_CHANNELS_GROUP, "bad_pixel_file", FITS(PD_FILE_BAD_PIXELS), EACH(struct pd_config_file),
+      .doc = "Not zero where a pixel is bad." },
+    { PD_CHANNELS_GROUP, "transpose", BOOLEAN(orientation[0].transpose), EACH(struct pd_config_orientation),
+      .doc = "Exchange the cut's rows and columns." },
+    { PD_CHANNELS_GROUP, "flip_x", BOOLEAN(orientation[0].flip_x), EACH(struct pd_config_orientation),
+      .doc = "Then reverse the order of its columns." },
+    { PD_CHANNELS_GROUP, "flip_y", BOOLEAN(orientation[0].flip_y), EACH(struct pd_config_orientation),
+      .doc = "Then reverse the order of its rows." },
+    { PD_CHANNELS_GROUP, "scale", REAL(settings.channels[0].scale, 1 - PD_MAX_SCALE_ERROR, 1 + PD_MAX_SCALE_ERROR),
+      EACH(struct pd_channel), .unset = "1", .doc = "The factor by which the image is then too large." },
+    { PD_CHANNELS_GROUP, "rotation_deg",
+      REAL(settings.channels[0].rotation_deg, -PD_MAX_ROTATION_DEG, PD_MAX_ROTATION_DEG), EACH(struct pd_channel),
+      .doc = "The angle by which it is still turned, from +x towards +y." },
 
     { "detector", "bias", REAL(settings.bias_counts, -1e9, 1e9), .doc = "Counts in a pixel that has no light." },
     { "detector", "saturation", REAL(settings.saturation_counts, 0, 1e12),
       .doc = "Counts at which a pixel is saturated. At 0, a plateau at a frame's highest value is." },
-    { "detector", "electrons_per_count", REAL(electrons_per_count, 1e-6, 1e6), .initial = 1,
-      .doc = "The detector's gain. A scene's noise is measured from its frames, so the estimate does not use it." },
-    { "detector", "read_noise", REAL(read_noise_electrons, 0, 1e6),
-      .doc = "In electrons RMS. The estimate does not use it either." },
+    { "detector", "electrons_per_count", REAL(settings.electrons_per_count, 1e-6, 1e6), .initial = 1,
+      .doc = "The detector's gain. Required for a point; a scene's noise is measured from its frames." },
+    { "detector", "read_noise", REAL(settings.read_noise_electrons, 0, 1e6),
+      .doc = "In electrons RMS. Required for a point." },
+    { "detector", "cosmic_rays", BOOLEAN(fills_cosmic_rays), .initial = true,
+      .doc = "Find and fill them. Turn it off for a camera whose single photons look like them." },
 
     { "estimator", "object", TEXT(object), .choices = objects,
-      .doc = "What the frames show. `\"point\"` is reserved: a config that sets it is refused." },
+      .doc = "What the frames show: any scene, or one star, fibre or bead." },
+    { "estimator", "halo", BOOLEAN(fits_halo), .initial = true,
+      .doc = "For a point, fit the halo that a long exposure behind adaptive optics has." },
     { "estimator", "last_mode", INTEGER(settings.last_mode, 4, PD_MAX_MODE), .initial = 21,
-      .doc = "Noll index of the highest mode that is fitted." },
+      .doc = "Index of the highest mode that is fitted. With a basis, the default takes all its planes." },
+    { "estimator", "basis_file", FITS(PD_FILE_BASIS), .doc = "A FITS cube of modes to fit in place of Z4 and up." },
+    { "estimator", "basis_planes", FIELD(basis_planes), .type = PD_KEY_RANGE, .min = 1, .max = 1e6,
+      .unset = "the first 117", .doc = "The planes of that cube to take, counted from 1." },
     { "estimator", "metric", TEXT(metric), .choices = metrics,
       .doc = "`\"masked\"` suits any scene. `\"fourier\"` sums over frequencies with no mask: only for an object on a "
              "dark sky." },
@@ -88,6 +116,11 @@ const struct pd_key pd_keys[] = {
       .doc = "The misfit above `trusted_misfit`, over the weaker channel's contrast (`different_scenes`)." },
     { GATE(max_sigma_rad, 1e-6, 1000), .doc = "Norm of the error bars (`uncertain`)." },
     { GATE(max_tracking_step_rad, 1e-6, 1000), .doc = "A larger change between pairs starts a new search." },
+    { GATE(max_bad, 0, 1), .doc = "Share of a channel's pixels that may be bad, NaN or cosmic rays (`bad_pixels`)." },
+    { GATE(min_point_snr, 0, 1e9), .doc = "A point against its background, in each channel (`no_light`)." },
+    { GATE(max_point_saturated, 0, 1), .doc = "`max_saturated` for a point (`saturated`)." },
+    { GATE(max_point_unexplained, 0, 1e9),
+      .doc = "A point's cost above that of `trusted_misfit`, over its electrons (`misfit_high`)." },
 
     { "compute", "backend", TEXT(backend), .choices = backends,
       .doc = "`\"auto\"` is `\"fused\"` where there is a GPU, otherwise `\"cpu\"`. `--backend` overrides it." },
@@ -102,7 +135,7 @@ const struct pd_key pd_keys[] = {
     { "sockets", "run_dir", TEXT(run_dir), .unset = "`$XDG_RUNTIME_DIR/phasediv`",
       .doc = "The run directory, for the ipc files. `--run-dir` overrides it." },
     { "sockets", "shm_frame_px", INTEGER(shm_frame_px, 16, PD_MAX_PLANE_PX),
-      .unset = "what `frame.size` and the origins need",
+      .unset = "what the cuts and the detector's files need",
       .doc = "The longer side of the camera's frames, for which an `shm://` lane makes room." },
 
     { "realtime", "wait", TEXT(realtime.wait), .choices = waits,
@@ -111,8 +144,7 @@ const struct pd_key pd_keys[] = {
       .doc = "The core of the thread that solves. The daemon's other threads keep off it." },
     { "realtime", "priority", INTEGER(realtime.priority, 0, 99),
       .doc = "That thread's `SCHED_FIFO` priority. 0 leaves it to the ordinary scheduler." },
-    { "realtime", "lock_memory", FIELD(realtime.lock_memory), .type = PD_KEY_BOOLEAN,
-      .doc = "Keep all of the daemon's memory in RAM." },
+    { "realtime", "lock_memory", BOOLEAN(realtime.lock_memory), .doc = "Keep all of the daemon's memory in RAM." },
 
     { "service", "heartbeat_ms", INTEGER(heartbeat_ms, 10, 60000), .initial = 500, .doc = "Time between heartbeats." },
     { "service", "max_message_bytes", INTEGER(max_message_bytes, 1024, 1 << 30), .initial = 64 << 20,
@@ -133,6 +165,8 @@ struct pd_config pd_keys_defaults(void)
             snprintf(field, PD_CONFIG_TEXT_BYTES, "%s", key->choices[0]);
         else if (key->initial != 0 && key->type == PD_KEY_INTEGER)
             *(int *)field = (int)key->initial;
+        else if (key->initial != 0 && key->type == PD_KEY_BOOLEAN)
+            *(bool *)field = true;
         else if (key->initial != 0)
             *(double *)field = key->initial;
     }
@@ -191,6 +225,16 @@ const struct pd_key *pd_key_nearest(const char *group, const char *name, bool *i
     return nearest;
 }
 
+struct pd_key_text pd_key_label(const struct pd_key *key, int channel)
+{
+    struct pd_key_text label;
+    if (key->channel_stride)
+        snprintf(label.text, sizeof label.text, "%s[%d].%s", key->group, channel, key->name);
+    else
+        snprintf(label.text, sizeof label.text, "%s.%s", key->group, key->name);
+    return label;
+}
+
 struct pd_key_text pd_key_expectation(const struct pd_key *key)
 {
     struct pd_key_text words = { "a text in double quotes" };
@@ -202,6 +246,15 @@ struct pd_key_text pd_key_expectation(const struct pd_key *key)
         break;
     case PD_KEY_INTEGER:
         snprintf(text, size, "a whole number from %.0f to %.0f", key->min, key->max);
+        break;
+    case PD_KEY_FILE:
+        snprintf(text, size, "a FITS file's path in double quotes");
+        break;
+    case PD_KEY_SIZE:
+        snprintf(text, size, "a side or [width, height], whole numbers from %.0f to %.0f", key->min, key->max);
+        break;
+    case PD_KEY_RANGE:
+        snprintf(text, size, "[first, last], whole numbers from %.0f to %.0f, in order", key->min, key->max);
         break;
     case PD_KEY_ORIGIN:
         snprintf(text, size, "[x, y], whole numbers from %.0f to %.0f", key->min, key->max);

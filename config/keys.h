@@ -12,8 +12,11 @@ enum pd_key_type {
     PD_KEY_BOOLEAN,  /* bool */
     PD_KEY_TEXT,     /* char[PD_CONFIG_TEXT_BYTES] */
     PD_KEY_ENDPOINT, /* the same, naming a socket */
+    PD_KEY_FILE,     /* struct pd_config_file */
+    PD_KEY_SIZE,     /* a side or [width, height], into a struct pd_settings */
+    PD_KEY_RANGE,    /* [first, last], into int[2] */
     PD_KEY_ORIGIN,   /* [x, y], into a struct pd_channel */
-    PD_KEY_ZERNIKE,  /* ((j, nm), ...), into a struct pd_channel */
+    PD_KEY_ZERNIKE,  /* ((j, nm), ...), added to double[PD_MAX_MODE + 1] */
 };
 
 struct pd_key {
@@ -50,6 +53,9 @@ static inline void *pd_key_field(const struct pd_key *key, struct pd_config *con
 struct pd_key_text {
     char text[128];
 };
+
+/* As messages name it, such as "channels[1].origin". */
+struct pd_key_text pd_key_label(const struct pd_key *key, int channel);
 
 /* The values that a key takes, in words. */
 struct pd_key_text pd_key_expectation(const struct pd_key *key);

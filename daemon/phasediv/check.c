@@ -45,7 +45,7 @@ static void print_pupil(const struct pd_config *config)
         printf("obscuration %g\n", config->settings.obscuration);
         return;
     }
-    printf("from %s\n", config->pupil_path);
+    printf("from %s\n", config->files[PD_FILE_PUPIL].path);
     printf(LABEL "%d x %d pixels, %.0f%% open, flip %s, then rotation %g degrees\n", "", image->side_px, image->side_px,
            100 * geometry->pupil_open_share, config->pupil_flip, image->rotation_deg);
 }
@@ -54,16 +54,47 @@ static void print_optics(const struct pd_config *config)
 {
     const struct pd_settings *settings = &config->settings;
     const struct pd_geometry *geometry = &config->geometry;
-    printf(LABEL "%g nm\n", "wavelength", settings->wavelength_nm);
+    printf(LABEL "%g nm", "wavelength", settings->wavelength_nm);
+    if (settings->bandwidth_nm > 0)
+        printf(", in a band of %g nm (%.3g%%), modelled at %d wavelength%s", settings->bandwidth_nm,
+               100 * settings->bandwidth_nm / settings->wavelength_nm, geometry->wavelengths,
+               geometry->wavelengths == 1 ? "" : "s");
+    putchar('\n');
     printf(LABEL "%.3f pixels per lambda/D\n", "sampling", settings->sampling);
     if (settings->numerical_aperture > 0)
         printf(LABEL "NA %.4g (f/%.4g), refractive index %g\n", "aperture", settings->numerical_aperture,
                1 / (2 * settings->numerical_aperture), settings->refractive_index);
-    printf(LABEL "%d x %d pixels, %.1f lambda/D wide\n", "frame", settings->frame_px, settings->frame_px,
+    printf(LABEL "%d x %d pixels, %.1f lambda/D wide\n", "frame", settings->frame_px, pd_frame_height_px(settings),
            geometry->field_lambda_d);
     print_pupil(config);
     printf(LABEL "%d for the frames, %d for the optics\n", "transforms", geometry->padded_px, geometry->grid_px);
-    printf(LABEL "Z4 to Z%d (this pupil supports up to Z%d)\n", "modes", settings->last_mode, geometry->max_mode);
+}
+
+static void print_estimator(const struct pd_config *config)
+{
+    const struct pd_settings *settings = &config->settings;
+    const struct pd_config_file *basis = &config->files[PD_FILE_BASIS];
+    const bool is_point = settings->object == PD_OBJECT_POINT;
+    if (is_point)
+        printf(LABEL "a point, %s a halo\n", "object", settings->omits_halo ? "without" : "with");
+    else
+        printf(LABEL "an extended scene, which does not reveal tip and tilt\n", "object");
+    if (basis->path) {
+        printf(LABEL "%s4 to %d (this pupil supports up to %d)\n", "modes", is_point ? "Z2, Z3, and " : "",
+               settings->last_mode, config->geometry.max_mode);
+        printf(LABEL "planes %d to %d of the %d in %s\n", "basis", basis->first_plane + 1,
+               basis->first_plane + basis->plane_count, basis->stored_plane_count, basis->path);
+        printf(LABEL "%d x %d pixels, flip %s, then rotation %g degrees\n", "", basis->width_px, basis->height_px,
+               config->pupil_flip, settings->pupil.rotation_deg);
+    } else {
+        printf(LABEL "Z%d to Z%d (this pupil supports up to Z%d)\n", "modes", is_point ? PD_FIRST_MODE : 4,
+               settings->last_mode, config->geometry.max_mode);
+    }
+    printf(LABEL "bias %g counts, ", "detector", settings->bias_counts);
+    if (is_point)
+        printf("%g electrons a count, read noise %g electrons, ", settings->electrons_per_count,
+               settings->read_noise_electrons);
+    printf("cosmic rays %s\n", settings->keeps_cosmic_rays ? "kept" : "filled");
 }
 
 /* The distance along the axis that has this Z4, or NaN without an aperture. The path goes as -dz NA^2 rho^2 / 2n at
@@ -75,8 +106,10 @@ static double axial_mm(const struct pd_config *config, double defocus_nm_rms)
         return NAN;
     const double wave_mm = 2e-6 * probe.wavelength_nm * probe.refractive_index / pow(probe.numerical_aperture, 2);
     probe.channels[0] = (struct pd_channel){ .defocus_mm = wave_mm };
-    probe.pupil = (struct pd_pupil_image){ 0 }; /* slow to sample, and no part of the answer */
     probe.channels[1] = (struct pd_channel){ 0 };
+    probe.pupil = (struct pd_pupil_image){ 0 }; /* these are slow to sample, and no part of the answer */
+    probe.basis = (struct pd_basis_cube){ 0 };
+    probe.last_mode = 4;
     struct pd_geometry geometry;
     if (pd_settings_check(&probe, &geometry, NULL) != PD_OK)
         return NAN;
@@ -93,6 +126,39 @@ static void print_defocus(const struct pd_config *config, const char *label, dou
     putchar('\n');
 }
 
+static void print_map(const struct pd_config *config, enum pd_config_file_role role, int channel, const char *what)
+{
+    const struct pd_config_file *file = &config->files[role + channel];
+    const bool is_cut = file->width_px == pd_cut_width_px(&config->settings, channel) &&
+                        file->height_px == pd_cut_height_px(&config->settings, channel);
+    if (file->path)
+        printf(LABEL "%s from %s, %d x %d pixels: %s\n", "", what, file->path, file->width_px, file->height_px,
+               is_cut ? "the cut" : "the camera's frames must have that size");
+}
+
+/* In the order in which it happens. */
+static void print_pixel_handling(const struct pd_config *config, int c)
+{
+    const struct pd_settings *settings = &config->settings;
+    const struct pd_channel *channel = &settings->channels[c];
+    const int width_px = pd_cut_width_px(settings, c), height_px = pd_cut_height_px(settings, c);
+    if (channel->has_origin)
+        printf(LABEL "%d x %d pixels cut from column %d, row %d\n", "", width_px, height_px, channel->origin_x_px,
+               channel->origin_y_px);
+    else if (width_px != settings->frame_px)
+        printf(LABEL "%d x %d pixels cut at the centre\n", "", width_px, height_px);
+    print_map(config, PD_FILE_DARK, c, "dark, in place of the bias,");
+    print_map(config, PD_FILE_FLAT, c, "flat");
+    print_map(config, PD_FILE_BAD_PIXELS, c, "bad pixels");
+    static const char *const flips[] = { "not flipped", "flipped in x", "flipped in y", "flipped in x and y" };
+    if (channel->orientation)
+        printf(LABEL "%s%s\n", "", channel->orientation & PD_ORIENT_TRANSPOSE ? "transposed, then " : "",
+               flips[channel->orientation & (PD_ORIENT_FLIP_X | PD_ORIENT_FLIP_Y)]);
+    if (channel->scale != 0 || channel->rotation_deg != 0)
+        printf(LABEL "freed of a scale of %g and a rotation of %g degrees\n", "",
+               channel->scale != 0 ? channel->scale : 1, channel->rotation_deg);
+}
+
 static void print_channels(const struct pd_config *config)
 {
     const struct pd_geometry *geometry = &config->geometry;
@@ -104,8 +170,7 @@ static void print_channels(const struct pd_config *config)
         for (int noll = PD_FIRST_MODE; noll <= PD_MAX_MODE; noll++)
             if (noll != 4 && channel->zernike_nm[noll] != 0)
                 printf(LABEL "Z%d %+.1f nm RMS\n", "", noll, channel->zernike_nm[noll]);
-        if (channel->has_origin)
-            printf(LABEL "cut from column %d, row %d\n", "", channel->origin_x_px, channel->origin_y_px);
+        print_pixel_handling(config, c);
     }
     print_defocus(config, "diversity", geometry->defocus_nm_rms[1] - geometry->defocus_nm_rms[0]);
     printf(LABEL "%.1f nm RMS over all modes\n", "", geometry->diversity_nm_rms);
@@ -117,6 +182,7 @@ static enum pd_status check(const struct arguments *arguments, struct pd_error *
     PD_TRY(instrument_load(&instrument, arguments->config_path, arguments->backend, err));
     printf("%s is valid\n", arguments->config_path);
     print_optics(&instrument.config);
+    print_estimator(&instrument.config);
     print_channels(&instrument.config);
     if (instrument.config.budget_us > 0)
         printf(LABEL "%g us\n", "budget", instrument.config.budget_us);

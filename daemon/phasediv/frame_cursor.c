@@ -1,32 +1,24 @@
 #include "daemon/phasediv/frame_cursor.h"
 
-#include <fnmatch.h>
-
 #include "daemon/phasediv/command.h"
+#include "proto/image_names.h"
 
-static bool is_named(const struct pd_fits_image *image, const char *pattern)
-{
-    return image->hdu > 0 && fnmatch(pattern, image->name, FNM_EXTMATCH) == 0;
-}
-
-static bool is_truth(const struct pd_fits_image *image)
-{
-    return is_named(image, "TRUTH*");
-}
-
-/* The names under which pipelines and cameras store a frame's companions. Paired as frames they would shift every
- * later frame into the wrong channel. */
-static bool is_companion(const struct pd_fits_image *image)
-{
-    return is_named(image, "@(THUMB*|PREVIEW|MASK|BPM|DQ|QUALITY|ERR|ERROR|UNCERT|SIGMA|VAR|VARIANCE|IVAR|WEIGHT|WHT)");
-}
-
+/* Paired as frames, the others would shift every later frame into the wrong channel. */
 static bool holds_frames(const struct frame_file *file, const struct pd_fits_image *image)
 {
-    return !is_truth(image) && !is_companion(image) && image->hdu != file->thumbnail_hdu;
+    return !pd_image_is_named(image, "TRUTH*") && !pd_image_is_companion(image) && image->hdu != file->thumbnail_hdu;
 }
 
-static enum pd_status survey(struct frame_file *file, struct pd_fits_reader *reader, int frame_px, struct pd_error *err)
+static bool suits_a_channel(const struct pd_fits_image *image, const struct pd_settings *settings)
+{
+    for (int c = 0; settings && c < PD_CHANNELS; c++)
+        if (image->width_px >= pd_cut_width_px(settings, c) && image->height_px >= pd_cut_height_px(settings, c))
+            return true;
+    return !settings;
+}
+
+static enum pd_status survey(struct frame_file *file, struct pd_fits_reader *reader, const struct pd_settings *settings,
+                             struct pd_error *err)
 {
     struct pd_fits_image small = { 0 }, companion = { 0 };
     int small_count = 0;
@@ -35,13 +27,13 @@ static enum pd_status survey(struct frame_file *file, struct pd_fits_reader *rea
         PD_TRY(pd_fits_next_image(reader, &image, err));
         if (!image)
             break;
-        if (is_companion(image) && !companion.hdu)
+        if (pd_image_is_companion(image) && !companion.hdu)
             companion = *image;
         if (!holds_frames(file, image))
             continue;
         file->image_count++;
         file->frame_count += image->plane_count;
-        if (image->width_px < frame_px || image->height_px < frame_px) {
+        if (!suits_a_channel(image, settings)) {
             small = *image;
             small_count++;
         } else {
@@ -66,12 +58,13 @@ static enum pd_status survey(struct frame_file *file, struct pd_fits_reader *rea
     return PD_OK;
 }
 
-enum pd_status frame_file_survey(struct frame_file *file, const char *path, int frame_px, struct pd_error *err)
+enum pd_status frame_file_survey(struct frame_file *file, const char *path, const struct pd_settings *settings,
+                                 struct pd_error *err)
 {
     *file = (struct frame_file){ .path = path, .thumbnail_hdu = -1 };
     struct pd_fits_reader *reader;
     PD_TRY(pd_fits_open(&reader, path, err));
-    const enum pd_status status = survey(file, reader, frame_px, err);
+    const enum pd_status status = survey(file, reader, settings, err);
     pd_fits_close(&reader);
     return status;
 }

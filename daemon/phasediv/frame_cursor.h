@@ -14,8 +14,9 @@ struct frame_file {
 };
 
 /* Reads the headers of the whole file, and fails if it is damaged or has no frames. Notes on standard error the first
- * image that it leaves out. */
-enum pd_status frame_file_survey(struct frame_file *file, const char *path, int frame_px, struct pd_error *err);
+ * image that it leaves out. With NULL `settings`, no image is too small. */
+enum pd_status frame_file_survey(struct frame_file *file, const char *path, const struct pd_settings *settings,
+                                 struct pd_error *err);
 
 /* Set `files` and `file_count`, and leave the rest zero. */
 struct frame_cursor {

@@ -10,9 +10,16 @@ struct instrument {
     struct pd_backend_choice backend;
 };
 
-/* `backend` overrides the config's unless it is NULL. Warns on standard error of a narrow field, and of a
- * pupil image with a margin. The image is released when the program exits. */
+/* `backend` overrides the config's unless it is NULL. Warns on standard error of anything doubtful in the config. Its
+ * files are released when the program exits. */
 enum pd_status instrument_load(struct instrument *instrument, const char *config_path, const char *backend,
                                struct pd_error *err);
+
+/* Those warnings, for a command that loads the config itself. */
+void instrument_warn(const struct pd_config *config, const char *config_path);
+
+/* Fails if `output` is the config or a file that it names. */
+enum pd_status instrument_protect_files(const char *output, const struct pd_config *config, const char *config_path,
+                                        struct pd_error *err);
 
 #endif

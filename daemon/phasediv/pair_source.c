@@ -136,7 +136,7 @@ static enum pd_status open_source(struct pair_source *source, const struct pair_
     if (!source->files)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory");
     for (int f = 0; f < files->path_count; f++)
-        PD_TRY(frame_file_survey(&source->files[f], files->paths[f], source->settings->frame_px, err));
+        PD_TRY(frame_file_survey(&source->files[f], files->paths[f], source->settings, err));
     PD_TRY(check_layout(source, files->layout, err));
     source->cursors[0] = (struct frame_cursor){ .files = source->files, .file_count = source->file_count };
     for (int c = 0; c < PD_CHANNELS && source->file_per_channel; c++)

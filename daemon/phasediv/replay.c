@@ -7,6 +7,7 @@
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/daemon_link.h"
 #include "daemon/phasediv/image_file.h"
+#include "daemon/phasediv/instrument.h"
 #include "daemon/phasediv/latency.h"
 #include "daemon/phasediv/pair_feed.h"
 #include "daemon/phasediv/progress.h"
@@ -187,10 +188,9 @@ static enum pd_status run(struct replay *replay, struct pd_error *err)
     PD_TRY(pair_feed_open(&replay->feed, replay->source, arguments->rate_hz > 0 || arguments->loop_count != 1, err));
     command_defer_signals();
     if (restored_path) {
-        for (int f = -1; f < arguments->files.path_count; f++)
-            PD_TRY(
-                command_protect_input(restored_path, f < 0 ? arguments->config_path : arguments->files.paths[f], err));
-        PD_TRY(command_protect_input(restored_path, replay->config.pupil_path, err));
+        PD_TRY(instrument_protect_files(restored_path, &replay->config, arguments->config_path, err));
+        for (int f = 0; f < arguments->files.path_count; f++)
+            PD_TRY(command_protect_input(restored_path, arguments->files.paths[f], err));
         PD_TRY(image_file_create(&replay->images, restored_path, err));
     }
     PD_TRY(daemon_link_open(&replay->link, restored_path != NULL, err));

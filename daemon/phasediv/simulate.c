@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "daemon/phasediv/command.h"
+#include "daemon/phasediv/instrument.h"
 #include "daemon/phasediv/progress.h"
 #include "daemon/phasediv/scene_file.h"
 #include "daemon/phasediv/simulate_options.h"
@@ -61,9 +62,8 @@ static enum pd_status apply_config(struct job *job, struct pd_error *err)
         return pd_fail(err, PD_ERR_CONFIG, "--jitter is %g px; expected at most a quarter of the frame, %g px",
                        options->jitter_px, settings->frame_px / 4.0);
 
-    simulation->read_noise_electrons = job->config.read_noise_electrons;
-    if (job->config.electrons_per_count > 0)
-        simulation->electrons_per_count = job->config.electrons_per_count;
+    simulation->read_noise_electrons = job->config.settings.read_noise_electrons;
+    simulation->electrons_per_count = job->config.settings.electrons_per_count;
     const enum pd_pixel_type type = simulation->pixel_type;
     job->full_counts = type == PD_PIXEL_U8 ? UINT8_MAX : type == PD_PIXEL_U16 ? UINT16_MAX : INFINITY;
     if (settings->saturation_counts > 0)
@@ -275,12 +275,9 @@ static enum pd_status run(struct job *job, struct pd_error *err)
 {
     const struct simulate_options *options = &job->options;
     PD_TRY(pd_config_load(&job->config, options->config_path, err));
-    PD_TRY(command_protect_input(options->output_path, options->config_path, err));
+    PD_TRY(instrument_protect_files(options->output_path, &job->config, options->config_path, err));
     PD_TRY(command_protect_input(options->output_path, options->image_path, err));
-    PD_TRY(command_protect_input(options->output_path, job->config.pupil_path, err));
-    struct pd_error warning;
-    if (pd_config_pupil_warning(&job->config, &warning))
-        command_warn("%s", warning.message);
+    instrument_warn(&job->config, options->config_path);
     PD_TRY(apply_config(job, err));
     PD_TRY(allocate_plane(job, err));
     PD_TRY(create_simulator(job, err));

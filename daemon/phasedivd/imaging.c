@@ -58,17 +58,17 @@ static void follow_subscriptions(struct imaging *imaging)
     atomic_store(&imaging->tally->images_wanted, wanted);
 }
 
-static struct pd_message image_message(int frame_px)
+static struct pd_message image_message(const struct imaging *imaging)
 {
     return (struct pd_message){
         .type = PD_MESSAGE_IMAGE,
-        .image = { .kind = PD_IMAGE_RESTORED, .image = { NULL, PD_PIXEL_F32, frame_px, frame_px } },
+        .image = { .kind = PD_IMAGE_RESTORED, .image = { NULL, PD_PIXEL_F32, imaging->width_px, imaging->height_px } },
     };
 }
 
 static enum pd_status publish_image(struct imaging *imaging, const struct image_job *job, struct pd_error *err)
 {
-    struct pd_message message = image_message(imaging->frame_px);
+    struct pd_message message = image_message(imaging);
     float *pixels = (float *)(imaging->message_bytes + pd_message_plane_offset(&message, 0));
     PD_TRY(pd_restorer_restore(imaging->restorer, &job->pair, &job->result, pixels, err));
     message.image.stamp = job->stamp;
@@ -132,7 +132,8 @@ enum pd_status imaging_create(struct imaging *imaging, const struct pd_config *c
     for (int i = 0; i < INTAKE_SPARE_HOLDS; i++)
         pixel_hold_init_spare(&imaging->jobs[i].hold, i);
     imaging->tally = tally;
-    imaging->frame_px = config->settings.frame_px;
+    imaging->width_px = config->settings.frame_px;
+    imaging->height_px = pd_frame_height_px(&config->settings);
     imaging->restoring = 1;
     atomic_store(&imaging->between, 2);
     PD_TRY(worker_init(&imaging->worker, step, imaging, err));
@@ -141,7 +142,7 @@ enum pd_status imaging_create(struct imaging *imaging, const struct pd_config *c
 
     const double interval_ns = 1e9 / config->image_rate_hz;
     imaging->interval_ns = (int64_t)(interval_ns < LONGEST_INTERVAL_NS ? interval_ns : LONGEST_INTERVAL_NS);
-    const struct pd_message message = image_message(imaging->frame_px);
+    const struct pd_message message = image_message(imaging);
     PD_TRY(pd_message_measure(&message, &imaging->message_capacity, err));
     imaging->message_bytes = aligned_alloc(PD_PIXEL_ALIGNMENT, imaging->message_capacity);
     if (!imaging->message_bytes)

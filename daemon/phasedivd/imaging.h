@@ -18,7 +18,7 @@ struct imaging {
     struct tally *tally;
     void *socket;
     struct pd_restorer *restorer; /* NULL while images are turned off */
-    int frame_px;
+    int width_px, height_px;
     int topic_count; /* subscriptions that an image would match */
     int64_t interval_ns, next_image_ns;
     /* A triple buffer: each thread has a job of its own, and swaps it for the one in between. */

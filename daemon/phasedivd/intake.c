@@ -50,14 +50,24 @@ static int larger(int a, int b)
     return a > b ? a : b;
 }
 
+/* The least that a camera's frames can have. A dark, flat or map that is larger than the cut has their size. */
+static int longer_side_px(const struct pd_settings *settings, int c)
+{
+    const struct pd_channel *channel = &settings->channels[c];
+    const struct pd_image maps[] = { channel->dark, channel->flat, channel->bad_pixels };
+    int side_px = larger(channel->origin_x_px + pd_cut_width_px(settings, c),
+                         channel->origin_y_px + pd_cut_height_px(settings, c));
+    for (size_t i = 0; i < sizeof maps / sizeof *maps; i++)
+        side_px = larger(side_px, larger(maps[i].width_px, maps[i].height_px));
+    return side_px;
+}
+
 enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, const struct pd_config *config,
                                 struct tally *tally, struct pd_error *err)
 {
     int side_px = config->shm_frame_px;
-    for (int c = 0; c < PD_CHANNELS; c++) {
-        const struct pd_channel *channel = &config->settings.channels[c];
-        side_px = larger(side_px, larger(channel->origin_x_px, channel->origin_y_px) + config->settings.frame_px);
-    }
+    for (int c = 0; c < PD_CHANNELS; c++)
+        side_px = larger(side_px, longer_side_px(&config->settings, c));
     const size_t wanted = pd_lane_pair_bytes(side_px), most = (size_t)config->max_message_bytes;
     begin(intake, config, tally);
     return pd_lane_inlet_open(&intake->inlet, lane, INTAKE_SPARE_HOLDS + 1, wanted < most ? wanted : most, err);
@@ -66,8 +76,8 @@ enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, con
 enum pd_status intake_open(struct intake *intake, void *context, const char *endpoint, const struct pd_config *config,
                            struct tally *tally, struct pd_error *err)
 {
-    const int frame_px = config->settings.frame_px;
-    const int depth = QUEUE_BYTES / (PD_CHANNELS * frame_px * frame_px * (int)sizeof(float));
+    const int area_px = config->settings.frame_px * pd_frame_height_px(&config->settings);
+    const int depth = QUEUE_BYTES / (PD_CHANNELS * area_px * (int)sizeof(float));
     intake->queue_depth = depth < MIN_QUEUE_DEPTH ? MIN_QUEUE_DEPTH : depth > MAX_QUEUE_DEPTH ? MAX_QUEUE_DEPTH : depth;
     begin(intake, config, tally);
 

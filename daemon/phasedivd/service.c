@@ -7,6 +7,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "config/keys.h"
 #include "daemon/phasedivd/log.h"
 #include "daemon/phasedivd/realtime.h"
 #include "daemon/phasedivd/sensing.h"
@@ -41,22 +42,25 @@ static void log_endpoint(const struct service *service, enum endpoint_role role,
         log_line(LOG_WARNING, "%s is open to the network, with no authentication", bound);
 }
 
+static void log_doubt(const char *doubt, void *unused)
+{
+    (void)unused;
+    log_line(LOG_WARNING, "%s", doubt);
+}
+
 static void log_settings(const struct pd_config *config, const struct pd_backend_choice *choice)
 {
     log_line(LOG_INFO, "backend %s: %s", choice->name, choice->reason);
-    log_line(LOG_INFO, "frames of %d px, modes Z%d to Z%d", config->settings.frame_px, PD_FIRST_MODE,
-             config->settings.last_mode);
+    const struct pd_settings *settings = &config->settings;
+    log_line(LOG_INFO, "%s in frames of %d x %d px, modes %d to %d",
+             settings->object == PD_OBJECT_POINT ? "a point" : "a scene", settings->frame_px,
+             pd_frame_height_px(settings), PD_FIRST_MODE, settings->last_mode);
     if (config->budget_us > 0)
         log_line(LOG_INFO, "latency budget %g us", config->budget_us);
-    if (config->geometry.field_lambda_d < PD_GOOD_FIELD_LAMBDA_D)
-        log_line(LOG_WARNING, "the field is only %.0f lambda/D wide; under %.0f, errors can exceed their error bars",
-                 config->geometry.field_lambda_d, PD_GOOD_FIELD_LAMBDA_D);
-    if (config->pupil_file[0])
-        log_line(LOG_INFO, "pupil from %s, flip %s, then rotation %g degrees", config->pupil_path, config->pupil_flip,
-                 config->settings.pupil.rotation_deg);
-    struct pd_error warning;
-    if (pd_config_pupil_warning(config, &warning))
-        log_line(LOG_WARNING, "%s", warning.message);
+    for (const struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++)
+        if (file->path)
+            log_line(LOG_INFO, "%s: %s", pd_key_label(file->key, file->channel).text, file->path);
+    pd_config_tell_doubts(config, log_doubt, NULL);
 }
 
 static enum pd_status claim_endpoints(struct service *service, struct pd_error *err)

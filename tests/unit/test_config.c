@@ -58,7 +58,7 @@ START_TEST(keys_reach_their_own_fields)
     ck_assert(settings->channels[1].origin_x_px == 300 && settings->channels[1].origin_y_px == 0);
     ck_assert(settings->channels[0].zernike_nm[4] == 0 && settings->channels[1].zernike_nm[4] == 150);
     ck_assert(settings->bias_counts == 90 && settings->saturation_counts == 4095);
-    ck_assert(config.electrons_per_count == 2 && config.read_noise_electrons == 5);
+    ck_assert(settings->electrons_per_count == 2 && settings->read_noise_electrons == 5);
     ck_assert(settings->gates.min_correlation == 0.7 && settings->gates.max_sigma_rad == 0.2);
     ck_assert(config.budget_us == 250 && config.image_rate_hz == 0);
     ck_assert(config.heartbeat_ms == 50 && config.max_message_bytes == 4096);
@@ -80,6 +80,30 @@ START_TEST(the_metric_and_the_psf_window_reach_the_settings)
     ck_assert(config.settings.metric == PD_METRIC_MASKED && config.settings.psf_window_px == 0);
     ck_assert_ok(pd_config_parse(&config, "a.cfg", text, strlen(text), &err));
     ck_assert(config.settings.metric == PD_METRIC_FOURIER && config.settings.psf_window_px == 64);
+}
+END_TEST
+
+START_TEST(a_point_and_its_detector_reach_the_settings)
+{
+    const struct pd_settings plain = parsed(MINIMAL).settings;
+    ck_assert(plain.object == PD_OBJECT_EXTENDED && !plain.omits_halo && !plain.keeps_cosmic_rays);
+    ck_assert(pd_frame_height_px(&plain) == 256 && plain.channels[1].orientation == 0);
+    const struct pd_settings given =
+        parsed(OPTICS("sampling = 3; bandwidth_nm = 40;") "frame = { size = [160, 128]; };"
+                                                          "channels = ( { flip_y = true; }, { defocus_waves_pv = 1; "
+                                                          "transpose = true; flip_x = true;"
+                                                          "                                   scale = 1.02; "
+                                                          "rotation_deg = -1.5; } );"
+                                                          "detector = { electrons_per_count = 2; read_noise = 0; "
+                                                          "cosmic_rays = false; };"
+                                                          "estimator = { object = \"point\"; halo = false; };")
+            .settings;
+    ck_assert(given.object == PD_OBJECT_POINT && given.omits_halo && given.keeps_cosmic_rays);
+    ck_assert(given.bandwidth_nm == 40 && given.frame_px == 160 && given.frame_height_px == 128);
+    ck_assert_int_eq(given.channels[0].orientation, PD_ORIENT_FLIP_Y);
+    ck_assert_int_eq(given.channels[1].orientation, PD_ORIENT_TRANSPOSE | PD_ORIENT_FLIP_X);
+    ck_assert(given.channels[0].scale == 0 && given.channels[1].scale == 1.02);
+    ck_assert(given.channels[0].rotation_deg == 0 && given.channels[1].rotation_deg == -1.5);
 }
 END_TEST
 
@@ -234,7 +258,17 @@ static const struct {
     { OPTICS("f_number = 10; pixel_um = 6.3;") FRAME ONE_WAVE, "a.cfg: ", "sampling of 1 " },
     { SAMPLED FRAME CHANNEL_1("defocus_mm = 1;"), "a.cfg: ", "needs optics.f_number" },
     { SAMPLED FRAME CHANNEL_1(""), "a.cfg: ", "zero diversity" },
-    { MINIMAL "estimator = { object = \"point\"; };", "a.cfg:4: ", "not supported" },
+    { MINIMAL "estimator = { object = \"point\"; };", "a.cfg:4: ", "electrons_per_count and detector.read_noise" },
+    { MINIMAL "detector = { electrons_per_count = 1; };\nestimator = { object = \"point\"; };",
+      "a.cfg:5: ", "needs detector.read_noise" },
+    { MINIMAL "estimator = { basis_planes = [1, 5]; };", "a.cfg:4: ", "needs estimator.basis_file" },
+    { "estimator = { basis_planes = [0, 5]; };", "a.cfg:1: ", "whole numbers from 1" },
+    { "estimator = { basis_planes = [6, 5]; };", "a.cfg:1: ", "in order" },
+    { "frame = { size = [256, 2048]; };", "a.cfg:1: ", "is (256, 2048); expected a side or [width, height]" },
+    { CHANNEL_1("scale = 101;"), "a.cfg:1: ", "channels[1].scale is 101; expected a number from 0.9 to 1.1" },
+    { CHANNEL_1("dark_file = 0;"), "a.cfg:1: ", "channels[1].dark_file is 0; expected a FITS file's path" },
+    { OPTICS("sampling = 3; pupil_flip = \"x\";") FRAME ONE_WAVE, "a.cfg:1: ", "needs optics.pupil_file" },
+    { OPTICS("sampling = 3; obscuration = 0.2; pupil_file = \"p\";") FRAME ONE_WAVE, "a.cfg:1: ", "keep one" },
     { OPTICS("sampling = 3; pupil_file = \"p.fits\";") FRAME ONE_WAVE, "a.cfg:1: ", "optics.pupil_file: p.fits" },
 };
 
@@ -282,6 +316,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, unset_keys_take_their_defaults);
     tcase_add_test(tests, keys_reach_their_own_fields);
     tcase_add_test(tests, the_metric_and_the_psf_window_reach_the_settings);
+    tcase_add_test(tests, a_point_and_its_detector_reach_the_settings);
     tcase_add_test(tests, every_gate_has_a_key);
     tcase_add_loop_test(tests, sampling_can_be_given_four_ways, 0, COUNT(samplings));
     tcase_add_test(tests, diversity_keys_add_up);

@@ -13,12 +13,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "config/keys.h"
 #include "config/source.h"
 #include "daemon/phasediv/command.h"
 #include "proto/socket.h"
 
 #define STOP_TIMEOUT_MS 5000
-#define PUPIL_LINK "pupil.fits"
 
 struct path {
     char text[PATH_MAX];
@@ -54,6 +54,19 @@ static enum pd_status make_directory(struct private_daemon *daemon, struct pd_er
     return PD_OK;
 }
 
+/* The daemon's config is in another folder, so it gets whole paths. */
+static enum pd_status write_whole_path(config_setting_t *root, const struct pd_config_file *file, struct pd_error *err)
+{
+    struct path whole;
+    if (!realpath(file->path, whole.text))
+        return pd_fail(err, PD_ERR_SYSTEM, "cannot find %s: %s", file->path, strerror(errno));
+    config_setting_t *group = config_setting_get_member(root, file->key->group);
+    if (file->key->channel_stride)
+        group = config_setting_get_elem(group, (unsigned)file->channel);
+    config_setting_set_string(config_setting_get_member(group, file->key->name), whole.text);
+    return PD_OK;
+}
+
 /* The instrument's config, less the groups that say how it is served: above all, less a real sensor's sockets. */
 static enum pd_status write_instrument(const struct bench *bench, FILE *file, struct pd_error *err)
 {
@@ -71,23 +84,14 @@ static enum pd_status write_instrument(const struct bench *bench, FILE *file, st
         config_setting_remove(root, replaced[i]);
     for (int i = 0; channels && bench->workload.simulated && i < config_setting_length(channels); i++)
         config_setting_remove(config_setting_get_elem(channels, i), "origin"); /* simulated frames come cut */
-    if (status == PD_OK && bench->config.pupil_file[0])
-        config_setting_set_string(config_lookup(&tree, "optics.pupil_file"), PUPIL_LINK);
+    for (int role = 0; role < PD_CONFIG_FILES && status == PD_OK; role++)
+        if (bench->config.files[role].path)
+            status = write_whole_path(root, &bench->config.files[role], err);
     config_write(&tree, file);
     config_destroy(&tree);
     free(clean);
     free(text);
     return status;
-}
-
-/* The daemon's config is in another folder, and a whole path may be too long for it. */
-static enum pd_status link_pupil(const struct private_daemon *daemon, const char *pupil_path, struct pd_error *err)
-{
-    struct path whole;
-    if (pupil_path[0] &&
-        (!realpath(pupil_path, whole.text) || symlink(whole.text, file_of(daemon, PUPIL_LINK).text) != 0))
-        return pd_fail(err, PD_ERR_SYSTEM, "cannot link to %s: %s", pupil_path, strerror(errno));
-    return PD_OK;
 }
 
 static int longest_side_px(const struct workload *workload)
@@ -154,7 +158,6 @@ enum pd_status private_daemon_start(struct private_daemon *daemon, const struct 
     PD_TRY(make_directory(daemon, err));
     const struct path path = file_of(daemon, "sensor.cfg");
     PD_TRY(write_config(daemon, bench, cores, lane, path.text, err));
-    PD_TRY(link_pupil(daemon, bench->config.pupil_path, err));
     PD_TRY(pd_config_load(&config, path.text, err));
     pd_config_release(&config); /* only the sockets matter */
     PD_TRY(endpoints_resolve(&daemon->endpoints, &config, daemon->directory, ENDPOINTS_FOR_CLIENT, err));

@@ -77,12 +77,13 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
         settings->channels[channel].has_origin = false;
 
     const double top_counts = settings->saturation_counts > 0 ? settings->saturation_counts : UINT16_MAX;
-    const double range_electrons = (fmin(top_counts, UINT16_MAX) - settings->bias_counts) * config->electrons_per_count;
+    const double range_electrons =
+        (fmin(top_counts, UINT16_MAX) - settings->bias_counts) * settings->electrons_per_count;
     struct pd_simulation simulation = pd_simulation_default();
     simulation.scene.kind = scene == WORKLOAD_SATELLITE ? PD_SCENE_SATELLITE : PD_SCENE_SUNSPOT;
     simulation.scene.peak_electrons = fmin(simulation.scene.peak_electrons, FULLEST_PIXEL * range_electrons);
-    simulation.electrons_per_count = config->electrons_per_count;
-    simulation.read_noise_electrons = config->read_noise_electrons;
+    simulation.electrons_per_count = settings->electrons_per_count;
+    simulation.read_noise_electrons = settings->read_noise_electrons;
     simulation.pixel_type = PD_PIXEL_U16;
 
     struct pd_simulator *simulator = NULL;

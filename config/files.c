@@ -1,0 +1,208 @@
+#include "config/files.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "config/keys.h"
+#include "config/source.h"
+#include "proto/image_names.h"
+
+enum pd_status pd_config_file_locate(struct pd_config_file *file, const char *config_path, const char *name,
+                                     struct pd_error *err)
+{
+    const char *slash = strrchr(config_path, '/');
+    const int folder_bytes = slash && name[0] != '/' ? (int)(slash + 1 - config_path) : 0;
+    char *path;
+    if (asprintf(&path, "%.*s%s", folder_bytes, config_path, name) < 0)
+        return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", config_path);
+    file->path = path;
+    return PD_OK;
+}
+
+static enum pd_status fail_at_key(const struct pd_config_file *file, const char *config_path, const char *cause,
+                                  struct pd_error *err)
+{
+    return pd_source_fail(err, config_path, file->line, "%s: %s", pd_key_label(file->key, file->channel).text, cause);
+}
+
+enum pd_status pd_config_file_fail(const struct pd_config_file *file, const char *config_path, struct pd_error *err,
+                                   const char *format, ...)
+{
+    enum { SHOWN_PATH_BYTES = 300 }; /* leaves room for the cause */
+    const size_t length = strlen(file->path), hidden = length > SHOWN_PATH_BYTES ? length - SHOWN_PATH_BYTES : 0;
+    char cause[sizeof err->message];
+    const int used = snprintf(cause, sizeof cause, "%s%s: ", hidden ? "..." : "", file->path + hidden);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause + used, sizeof cause - (size_t)used, format, arguments);
+    va_end(arguments);
+    return fail_at_key(file, config_path, cause, err);
+}
+
+static enum pd_status check_square(const struct pd_config_file *file, struct pd_error *err)
+{
+    if (file->width_px != file->height_px)
+        return pd_fail(err, PD_ERR_CONFIG, "the image is %d x %d px; it must be square%s", file->width_px,
+                       file->height_px,
+                       file->stored_plane_count == file->height_px
+                           ? ", with the modes along the last FITS axis, which is NumPy's first"
+                           : "");
+    if (file->width_px > PD_MAX_PUPIL_IMAGE_PX)
+        return pd_fail(err, PD_ERR_CONFIG, "the image is too large at %d px a side; the limit is %d", file->width_px,
+                       PD_MAX_PUPIL_IMAGE_PX);
+    return PD_OK;
+}
+
+/* Takes as many planes as last_mode needs, or sets it by the planes that there are. */
+static enum pd_status choose_basis_planes(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+{
+    const int *range = config->basis_planes;
+    int *last_mode = &config->settings.last_mode;
+    if (range[1] > file->stored_plane_count)
+        return pd_fail(err, PD_ERR_CONFIG, "estimator.basis_planes ends at %d, but the file's last plane is %d",
+                       range[1], file->stored_plane_count);
+    const int offered = range[0] ? range[1] - range[0] + 1 : file->stored_plane_count;
+    if (*last_mode == 0 && range[0] && offered > PD_MAX_BASIS_PLANES)
+        return pd_fail(err, PD_ERR_CONFIG, "estimator.basis_planes spans %d planes; at most %d can be fitted", offered,
+                       PD_MAX_BASIS_PLANES);
+    if (*last_mode == 0)
+        *last_mode = PD_FIRST_BASIS_MODE - 1 + (offered < PD_MAX_BASIS_PLANES ? offered : PD_MAX_BASIS_PLANES);
+    file->first_plane = range[0] ? range[0] - 1 : 0;
+    file->plane_count = *last_mode - PD_FIRST_BASIS_MODE + 1;
+    if (file->plane_count > offered)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "estimator.last_mode is %d, but the basis ends at mode %d, its first plane being mode %d",
+                       *last_mode, PD_FIRST_BASIS_MODE - 1 + offered, PD_FIRST_BASIS_MODE);
+    return PD_OK;
+}
+
+/* All that can be judged before any memory is taken. */
+static enum pd_status choose_planes(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+{
+    const enum pd_config_file_role role = (enum pd_config_file_role)(file - config->files);
+    file->plane_count = 1;
+    if (role == PD_FILE_BASIS)
+        PD_TRY(choose_basis_planes(config, file, err));
+    else if (file->stored_plane_count > 1)
+        return pd_fail(err, PD_ERR_CONFIG, "a cube of %d planes; expected one image", file->stored_plane_count);
+    if (role == PD_FILE_PUPIL || role == PD_FILE_BASIS)
+        PD_TRY(check_square(file, err));
+    if (pd_config_file_value_count(file) > PD_CONFIG_MAX_FILE_VALUES)
+        return pd_fail(err, PD_ERR_CONFIG, "too large at %d x %d x %d values; the limit is %d in all", file->width_px,
+                       file->height_px, file->plane_count, PD_CONFIG_MAX_FILE_VALUES);
+    return PD_OK;
+}
+
+static enum pd_status find_other_image(struct pd_config_file *file, struct pd_fits_reader *reader, struct pd_error *err)
+{
+    const struct pd_fits_image *image;
+    do
+        PD_TRY(pd_fits_next_image(reader, &image, err));
+    while (image && pd_image_is_companion(image));
+    file->other_hdu = image ? image->hdu : 0;
+    return PD_OK;
+}
+
+/* The reader's failures name the file, and are never PD_ERR_CONFIG. Those that are do not. */
+static enum pd_status read_values(struct pd_config *config, struct pd_config_file *file, struct pd_fits_reader *reader,
+                                  struct pd_error *err)
+{
+    const struct pd_fits_image *image;
+    PD_TRY(pd_fits_next_image(reader, &image, err));
+    if (!image)
+        return pd_fail(err, PD_ERR_CONFIG, "the file holds no image");
+    file->width_px = image->width_px;
+    file->height_px = image->height_px;
+    file->stored_plane_count = (int)image->plane_count;
+    PD_TRY(choose_planes(config, file, err));
+    file->values = calloc(pd_config_file_value_count(file), sizeof *file->values);
+    if (!file->values)
+        return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
+    const size_t plane_px = (size_t)file->width_px * (size_t)file->height_px;
+    for (int plane = 0; plane < file->plane_count; plane++)
+        PD_TRY(pd_fits_read_plane(reader, file->first_plane + plane, file->values + plane * plane_px, err));
+    return find_other_image(file, reader, err);
+}
+
+static enum pd_status read_file(struct pd_config *config, struct pd_config_file *file, const char *config_path,
+                                struct pd_error *err)
+{
+    /* In a config's text, \f, \n, \r and \t have each become one character. */
+    if (strpbrk(file->path, "\\\f\n\r\t") && access(file->path, F_OK) != 0)
+        return fail_at_key(file, config_path, "no such file; separate folders with /, not with a backslash", err);
+    struct pd_fits_reader *reader = NULL;
+    struct pd_error cause;
+    enum pd_status status = pd_fits_open(&reader, file->path, &cause);
+    if (status == PD_OK)
+        status = read_values(config, file, reader, &cause);
+    pd_fits_close(&reader);
+    if (status == PD_ERR_NOMEM)
+        return pd_fail(err, status, "%s", cause.message);
+    if (status == PD_ERR_CONFIG)
+        return pd_config_file_fail(file, config_path, err, "%s", cause.message);
+    return status == PD_OK ? PD_OK : fail_at_key(file, config_path, cause.message, err);
+}
+
+static struct pd_image image_of(const struct pd_config_file *file)
+{
+    return (struct pd_image){ file->values, file->width_px, file->height_px };
+}
+
+static void attach(struct pd_settings *settings, const struct pd_config_file files[PD_CONFIG_FILES])
+{
+    const struct pd_config_file *basis = &files[PD_FILE_BASIS];
+    settings->pupil.amplitude = files[PD_FILE_PUPIL].values;
+    settings->pupil.side_px = files[PD_FILE_PUPIL].width_px;
+    settings->basis = (struct pd_basis_cube){ basis->values, basis->width_px, basis->plane_count };
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        settings->channels[c].dark = image_of(&files[PD_FILE_DARK + c]);
+        settings->channels[c].flat = image_of(&files[PD_FILE_FLAT + c]);
+        settings->channels[c].bad_pixels = image_of(&files[PD_FILE_BAD_PIXELS + c]);
+    }
+}
+
+/* The estimator knows nothing of files. They are given to it one by one, until it makes the same complaint. NULL if it
+ * does so without any. */
+static const struct pd_config_file *find_culprit(const struct pd_config *config, const char *complaint)
+{
+    struct pd_config_file given[PD_CONFIG_FILES] = { 0 };
+    for (int role = -1; role < PD_CONFIG_FILES; role++) {
+        if (role >= 0 && !config->files[role].path)
+            continue;
+        if (role >= 0)
+            given[role] = config->files[role];
+        struct pd_settings probe = config->settings;
+        attach(&probe, given);
+        if (config->settings.basis.planes && !probe.basis.planes)
+            probe.last_mode = PD_FIRST_BASIS_MODE;
+        struct pd_error cause;
+        if (pd_settings_check(&probe, NULL, &cause) != PD_OK && strcmp(cause.message, complaint) == 0)
+            return role < 0 ? NULL : &config->files[role];
+    }
+    return NULL;
+}
+
+enum pd_status pd_config_files_load(struct pd_config *config, const char *config_path, struct pd_error *err)
+{
+    for (struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++)
+        if (file->path)
+            PD_TRY(read_file(config, file, config_path, err));
+    attach(&config->settings, config->files);
+    struct pd_error cause;
+    if (pd_settings_check(&config->settings, &config->geometry, &cause) == PD_OK)
+        return PD_OK;
+    const struct pd_config_file *culprit = cause.status == PD_ERR_CONFIG ? find_culprit(config, cause.message) : NULL;
+    return culprit ? pd_config_file_fail(culprit, config_path, err, "%s", cause.message)
+                   : pd_fail(err, cause.status, "%s: %s", config_path, cause.message);
+}
+
+void pd_config_release(struct pd_config *config)
+{
+    for (struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++) {
+        free(file->path);
+        free(file->values);
+        *file = (struct pd_config_file){ 0 };
+    }
+    attach(&config->settings, config->files);
+}

@@ -1,0 +1,21 @@
+/* The FITS files that a config names: where they are, the shapes that they may have, and their place in the settings.
+ * After any failure pd_config_release is still due. */
+#ifndef PD_CONFIG_FILES_H
+#define PD_CONFIG_FILES_H
+
+#include "config/config.h"
+
+/* Sets the path from `name`, which is absolute or relative to the config's folder. */
+enum pd_status pd_config_file_locate(struct pd_config_file *file, const char *config_path, const char *name,
+                                     struct pd_error *err);
+
+/* Fails with the cause, after the config's line, the key and the file's path. */
+__attribute__((format(printf, 4, 5))) enum pd_status pd_config_file_fail(const struct pd_config_file *file,
+                                                                         const char *config_path, struct pd_error *err,
+                                                                         const char *format, ...);
+
+/* Reads every located file into the settings, checks those, and fills the geometry. A fault that a file brings is
+ * reported as that file's. */
+enum pd_status pd_config_files_load(struct pd_config *config, const char *config_path, struct pd_error *err);
+
+#endif
