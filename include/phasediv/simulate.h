@@ -71,8 +71,10 @@ struct pd_simulation pd_simulation_default(void);
 
 /* What changes from pair to pair. */
 struct pd_simulated_exposure {
-    double coefficients_nm[PD_MAX_MODE + 1]; /* RMS path common to both channels, by Noll index */
-    double scene_x_px, scene_y_px;           /* moves both images; past a quarter frame the field's edge may show */
+    /* RMS path common to both channels, by Noll index. With a basis, 4 to last_mode are its modes and the rest are 0.
+     */
+    double coefficients_nm[PD_MAX_MODE + 1];
+    double scene_x_px, scene_y_px; /* moves both images; past a quarter frame the field's edge may show */
     uint64_t noise_seed;
     uint64_t reserved[16];
 };

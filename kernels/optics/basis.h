@@ -4,10 +4,27 @@
 
 #include "kernels/optics/pupil.h"
 
-/* Borrows the settings that the pupil was made from, and owns nothing. */
-struct pd_basis_table {
-    const struct pd_settings *settings;
+#define PD_FIRST_BASIS_MODE 4
+#define PD_MAX_BASIS_PLANES (PD_MAX_MODE - PD_FIRST_BASIS_MODE + 1) /* later ones are never read */
+#define PD_MIN_BASIS_PX 16
+#define PD_MAX_BASIS_PX 1024
+
+/* mode = factor (plane - piston - tip x - tilt y), with x and y in pupil radii on the sensor's axes. So a coefficient
+ * of 1 nm is `factor` nm times the plane. */
+struct pd_basis_plane {
+    double factor, piston, tip, tilt;
 };
+
+/* Borrows the cube's planes, and owns nothing. */
+struct pd_basis_table {
+    int last_mode;
+    struct pd_basis_cube cube; /* all zero for Zernike modes */
+    struct pd_placement placement;
+    struct pd_basis_plane planes[PD_MAX_BASIS_PLANES];
+};
+
+/* Needs no values, so that a reader can ask before it takes memory. */
+enum pd_status pd_basis_check_side(int side_px, struct pd_error *err);
 
 /* Fails with PD_ERR_CONFIG, and the cause, if the settings' modes cannot be fitted. */
 enum pd_status pd_basis_init(struct pd_basis_table *basis, const struct pd_pupil *pupil, struct pd_error *err);

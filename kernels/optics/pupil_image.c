@@ -18,6 +18,23 @@ enum pd_status pd_pupil_image_check_side(int side_px, struct pd_error *err)
     return PD_OK;
 }
 
+enum pd_status pd_placement_check(const struct pd_pupil_image *image, struct pd_error *err)
+{
+    if (!isfinite(image->rotation_deg))
+        return pd_fail(err, PD_ERR_CONFIG, "the pupil's rotation is %g; expected degrees", image->rotation_deg);
+    if ((unsigned)image->flip > PD_FLIP_Y)
+        return pd_fail(err, PD_ERR_CONFIG, "the pupil's flip is %d; expected 0 to %d", (int)image->flip, PD_FLIP_Y);
+    return PD_OK;
+}
+
+struct pd_placement pd_placement_of(const struct pd_pupil_image *image, int side_px)
+{
+    const double angle_rad = fmod(image->rotation_deg, 360) * M_PI / 180, c = cos(angle_rad), s = sin(angle_rad);
+    const double columns = (image->flip == PD_FLIP_X ? -0.5 : 0.5) * side_px;
+    const double rows = (image->flip == PD_FLIP_Y ? -0.5 : 0.5) * side_px;
+    return (struct pd_placement){ (side_px - 1) / 2.0, { columns * c, -rows * s }, { columns * s, rows * c } };
+}
+
 static enum pd_status find_peak(const struct pd_pupil_image *image, double *peak, struct pd_error *err)
 {
     *peak = 0;
@@ -44,10 +61,7 @@ enum pd_status pd_pupil_image_survey(const struct pd_pupil_image *image, struct 
     if (!image->amplitude)
         return pd_fail(err, PD_ERR_CONFIG, "the pupil image has no pixels");
     PD_TRY(pd_pupil_image_check_side(image->side_px, err));
-    if (!isfinite(image->rotation_deg))
-        return pd_fail(err, PD_ERR_CONFIG, "the pupil's rotation is %g; expected degrees", image->rotation_deg);
-    if ((unsigned)image->flip > PD_FLIP_Y)
-        return pd_fail(err, PD_ERR_CONFIG, "the pupil's flip is %d; expected 0 to %d", (int)image->flip, PD_FLIP_Y);
+    PD_TRY(pd_placement_check(image, err));
     PD_TRY(find_peak(image, &survey->peak, err));
 
     const double radius = image->side_px / 2.0, centre = radius - 0.5;
@@ -95,22 +109,18 @@ static double interpolated(const struct pd_pupil_image *image, double x, double 
            v * ((1 - u) * pixel_at(image, column, row + 1) + u * pixel_at(image, column + 1, row + 1));
 }
 
-/* Each point of the sample is turned back, then flipped back, into the image. The points are never more than a pixel
- * apart, so the thinnest spider is counted. */
+/* The points are never more than a pixel apart, so the thinnest spider is counted. */
 double pd_pupil_image_mean(const struct pd_pupil_image *image, double peak, double radius_px, double x_px, double y_px)
 {
-    const double pixels_per_sample = image->side_px / (2 * radius_px), centre = (image->side_px - 1) / 2.0;
-    const double angle_rad = fmod(image->rotation_deg, 360) * M_PI / 180, cosine = cos(angle_rad),
-                 sine = sin(angle_rad);
-    const double x_scale = image->flip == PD_FLIP_X ? -pixels_per_sample : pixels_per_sample;
-    const double y_scale = image->flip == PD_FLIP_Y ? -pixels_per_sample : pixels_per_sample;
-    const int points = (int)fmax(ceil(pixels_per_sample), MIN_POINTS_ACROSS_SAMPLE);
+    const struct pd_placement placement = pd_placement_of(image, image->side_px);
+    const int points = (int)fmax(ceil(image->side_px / (2 * radius_px)), MIN_POINTS_ACROSS_SAMPLE);
     double sum = 0;
     for (int j = 0; j < points; j++) {
         for (int i = 0; i < points; i++) {
             const double x = x_px + (i + 0.5) / points - 0.5, y = y_px + (j + 0.5) / points - 0.5;
-            sum += interpolated(image, centre + x_scale * (cosine * x + sine * y),
-                                centre + y_scale * (cosine * y - sine * x));
+            double column, row;
+            pd_place(&placement, x / radius_px, y / radius_px, &column, &row);
+            sum += interpolated(image, column, row);
         }
     }
     return sum / (peak * points * points);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "kernels/math/fft.h"
-#include "kernels/optics/pupil.h"
+#include "kernels/optics/basis.h"
 #include "kernels/optics/zernike.h"
 #include "kernels/simulate/halo.h"
 #include "kernels/simulate/view.h"
@@ -33,6 +33,8 @@ struct pd_transfer {
     double wavelength_nm;
     struct colour colours[BAND_WAVELENGTHS];
     int colour_count;
+    struct pd_basis_table basis;
+    float *basis_planes; /* which the table reads; NULL for Zernike modes */
     bool has_halo;
     struct pd_halo halo;
     double *common_rad;    /* by sample, of the exposure and colour at hand */
@@ -85,6 +87,18 @@ static enum pd_status sample_band(struct pd_transfer *self, const struct pd_pupi
     return PD_OK;
 }
 
+static enum pd_status keep_basis(struct pd_transfer *self, const struct pd_pupil *pupil, struct pd_error *err)
+{
+    PD_TRY(pd_basis_init(&self->basis, pupil, err));
+    struct pd_basis_cube *cube = &self->basis.cube;
+    const size_t bytes = sizeof(float) * cube->plane_count * cube->side_px * cube->side_px;
+    self->basis_planes = malloc(bytes);
+    if (!self->basis_planes)
+        return pd_fail(err, PD_ERR_NOMEM, "out of memory for the simulator's copy of the basis");
+    cube->planes = memcpy(self->basis_planes, cube->planes, bytes);
+    return PD_OK;
+}
+
 enum pd_status pd_transfer_create(struct pd_transfer **transfer, const struct pd_settings *settings,
                                   const struct pd_simulation *simulation, const struct pd_canvas *canvas,
                                   struct pd_error *err)
@@ -96,6 +110,8 @@ enum pd_status pd_transfer_create(struct pd_transfer **transfer, const struct pd
     self->wavelength_nm = settings->wavelength_nm;
     struct pd_pupil pupil;
     PD_TRY(pd_pupil_init(&pupil, settings, err));
+    if (settings->basis.planes)
+        PD_TRY(keep_basis(self, &pupil, err));
     PD_TRY(sample_band(self, &pupil, simulation, err));
 
     const bool sums_pixels = simulation->scene.kind == PD_SCENE_STAR;
@@ -122,6 +138,7 @@ void pd_transfer_destroy(struct pd_transfer **transfer)
         return;
     for (int i = 0; i < self->colour_count; i++)
         free(self->colours[i].samples);
+    free(self->basis_planes);
     free(self->common_rad);
     free(self->field.re);
     free(self->psfs.re);
@@ -139,7 +156,10 @@ static void set_common_phase(struct pd_transfer *self, const struct colour *colo
     for (size_t i = 0; i < colour->count; i++) {
         const int x = colour->samples[i].x, y = colour->samples[i].y;
         double modes[PD_MAX_MODE + 1], path_nm = 0;
-        pd_zernike_values(last, x / colour->radius, y / colour->radius, modes);
+        if (self->basis_planes && last >= PD_FIRST_BASIS_MODE)
+            pd_basis_values(&self->basis, x / colour->radius, y / colour->radius, modes);
+        else
+            pd_zernike_values(last, x / colour->radius, y / colour->radius, modes);
         for (int noll = PD_FIRST_MODE; noll <= last; noll++)
             path_nm += exposure->coefficients_nm[noll] * modes[noll];
         self->common_rad[i] = 2 * M_PI * path_nm / colour->wavelength_nm +
