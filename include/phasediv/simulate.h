@@ -42,10 +42,11 @@ struct pd_scene {
 
 /* Pixels of each channel that the settings do not announce. They fall at random, so two may coincide. */
 struct pd_flaws {
-    int hot_px;       /* in the same places in every pair, which follow from the scene's seed */
+    int hot_px;       /* in the same places in every pair */
     int nan_px;       /* in new places in every pair; needs float32 pixels */
     int cosmic_rays;  /* likewise; every second one is a track of 2 to 5 pixels */
     double electrons; /* a hot or struck pixel gains half to one and a half times this */
+    uint64_t seed;    /* of the hot pixels */
     uint64_t reserved[8];
 };
 

@@ -60,7 +60,7 @@ static bool well_inside(const struct pd_basis_table *basis, const struct pd_pupi
 {
     static const int steps[][2] = { { 0, 0 }, { 1, 0 },  { -1, 0 }, { 0, 1 },  { 0, -1 },
                                     { 1, 1 }, { 1, -1 }, { -1, 1 }, { -1, -1 } };
-    const double centre_px = basis->placement.centre_px, radius_px = basis->cube.side_px / 2.0;
+    const double centre_px = basis->axes.centre_px, radius_px = basis->cube.side_px / 2.0;
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
         const double x_px = column - centre_px + steps[i][0] * margin_px(basis);
         const double y_px = row - centre_px + steps[i][1] * margin_px(basis);
@@ -97,7 +97,7 @@ static enum pd_status check_finite(const struct pd_basis_table *basis, const str
 static double raw_values(const struct pd_basis_table *basis, double x, double y, double *values)
 {
     double column, row;
-    pd_place(&basis->placement, x, y, &column, &row);
+    pd_pupil_axes_place(&basis->axes, x, y, &column, &row);
     return pd_basis_cube_values(&basis->cube, planes_used(basis), column, row, values);
 }
 
@@ -195,7 +195,7 @@ enum pd_status pd_basis_init(struct pd_basis_table *basis, const struct pd_pupil
     PD_TRY(check_sizes(&basis->cube, basis->last_mode, err));
     if (basis->cube.plane_count > PD_MAX_BASIS_PLANES)
         basis->cube.plane_count = PD_MAX_BASIS_PLANES;
-    basis->placement = pd_placement_of(&settings->pupil, basis->cube.side_px);
+    basis->axes = pd_pupil_axes_of(&settings->pupil, basis->cube.side_px);
     PD_TRY(check_finite(basis, pupil, err));
 
     products *sums = calloc(1, sizeof *sums);

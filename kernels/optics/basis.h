@@ -19,7 +19,7 @@ struct pd_basis_plane {
 struct pd_basis_table {
     int last_mode;
     struct pd_basis_cube cube; /* all zero for Zernike modes */
-    struct pd_placement placement;
+    struct pd_pupil_axes axes;
     struct pd_basis_plane planes[PD_MAX_BASIS_PLANES];
 };
 

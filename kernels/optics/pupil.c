@@ -18,7 +18,7 @@ enum pd_status pd_pupil_init(struct pd_pupil *pupil, const struct pd_settings *s
     if (!image->amplitude && image->side_px == 0) {
         if (!settings->basis.planes && (image->rotation_deg != 0 || image->flip != PD_FLIP_NONE))
             return pd_fail(err, PD_ERR_CONFIG, "the pupil's rotation and flip need a pupil image or a basis");
-        return pd_placement_check(image, err);
+        return pd_pupil_axes_check(image, err);
     }
     if (settings->obscuration != 0)
         return pd_fail(err, PD_ERR_CONFIG, "both a pupil image and an obscuration are given; keep one");

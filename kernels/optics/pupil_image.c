@@ -18,7 +18,7 @@ enum pd_status pd_pupil_image_check_side(int side_px, struct pd_error *err)
     return PD_OK;
 }
 
-enum pd_status pd_placement_check(const struct pd_pupil_image *image, struct pd_error *err)
+enum pd_status pd_pupil_axes_check(const struct pd_pupil_image *image, struct pd_error *err)
 {
     if (!isfinite(image->rotation_deg))
         return pd_fail(err, PD_ERR_CONFIG, "the pupil's rotation is %g; expected degrees", image->rotation_deg);
@@ -27,12 +27,12 @@ enum pd_status pd_placement_check(const struct pd_pupil_image *image, struct pd_
     return PD_OK;
 }
 
-struct pd_placement pd_placement_of(const struct pd_pupil_image *image, int side_px)
+struct pd_pupil_axes pd_pupil_axes_of(const struct pd_pupil_image *image, int side_px)
 {
     const double angle_rad = fmod(image->rotation_deg, 360) * M_PI / 180, c = cos(angle_rad), s = sin(angle_rad);
     const double columns = (image->flip == PD_FLIP_X ? -0.5 : 0.5) * side_px;
     const double rows = (image->flip == PD_FLIP_Y ? -0.5 : 0.5) * side_px;
-    return (struct pd_placement){ (side_px - 1) / 2.0, { columns * c, -rows * s }, { columns * s, rows * c } };
+    return (struct pd_pupil_axes){ (side_px - 1) / 2.0, { columns * c, -rows * s }, { columns * s, rows * c } };
 }
 
 static enum pd_status find_peak(const struct pd_pupil_image *image, double *peak, struct pd_error *err)
@@ -61,7 +61,7 @@ enum pd_status pd_pupil_image_survey(const struct pd_pupil_image *image, struct 
     if (!image->amplitude)
         return pd_fail(err, PD_ERR_CONFIG, "the pupil image has no pixels");
     PD_TRY(pd_pupil_image_check_side(image->side_px, err));
-    PD_TRY(pd_placement_check(image, err));
+    PD_TRY(pd_pupil_axes_check(image, err));
     PD_TRY(find_peak(image, &survey->peak, err));
 
     const double radius = image->side_px / 2.0, centre = radius - 0.5;
@@ -112,14 +112,14 @@ static double interpolated(const struct pd_pupil_image *image, double x, double 
 /* The points are never more than a pixel apart, so the thinnest spider is counted. */
 double pd_pupil_image_mean(const struct pd_pupil_image *image, double peak, double radius_px, double x_px, double y_px)
 {
-    const struct pd_placement placement = pd_placement_of(image, image->side_px);
+    const struct pd_pupil_axes axes = pd_pupil_axes_of(image, image->side_px);
     const int points = (int)fmax(ceil(image->side_px / (2 * radius_px)), MIN_POINTS_ACROSS_SAMPLE);
     double sum = 0;
     for (int j = 0; j < points; j++) {
         for (int i = 0; i < points; i++) {
             const double x = x_px + (i + 0.5) / points - 0.5, y = y_px + (j + 0.5) / points - 0.5;
             double column, row;
-            pd_place(&placement, x / radius_px, y / radius_px, &column, &row);
+            pd_pupil_axes_place(&axes, x / radius_px, y / radius_px, &column, &row);
             sum += interpolated(image, column, row);
         }
     }

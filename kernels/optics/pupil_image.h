@@ -19,20 +19,21 @@ enum pd_status pd_pupil_image_survey(const struct pd_pupil_image *image, struct 
                                      struct pd_error *err);
 
 /* Takes a point of the pupil back through the rotation and the flip, to its place in an image that spans the pupil. */
-struct pd_placement {
+struct pd_pupil_axes {
     double centre_px, by_x[2], by_y[2];
 };
 
-enum pd_status pd_placement_check(const struct pd_pupil_image *image, struct pd_error *err);
+enum pd_status pd_pupil_axes_check(const struct pd_pupil_image *image, struct pd_error *err);
 
 /* With the flip and the rotation of `image`, for another of side_px. */
-struct pd_placement pd_placement_of(const struct pd_pupil_image *image, int side_px);
+struct pd_pupil_axes pd_pupil_axes_of(const struct pd_pupil_image *image, int side_px);
 
 /* (x, y) is in pupil radii. A pixel's middle has whole coordinates. */
-static inline void pd_place(const struct pd_placement *placement, double x, double y, double *column, double *row)
+static inline void pd_pupil_axes_place(const struct pd_pupil_axes *axes, double x, double y, double *column,
+                                       double *row)
 {
-    *column = placement->centre_px + placement->by_x[0] * x + placement->by_y[0] * y;
-    *row = placement->centre_px + placement->by_x[1] * x + placement->by_y[1] * y;
+    *column = axes->centre_px + axes->by_x[0] * x + axes->by_y[0] * y;
+    *row = axes->centre_px + axes->by_x[1] * x + axes->by_y[1] * y;
 }
 
 /* The flipped and turned image's mean, over `peak`, across the sample at (x_px, y_px) of a pupil of radius_px. */

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "kernels/math/fft.h"
-#include "kernels/simulate/detector.h"
+#include "kernels/simulate/readout.h"
 #include "kernels/simulate/transfer.h"
 #include "kernels/simulate/view.h"
 
@@ -19,7 +19,7 @@ struct pd_simulator {
     struct pd_canvas canvas; /* its values become spectrum.re */
     struct pd_plane spectrum, images;
     struct pd_transfer *transfer;
-    struct pd_detector detectors[PD_CHANNELS];
+    struct pd_readout readouts[PD_CHANNELS];
 };
 
 struct pd_simulation pd_simulation_default(void)
@@ -113,7 +113,7 @@ static enum pd_status build(struct pd_simulator *self, struct pd_error *err)
 {
     self->canvas = canvas_for(&self->settings);
     for (int channel = 0; channel < PD_CHANNELS; channel++)
-        PD_TRY(pd_detector_init(&self->detectors[channel], &self->settings, &self->simulation, channel, err));
+        PD_TRY(pd_readout_init(&self->readouts[channel], &self->settings, &self->simulation, channel, err));
     PD_TRY(pd_transfer_create(&self->transfer, &self->settings, &self->simulation, &self->canvas, err));
     if (!pd_plane_allocate(&self->spectrum, &self->canvas) || !pd_plane_allocate(&self->images, &self->canvas))
         return pd_fail(err, PD_ERR_NOMEM, "out of memory for a simulated field of %d samples", self->canvas.side);
@@ -146,7 +146,7 @@ void pd_simulator_destroy(struct pd_simulator **simulator)
     free(self->spectrum.re);
     free(self->images.re);
     for (int channel = 0; channel < PD_CHANNELS; channel++)
-        pd_detector_free(&self->detectors[channel]);
+        pd_readout_free(&self->readouts[channel]);
     free(self);
     *simulator = NULL;
 }
@@ -187,9 +187,9 @@ enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct 
     struct pd_random noise = pd_random_seeded(exposure->noise_seed, PD_STREAM_NOISE);
     struct pd_random flaws = pd_random_seeded(exposure->noise_seed, PD_STREAM_FLAWS);
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        struct pd_detector *detector = &simulator->detectors[channel];
-        pd_view_take(&simulator->settings.channels[channel], &simulator->canvas, images[channel], detector->electrons);
-        pair->frames[channel] = pd_detector_read(detector, &noise, &flaws);
+        struct pd_readout *readout = &simulator->readouts[channel];
+        pd_view_take(&simulator->settings.channels[channel], &simulator->canvas, images[channel], readout->electrons);
+        pair->frames[channel] = pd_readout_frame(readout, &noise, &flaws);
     }
     return PD_OK;
 }
