@@ -69,8 +69,8 @@ static void star_spectrum(const struct pd_scene *scene, const struct pd_canvas *
     }
 }
 
-enum pd_status pd_scene_spectrum(const struct pd_scene *scene, const struct pd_canvas *canvas, struct pd_plane spectrum,
-                                 struct pd_error *err)
+enum pd_status pd_scene_spectrum(const struct pd_scene *scene, const struct pd_canvas *canvas,
+                                 struct pd_canvas_plane spectrum, struct pd_error *err)
 {
     switch (scene->kind) {
     case PD_SCENE_STAR:

@@ -50,11 +50,11 @@ static inline double pd_canvas_field(const struct pd_canvas *canvas)
 }
 
 /* Complex values over a canvas, in one allocation that `re` owns. */
-struct pd_plane {
+struct pd_canvas_plane {
     float *re, *im;
 };
 
-static inline bool pd_plane_allocate(struct pd_plane *plane, const struct pd_canvas *canvas)
+static inline bool pd_canvas_plane_allocate(struct pd_canvas_plane *plane, const struct pd_canvas *canvas)
 {
     plane->re = calloc(2 * pd_canvas_area(canvas), sizeof(float));
     plane->im = plane->re ? plane->re + pd_canvas_area(canvas) : NULL;
@@ -63,8 +63,8 @@ static inline bool pd_plane_allocate(struct pd_plane *plane, const struct pd_can
 
 /* Fills `spectrum`, which is zero and whose real part is the canvas's values, with the transform of the scene in
  * electrons per detector pixel. The sky is left out. */
-enum pd_status pd_scene_spectrum(const struct pd_scene *scene, const struct pd_canvas *canvas, struct pd_plane spectrum,
-                                 struct pd_error *err);
+enum pd_status pd_scene_spectrum(const struct pd_scene *scene, const struct pd_canvas *canvas,
+                                 struct pd_canvas_plane spectrum, struct pd_error *err);
 
 /* The generated scenes, in arbitrary units. Detail is sized in lambda/D, so each suits any sampling. */
 void pd_draw_sun(const struct pd_canvas *canvas, uint64_t seed, bool with_spot);

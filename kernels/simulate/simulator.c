@@ -17,7 +17,7 @@ struct pd_simulator {
     struct pd_settings settings; /* its images are the caller's, and are not read after creation */
     struct pd_simulation simulation;
     struct pd_canvas canvas; /* its values become spectrum.re */
-    struct pd_plane spectrum, images;
+    struct pd_canvas_plane spectrum, images;
     struct pd_transfer *transfer;
     struct pd_readout readouts[PD_CHANNELS];
 };
@@ -115,7 +115,8 @@ static enum pd_status build(struct pd_simulator *self, struct pd_error *err)
     for (int channel = 0; channel < PD_CHANNELS; channel++)
         PD_TRY(pd_readout_init(&self->readouts[channel], &self->settings, &self->simulation, channel, err));
     PD_TRY(pd_transfer_create(&self->transfer, &self->settings, &self->simulation, &self->canvas, err));
-    if (!pd_plane_allocate(&self->spectrum, &self->canvas) || !pd_plane_allocate(&self->images, &self->canvas))
+    if (!pd_canvas_plane_allocate(&self->spectrum, &self->canvas) ||
+        !pd_canvas_plane_allocate(&self->images, &self->canvas))
         return pd_fail(err, PD_ERR_NOMEM, "out of memory for a simulated field of %d samples", self->canvas.side);
     self->canvas.values = self->spectrum.re;
     return pd_scene_spectrum(&self->simulation.scene, &self->canvas, self->spectrum, err);

@@ -37,10 +37,10 @@ struct pd_transfer {
     float *basis_planes; /* which the table reads; NULL for Zernike modes */
     bool has_halo;
     struct pd_halo halo;
-    double *common_rad;    /* by sample, of the exposure and colour at hand */
-    struct pd_plane field; /* scratch */
-    struct pd_plane psfs;  /* scratch for the colours after the first */
-    struct pd_plane pixel; /* each channel's pixel response, which is real; none for point samples */
+    double *common_rad;           /* by sample, of the exposure and colour at hand */
+    struct pd_canvas_plane field; /* scratch */
+    struct pd_canvas_plane psfs;  /* scratch for the colours after the first */
+    struct pd_canvas_plane pixel; /* each channel's pixel response, which is real; none for point samples */
 };
 
 static enum pd_status sample_pupil(struct colour *colour, const struct pd_pupil *pupil,
@@ -117,9 +117,9 @@ enum pd_status pd_transfer_create(struct pd_transfer **transfer, const struct pd
     const bool sums_pixels = simulation->scene.kind == PD_SCENE_STAR;
     const size_t widest = 2 * (size_t)ceil(self->colours[0].radius) + 1;
     self->common_rad = calloc(widest * widest, sizeof *self->common_rad);
-    if (!self->common_rad || !pd_plane_allocate(&self->field, canvas) ||
-        (self->colour_count > 1 && !pd_plane_allocate(&self->psfs, canvas)) ||
-        (sums_pixels && !pd_plane_allocate(&self->pixel, canvas)))
+    if (!self->common_rad || !pd_canvas_plane_allocate(&self->field, canvas) ||
+        (self->colour_count > 1 && !pd_canvas_plane_allocate(&self->psfs, canvas)) ||
+        (sums_pixels && !pd_canvas_plane_allocate(&self->pixel, canvas)))
         return pd_fail(err, PD_ERR_NOMEM, "out of memory for a simulated field of %d samples", canvas->side);
     if (sums_pixels) {
         pd_view_pixel_response(&settings->channels[0], canvas, self->pixel.re);
@@ -186,7 +186,7 @@ static void make_psf(struct pd_transfer *self, const struct colour *colour, int 
         psf[i] = (re[i] * re[i] + im[i] * im[i]) * scale;
 }
 
-static void apply_halo(const struct pd_transfer *self, const struct colour *colour, struct pd_plane packed)
+static void apply_halo(const struct pd_transfer *self, const struct colour *colour, struct pd_canvas_plane packed)
 {
     const int reach = (int)fmin(2 * colour->radius + 2, 0.5 * self->canvas.side);
     for (int y = -reach; y < reach; y++) {
@@ -201,10 +201,10 @@ static void apply_halo(const struct pd_transfer *self, const struct colour *colo
 
 /* Each channel's function is Hermitian, so with H = H0 + i H1 and real, even responses M0 and M1,
  *     M0 H0 + i M1 H1 = (M0 + M1) / 2 H(k) + (M0 - M1) / 2 conj H(-k). */
-static void apply_pixels(struct pd_transfer *self, struct pd_plane packed)
+static void apply_pixels(struct pd_transfer *self, struct pd_canvas_plane packed)
 {
     const struct pd_canvas *canvas = &self->canvas;
-    const struct pd_plane before = self->field;
+    const struct pd_canvas_plane before = self->field;
     memcpy(before.re, packed.re, 2 * pd_canvas_area(canvas) * sizeof(float));
     for (int y = 0; y < canvas->side; y++) {
         for (int x = 0; x < canvas->side; x++) {
@@ -217,11 +217,11 @@ static void apply_pixels(struct pd_transfer *self, struct pd_plane packed)
 }
 
 void pd_transfer_compute(struct pd_transfer *transfer, const struct pd_simulated_exposure *exposure,
-                         struct pd_plane packed)
+                         struct pd_canvas_plane packed)
 {
     for (int i = 0; i < transfer->colour_count; i++) {
         const struct colour *colour = &transfer->colours[i];
-        const struct pd_plane own = i == 0 ? packed : transfer->psfs;
+        const struct pd_canvas_plane own = i == 0 ? packed : transfer->psfs;
         set_common_phase(transfer, colour, exposure);
         make_psf(transfer, colour, 0, own.re);
         make_psf(transfer, colour, 1, own.im);

@@ -14,6 +14,6 @@ void pd_transfer_destroy(struct pd_transfer **transfer);
 
 /* Writes channel 0's function plus i times channel 1's. Each is 1 at zero frequency. */
 void pd_transfer_compute(struct pd_transfer *transfer, const struct pd_simulated_exposure *exposure,
-                         struct pd_plane packed);
+                         struct pd_canvas_plane packed);
 
 #endif

@@ -161,10 +161,17 @@ class Refusals(SimulateCase):
             (["--dark-sky"], "--image"),
             (["--scene", "galaxies", "--image", "a.png"], "keep one"),
             (["scene.fits"], "--image"),
+            (["--scene", "image"], "--image"),
+            (["--scene", "dark", "--sky", "5"], "no light"),
+            (["--halo", "80"], "--halo"),
+            (["--halo-cutoff", "5"], "needs --halo"),
+            (["--nan-pixels", "1", "--type", "uint16"], "float32"),
         ):
             with self.subTest(options):
                 self.assert_refused([*SIMULATE, *options, "a.fits"], word, status=2)
         self.assert_refused([*SIMULATE, "--jitter", "33", "a.fits"], "quarter of the frame")
+        self.assert_refused([*SIMULATE, "--source-size", "1", "a.fits"], "--scene star")
+        self.assert_refused([*SIMULATE, "--hot-pixels", "20000", "a.fits"], "hot pixels", "16384")
         self.assertEqual(os.listdir(self.folder), ["sensor.cfg"])
 
     def test_a_bad_image_is_named_and_leaves_the_old_output(self):

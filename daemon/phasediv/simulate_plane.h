@@ -1,0 +1,19 @@
+/* A plane of the file that `phasediv simulate` writes: large enough for the config to cut either channel out again. */
+#ifndef PD_PHASEDIV_SIMULATE_PLANE_H
+#define PD_PHASEDIV_SIMULATE_PLANE_H
+
+#include "phasediv/settings.h"
+
+struct simulate_plane {
+    void *pixels; /* the caller frees them; there is room for any pixel type */
+    int width_px, height_px;
+};
+
+enum pd_status simulate_plane_init(struct simulate_plane *plane, const struct pd_settings *settings,
+                                   const char *config_path, struct pd_error *err);
+
+/* Puts the channel's cut in its place, with zeros round it. */
+void simulate_plane_fill(const struct simulate_plane *plane, const struct pd_settings *settings, int channel,
+                         const struct pd_frame *cut);
+
+#endif
