@@ -3,6 +3,7 @@
 #define PD_BACKENDS_BACKEND_H
 
 #include "kernels/models/scene.h"
+#include "kernels/models/star.h"
 #include "kernels/optics/optics.h"
 
 #ifdef __cplusplus
@@ -15,7 +16,7 @@ PD_SHARED int pd_triangle(int row, int column)
     return row * (row + 1) / 2 + column;
 }
 
-/* With e the masked residual image and J its Jacobian: e'e in PD_SLOT_RESIDUAL, and J'e in the others. */
+/* With e the weighted residual and J its Jacobian: e'e in PD_SLOT_RESIDUAL, and J'e in the others. */
 struct pd_slope {
     float slots[PD_MAX_SLOTS];
     float sharpness[PD_CHANNELS];
@@ -48,7 +49,8 @@ struct pd_backend {
 
     /* Whether it can run here; on success `device` names the hardware. */
     enum pd_status (*probe)(char *device, size_t device_bytes, struct pd_error *err);
-    /* `optics` must outlive the state. On failure `*state` may hold what `destroy` has to free. */
+    /* `optics` and the detector's corrections must outlive the state. On failure `*state` may hold what `destroy` has
+     * to free. */
     enum pd_status (*create)(void **state, const struct pd_optics *optics, struct pd_detector detector,
                              enum pd_purpose purpose, struct pd_error *err);
     void (*destroy)(void *state);
@@ -59,6 +61,9 @@ struct pd_backend {
 
     /* Takes a copy of the pair, which every later call uses. */
     enum pd_status (*load)(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, struct pd_error *err);
+    /* *frames is the loaded pair as [channel][y][x]; the backend's, until its next load. */
+    enum pd_status (*read_frames)(void *state, const float **frames, struct pd_error *err);
+    /* Only for a scene. */
     enum pd_status (*survey)(void *state, const struct pd_view *view, struct pd_survey *survey, struct pd_error *err);
     /* `root_filter` is by pd_band_index. Both are copied. */
     enum pd_status (*set_weights)(void *state, const struct pd_weights *weights, const float *root_filter,
@@ -70,7 +75,7 @@ struct pd_backend {
     /* Fills at least the first `slots` rows. */
     enum pd_status (*linearise)(void *state, const float *at, int slots, struct pd_normal *normal,
                                 struct pd_error *err);
-    /* `image` is [y][x], frame_px on a side. */
+    /* Only for a scene. `image` is a frame, [y][x]. */
     enum pd_status (*restore)(void *state, const float *at, float *image, struct pd_error *err);
 
     /* For benchmarks: evaluates `count` times, each queued behind the last, and waits only for the end. */

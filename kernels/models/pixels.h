@@ -7,27 +7,52 @@
 
 #include "kernels/optics/shape.h"
 
-/* One channel's square, inside the caller's frame. */
+/* One channel's part of the caller's frame, and how to load it. */
 struct pd_cut {
     const unsigned char *first_pixel;
     size_t row_bytes; /* from one row to the next */
     enum pd_pixel_type type;
+    float saturation_counts; /* as the camera gives them; infinite if unknown */
+    bool mends;              /* see mending.h; a pair is mended if either cut asks for it */
+};
+
+PD_SHARED bool pd_cuts_mend(const struct pd_cut *cuts)
+{
+    return cuts[0].mends || cuts[1].mends;
+}
+
+/* A pixel's light is (raw - dark_counts) gain. A bad pixel's gain is NaN. */
+struct __attribute__((aligned(8))) pd_correction {
+    float dark_counts, gain;
+};
+
+/* Pixel (x, y) of a cut goes to first + x x_step + y y_step of its frame. */
+struct pd_placement {
+    int cut_width_px, cut_height_px;
+    int first, x_step, y_step;
 };
 
 struct pd_detector {
-    float bias_counts;
-    float saturation_counts; /* before the bias is taken off; infinite if unknown */
+    float bias_counts[PD_CHANNELS];          /* or the dark's median */
+    const struct pd_correction *corrections; /* [channel][y][x] of the cuts; NULL if there is only the bias */
+    struct pd_placement placements[PD_CHANNELS];
+    pd_complex warps[PD_CHANNELS];          /* scale exp(i rotation) */
+    bool resamples;                         /* a warp is not 1 */
+    bool masks;                             /* flawed pixels stay marked, for a model that gives them no weight */
+    float spike_ratio, least_spread_counts; /* see pd_mark_pixel */
 };
 
-/* What loading a channel learns about it. Counts are above the bias. */
+/* What loading a channel learns about it. */
 struct pd_tally {
-    float sum_counts, peak_counts;
+    float sum_counts;  /* of its light */
+    float peak_counts; /* as the camera gives them */
     int at_peak_px, saturated_px, bad_px;
+    int spike_px, unfilled_px; /* only mending finds these */
 };
 
 PD_SHARED struct pd_tally pd_tally_empty(void)
 {
-    const struct pd_tally tally = { 0, -FLT_MAX, 0, 0, 0 };
+    const struct pd_tally tally = { 0, -FLT_MAX, 0, 0, 0, 0, 0 };
     return tally;
 }
 
@@ -40,24 +65,39 @@ PD_SHARED struct pd_tally pd_tally_merge(struct pd_tally a, struct pd_tally b)
         (a.peak_counts == peak ? a.at_peak_px : 0) + (b.peak_counts == peak ? b.at_peak_px : 0),
         a.saturated_px + b.saturated_px,
         a.bad_px + b.bad_px,
+        a.spike_px + b.spike_px,
+        a.unfilled_px + b.unfilled_px,
     };
     return both;
 }
 
-/* NaN, infinite, or so large that a frame's sum could overflow. */
-PD_SHARED bool pd_pixel_is_bad(float raw)
+/* A loaded frame holds one of these in place of a flawed pixel. */
+#define PD_MARK_BAD NAN
+#define PD_MARK_SATURATED INFINITY
+#define PD_MARK_SPIKE (-INFINITY)
+
+/* Not a mark, and not so large that a frame's sum could overflow. */
+PD_SHARED bool pd_is_light(float counts)
 {
-    return !(fabsf(raw) < 1e30f);
+    return fabsf(counts) < 1e30f;
 }
 
-PD_SHARED float pd_pixel_counts(struct pd_detector detector, float raw)
-{
-    return pd_pixel_is_bad(raw) ? 0.0f : raw - detector.bias_counts;
-}
+struct pd_loaded_pixel {
+    float value; /* its light, or a mark */
+    struct pd_tally tally;
+};
 
-PD_SHARED bool pd_pixel_is_saturated(struct pd_detector detector, float raw)
+PD_SHARED struct pd_loaded_pixel pd_load_pixel(float raw, struct pd_correction correction, float saturation_counts)
 {
-    return raw >= detector.saturation_counts && !pd_pixel_is_bad(raw);
+    const float light = (raw - correction.dark_counts) * correction.gain;
+    const bool bad = !pd_is_light(light), saturated = !bad & (raw >= saturation_counts);
+    const struct pd_loaded_pixel pixel = {
+        bad         ? PD_MARK_BAD
+        : saturated ? PD_MARK_SATURATED
+                    : light,
+        { bad ? 0 : light, bad ? -FLT_MAX : raw, !bad, saturated, bad, 0, 0 },
+    };
+    return pixel;
 }
 
 /* Zero outside (start, end), rising to one over a ramp inside each. Positions are in pixels of the frame. */
@@ -92,14 +132,14 @@ PD_SHARED float pd_view_level(const struct pd_view *view, float mean_counts)
 }
 
 /* `frames` is [channel][y][x]; (x, y) may lie in the padding. */
-PD_SHARED float pd_view_pixel(const struct pd_view *view, const float *frames, int frame_px, float mean_counts,
-                              int channel, int x, int y)
+PD_SHARED float pd_view_pixel(const struct pd_view *view, const float *frames, const struct pd_shape *shape,
+                              float mean_counts, int channel, int x, int y)
 {
     const float weight = pd_taper_at(view->window.x, (float)x) * pd_taper_at(view->window.y, (float)y);
     if (weight == 0)
         return 0;
-    const int row = channel * (frame_px + view->shift_y_px) + y, column = channel * view->shift_x_px + x;
-    return (frames[row * frame_px + column] - pd_view_level(view, mean_counts)) * weight *
+    const int row = channel * (shape->height_px + view->shift_y_px) + y, column = channel * view->shift_x_px + x;
+    return (frames[row * shape->width_px + column] - pd_view_level(view, mean_counts)) * weight *
            (channel ? view->scale[1] : view->scale[0]);
 }
 

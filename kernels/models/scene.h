@@ -6,14 +6,17 @@
 #ifndef PD_MODELS_SCENE_H
 #define PD_MODELS_SCENE_H
 
-#include "kernels/models/pixels.h"
+#include "kernels/models/weights.h"
 
-/* What the solver chose for the scene in view. */
-struct pd_weights {
-    struct pd_view view; /* its scales give each bin's noise unit variance */
-    struct pd_window mask;
-    int reach_bins;    /* the filter is zero for kx past this */
-    bool mask_is_flat; /* the cost is then also the plain sum over bins, which saves two transforms */
+enum pd_scene_slot {
+    /* A state has no use for the residual's slot. If it is not zero there, the residual stands in for the scene, and
+     * the normal matrix is then the part that noise alone gives it. */
+    PD_SLOT_NOISE_FOR_SCENE = PD_SLOT_RESIDUAL,
+    /* Of channel 1 at zero frequency, over that bin's noise. Two columns share a transform, so none may scale with the
+     * frames' unit. */
+    PD_SLOT_OFFSET,
+    PD_SLOT_LOG_GAIN, /* of channel 1 over channel 0 */
+    PD_SCENE_SLOTS,
 };
 
 /* The part of a state that is no phase, in the form that a bin needs. */
@@ -84,7 +87,7 @@ PD_SHARED pd_complex pd_linear_adjoint(struct pd_linear map, pd_complex z)
 /* One bin's residual and all its derivatives. */
 struct pd_scene_bin {
     struct pd_linear by_otf[PD_CHANNELS]; /* takes a change of that channel's OTF to the change of the residual */
-    pd_complex slots[PD_SLOT_TILT_X];     /* the residual, and its derivative by each slot that is no phase */
+    pd_complex slots[PD_SCENE_SLOTS];     /* the residual, and its derivative by each slot that is no phase */
 };
 
 /* z -> product z - shrink Re(conj(s) z) */

@@ -38,7 +38,6 @@ struct pd_diversity pd_diversity_of(const struct pd_settings *settings)
     for (int noll = 4; noll <= PD_MAX_MODE; noll++) {
         for (int channel = 0; channel < PD_CHANNELS; channel++)
             summary.rms_nm[channel] = hypot(summary.rms_nm[channel], terms_nm[channel][noll]);
-        summary.mean_nm[noll] = (terms_nm[0][noll] + terms_nm[1][noll]) / 2;
         const double difference_nm = terms_nm[1][noll] - terms_nm[0][noll];
         summary.difference_nm = hypot(summary.difference_nm, difference_nm);
         if (pd_zernike_order(noll) % 2 == 0)
@@ -47,6 +46,7 @@ struct pd_diversity pd_diversity_of(const struct pd_settings *settings)
     /* The geometric blur of `a` radians of Z4 is 8 sqrt(3) a / pi lambda/D wide. */
     summary.blurrier = isnan(summary.rms_nm[1]) || summary.rms_nm[1] > summary.rms_nm[0];
     const double most_rad = 2 * M_PI * summary.rms_nm[summary.blurrier] / settings->wavelength_nm;
-    summary.blur_share = 8 * sqrt(3) / M_PI * most_rad * settings->sampling / settings->frame_px;
+    summary.blur_share =
+        8 * sqrt(3) / M_PI * most_rad * settings->sampling / fmin(settings->frame_px, pd_frame_height_px(settings));
     return summary;
 }

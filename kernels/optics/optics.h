@@ -4,10 +4,10 @@
 
 #include "kernels/optics/shape.h"
 
-/* Each plane is [x][y], pupil_px on a side. */
+/* Each plane is [colour][x][y], pupil_px on a side. */
 struct pd_optics {
     struct pd_shape shape;
-    float *amplitude;     /* scaled so that a PSF on the grid sums to 1 */
+    float *amplitude;     /* scaled so that the colours' PSFs on the grid sum to 1 */
     float *diversity_rad; /* a plane a channel */
     float *modes;         /* a plane a slot; zero outside the pupil, and for a slot that is no phase */
 };

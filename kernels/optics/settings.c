@@ -2,15 +2,19 @@
 
 #include <math.h>
 
+#include "kernels/optics/basis.h"
+#include "kernels/optics/detector.h"
 #include "kernels/optics/diversity.h"
-#include "kernels/optics/pupil.h"
-#include "kernels/optics/shape.h"
+#include "kernels/optics/passband.h"
 #include "kernels/optics/zernike.h"
 
 /* Under this the channels differ too little to give the signs of the even modes. */
 #define MIN_DIVERSITY_RAD 0.05
-/* Over this the mask, which must keep clear of the light from outside the frame, leaves too little. */
+/* Over this the mask, which must keep clear of the light from outside the frame, leaves too little of a scene. */
 #define MAX_BLUR_SHARE 0.5
+#define MAX_POINT_BLUR_SHARE 1.0
+/* At the passband's shortest wavelength. */
+#define MIN_BLUE_SAMPLING 1.8
 
 struct pd_settings pd_settings_default(void)
 {
@@ -52,6 +56,8 @@ static enum pd_status check_ranges(const struct pd_settings *settings, struct pd
     PD_TRY(check_range("the refractive index", settings->refractive_index, 1, 5, err));
     PD_TRY(check_range("the numerical aperture", settings->numerical_aperture, 0, settings->refractive_index, err));
     PD_TRY(check_range("the frame size", settings->frame_px, 1, PD_MAX_FRAME_PX, err));
+    PD_TRY(check_range("the frame's height", pd_frame_height_px(settings), 1, PD_MAX_FRAME_PX, err));
+    PD_TRY(check_range("the object", settings->object, PD_OBJECT_EXTENDED, PD_OBJECT_POINT, err));
     PD_TRY(check_range("last_mode", settings->last_mode, 4, PD_MAX_MODE, err));
     PD_TRY(check_range("the metric", settings->metric, PD_METRIC_MASKED, PD_METRIC_FOURIER, err));
     if (settings->psf_window_px != 0)
@@ -73,8 +79,39 @@ static enum pd_status check_ranges(const struct pd_settings *settings, struct pd
         if (known->has_origin && (known->origin_x_px < 0 || known->origin_y_px < 0))
             return pd_fail(err, PD_ERR_CONFIG, "channel %d: the origin (%d, %d) must not be negative", channel,
                            known->origin_x_px, known->origin_y_px);
+        PD_TRY(check_range("a channel's orientation", known->orientation, 0, PD_ORIENTATIONS - 1, err));
+        PD_TRY(check_range("a channel's scale", known->scale != 0 ? known->scale : 1, 1 - PD_MAX_SCALE_ERROR,
+                           1 + PD_MAX_SCALE_ERROR, err));
+        PD_TRY(
+            check_range("a channel's rotation", known->rotation_deg, -PD_MAX_ROTATION_DEG, PD_MAX_ROTATION_DEG, err));
     }
     return PD_OK;
+}
+
+static enum pd_status check_passband(const struct pd_settings *settings, struct pd_error *err)
+{
+    PD_TRY(check_range("the bandwidth in nm", settings->bandwidth_nm, 0,
+                       PD_MAX_BANDWIDTH_SHARE * settings->wavelength_nm, err));
+    const double blue_sampling = settings->sampling / pd_passband_of(settings).wavenumbers[0];
+    if (blue_sampling < MIN_BLUE_SAMPLING)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "at the passband's short end the sampling is %.3g pixels per lambda/D; it must be at least %g",
+                       blue_sampling, MIN_BLUE_SAMPLING);
+    return PD_OK;
+}
+
+static enum pd_status check_point(const struct pd_settings *settings, struct pd_error *err)
+{
+    PD_TRY(check_range("for a point source, electrons_per_count", settings->electrons_per_count, 1e-9, 1e9, err));
+    PD_TRY(check_range("the read noise", settings->read_noise_electrons, 0, 1e9, err));
+    if (settings->metric != PD_METRIC_MASKED || settings->psf_window_px != 0)
+        return pd_fail(err, PD_ERR_CONFIG, "the metric and the PSF window are for a scene; a point source has neither");
+    return PD_OK;
+}
+
+static int shorter_side_px(const struct pd_settings *settings)
+{
+    return (int)fmin(settings->frame_px, pd_frame_height_px(settings));
 }
 
 static enum pd_status check_diversity(const struct pd_settings *settings, const struct pd_diversity *diversity,
@@ -82,11 +119,12 @@ static enum pd_status check_diversity(const struct pd_settings *settings, const 
 {
     const double nm_per_rad = settings->wavelength_nm / (2 * M_PI), least_nm = MIN_DIVERSITY_RAD * nm_per_rad;
     const int channel = diversity->blurrier;
-    if (!(diversity->blur_share <= MAX_BLUR_SHARE))
+    const double most_share = settings->object == PD_OBJECT_POINT ? MAX_POINT_BLUR_SHARE : MAX_BLUR_SHARE;
+    if (!(diversity->blur_share <= most_share))
         return pd_fail(err, PD_ERR_CONFIG,
                        "channel %d: a diversity of %.4g nm RMS blurs a point over %.0f%% of the frame's width, and at "
                        "most %.0f%% can be fitted; check its value and unit",
-                       channel, diversity->rms_nm[channel], 100 * diversity->blur_share, 100 * MAX_BLUR_SHARE);
+                       channel, diversity->rms_nm[channel], 100 * diversity->blur_share, 100 * most_share);
     if (diversity->difference_nm < least_nm)
         return pd_fail(err, PD_ERR_CONFIG,
                        "zero diversity: the channels differ by %.3g nm RMS, and need at least %.3g; about one wave of "
@@ -106,7 +144,7 @@ static int supported_mode(const struct pd_pupil *pupil)
 {
     const struct pd_settings *settings = pupil->settings;
     const double obscuration = settings->pupil.amplitude ? sqrt(1 - pupil->survey.open_share) : settings->obscuration;
-    const int order = (int)(settings->frame_px / settings->sampling * (1 - obscuration) / 2.5);
+    const int order = (int)(shorter_side_px(settings) / settings->sampling * (1 - obscuration) / 2.5);
     const int last = pd_zernike_last_of_order(order < 2 ? 2 : order);
     return last < PD_MAX_MODE ? last : PD_MAX_MODE;
 }
@@ -124,23 +162,30 @@ static int open_samples(const struct pd_pupil *pupil, const struct pd_shape *sha
 enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_geometry *geometry, struct pd_error *err)
 {
     PD_TRY(check_ranges(settings, err));
-    const double field_lambda_d = settings->frame_px / settings->sampling;
-    if (field_lambda_d < PD_MIN_FIELD_LAMBDA_D)
+    PD_TRY(check_passband(settings, err));
+    const bool is_point = settings->object == PD_OBJECT_POINT;
+    if (is_point)
+        PD_TRY(check_point(settings, err));
+    const double field_lambda_d = shorter_side_px(settings) / settings->sampling;
+    const double least_lambda_d = is_point ? PD_MIN_POINT_FIELD_LAMBDA_D : PD_MIN_FIELD_LAMBDA_D;
+    if (field_lambda_d < least_lambda_d)
         return pd_fail(err, PD_ERR_CONFIG,
-                       "a frame of %d px at sampling %.3g is %.1f lambda/D wide; a scene needs %g, which is %.0f px",
-                       settings->frame_px, settings->sampling, field_lambda_d, PD_MIN_FIELD_LAMBDA_D,
-                       ceil(PD_MIN_FIELD_LAMBDA_D * settings->sampling));
+                       "a frame of %d px at sampling %.3g is %.1f lambda/D wide; a %s needs %g, which is %.0f px",
+                       shorter_side_px(settings), settings->sampling, field_lambda_d, is_point ? "point" : "scene",
+                       least_lambda_d, ceil(least_lambda_d * settings->sampling));
     struct pd_pupil pupil;
     PD_TRY(pd_pupil_init(&pupil, settings, err));
     const int max_mode = supported_mode(&pupil);
     if (settings->last_mode > max_mode)
         return pd_fail(err, PD_ERR_CONFIG,
                        "last_mode is %d, but a pupil of %.0f samples across, %.0f%% open, supports modes up to %d; "
-                       "lower it or use "
-                       "a larger frame",
+                       "lower it or use a larger frame",
                        settings->last_mode, field_lambda_d, 100 * pupil.survey.open_share, max_mode);
     const struct pd_diversity diversity = pd_diversity_of(settings);
     PD_TRY(check_diversity(settings, &diversity, err));
+    struct pd_basis_table basis;
+    PD_TRY(pd_basis_init(&basis, &pupil, err));
+    PD_TRY(pd_detector_check(settings, err));
 
     if (geometry) {
         const struct pd_shape shape = pd_shape_of(settings);
@@ -155,25 +200,40 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
             .diversity_nm_rms = diversity.difference_nm,
             .pupil_open_share = pupil.survey.open_share,
             .pupil_span_share = pupil.survey.span_share,
+            .wavelengths = shape.colours,
         };
     }
     return PD_OK;
+}
+
+/* One of another size was taken with other binning or another region of the detector. */
+static enum pd_status check_match(const struct pd_settings *settings, int channel, const struct pd_frame *frame,
+                                  const char *name, const struct pd_image *image, struct pd_error *err)
+{
+    if (image->width_px == 0 || (image->width_px == frame->width_px && image->height_px == frame->height_px) ||
+        (image->width_px == pd_cut_width_px(settings, channel) &&
+         image->height_px == pd_cut_height_px(settings, channel)))
+        return PD_OK;
+    return pd_fail(err, PD_ERR_INPUT, "channel %d: the frame is %d x %d px, but its %s is %d x %d", channel,
+                   frame->width_px, frame->height_px, name, image->width_px, image->height_px);
 }
 
 enum pd_status pd_settings_check_frame(const struct pd_settings *settings, int channel, const struct pd_frame *frame,
                                        struct pd_error *err)
 {
     const struct pd_channel *known = &settings->channels[channel];
-    const int size_px = settings->frame_px;
+    const int width_px = pd_cut_width_px(settings, channel), height_px = pd_cut_height_px(settings, channel);
     if (!pd_pixel_bytes(frame->type))
         return pd_fail(err, PD_ERR_INPUT, "channel %d: unknown pixel type %d", channel, (int)frame->type);
-    if (frame->width_px < size_px || frame->height_px < size_px)
+    if (frame->width_px < width_px || frame->height_px < height_px)
         return pd_fail(err, PD_ERR_INPUT, "channel %d: the frame is %d x %d px, smaller than the configured %d x %d",
-                       channel, frame->width_px, frame->height_px, size_px, size_px);
+                       channel, frame->width_px, frame->height_px, width_px, height_px);
     if (known->has_origin &&
-        (known->origin_x_px > frame->width_px - size_px || known->origin_y_px > frame->height_px - size_px))
+        (known->origin_x_px > frame->width_px - width_px || known->origin_y_px > frame->height_px - height_px))
         return pd_fail(err, PD_ERR_INPUT,
                        "channel %d: the frame is %d x %d px, too small for %d x %d from the origin (%d, %d)", channel,
-                       frame->width_px, frame->height_px, size_px, size_px, known->origin_x_px, known->origin_y_px);
-    return PD_OK;
+                       frame->width_px, frame->height_px, width_px, height_px, known->origin_x_px, known->origin_y_px);
+    PD_TRY(check_match(settings, channel, frame, "dark", &known->dark, err));
+    PD_TRY(check_match(settings, channel, frame, "flat", &known->flat, err));
+    return check_match(settings, channel, frame, "bad-pixel map", &known->bad_pixels, err);
 }

@@ -9,44 +9,54 @@
 #include "phasediv/settings.h"
 
 /* A state, a gradient and a row of the normal matrix are indexed by slot. Slot 0 is the residual itself, so that one
- * Gram matrix holds the cost, the gradient and the normal matrix. From PD_SLOT_TILT_X on a slot is a pupil phase, in
- * radians. */
-enum pd_slot {
-    PD_SLOT_RESIDUAL,
-    /* A state has no use for that slot. If it is not zero there, the residual stands in for the scene, and the normal
-     * matrix is then the part that noise alone gives it. */
-    PD_SLOT_NOISE_FOR_SCENE = PD_SLOT_RESIDUAL,
-    /* Of channel 1 at zero frequency, over that bin's noise. Two columns share a transform, so none may scale with the
-     * frames' unit. */
-    PD_SLOT_OFFSET,
-    PD_SLOT_LOG_GAIN, /* of channel 1 over channel 0 */
-    PD_SLOT_TILT_X,   /* Z2 and Z3 of channel 1 alone: what the whole-pixel shift leaves */
-    PD_SLOT_TILT_Y,
-    PD_SLOT_DEFOCUS, /* Z4, and the modes after it, common to both channels */
-};
-
-#define PD_MAX_SLOTS 128
-
-PD_SHARED int pd_slot_of_mode(int noll)
-{
-    return noll - 4 + PD_SLOT_DEFOCUS;
-}
-
-PD_SHARED bool pd_slot_moves_channel(int slot, int channel)
-{
-    return slot >= (channel ? PD_SLOT_TILT_X : PD_SLOT_DEFOCUS);
-}
+ * Gram matrix holds the cost, the gradient and the normal matrix. The object model's own slots follow (scene.h,
+ * star.h). The rest are pupil phases, in radians: Z2 and Z3 of channel 1 alone, for a point those of both channels, and
+ * the modes. */
+#define PD_SLOT_RESIDUAL 0
+#define PD_MAX_SLOTS 136
 
 struct pd_shape {
-    int frame_px;
-    int padded_px;   /* length of the frames' transforms */
-    int grid_px;     /* length of the optical and residual transforms */
-    int pupil_px;    /* side of the square that holds the pupil; odd */
+    int width_px, height_px; /* of a frame */
+    int padded_px;           /* length of the frames' transforms */
+    int grid_px;             /* length of the optical and residual transforms; for a point, padded_px */
+    int pupil_px;            /* side of the square that holds the pupil; odd */
+    int colours;             /* wavelengths of the passband, each with a pupil of its own size; odd */
     int band_bins;   /* spectra are kept for 0 <= kx <= band_bins and |ky| <= band_bins; the rest is mirror or zero */
     int psf_half_px; /* the PSF is kept for -psf_half_px <= x, y < psf_half_px on the grid; even */
+    int tilt_slot;   /* the first phase */
+    int mode_slot;   /* mode 4 */
     int slots;
-    float radius_px; /* of the pupil; the cutoff is at twice this */
+    int is_point;
+    float radius_px;      /* of the pupil at the central wavelength; the cutoff is at twice this */
+    float blue_radius_px; /* at the shortest */
 };
+
+/* Of a mode that both channels share: for a scene from 4 on, and for a point from 2. */
+PD_SHARED int pd_slot_of_mode(const struct pd_shape *shape, int noll)
+{
+    return noll - 4 + shape->mode_slot;
+}
+
+PD_SHARED bool pd_slot_moves_channel(const struct pd_shape *shape, int slot, int channel)
+{
+    return slot >= shape->tilt_slot + (channel ? 0 : 2);
+}
+
+PD_SHARED int pd_frame_pixels(const struct pd_shape *shape)
+{
+    return shape->width_px * shape->height_px;
+}
+
+PD_SHARED int pd_shorter_side_px(const struct pd_shape *shape)
+{
+    return shape->width_px < shape->height_px ? shape->width_px : shape->height_px;
+}
+
+/* The colours' pupils follow one another along x. */
+PD_SHARED int pd_pupil_samples(const struct pd_shape *shape)
+{
+    return shape->colours * shape->pupil_px * shape->pupil_px;
+}
 
 PD_SHARED bool pd_psf_keeps(const struct pd_shape *shape, int index)
 {
@@ -77,7 +87,7 @@ PD_SHARED float pd_band_multiplicity(int kx)
 /* Past the cutoff, with room for the window's leakage, a frame holds only noise. */
 PD_SHARED bool pd_is_noise_bin(const struct pd_shape *shape, int kx, int ky)
 {
-    const float least = 2.04f * shape->radius_px;
+    const float least = 2.04f * shape->blue_radius_px;
     return (float)(kx * kx + ky * ky) > least * least;
 }
 

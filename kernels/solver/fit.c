@@ -2,7 +2,13 @@
 
 #include <string.h>
 
+#include "kernels/solver/object.h"
 #include "phasediv/clock.h"
+
+static int mode_slot(const struct pd_linearisation *linearisation)
+{
+    return linearisation->rig->optics.shape.mode_slot;
+}
 
 bool pd_budget_allows_iteration(const struct pd_budget *budget)
 {
@@ -16,6 +22,7 @@ bool pd_budget_allows_iteration(const struct pd_budget *budget)
 void pd_linearisation_free_all(struct pd_linearisation *linearisation, const struct pd_rig *rig,
                                const struct pd_weighting *weighting)
 {
+    linearisation->rig = rig;
     linearisation->slots = rig->optics.shape.slots;
     linearisation->prior = PD_FINAL_PRIOR;
     linearisation->expected_cost = weighting->expected_cost;
@@ -25,20 +32,20 @@ static bool factor_restrained(const struct pd_linearisation *linearisation, doub
 {
     struct pd_normal normal;
     memcpy(normal.gram, linearisation->normal.gram, (size_t)pd_triangle(linearisation->slots, 0) * sizeof(float));
-    for (int slot = PD_SLOT_DEFOCUS; slot < linearisation->slots; slot++)
+    for (int slot = mode_slot(linearisation); slot < linearisation->slots; slot++)
         normal.gram[pd_triangle(slot, slot)] += linearisation->stiffness;
     return pd_factor_normal(factor, &normal, linearisation->slots, damping);
 }
 
-static double penalty(const float *at, float stiffness)
+static double penalty(const struct pd_linearisation *linearisation, const float *at, float stiffness)
 {
-    const double size_rad = pd_modes_distance_rad(NULL, at);
+    const double size_rad = pd_modes_distance_rad(linearisation->rig, NULL, at);
     return stiffness * size_rad * size_rad;
 }
 
 double pd_restrained_cost(const struct pd_linearisation *linearisation, float stiffness)
 {
-    return linearisation->normal.gram[0] + penalty(linearisation->at, stiffness);
+    return linearisation->normal.gram[0] + penalty(linearisation, linearisation->at, stiffness);
 }
 
 /* Writes where the step ends, and returns the cost predicted there, without its penalty. */
@@ -46,12 +53,12 @@ static double step_restrained(const struct pd_linearisation *linearisation, cons
                               struct pd_slope slope, float *to)
 {
     const float stiffness = linearisation->stiffness;
-    for (int slot = PD_SLOT_DEFOCUS; slot < linearisation->slots; slot++)
+    for (int slot = mode_slot(linearisation); slot < linearisation->slots; slot++)
         slope.slots[slot] += stiffness * linearisation->at[slot];
-    const double cost = pd_solve_step(factor, &slope, to) + penalty(linearisation->at, stiffness);
+    const double cost = pd_solve_step(factor, &slope, to) + penalty(linearisation, linearisation->at, stiffness);
     for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
         to[slot] += linearisation->at[slot];
-    return cost - penalty(to, stiffness);
+    return cost - penalty(linearisation, to, stiffness);
 }
 
 bool pd_damped_step(const struct pd_linearisation *linearisation, double damping, struct pd_factor *scratch, float *to)
@@ -59,22 +66,24 @@ bool pd_damped_step(const struct pd_linearisation *linearisation, double damping
     if (!factor_restrained(linearisation, damping, scratch))
         return false;
     step_restrained(linearisation, scratch, pd_slope_of(&linearisation->normal, linearisation->slots), to);
-    return isfinite(pd_modes_distance_rad(NULL, to));
+    return isfinite(pd_modes_distance_rad(linearisation->rig, NULL, to));
 }
 
 /* The RMS error bar over the one that a typical mode would have alone. That grows about as the root of the number of
  * modes once there are more than a few orders, which is divided out. */
 static float imbalance(const struct pd_linearisation *linearisation)
 {
-    const float modes = (float)(linearisation->slots - PD_SLOT_DEFOCUS);
+    const float modes = (float)(linearisation->slots - mode_slot(linearisation));
     float trace = 0;
-    for (int slot = PD_SLOT_DEFOCUS; slot < linearisation->slots; slot++)
+    for (int slot = mode_slot(linearisation); slot < linearisation->slots; slot++)
         trace += linearisation->normal.gram[pd_triangle(slot, slot)];
-    return pd_modes_distance_rad(NULL, linearisation->sigma) * sqrtf(trace / fmaxf(modes, 18)) / modes;
+    return pd_modes_distance_rad(linearisation->rig, NULL, linearisation->sigma) * sqrtf(trace / fmaxf(modes, 18)) /
+           modes;
 }
 
-void pd_linearisation_factor(const struct pd_rig *rig, struct pd_linearisation *linearisation)
+void pd_linearisation_factor(struct pd_linearisation *linearisation)
 {
+    const struct pd_rig *rig = linearisation->rig;
     const struct pd_slope slope = pd_slope_of(&linearisation->normal, linearisation->slots);
     double left = slope.slots[PD_SLOT_RESIDUAL];
     linearisation->solvable = pd_factor_normal(&linearisation->factor, &linearisation->normal, linearisation->slots, 0);
@@ -98,7 +107,7 @@ enum pd_status pd_linearise(struct pd_rig *rig, struct pd_linearisation *lineari
 {
     const int64_t start_ns = pd_monotonic_ns();
     PD_TRY(rig->backend->linearise(rig->state, linearisation->at, linearisation->slots, &linearisation->normal, err));
-    pd_linearisation_factor(rig, linearisation);
+    pd_linearisation_factor(linearisation);
 
     /* A running mean that one stall of the machine cannot raise by much. */
     const int64_t took_ns = pd_monotonic_ns() - start_ns, usual_ns = budget->iteration_ns;
@@ -111,6 +120,9 @@ enum pd_status pd_measure_dilution(struct pd_rig *rig, const struct pd_linearisa
                                    struct pd_linearisation *scratch, float *dilution, struct pd_error *err)
 {
     const int slots = linearisation->slots;
+    *dilution = 1;
+    if (!rig->model->is_its_own_reference)
+        return PD_OK;
     memcpy(scratch->at, linearisation->at, sizeof scratch->at);
     scratch->at[PD_SLOT_NOISE_FOR_SCENE] = 1;
     PD_TRY(rig->backend->linearise(rig->state, scratch->at, slots, &scratch->normal, err));
@@ -127,8 +139,8 @@ enum pd_status pd_measure_dilution(struct pd_rig *rig, const struct pd_linearisa
     *dilution = INFINITY;
     if (linearisation->solvable && pd_factor_normal(&scratch->factor, &scratch->normal, slots, 0)) {
         pd_solve_sigma(&scratch->factor, scratch->sigma);
-        const float ratio =
-            pd_modes_distance_rad(NULL, scratch->sigma) / pd_modes_distance_rad(NULL, linearisation->sigma);
+        const float ratio = pd_modes_distance_rad(linearisation->rig, NULL, scratch->sigma) /
+                            pd_modes_distance_rad(linearisation->rig, NULL, linearisation->sigma);
         *dilution = ratio * ratio;
     }
     return PD_OK;
@@ -136,18 +148,18 @@ enum pd_status pd_measure_dilution(struct pd_rig *rig, const struct pd_linearisa
 
 void pd_fit_widen(struct pd_fit *fit, float factor)
 {
-    for (int slot = PD_SLOT_DEFOCUS; slot < PD_MAX_SLOTS; slot++)
+    for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
         fit->sigma[slot] *= factor;
     fit->sigma_rad *= factor;
 }
 
-float pd_modes_distance_rad(const float *from, const float *to)
+float pd_modes_distance_rad(const struct pd_rig *rig, const float *from, const float *to)
 {
     static const float zero[PD_MAX_SLOTS];
     from = from ? from : zero;
     float sum = 0;
 #pragma omp simd reduction(+ : sum)
-    for (int slot = PD_SLOT_DEFOCUS; slot < PD_MAX_SLOTS; slot++) {
+    for (int slot = rig->optics.shape.mode_slot; slot < rig->optics.shape.slots; slot++) {
         const float difference = to[slot] - from[slot];
         sum += difference * difference;
     }
@@ -159,8 +171,8 @@ float pd_modes_distance_rad(const float *from, const float *to)
 static float noise_concentration(const struct pd_normal *normal, const struct pd_weighting *weighting)
 {
     const float informed = normal->informed_cost / (normal->informed_weight * weighting->filter_sum);
-    const float overall = normal->gram[0] / weighting->expected_cost;
-    return informed > overall && overall > 0 ? informed / overall : 1;
+    const float overall = fmaxf(normal->gram[0] / weighting->expected_cost, 1);
+    return informed > overall ? informed / overall : 1;
 }
 
 void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_slope *slope,
@@ -169,15 +181,18 @@ void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_s
     fit->misfit =
         (float)(step_restrained(linearisation, &linearisation->factor, *slope, fit->at) / linearisation->expected_cost);
     const float scale = sqrtf(fmaxf(1, fit->misfit) * noise_concentration(&linearisation->normal, weighting));
+    const struct pd_object_model *model = linearisation->rig->model;
+    const int tilt_slot = linearisation->rig->optics.shape.tilt_slot;
     float squares = 0;
 #pragma omp simd reduction(+ : squares)
     for (int slot = 0; slot < PD_MAX_SLOTS; slot++) {
         const float step = fit->at[slot] - linearisation->at[slot];
         fit->sigma[slot] = scale * linearisation->sigma[slot];
-        squares += slot >= PD_SLOT_LOG_GAIN ? step * step : 0; /* the offset alone is linear */
+        const bool is_gain = (unsigned)(slot - model->first_gain_slot) < (unsigned)model->gain_slots;
+        squares += is_gain || slot >= tilt_slot ? step * step : 0;
     }
     fit->step_rad = sqrtf(squares);
-    fit->sigma_rad = pd_modes_distance_rad(NULL, fit->sigma);
+    fit->sigma_rad = pd_modes_distance_rad(linearisation->rig, NULL, fit->sigma);
     fit->imbalance = linearisation->imbalance;
     fit->dilution = 1;
     fit->error_rad = 0;

@@ -11,6 +11,7 @@
  * weakest directions. So the cost gains stiffness * |modes|^2, where the stiffness is `prior` (per rad^2) times the
  * cost that a step would leave above the trusted misfit. A fit that reaches the noise is not touched. */
 struct pd_linearisation {
+    const struct pd_rig *rig;
     float at[PD_MAX_SLOTS];
     int slots; /* those past it are held */
     float prior;
@@ -56,7 +57,7 @@ void pd_linearisation_free_all(struct pd_linearisation *linearisation, const str
 enum pd_status pd_linearise(struct pd_rig *rig, struct pd_linearisation *linearisation, struct pd_budget *budget,
                             struct pd_error *err);
 /* Derives the rest of a linearisation from its normal matrix. */
-void pd_linearisation_factor(const struct pd_rig *rig, struct pd_linearisation *linearisation);
+void pd_linearisation_factor(struct pd_linearisation *linearisation);
 
 /* One undamped step from a solvable linearisation. `slope` is at its state, and may be of a later pair. */
 void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_slope *slope,
@@ -76,7 +77,7 @@ enum pd_status pd_measure_dilution(struct pd_rig *rig, const struct pd_linearisa
 
 void pd_fit_widen(struct pd_fit *fit, float factor);
 
-/* Euclidean, over Z4 and up. `from` may be NULL for zero. */
-float pd_modes_distance_rad(const float *from, const float *to);
+/* Euclidean, over the modes from 4 on. `from` may be NULL for zero. */
+float pd_modes_distance_rad(const struct pd_rig *rig, const float *from, const float *to);
 
 #endif

@@ -34,7 +34,7 @@ void pd_restorer_destroy(struct pd_restorer **restorer)
 
 static int whole_pixels(const struct pd_rig *rig, float shift_px)
 {
-    const int most_px = rig->settings.frame_px / 4;
+    const int most_px = pd_shorter_side_px(&rig->optics.shape) / 4;
     return (int)fmax(-most_px, fmin(most_px, roundf(shift_px)));
 }
 
@@ -44,14 +44,16 @@ static enum pd_status take_result(struct pd_rig *rig, const struct pd_result *re
     if (result->first_mode != PD_FIRST_MODE || result->mode_count != rig->settings.last_mode - 1)
         return pd_fail(err, PD_ERR_INPUT, "the result has %d modes from Z%d; the settings have Z%d to Z%d",
                        result->mode_count, result->first_mode, PD_FIRST_MODE, rig->settings.last_mode);
+    const struct pd_shape *shape = &rig->optics.shape;
     const struct pd_registration *registration = &result->registration;
     const struct pd_shift shift = { whole_pixels(rig, registration->shift_x_px),
                                     whole_pixels(rig, registration->shift_y_px) };
     at[PD_SLOT_LOG_GAIN] = logf(registration->gain);
-    at[PD_SLOT_TILT_X] = (float)(((double)registration->shift_x_px - shift.x_px) * pd_rig_tilt_rad_per_px(rig));
-    at[PD_SLOT_TILT_Y] = (float)(((double)registration->shift_y_px - shift.y_px) * pd_rig_tilt_rad_per_px(rig));
+    at[shape->tilt_slot] = (float)(((double)registration->shift_x_px - shift.x_px) * pd_rig_tilt_rad_per_px(rig));
+    at[shape->tilt_slot + 1] = (float)(((double)registration->shift_y_px - shift.y_px) * pd_rig_tilt_rad_per_px(rig));
     for (int noll = 4; noll <= rig->settings.last_mode; noll++)
-        at[pd_slot_of_mode(noll)] = (float)(result->coefficients_nm[noll - PD_FIRST_MODE] / pd_rig_nm_per_rad(rig));
+        at[pd_slot_of_mode(shape, noll)] =
+            (float)(result->coefficients_nm[noll - PD_FIRST_MODE] / pd_rig_nm_per_rad(rig));
 
     struct pd_weighting weighting = { 0 };
     return pd_weigh(rig, shift, &weighting, err);
@@ -65,12 +67,13 @@ enum pd_status pd_restorer_restore(struct pd_restorer *restorer, const struct pd
     PD_TRY(pd_rig_cut(rig, pair, cuts, err));
     PD_TRY(pd_rig_load(rig, cuts, err));
 
-    float at[PD_MAX_SLOTS] = { 0 };
-    if (result->valid) {
-        PD_TRY(take_result(rig, result, at, err));
-    } else { /* a window that is zero everywhere leaves the whole image to channel 0 */
-        const struct pd_weighting closed = { .weights.view.scale = { 1, 1 } };
-        PD_TRY(pd_apply_weighting(rig, &closed, err));
+    if (!result->valid || rig->optics.shape.is_point) {
+        const float *frames = NULL;
+        PD_TRY(rig->backend->read_frames(rig->state, &frames, err));
+        memcpy(image, frames, (size_t)pd_frame_pixels(&rig->optics.shape) * sizeof *image);
+        return PD_OK;
     }
+    float at[PD_MAX_SLOTS] = { 0 };
+    PD_TRY(take_result(rig, result, at, err));
     return rig->backend->restore(rig->state, at, image, err);
 }

@@ -3,19 +3,26 @@
 #define PD_SOLVER_RIG_H
 
 #include "kernels/backends/backend.h"
+#include "kernels/optics/detector.h"
 #include "kernels/optics/diversity.h"
+#include "kernels/optics/moments.h"
 
 struct pd_rig {
-    struct pd_settings settings;
+    struct pd_settings settings; /* without the pixels that they borrowed */
     struct pd_diversity diversity;
     struct pd_optics optics;
+    struct pd_moments *moments;
+    struct pd_detector detector;
+    const struct pd_object_model *model;
     const struct pd_backend *backend;
     void *state;
 
     struct pd_tally tallies[PD_CHANNELS]; /* of the loaded pair */
     float *root_filter;                   /* over the band */
     int noise_bins;                       /* how many a survey sums */
-    float *scratch[2];                    /* for the filter, and for the search for the shift */
+    float *scratch[2];                    /* for the filter, and for finding the shift or the point */
+    double noise_shares[PD_CHANNELS];     /* what resampling leaves of the noise's power, where that is measured */
+    double margin_px;                     /* at the frame's edges, that it spoils */
     int *pending_bins;
 };
 
@@ -25,14 +32,19 @@ enum pd_status pd_rig_init(struct pd_rig *rig, const struct pd_settings *setting
                            const char *backend, enum pd_purpose purpose, struct pd_error *err);
 void pd_rig_free(struct pd_rig *rig);
 
-/* Finds each channel's square in the pair. */
+/* Finds each channel's part of the pair. The cuts ask for mending only if every pair needs it. */
 enum pd_status pd_rig_cut(const struct pd_rig *rig, const struct pd_pair *pair, struct pd_cut *cuts,
                           struct pd_error *err);
+/* Loads and mends. */
 enum pd_status pd_rig_load(struct pd_rig *rig, const struct pd_cut *cuts, struct pd_error *err);
+/* Whether the tallies of a pair that was loaded by those cuts call for pd_rig_load. They cannot show spikes. */
+bool pd_rig_needs_reload(const struct pd_rig *rig, const struct pd_cut *cuts);
+/* Whether mending changed the loaded pair. */
+bool pd_rig_has_mended(const struct pd_rig *rig);
 
 static inline double pd_rig_mean_counts(const struct pd_rig *rig, int channel)
 {
-    return rig->tallies[channel].sum_counts / ((double)rig->settings.frame_px * rig->settings.frame_px);
+    return rig->tallies[channel].sum_counts / (double)pd_frame_pixels(&rig->optics.shape);
 }
 
 static inline double pd_rig_nm_per_rad(const struct pd_rig *rig)

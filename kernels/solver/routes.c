@@ -38,7 +38,7 @@ static struct route route_of(int attempt)
         { 0, { 0 }, 30, 0, 0.8f },
     };
     if (attempt <= PD_ATTEMPT_FIRST_COLD)
-        return attempt == PD_ATTEMPT_POLISH ? polish : plain;
+        return attempt <= PD_ATTEMPT_POLISH ? polish : plain;
     if (attempt == PD_ATTEMPT_FIRST_COLD + 1)
         return by_order;
     const size_t turn = (size_t)attempt / 2 - 1;
@@ -58,17 +58,17 @@ struct pd_stage pd_route_stage(int attempt, int stage)
     return later;
 }
 
-void pd_route_start(int attempt, const float *best, int slots, float *at)
+void pd_route_start(int attempt, const float *best, const struct pd_shape *shape, float *at)
 {
     const struct route route = route_of(attempt);
     const bool from_best = attempt < PD_ATTEMPT_FIRST_COLD || route.kick_rad > 0;
     /* Once the annealings come round again, a kick keeps them from repeating themselves. */
     const float kick_rad = from_best || attempt < FIRST_REPEAT ? route.kick_rad : 1;
     struct pd_random random = pd_random_seeded((uint64_t)attempt, PD_STREAM_SEARCH);
-    for (int slot = PD_SLOT_DEFOCUS; slot < slots; slot++) {
+    for (int slot = shape->mode_slot; slot < shape->slots; slot++) {
         const float kick =
-            kick_rad > 0 ? (float)pd_random_normal(&random) / sqrtf((float)(slots - PD_SLOT_DEFOCUS)) : 0;
+            kick_rad > 0 ? (float)pd_random_normal(&random) / sqrtf((float)(shape->slots - shape->mode_slot)) : 0;
         at[slot] = (from_best ? best[slot] : 0) + kick_rad * kick;
     }
-    at[PD_SLOT_DEFOCUS] += route.start_defocus_rad;
+    at[shape->mode_slot] += route.start_defocus_rad;
 }

@@ -2,11 +2,12 @@
 #ifndef PD_SOLVER_ROUTES_H
 #define PD_SOLVER_ROUTES_H
 
-#include <stdbool.h>
+#include "kernels/optics/shape.h"
 
 enum {
-    PD_ATTEMPT_POLISH = -2, /* from the best minimum, to fit it to the pair in hand */
-    PD_ATTEMPT_WARM = -1,   /* from the last pair's state */
+    PD_ATTEMPT_NEXT_FIELD = -3, /* from the state of the field next door */
+    PD_ATTEMPT_POLISH = -2,     /* from the best minimum, to fit it to the pair in hand */
+    PD_ATTEMPT_WARM = -1,       /* from the last pair's state */
     PD_ATTEMPT_FIRST_COLD = 0,
     PD_MOST_ATTEMPTS = 40,
 };
@@ -23,6 +24,6 @@ struct pd_stage {
 struct pd_stage pd_route_stage(int attempt, int stage);
 
 /* Writes the modes that the attempt starts from. `best` is the best state so far, or the warm one. */
-void pd_route_start(int attempt, const float *best, int slots, float *at);
+void pd_route_start(int attempt, const float *best, const struct pd_shape *shape, float *at);
 
 #endif

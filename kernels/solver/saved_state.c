@@ -31,20 +31,16 @@ static uint64_t add_to_checksum(uint64_t checksum, const void *words, size_t byt
 static uint64_t optics_checksum(const struct pd_rig *rig)
 {
     const struct pd_settings *settings = &rig->settings;
-    const double optics[] = {
-        settings->wavelength_nm,         settings->obscuration,      settings->metric,
-        settings->numerical_aperture,    settings->refractive_index, settings->channels[0].defocus_mm,
-        settings->channels[1].defocus_mm
-    };
-    uint64_t checksum = add_to_checksum(0, &rig->optics.shape, sizeof rig->optics.shape);
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
-        checksum = add_to_checksum(checksum, settings->channels[channel].zernike_nm,
-                                   sizeof settings->channels[channel].zernike_nm);
-    if (settings->pupil.side_px) {
-        const size_t side = (size_t)rig->optics.shape.pupil_px;
-        checksum = add_to_checksum(checksum, rig->optics.amplitude, side * side * sizeof *rig->optics.amplitude);
-    }
-    return add_to_checksum(checksum, optics, sizeof optics);
+    const struct pd_optics *optics = &rig->optics;
+    const size_t plane_bytes = (size_t)pd_pupil_samples(&optics->shape) * sizeof(float);
+    const double rest[] = { settings->wavelength_nm, settings->metric, settings->electrons_per_count };
+    uint64_t checksum = add_to_checksum(0, &optics->shape, sizeof optics->shape);
+    checksum = add_to_checksum(checksum, optics->amplitude, plane_bytes);
+    checksum = add_to_checksum(checksum, optics->diversity_rad, PD_CHANNELS * plane_bytes);
+    checksum = add_to_checksum(checksum, rig->moments->slope, sizeof rig->moments->slope); /* stands for the modes */
+    checksum = add_to_checksum(checksum, rig->detector.placements, sizeof rig->detector.placements);
+    checksum = add_to_checksum(checksum, rig->detector.warps, sizeof rig->detector.warps);
+    return add_to_checksum(checksum, rest, sizeof rest);
 }
 
 static uint64_t state_checksum(const void *state, size_t bytes)
@@ -87,9 +83,9 @@ enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_
 static bool is_in_range(const struct pd_memory *memory, const struct pd_shape *shape)
 {
     const struct pd_weights *weights = &memory->weighting.weights;
-    const int most_px = shape->frame_px / 4;
+    const int most_px = pd_shorter_side_px(shape) / 4;
     return (unsigned)memory->phase <= PD_PHASE_READY && memory->phase != PD_PHASE_FITTED &&
-           memory->search.attempt >= PD_ATTEMPT_POLISH && memory->search.attempt < PD_MOST_ATTEMPTS &&
+           memory->search.attempt >= PD_ATTEMPT_NEXT_FIELD && memory->search.attempt < PD_MOST_ATTEMPTS &&
            memory->search.stage >= 0 && memory->search.stage < PD_MOST_ATTEMPTS && weights->reach_bins >= 0 &&
            weights->reach_bins <= shape->band_bins && weights->view.shift_x_px >= -most_px &&
            weights->view.shift_x_px <= most_px && weights->view.shift_y_px >= -most_px &&
@@ -121,7 +117,7 @@ enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state,
     memcpy(ahead->at, saved.memory.at, sizeof ahead->at);
     pd_linearisation_free_all(ahead, rig, &saved.memory.weighting);
     ahead->normal = saved.ahead;
-    pd_linearisation_factor(rig, ahead);
+    pd_linearisation_factor(ahead);
     pd_weighting_set_shift(&sensor->memory.weighting, rig, pd_weighting_shift(&saved.memory.weighting));
     return pd_apply_weighting(rig, &sensor->memory.weighting, err);
 }

@@ -20,8 +20,9 @@
 #define STRONG_RAD 1.0f
 #define FEW_CHALLENGES 4
 #define MANY_CHALLENGES 9
-/* Attempts after which a search whose best misfit is still past the ceiling gives up. */
-#define HOPELESS_ATTEMPTS 8
+/* Wrong minima lie a radian or more from the right one, and fit several times worse. */
+#define NEXT_FIELD_RAD 0.8f
+#define NEXT_FIELD_MISFIT_FACTOR 2.5f
 
 static void begin_stage(struct pd_search *search, int stage)
 {
@@ -34,20 +35,24 @@ static void begin_attempt(struct pd_search *search, const struct pd_rig *rig, in
 {
     search->attempt = attempt;
     begin_stage(search, 0);
-    memset(search->at, 0, sizeof search->at);
-    search->at[PD_SLOT_LOG_GAIN] = search->start_log_gain;
-    if (attempt == PD_ATTEMPT_POLISH)
-        memcpy(search->at, search->best_at, sizeof search->at);
-    pd_route_start(attempt, search->best_at, rig->optics.shape.slots, search->at);
+    const bool polishes = attempt == PD_ATTEMPT_POLISH;
+    memcpy(search->at, polishes ? search->best_at : search->start, sizeof search->at);
+    pd_route_start(attempt, search->best_at, &rig->optics.shape, search->at);
+    if (!polishes)
+        rig->model->centre(rig, search->at);
 }
 
-void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const float *warm)
+void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const struct pd_sight *sight,
+                     const float *warm, float next_field_misfit)
 {
-    const double ratio = pd_rig_mean_counts(rig, 1) / pd_rig_mean_counts(rig, 0);
-    *search = (struct pd_search){ .start_log_gain = ratio > 0 && isfinite(ratio) ? (float)log(ratio) : 0 };
+    *search = (struct pd_search){ .best_misfit = next_field_misfit };
+    memcpy(search->start, sight->start, sizeof search->start);
     if (warm)
         memcpy(search->best_at, warm, sizeof search->best_at);
-    begin_attempt(search, rig, warm ? PD_ATTEMPT_WARM : PD_ATTEMPT_FIRST_COLD);
+    begin_attempt(search, rig,
+                  !warm                   ? PD_ATTEMPT_FIRST_COLD
+                  : next_field_misfit > 0 ? PD_ATTEMPT_NEXT_FIELD
+                                          : PD_ATTEMPT_WARM);
 }
 
 const float *pd_search_best(const struct pd_search *search)
@@ -93,13 +98,14 @@ static enum pd_status enter_stage(struct descent *descent, struct pd_error *err)
     const struct pd_stage stage = descent->stage = pd_route_stage(descent->search->attempt, descent->search->stage);
     if (stage.width != descent->applied_width) {
         descent->applied_width = stage.width;
-        descent->expected_cost = descent->weighting->expected_cost;
-        PD_TRY(stage.width == 0
-                   ? pd_apply_weighting(descent->rig, descent->weighting, err)
-                   : pd_narrow_weighting(descent->rig, descent->weighting, stage.width, &descent->expected_cost, err));
+        PD_TRY(
+            descent->rig->model->narrow(descent->rig, descent->weighting, stage.width, &descent->expected_cost, err));
     }
     const int all_slots = descent->rig->optics.shape.slots;
-    const int slots = stage.order ? pd_slot_of_mode(pd_zernike_last_of_order(stage.order)) + 1 : all_slots;
+    const int slots = stage.order
+                          ? pd_slot_of_mode(&descent->rig->optics.shape, pd_zernike_last_of_order(stage.order)) + 1
+                          : all_slots;
+    descent->here->rig = descent->trial->rig = descent->rig;
     descent->here->slots = descent->trial->slots = slots < all_slots ? slots : all_slots;
     descent->here->prior = descent->trial->prior = stage.prior;
     descent->here->expected_cost = descent->trial->expected_cost = descent->expected_cost;
@@ -158,13 +164,14 @@ static enum pd_status descend(struct descent *descent, enum ending *ending, stru
 
 /* Counts the attempt that has ended at search->at, and says whether it converged at the lowest minimum so far. One that
  * stalled has no vote, but still shows that every higher minimum is wrong. */
-static bool count_attempt(struct pd_search *search, const struct pd_gates *gates, float misfit, bool converged)
+static bool count_attempt(struct pd_search *search, const struct pd_rig *rig, float misfit, bool converged)
 {
+    const struct pd_gates *gates = &rig->settings.gates;
     /* What a descent under the final prior makes least. */
-    const float size_rad = pd_modes_distance_rad(NULL, search->at);
+    const float size_rad = pd_modes_distance_rad(rig, NULL, search->at);
     const float score = logf(fmaxf(misfit, 1e-6f)) +
                         PD_FINAL_PRIOR * fmaxf(0, 1 - (float)gates->trusted_misfit / misfit) * size_rad * size_rad;
-    const bool same = search->has_best && pd_modes_distance_rad(search->best_at, search->at) < SAME_MINIMUM_RAD;
+    const bool same = search->has_best && pd_modes_distance_rad(rig, search->best_at, search->at) < SAME_MINIMUM_RAD;
     const bool lower = isfinite(misfit) && (!search->has_best || score < search->best_score);
     search->best_survived++;
     if (lower && !same) {
@@ -181,26 +188,37 @@ static bool count_attempt(struct pd_search *search, const struct pd_gates *gates
     return converged && (same || lower);
 }
 
-static bool can_be_trusted(const struct pd_search *search, const struct pd_gates *gates)
+static bool can_be_trusted(const struct pd_search *search, const struct pd_rig *rig)
 {
-    const bool at_noise = search->best_misfit <= gates->trusted_misfit;
-    const bool doubtful = pd_modes_distance_rad(NULL, search->best_at) > STRONG_RAD || search->best_was_slow;
+    const bool at_noise = search->best_misfit <= rig->settings.gates.trusted_misfit;
+    const bool doubtful = pd_modes_distance_rad(rig, NULL, search->best_at) > STRONG_RAD || search->best_was_slow;
     const int challenges = at_noise ? FEW_CHALLENGES : MANY_CHALLENGES;
-    return search->best_votes >= (at_noise ? 1 : 2) && (!doubtful || search->best_survived >= challenges);
+    return search->best_votes >= (at_noise ? rig->model->least_votes : 2) &&
+           (!doubtful || search->best_survived >= challenges);
+}
+
+static bool next_field_vouches(const struct pd_search *search, const struct pd_rig *rig, const struct pd_fit *fit)
+{
+    return search->attempt == PD_ATTEMPT_NEXT_FIELD &&
+           pd_modes_distance_rad(rig, search->best_at, search->at) < NEXT_FIELD_RAD &&
+           fit->misfit <= NEXT_FIELD_MISFIT_FACTOR * fmaxf(search->best_misfit, 1);
 }
 
 /* Decides what follows an attempt: PD_SEARCH_OUT_OF_TIME stands for a search that goes on. */
-static enum pd_search_outcome end_attempt(struct pd_search *search, const struct pd_rig *rig, bool converged,
-                                          struct pd_fit *fit)
+static enum pd_search_outcome end_attempt(struct pd_search *search, const struct pd_rig *rig,
+                                          const struct pd_weighting *weighting, bool converged, struct pd_fit *fit)
 {
     const struct pd_gates *gates = &rig->settings.gates;
-    const bool at_best = count_attempt(search, gates, fit->misfit, converged), trusted = can_be_trusted(search, gates);
+    if (converged && next_field_vouches(search, rig, fit))
+        return PD_SEARCH_FOUND;
+    const bool at_best = count_attempt(search, rig, fit->misfit, converged), trusted = can_be_trusted(search, rig);
     /* A fit at the noise whose error bars are too wide cannot be bettered, and the gates will refuse it. */
     if ((trusted && at_best) || (fit->misfit <= gates->trusted_misfit && pd_is_too_uncertain(rig, fit)))
         return PD_SEARCH_FOUND;
-    const int next = search->attempt + 1;
+    const int next = search->attempt < PD_ATTEMPT_FIRST_COLD ? PD_ATTEMPT_FIRST_COLD : search->attempt + 1;
     if (search->attempt == PD_ATTEMPT_POLISH || (!trusted && next == PD_MOST_ATTEMPTS) ||
-        (next >= HOPELESS_ATTEMPTS && !(search->has_best && search->best_misfit <= gates->max_misfit))) {
+        (next >= rig->model->hopeless_attempts &&
+         !(search->has_best && search->best_misfit <= weighting->most_misfit))) {
         fit->misfit = search->best_misfit;
         return search->best_votes ? PD_SEARCH_AMBIGUOUS : PD_SEARCH_UNSOLVABLE;
     }
@@ -220,7 +238,7 @@ enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, const
         if (ending == CUT)
             break;
         if (descent.stage.final)
-            *outcome = end_attempt(search, rig, ending == CONVERGED, fit);
+            *outcome = end_attempt(search, rig, weighting, ending == CONVERGED, fit);
         else
             begin_stage(search, search->stage + 1);
     }

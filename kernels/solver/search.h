@@ -3,14 +3,14 @@
 #ifndef PD_SOLVER_SEARCH_H
 #define PD_SOLVER_SEARCH_H
 
-#include "kernels/solver/fit.h"
+#include "kernels/solver/object.h"
 
 /* Plain data, so that it can be saved. */
 struct pd_search {
     int attempt, stage, steps;
     float damping;
     float at[PD_MAX_SLOTS];
-    float start_log_gain;
+    float start[PD_MAX_SLOTS]; /* of the slots before the modes */
 
     /* The lowest minimum so far. */
     bool has_best;
@@ -27,8 +27,10 @@ enum pd_search_outcome {
     PD_SEARCH_UNSOLVABLE, /* no route converged */
 };
 
-/* `warm` is a state whose modes are tried first, or NULL. */
-void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const float *warm);
+/* `warm` is a state whose modes are tried first, or NULL. `next_field_misfit` is 0, or the misfit that it had in the
+ * field next door, which vouches for a minimum near it. */
+void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const struct pd_sight *sight,
+                     const float *warm, float next_field_misfit);
 
 /* Searches on the loaded pair. `work` is two linearisations of scratch. `fit` is set when a minimum is found, and its
  * misfit in any case. */

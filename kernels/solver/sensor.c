@@ -6,9 +6,6 @@
 
 #include "kernels/solver/gates.h"
 
-/* A search goes on across pairs while the shift found stays this close to its own. */
-#define SAME_SHIFT_PX 4
-
 enum pd_status pd_sensor_create(struct pd_sensor **sensor, const struct pd_settings *settings, const char *backend,
                                 struct pd_error *err)
 {
@@ -55,10 +52,17 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
     return PD_OK;
 }
 
+/* A scene does not reveal the tip and tilt that the channels share. */
+static int first_fitted_mode(const struct pd_rig *rig)
+{
+    return rig->optics.shape.is_point ? PD_FIRST_MODE : 4;
+}
+
 static void write_modes_nm(const struct pd_rig *rig, const float *by_slot, float *by_mode_nm)
 {
-    for (int noll = 4; noll <= rig->settings.last_mode; noll++)
-        by_mode_nm[noll - PD_FIRST_MODE] = (float)(by_slot[pd_slot_of_mode(noll)] * pd_rig_nm_per_rad(rig));
+    for (int noll = first_fitted_mode(rig); noll <= rig->settings.last_mode; noll++)
+        by_mode_nm[noll - PD_FIRST_MODE] =
+            (float)(by_slot[pd_slot_of_mode(&rig->optics.shape, noll)] * pd_rig_nm_per_rad(rig));
 }
 
 static void forget(struct pd_memory *memory)
@@ -92,73 +96,63 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
     }
     memory->phase = PD_PHASE_FITTED;
     memcpy(memory->at, fit->at, sizeof memory->at);
+    memory->misfit = fit->misfit;
 
     if (fit->error_rad > 0) {
         result->flags |= PD_FLAG_UNCONVERGED;
         pd_fit_widen(fit, hypotf(1, fit->error_rad / fit->sigma_rad));
     }
-    result->flags |= pd_check_channel_order(rig, &memory->weighting, sensor->work[0].normal.sharpness);
+    result->flags |= pd_check_channel_order(rig, &memory->weighting, fit, sensor->work[0].normal.sharpness);
     memory->was_in_order = !(result->flags & PD_FLAG_CHANNELS_SWAPPED);
     result->valid = true;
     result->lock = lock;
     write_modes_nm(rig, fit->at, result->coefficients_nm);
     write_modes_nm(rig, fit->sigma, result->sigma_nm);
-
-    const struct pd_shift shift = pd_weighting_shift(&memory->weighting);
-    result->registration = (struct pd_registration){
-        (float)(shift.x_px + fit->at[PD_SLOT_TILT_X] / pd_rig_tilt_rad_per_px(rig)),
-        (float)(shift.y_px + fit->at[PD_SLOT_TILT_Y] / pd_rig_tilt_rad_per_px(rig)),
-        expf(fit->at[PD_SLOT_LOG_GAIN]),
-    };
+    rig->model->describe(rig, &memory->weighting, fit, result);
 }
 
-/* Chooses the weights for the loaded pair, and begins a search or leaves the last to go on. Returns the
- * gates that the pair fails. */
-static enum pd_status look_at_scene(struct pd_sensor *sensor, const struct pd_match *match, uint32_t *failed,
-                                    struct pd_error *err)
+/* Chooses the weights for the loaded pair, and begins a search or leaves the last to go on. */
+static enum pd_status look(struct pd_sensor *sensor, struct pd_sight *sight, struct pd_error *err)
 {
     struct pd_rig *rig = &sensor->rig;
     struct pd_memory *memory = &sensor->memory;
-    *failed = pd_gate_signal(rig, match);
-    if (*failed)
+    PD_TRY(rig->model->look(rig, memory->phase == PD_PHASE_SEARCHING, &memory->weighting, sight, err));
+    if (sight->failed)
         return PD_OK;
-
-    const struct pd_shift held = pd_weighting_shift(&memory->weighting);
-    const bool goes_on = memory->phase == PD_PHASE_SEARCHING && abs(match->shift.x_px - held.x_px) <= SAME_SHIFT_PX &&
-                         abs(match->shift.y_px - held.y_px) <= SAME_SHIFT_PX;
-    if (!goes_on)
-        pd_search_begin(&memory->search, rig, memory->phase == PD_PHASE_LOST ? memory->at : NULL);
+    const bool is_next_field = memory->phase == PD_PHASE_NEXT_FIELD;
+    if (sight->is_where_it_was)
+        memcpy(memory->search.start, sight->start, sizeof sight->start);
+    else
+        pd_search_begin(&memory->search, rig, sight,
+                        memory->phase == PD_PHASE_LOST || is_next_field ? memory->at : NULL,
+                        is_next_field ? fmaxf(memory->misfit, 1) : 0);
     memory->phase = PD_PHASE_SEARCHING;
-    PD_TRY(pd_weigh(rig, goes_on ? held : match->shift, &memory->weighting, err));
-    *failed = memory->weighting.expected_cost > 0 ? 0 : PD_FLAG_NO_CONTRAST;
     return PD_OK;
 }
 
 static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, struct pd_result *result,
                               struct pd_error *err)
 {
+    struct pd_rig *rig = &sensor->rig;
     struct pd_memory *memory = &sensor->memory;
-    uint32_t failed = 0;
-    struct pd_match match;
-    PD_TRY(pd_match_channels(&sensor->rig, &match, err));
-    PD_TRY(look_at_scene(sensor, &match, &failed, err));
-    if (failed) {
-        refuse(sensor, failed, result);
+    struct pd_sight sight;
+    PD_TRY(look(sensor, &sight, err));
+    if (sight.failed) {
+        refuse(sensor, sight.failed, result);
         return PD_OK;
     }
 
     enum pd_search_outcome outcome = PD_SEARCH_UNSOLVABLE;
-    PD_TRY(pd_search_run(&memory->search, &sensor->rig, &memory->weighting, sensor->work, &sensor->budget, &outcome,
-                         fit, err));
+    PD_TRY(pd_search_run(&memory->search, rig, &memory->weighting, sensor->work, &sensor->budget, &outcome, fit, err));
     if (outcome == PD_SEARCH_OUT_OF_TIME) {
         report_out_of_time(sensor, pd_search_best(&memory->search), result);
         return PD_OK;
     }
-    result->flags |= pd_check_channel_order(&sensor->rig, &memory->weighting, sensor->work[0].normal.sharpness);
-    failed = pd_gate_unexplained(&sensor->rig, &match, fit->misfit);
+    result->flags |= pd_check_channel_order(rig, &memory->weighting, fit, sensor->work[0].normal.sharpness);
+    uint32_t failed = rig->model->gate_search(rig, &memory->weighting, fit);
     /* From the start this is only a warning, but a lock does not jump there: a frame has gone missing. */
     failed |= memory->was_in_order ? result->flags & PD_FLAG_CHANNELS_SWAPPED : 0;
-    failed |= fit->misfit > sensor->rig.settings.gates.max_misfit ? PD_FLAG_MISFIT_HIGH : 0;
+    failed |= fit->misfit > memory->weighting.most_misfit ? PD_FLAG_MISFIT_HIGH : 0;
     failed |= outcome == PD_SEARCH_AMBIGUOUS    ? PD_FLAG_AMBIGUOUS
               : outcome == PD_SEARCH_UNSOLVABLE ? PD_FLAG_UNCONVERGED
                                                 : 0;
@@ -166,7 +160,7 @@ static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, stru
         refuse(sensor, failed, result);
         return PD_OK;
     }
-    pd_track_begin(&memory->track, fit);
+    pd_track_begin(&memory->track, rig, fit);
     report_fit(sensor, fit, PD_LOCK_ACQUIRED, result);
     return PD_OK;
 }
@@ -180,10 +174,10 @@ static enum pd_status solve(struct pd_sensor *sensor, const struct pd_cut *cuts,
         memory->phase = PD_PHASE_LOST;
         PD_TRY(pd_track_step(&memory->track, &sensor->rig, &memory->weighting, cuts, memory->mirror_rad,
                              &sensor->work[0], &sensor->budget, &outcome, fit, err));
-    } else {
-        PD_TRY(pd_rig_load(&sensor->rig, cuts, err));
     }
-    for (int slot = PD_SLOT_DEFOCUS; slot < PD_MAX_SLOTS; slot++) {
+    if (outcome != PD_TRACK_HELD) /* a search always has a mended pair */
+        PD_TRY(pd_rig_load(&sensor->rig, cuts, err));
+    for (int slot = 0; slot < PD_MAX_SLOTS; slot++) {
         memory->at[slot] += memory->mirror_rad[slot];
         memory->search.at[slot] += memory->mirror_rad[slot];
         memory->search.best_at[slot] += memory->mirror_rad[slot];
@@ -207,10 +201,11 @@ static void note_mirror_change(struct pd_sensor *sensor, const struct pd_request
 {
     const int last = PD_FIRST_MODE + (request->mirror_change_nm ? request->mirror_change_count : 0) - 1;
     const float most_rad = 100;
-    for (int noll = 4; noll <= last && noll <= sensor->rig.settings.last_mode; noll++) {
+    for (int noll = first_fitted_mode(&sensor->rig); noll <= last && noll <= sensor->rig.settings.last_mode; noll++) {
         const float change_rad =
             (float)(request->mirror_change_nm[noll - PD_FIRST_MODE] / pd_rig_nm_per_rad(&sensor->rig));
-        sensor->memory.mirror_rad[pd_slot_of_mode(noll)] += fabsf(change_rad) < most_rad ? change_rad : 0;
+        sensor->memory.mirror_rad[pd_slot_of_mode(&sensor->rig.optics.shape, noll)] +=
+            fabsf(change_rad) < most_rad ? change_rad : 0;
     }
 }
 
@@ -225,12 +220,18 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
 
     if (request->cold)
         forget(&sensor->memory);
+    /* Another field has another scene, so there is nothing to track. */
+    const bool has_neighbour = request->next_field && sensor->memory.phase >= PD_PHASE_FITTED;
+    if (request->next_field)
+        sensor->memory.phase = has_neighbour ? PD_PHASE_NEXT_FIELD : PD_PHASE_IDLE;
     PD_TRY(pd_sensor_prepare(sensor, err));
     note_mirror_change(sensor, request);
     sensor->budget.deadline_ns = request->deadline_ns;
     sensor->budget.max_iterations = request->max_iterations;
     sensor->budget.iterations = 0;
-    *result = (struct pd_result){ .first_mode = PD_FIRST_MODE, .mode_count = rig->settings.last_mode - 1 };
+    *result = (struct pd_result){ .first_mode = PD_FIRST_MODE,
+                                  .mode_count = rig->settings.last_mode - 1,
+                                  .has_tip_tilt = rig->optics.shape.is_point };
     if (request->settling) {
         result->flags = PD_FLAG_SETTLING;
         result->lock = sensor->memory.phase == PD_PHASE_READY ? PD_LOCK_TRACKING : PD_LOCK_NONE;
@@ -243,7 +244,9 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     result->iterations = sensor->budget.iterations;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         result->flux_counts[channel] = rig->tallies[channel].sum_counts;
-        result->saturated_px[channel] = pd_saturated_px(rig, channel);
+        result->saturated_px[channel] = (uint32_t)rig->tallies[channel].saturated_px;
+        result->bad_px[channel] = (uint32_t)rig->tallies[channel].bad_px;
+        result->cosmic_px[channel] = (uint32_t)rig->tallies[channel].spike_px;
     }
     return PD_OK;
 }

@@ -7,17 +7,19 @@
 #include "phasediv/sensor.h"
 
 enum pd_phase {
-    PD_PHASE_IDLE,      /* the next pair starts from zero */
-    PD_PHASE_LOST,      /* it starts a search from the last state */
-    PD_PHASE_SEARCHING, /* it takes up the search */
-    PD_PHASE_FITTED,    /* locked, with the linearisation ahead still to do */
-    PD_PHASE_READY,     /* locked */
+    PD_PHASE_IDLE,       /* the next pair starts from zero */
+    PD_PHASE_LOST,       /* it starts a search from the last state */
+    PD_PHASE_NEXT_FIELD, /* the same, and that state vouches for a minimum near it */
+    PD_PHASE_SEARCHING,  /* it takes up the search */
+    PD_PHASE_FITTED,     /* locked, with the linearisation ahead still to do */
+    PD_PHASE_READY,      /* locked */
 };
 
 /* With rig.root_filter and the linearisation ahead, all that one pair hands to the next. */
 struct pd_memory {
     enum pd_phase phase;
     float at[PD_MAX_SLOTS];         /* the last state */
+    float misfit;                   /* there */
     float mirror_rad[PD_MAX_SLOTS]; /* the change announced since */
     bool was_in_order;              /* the last lock gave no warning of swapped channels */
     struct pd_weighting weighting;

@@ -75,7 +75,7 @@ static double refine(double before, double middle, double after, double *height)
 /* Moves match->shift to the correlation's peak, and returns by how many pixels. */
 static int move_to_peak(const struct pd_rig *rig, struct pd_match *match)
 {
-    const int size = coarse_grid_px(rig), limit_px = rig->settings.frame_px / 4;
+    const int size = coarse_grid_px(rig), limit_px = pd_shorter_side_px(&rig->optics.shape) / 4;
     const double step_px = (double)rig->optics.shape.padded_px / size;
     const int reach = (int)(limit_px / step_px);
 #define AT(x, y) rig->scratch[0][pd_wrap(x, size) * size + pd_wrap(y, size)]
@@ -109,7 +109,7 @@ enum pd_status pd_match_channels(struct pd_rig *rig, struct pd_match *match, str
         correlate(rig, &spectra, match);
         memcpy(match->noise_counts, spectra.noise_counts, sizeof match->noise_counts);
         match->identical |= spectra.identical;
-        if (move_to_peak(rig, match) <= rig->settings.frame_px / 24)
+        if (move_to_peak(rig, match) <= pd_shorter_side_px(&rig->optics.shape) / 24)
             break;
     }
     return PD_OK;

@@ -43,18 +43,19 @@ enum pd_status pd_take_survey(struct pd_rig *rig, enum pd_window_kind kind, stru
     };
     /* In units of each channel's own range, powers stay within single precision whatever the frames' unit is. */
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const double range = fmax(fabs(pd_rig_mean_counts(rig, channel)), fabsf(rig->tallies[channel].peak_counts));
+        const double range = fmax(fabs(pd_rig_mean_counts(rig, channel)),
+                                  fabsf(rig->tallies[channel].peak_counts - rig->detector.bias_counts[channel]));
         view.scale[channel] = (float)(1 / fmax(range, 1e-25));
     }
     struct pd_survey survey;
     PD_TRY(rig->backend->survey(rig->state, &view, &survey, err));
 
     const double window_power =
-        taper_power(view.window.x, shape->frame_px) * taper_power(view.window.y, shape->frame_px);
+        taper_power(view.window.x, shape->width_px) * taper_power(view.window.y, shape->height_px);
     const double rounding_power = FLT_EPSILON * FLT_EPSILON * window_power;
     spectra->noise_is_floor = false;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const double measured = survey.noise_power[channel] / rig->noise_bins;
+        const double measured = survey.noise_power[channel] / (rig->noise_bins * rig->noise_shares[channel]);
         const double floor = MODEL_ERROR * MODEL_ERROR * mean_scene_power(shape, survey.spectra[channel]);
         const double power = fmax(fmax(measured, floor), rounding_power);
         spectra->bins[channel] = survey.spectra[channel];

@@ -8,19 +8,21 @@
 #define SAME_SCENE_FACTOR 1.5f
 /* A predicted misfit further than this factor from the last pair's is checked before it is believed. */
 #define PLAUSIBLE_MISFIT_FACTOR 1.3f
+/* One that has risen by this factor may come from a cosmic ray. */
+#define CLEAN_MISFIT_FACTOR 1.15f
 /* A misfit that has grown by this factor since acquisition may be that of another minimum. */
 #define LOST_MISFIT_FACTOR 1.5f
 /* Once the channels have drifted this far apart, the whole-pixel shift is chosen again. */
 #define MOST_DRIFT_PX 3
 #define MOST_ITERATIONS 5
 
-void pd_track_begin(struct pd_track *track, const struct pd_fit *fit)
+void pd_track_begin(struct pd_track *track, const struct pd_rig *rig, const struct pd_fit *fit)
 {
     *track = (struct pd_track){
         .misfit = fit->misfit,
         .acquired_misfit = fit->misfit,
         .dilution = fit->dilution,
-        .acquired_tilt_rad = { fit->at[PD_SLOT_TILT_X], fit->at[PD_SLOT_TILT_Y] },
+        .acquired_tilt_rad = { fit->at[rig->optics.shape.tilt_slot], fit->at[rig->optics.shape.tilt_slot + 1] },
     };
 }
 
@@ -39,8 +41,9 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_rig *rig, stru
                                 struct pd_linearisation *ahead, struct pd_budget *budget, bool *held,
                                 struct pd_error *err)
 {
+    track->expects_flaws = pd_rig_has_mended(rig);
     /* The whole-pixel shift is held: found afresh it would flicker with the aberration. */
-    if (++track->pairs_since_weighing > PAIRS_PER_WEIGHING) {
+    if (rig->model->is_its_own_reference && ++track->pairs_since_weighing > PAIRS_PER_WEIGHING) {
         track->pairs_since_weighing = 0;
         PD_TRY(pd_weigh(rig, pd_weighting_shift(weighting), weighting, err));
     }
@@ -51,16 +54,19 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_rig *rig, stru
     track->misfit = ahead->normal.gram[0] / weighting->expected_cost;
     memcpy(track->sharpness, ahead->normal.sharpness, sizeof track->sharpness);
 
-    const double drift_px = hypotf(ahead->at[PD_SLOT_TILT_X] - track->acquired_tilt_rad[0],
-                                   ahead->at[PD_SLOT_TILT_Y] - track->acquired_tilt_rad[1]) /
-                            pd_rig_tilt_rad_per_px(rig);
+    const float *tilt_rad = ahead->at + rig->optics.shape.tilt_slot;
+    const double drift_px =
+        hypotf(tilt_rad[0] - track->acquired_tilt_rad[0], tilt_rad[1] - track->acquired_tilt_rad[1]) /
+        pd_rig_tilt_rad_per_px(rig);
     *held = ahead->solvable && misfit_keeps_lock(track, track->misfit) && drift_px <= MOST_DRIFT_PX;
     return PD_OK;
 }
 
 /* The larger of the channels' relative changes of sharpness; NaN stays NaN. */
-static float scene_change(const struct pd_track *track, const struct pd_slope *slope)
+static float scene_change(const struct pd_track *track, const struct pd_rig *rig, const struct pd_slope *slope)
 {
+    if (!rig->model->is_its_own_reference)
+        return 0;
     const float first = fabsf(logf(slope->sharpness[0] / track->sharpness[0]));
     const float second = fabsf(logf(slope->sharpness[1] / track->sharpness[1]));
     return first > second || isnan(first) ? first : second;
@@ -72,36 +78,77 @@ static bool is_plausible(const struct pd_track *track, const struct pd_weighting
     return misfit >= least && misfit <= significant(track->misfit) * PLAUSIBLE_MISFIT_FACTOR;
 }
 
+static float size_rad(const float *change_rad)
+{
+    float squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
+        squares += change_rad[slot] * change_rad[slot];
+    return sqrtf(squares);
+}
+
+/* The slope of a new pair at the state ahead, and the step from it. Mending takes several launches, so a pair is first
+ * taken as it is unless the last had flaws. A hit that matters shows as a risen misfit. */
+static enum pd_status first_step(const struct pd_track *track, struct pd_rig *rig, const struct pd_weighting *weighting,
+                                 const struct pd_cut *cuts, const struct pd_linearisation *ahead,
+                                 struct pd_budget *budget, struct pd_slope *slope, struct pd_fit *fit,
+                                 struct pd_error *err)
+{
+    struct pd_cut first[PD_CHANNELS] = { cuts[0], cuts[1] };
+    first[0].mends |= track->expects_flaws;
+    PD_TRY(rig->backend->gradient(rig->state, first, rig->tallies, ahead->at, slope, err));
+    budget->iterations++;
+    pd_fit_step(ahead, slope, weighting, fit);
+    const bool has_risen = !(fit->misfit <= significant(track->misfit) * CLEAN_MISFIT_FACTOR);
+    if (!pd_rig_needs_reload(rig, first) && (pd_cuts_mend(first) || !has_risen))
+        return PD_OK;
+
+    PD_TRY(pd_rig_load(rig, cuts, err));
+    if (!pd_rig_has_mended(rig) && !rig->tallies[0].saturated_px && !rig->tallies[1].saturated_px)
+        return PD_OK;
+    PD_TRY(rig->backend->gradient(rig->state, NULL, NULL, ahead->at, slope, err));
+    pd_fit_step(ahead, slope, weighting, fit);
+    return PD_OK;
+}
+
+/* A step from a new linearisation on the loaded pair, if that can be solved. */
+static enum pd_status fresh_step(struct pd_rig *rig, const struct pd_weighting *weighting,
+                                 struct pd_linearisation *ahead, struct pd_budget *budget, struct pd_slope *slope,
+                                 struct pd_fit *fit, struct pd_error *err)
+{
+    PD_TRY(pd_linearise(rig, ahead, budget, err));
+    *slope = pd_slope_of(&ahead->normal, ahead->slots);
+    if (ahead->solvable)
+        pd_fit_step(ahead, slope, weighting, fit);
+    return PD_OK;
+}
+
 enum pd_status pd_track_step(struct pd_track *track, struct pd_rig *rig, const struct pd_weighting *weighting,
                              const struct pd_cut *cuts, const float *expected_rad, struct pd_linearisation *ahead,
                              struct pd_budget *budget, enum pd_track_outcome *outcome, struct pd_fit *fit,
                              struct pd_error *err)
 {
-    const int slots = rig->optics.shape.slots;
     const float most_step_rad = (float)rig->settings.gates.max_tracking_step_rad;
-    const float expected_size_rad = pd_modes_distance_rad(NULL, expected_rad);
+    const float expected_size_rad = size_rad(expected_rad);
     *outcome = PD_TRACK_LOST;
 
     /* A small move of the mirror is left to the step, which is quicker than linearising where it ends. */
-    bool matrix_is_fresh = expected_size_rad * expected_size_rad > pd_modes_distance_rad(NULL, ahead->sigma) / 4;
+    bool matrix_is_fresh = expected_size_rad * expected_size_rad > pd_modes_distance_rad(rig, NULL, ahead->sigma) / 4;
     struct pd_slope slope;
     if (matrix_is_fresh) {
-        for (int slot = PD_SLOT_DEFOCUS; slot < slots; slot++)
+        for (int slot = 0; slot < ahead->slots; slot++)
             ahead->at[slot] += expected_rad[slot];
         PD_TRY(pd_rig_load(rig, cuts, err));
-        PD_TRY(pd_linearise(rig, ahead, budget, err));
-        slope = pd_slope_of(&ahead->normal, slots);
+        PD_TRY(fresh_step(rig, weighting, ahead, budget, &slope, fit, err));
     } else {
-        PD_TRY(rig->backend->gradient(rig->state, cuts, rig->tallies, ahead->at, &slope, err));
-        budget->iterations++;
+        PD_TRY(first_step(track, rig, weighting, cuts, ahead, budget, &slope, fit, err));
     }
-    const float change = scene_change(track, &slope);
+    const float change = scene_change(track, rig, &slope);
     /* A move of the mirror changes the sharpness by itself. */
     if (!(change <= logf(SAME_SCENE_FACTOR) + (matrix_is_fresh ? 2 * expected_size_rad : 0)))
         return PD_OK;
 
     while (ahead->solvable) {
-        pd_fit_step(ahead, &slope, weighting, fit);
         pd_fit_widen(fit, fit->dilution = track->dilution);
         if (!(fit->step_rad <= most_step_rad))
             return PD_OK;
@@ -118,8 +165,7 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_rig *rig, const s
         if (budget->iterations >= MOST_ITERATIONS)
             return PD_OK;
         memcpy(ahead->at, fit->at, sizeof ahead->at);
-        PD_TRY(pd_linearise(rig, ahead, budget, err));
-        slope = pd_slope_of(&ahead->normal, slots);
+        PD_TRY(fresh_step(rig, weighting, ahead, budget, &slope, fit, err));
         matrix_is_fresh = true;
     }
     return PD_OK;

@@ -2,7 +2,7 @@
 #ifndef PD_SOLVER_TRACK_H
 #define PD_SOLVER_TRACK_H
 
-#include "kernels/solver/fit.h"
+#include "kernels/solver/object.h"
 
 /* Plain data, so that it can be saved. */
 struct pd_track {
@@ -12,6 +12,7 @@ struct pd_track {
     float dilution;
     float sharpness[PD_CHANNELS];
     int pairs_since_weighing;
+    bool expects_flaws; /* the last pair had pixels to mend */
 };
 
 enum pd_track_outcome {
@@ -19,7 +20,7 @@ enum pd_track_outcome {
     PD_TRACK_LOST, /* or not confirmed in time */
 };
 
-void pd_track_begin(struct pd_track *track, const struct pd_fit *fit);
+void pd_track_begin(struct pd_track *track, const struct pd_rig *rig, const struct pd_fit *fit);
 
 /* Linearises `ahead` at its state on the loaded pair, and now and then renews the weighting or the dilution, for which
  * it uses the linearisation after `ahead`. *held is false if the pair does not bear out the misfit that was predicted.

@@ -9,9 +9,13 @@ struct pd_weighting {
     struct pd_weights weights;
     float filter_sum;    /* the variance that noise alone leaves in a residual pixel */
     float expected_cost; /* that noise alone leaves */
+    float most_misfit;   /* of a valid fit */
     bool noise_is_floor;
+    float contrast;        /* a scene's, in the weaker channel */
+    float centroid_rad[2]; /* a point's, in channel 0, as Z2 and Z3 */
 };
 
+/* For a scene. */
 enum pd_status pd_weigh(struct pd_rig *rig, struct pd_shift shift, struct pd_weighting *weighting,
                         struct pd_error *err);
 

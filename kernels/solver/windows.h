@@ -11,9 +11,9 @@ enum pd_window_kind {
     PD_WINDOW_FLAT, /* no taper at all: for the data, under the Fourier metric */
 };
 
-static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct pd_rig *rig, int shift_px)
+static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct pd_rig *rig, int frame_px,
+                                          int shift_px)
 {
-    const int frame_px = rig->settings.frame_px;
     static const struct {
         float margin, ramp; /* as shares of the overlap */
     } kinds[] = {
@@ -22,8 +22,8 @@ static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct
         [PD_WINDOW_MASK] = { 0.05f, 0.135f },
     };
     /* These two are the pixels just outside the overlap. */
-    const float start = (float)(shift_px < 0 ? -shift_px : 0) - 1;
-    const float end = (float)(frame_px - (shift_px > 0 ? shift_px : 0)), width = end - start;
+    const float start = (float)(shift_px < 0 ? -shift_px : 0) - 1 + (float)rig->margin_px;
+    const float end = (float)(frame_px - (shift_px > 0 ? shift_px : 0) - rig->margin_px), width = end - start;
     if (kind == PD_WINDOW_FLAT)
         return (struct pd_taper){ start, end, 1 };
     /* The mask's ramp hides a blur of up to a fifth of the frame. A wider one needs a wider margin. */
@@ -35,7 +35,8 @@ static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct
 static inline struct pd_window pd_window_of(enum pd_window_kind kind, const struct pd_rig *rig, int shift_x_px,
                                             int shift_y_px)
 {
-    return (struct pd_window){ pd_taper_of(kind, rig, shift_x_px), pd_taper_of(kind, rig, shift_y_px) };
+    return (struct pd_window){ pd_taper_of(kind, rig, rig->optics.shape.width_px, shift_x_px),
+                               pd_taper_of(kind, rig, rig->optics.shape.height_px, shift_y_px) };
 }
 
 #endif

@@ -43,7 +43,7 @@ static enum pd_status judge(const struct entrant *entrant, const char *what, str
     return pd_fail(err, PD_ERR_DEVICE,
                    "%s, %d px on a grid of %d, modes to %d: its %s differs from the reference's by %.2g; expected at "
                    "most %g",
-                   entrant->rig.backend->name, shape->frame_px, shape->grid_px, entrant->rig.settings.last_mode, what,
+                   entrant->rig.backend->name, shape->width_px, shape->grid_px, entrant->rig.settings.last_mode, what,
                    entrant->error, TOLERANCE);
 }
 

@@ -16,11 +16,11 @@ static json_t *row_of(const struct entrant *entrant)
     const struct pd_shape *shape = &entrant->rig.optics.shape;
     const double gradient_us = entrant_device_us(entrant, PD_EVALUATION_GRADIENT);
     const double normal_us = entrant_device_us(entrant, PD_EVALUATION_NORMAL);
-    return json_pack("{ss si si si sf sf sf sf sf}", "backend", entrant->rig.backend->name, "frame_px", shape->frame_px,
+    return json_pack("{ss si si si sf sf sf sf sf}", "backend", entrant->rig.backend->name, "frame_px", shape->width_px,
                      "grid_px", shape->grid_px, "last_mode", entrant->rig.settings.last_mode, "gradient_us",
                      gradient_us, "normal_us", normal_us, "gradient_per_n2_log_n_ps",
-                     per_n2_log_n_ps(gradient_us, shape->frame_px), "normal_per_n2_log_n_ps",
-                     per_n2_log_n_ps(normal_us, shape->frame_px), "relative_error", entrant->error);
+                     per_n2_log_n_ps(gradient_us, shape->width_px), "normal_per_n2_log_n_ps",
+                     per_n2_log_n_ps(normal_us, shape->width_px), "relative_error", entrant->error);
 }
 
 static enum pd_status measure_point(const struct bench *bench, int frame_px, int last_mode, json_t *rows,

@@ -25,8 +25,9 @@ static void destroy(void *state)
         free(cpu->focal[channel]);
         free(cpu->band[channel]);
     }
-    void *const rest[] = { cpu->root_filter, cpu->frames, cpu->phase_rad,    cpu->bins, cpu->pupil_plane,
-                           cpu->spectrum,    cpu->image,  cpu->second_image, cpu->mask, cpu->columns };
+    void *const rest[] = { cpu->root_filter,  cpu->frames, cpu->marked,  cpu->filled,      cpu->phase_rad, cpu->bins,
+                           cpu->star_bins,    cpu->otfs,   cpu->pixels,  cpu->pupil_plane, cpu->spectrum,  cpu->image,
+                           cpu->second_image, cpu->mask,   cpu->columns, cpu->column_mask };
     for (size_t i = 0; i < sizeof rest / sizeof *rest; i++)
         free(rest[i]);
     free(cpu);
@@ -46,7 +47,9 @@ static enum pd_status create(void **state, const struct pd_optics *optics, struc
     const struct pd_shape *shape = &optics->shape;
     *cpu = (struct pd_cpu){ .optics = optics, .shape = *shape, .detector = detector };
 
-    const size_t band = (size_t)pd_band_size(shape), grid = square(shape->grid_px), pupil = square(shape->pupil_px);
+    const size_t band = (size_t)pd_band_size(shape), grid = square(shape->grid_px),
+                 pupil = (size_t)pd_pupil_samples(shape);
+    const size_t frame = (size_t)pd_frame_pixels(shape), column = shape->is_point ? PD_CHANNELS * frame : grid;
     bool taken = true;
 #define TAKE(array, count) (taken = ((array) = pd_aligned_zeros(count, sizeof *(array))) && taken)
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
@@ -54,23 +57,29 @@ static enum pd_status create(void **state, const struct pd_optics *optics, struc
         TAKE(cpu->surveyed[channel], band);
         TAKE(cpu->band[channel], band);
         TAKE(cpu->field[channel], pupil);
-        TAKE(cpu->focal[channel], grid);
+        TAKE(cpu->focal[channel], (size_t)shape->colours * grid);
     }
     TAKE(cpu->root_filter, band);
-    TAKE(cpu->bins, band);
-    TAKE(cpu->frames, PD_CHANNELS * square(shape->frame_px));
+    TAKE(cpu->bins, shape->is_point ? 0 : band);
+    TAKE(cpu->star_bins, shape->is_point ? band : 0);
+    TAKE(cpu->otfs, shape->is_point ? grid : 0);
+    TAKE(cpu->pixels, shape->is_point ? column : 0);
+    TAKE(cpu->frames, PD_CHANNELS * frame);
+    TAKE(cpu->marked, frame);
+    TAKE(cpu->filled, frame);
+    TAKE(cpu->column_mask, column);
     TAKE(cpu->phase_rad, pupil);
     TAKE(cpu->pupil_plane, grid);
     TAKE(cpu->spectrum, square(shape->padded_px));
     TAKE(cpu->image, square(shape->padded_px));
     TAKE(cpu->second_image, grid);
     TAKE(cpu->mask, grid);
-    TAKE(cpu->columns, purpose == PD_PURPOSE_SENSING ? (size_t)(shape->slots + 1) * grid : 0);
+    TAKE(cpu->columns, purpose == PD_PURPOSE_SENSING ? (size_t)(shape->slots + 1) * column : 0);
 #undef TAKE
     cpu->frame_transform = pd_transform_create(shape->padded_px);
     cpu->grid_transform = pd_transform_create(shape->grid_px);
     if (!taken || !cpu->frame_transform || !cpu->grid_transform)
-        return pd_fail(err, PD_ERR_NOMEM, "no memory for frames of %d px and %d parameters", shape->frame_px,
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for frames of %d px and %d parameters", shape->width_px,
                        shape->slots - 1);
     return PD_OK;
 }
@@ -104,6 +113,35 @@ static enum pd_status set_weights(void *state, const struct pd_weights *weights,
     return PD_OK;
 }
 
+static enum pd_status read_frames(void *state, const float **frames, struct pd_error *err)
+{
+    (void)err;
+    *frames = ((const struct pd_cpu *)state)->frames;
+    return PD_OK;
+}
+
+static enum pd_status gradient(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, const float *at,
+                               struct pd_slope *slope, struct pd_error *err)
+{
+    struct pd_cpu *cpu = state;
+    if (cuts)
+        PD_TRY(pd_cpu_load(cpu, cuts, tallies, err));
+    *slope = (struct pd_slope){ 0 };
+    (cpu->shape.is_point ? pd_cpu_star_gradient : pd_cpu_scene_gradient)(cpu, at, slope);
+    memcpy(slope->sharpness, cpu->sharpness, sizeof slope->sharpness);
+    return PD_OK;
+}
+
+static enum pd_status linearise(void *state, const float *at, int slots, struct pd_normal *normal, struct pd_error *err)
+{
+    (void)err;
+    struct pd_cpu *cpu = state;
+    const size_t length = (cpu->shape.is_point ? pd_cpu_star_columns : pd_cpu_scene_columns)(cpu, at, slots);
+    pd_cpu_gram(cpu, length, slots, normal);
+    memcpy(normal->sharpness, cpu->sharpness, sizeof normal->sharpness);
+    return PD_OK;
+}
+
 static enum pd_status repeat(void *state, enum pd_evaluation evaluation, const float *at, int count,
                              struct pd_error *err)
 {
@@ -111,8 +149,8 @@ static enum pd_status repeat(void *state, enum pd_evaluation evaluation, const f
     struct pd_slope slope;
     struct pd_normal normal;
     for (int i = 0; i < count; i++)
-        PD_TRY(evaluation == PD_EVALUATION_GRADIENT ? pd_cpu_gradient(state, NULL, NULL, at, &slope, err)
-                                                    : pd_cpu_linearise(state, at, cpu->shape.slots, &normal, err));
+        PD_TRY(evaluation == PD_EVALUATION_GRADIENT ? gradient(state, NULL, NULL, at, &slope, err)
+                                                    : linearise(state, at, cpu->shape.slots, &normal, err));
     return PD_OK;
 }
 
@@ -125,10 +163,11 @@ const struct pd_backend pd_backend_cpu = {
     .device_bytes = device_bytes,
     .share_memory = share_memory,
     .load = pd_cpu_load,
+    .read_frames = read_frames,
     .survey = pd_cpu_survey,
     .set_weights = set_weights,
-    .gradient = pd_cpu_gradient,
-    .linearise = pd_cpu_linearise,
+    .gradient = gradient,
+    .linearise = linearise,
     .restore = pd_cpu_restore,
     .repeat = repeat,
 };

@@ -15,6 +15,7 @@ struct pd_cpu {
 
     /* The loaded pair. */
     float *frames, mean_counts[PD_CHANNELS];
+    float *marked, *filled;        /* a frame each, between the passes of mending */
     pd_complex *data[PD_CHANNELS]; /* whitened spectra, over the band */
     float sharpness[PD_CHANNELS];
     bool data_is_current; /* for these frames and weights */
@@ -22,36 +23,45 @@ struct pd_cpu {
 
     /* The last state evaluated. */
     float *phase_rad;
-    pd_complex *field[PD_CHANNELS]; /* in the pupil */
-    pd_complex *focal[PD_CHANNELS]; /* its transform, on the grid */
+    pd_complex *field[PD_CHANNELS]; /* in each colour's pupil */
+    pd_complex *focal[PD_CHANNELS]; /* their transforms, on the grid */
     struct pd_scene_bin *bins;      /* over the band */
+    struct pd_star_bin *star_bins;  /* over the band */
+    pd_complex *otfs;               /* a point's, packed, on the grid */
+    struct pd_star_pixel *pixels;   /* [channel][y][x] */
 
     /* Scratch. Outside the pupil's square `pupil_plane` stays zero; the others have room for the padded frame. */
     pd_complex *pupil_plane, *spectrum, *image, *second_image;
     pd_complex *band[2];
     float *mask;    /* on the grid */
-    float *columns; /* of [e J], each over the grid's pixels inside the mask */
+    float *columns; /* of [e J]: for a scene over the grid's pixels inside the mask, and for a point over the pair's */
+    float *column_mask; /* at those pixels */
 };
 
-/* frames.c */
+/* load.c */
 enum pd_status pd_cpu_load(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, struct pd_error *err);
+
+/* spectra.c */
 enum pd_status pd_cpu_survey(void *state, const struct pd_view *view, struct pd_survey *survey, struct pd_error *err);
 void pd_cpu_refresh_data(struct pd_cpu *cpu);
 
-/* residual.c */
+/* otf.c */
 /* Fills `field`, `focal` and, with the two OTFs packed, `spectrum`. */
 void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *at);
-/* Fills `bins` too. */
-void pd_cpu_form_residual(struct pd_cpu *cpu, const float *at);
-/* Leaves in `image` the inverse transform of band[0] as the real part, and of band[1] as the imaginary. */
-void pd_cpu_band_to_image(struct pd_cpu *cpu, struct pd_transform *transform, int length);
-enum pd_status pd_cpu_gradient(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, const float *at,
-                               struct pd_slope *slope, struct pd_error *err);
-enum pd_status pd_cpu_restore(void *state, const float *at, float *image, struct pd_error *err);
+/* Leaves in `spectrum` both OTFs' derivatives by a phase slot, packed. */
+void pd_cpu_differentiate_otfs(struct pd_cpu *cpu, int slot);
+/* Adds to the phase slots, from the gradient by both PSFs' pixels in `image`. */
+void pd_cpu_pull_back_to_phases(struct pd_cpu *cpu, struct pd_slope *slope);
 
-/* jacobian.c */
-enum pd_status pd_cpu_linearise(void *state, const float *at, int slots, struct pd_normal *normal,
-                                struct pd_error *err);
+/* scene.c and star.c. The columns are written to `columns` and `column_mask`, and their length is returned. */
+void pd_cpu_scene_gradient(struct pd_cpu *cpu, const float *at, struct pd_slope *slope);
+size_t pd_cpu_scene_columns(struct pd_cpu *cpu, const float *at, int slots);
+enum pd_status pd_cpu_restore(void *state, const float *at, float *image, struct pd_error *err);
+void pd_cpu_star_gradient(struct pd_cpu *cpu, const float *at, struct pd_slope *slope);
+size_t pd_cpu_star_columns(struct pd_cpu *cpu, const float *at, int slots);
+
+/* gram.c */
+void pd_cpu_gram(const struct pd_cpu *cpu, size_t length, int slots, struct pd_normal *normal);
 
 /* One of the two real images whose packed transform `spectrum` holds, at a bin of the band. */
 PD_SHARED pd_complex pd_cpu_unpack(const pd_complex *spectrum, int length, int kx, int ky, int which)

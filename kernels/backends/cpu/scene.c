@@ -1,0 +1,185 @@
+/* A scene on the cpu backend: the residual, its gradient by the adjoint, its Jacobian, and the restored image. */
+#include <string.h>
+
+#include "kernels/backends/cpu/cpu.h"
+#include "kernels/math/simd.h"
+
+/* Of the packed OTFs, or their derivatives, in `spectrum`. */
+PD_SHARED pd_complex otf_at(const struct pd_cpu *cpu, int kx, int ky, int channel)
+{
+    return pd_cpu_unpack(cpu->spectrum, cpu->shape.grid_px, kx, ky, channel);
+}
+
+static void form_residual(struct pd_cpu *cpu, const float *at)
+{
+    const struct pd_shape *shape = &cpu->shape;
+    const struct pd_balance balance = pd_balance_at(&cpu->weights, at);
+    pd_cpu_refresh_data(cpu);
+    pd_cpu_form_otfs(cpu, at);
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
+        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {
+            const int i = pd_band_index(shape, kx, ky);
+            cpu->bins[i] = pd_scene_bin_at(balance, cpu->root_filter[i], !kx && !ky, cpu->data[0][i], cpu->data[1][i],
+                                           otf_at(cpu, kx, ky, 0), otf_at(cpu, kx, ky, 1));
+        }
+    }
+}
+
+/* Leaves in `image` the inverse transform of band[0] as the real part, and of band[1] as the imaginary. */
+PD_VECTORISED static void band_to_image(struct pd_cpu *cpu, struct pd_transform *transform, int length)
+{
+    const struct pd_shape *shape = &cpu->shape;
+    const int band = shape->band_bins;
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
+        const pd_complex *restrict a = &cpu->band[0][pd_band_index(shape, kx, 0)];
+        const pd_complex *restrict b = &cpu->band[1][pd_band_index(shape, kx, 0)];
+        pd_complex *line = &cpu->spectrum[(ptrdiff_t)kx * length];
+        pd_complex *mirror = &cpu->spectrum[(ptrdiff_t)pd_wrap(-kx, length) * length];
+        memset(line + band + 1, 0, (size_t)(length - 2 * band - 1) * sizeof *line);
+        memset(mirror + band + 1, 0, (size_t)(length - 2 * band - 1) * sizeof *line);
+        mirror[0] = pd_pack_mirror(a[0], b[0]);
+        for (int ky = 1; ky <= band; ky++) {
+            mirror[ky] = pd_pack_mirror(a[-ky], b[-ky]);
+            mirror[length - ky] = pd_pack_mirror(a[ky], b[ky]);
+        }
+        line[0] = pd_pack(a[0], b[0]);
+        for (int ky = 1; ky <= band; ky++) {
+            line[ky] = pd_pack(a[ky], b[ky]);
+            line[length - ky] = pd_pack(a[-ky], b[-ky]);
+        }
+    }
+    pd_transform_to_image(transform, +1, cpu->spectrum, pd_lines_within(cpu->weights.reach_bins), cpu->image);
+}
+
+static int bins_in_reach(const struct pd_cpu *cpu)
+{
+    return (cpu->weights.reach_bins + 1) * pd_band_width(&cpu->shape);
+}
+
+/* Returns the cost, and leaves in `spectrum` the transform of mask^2 residual: half the cost's gradient by bin. */
+static double weigh_residual(struct pd_cpu *cpu)
+{
+    const int grid_px = cpu->shape.grid_px;
+    for (int i = 0; i < bins_in_reach(cpu); i++) {
+        cpu->band[0][i] = cpu->bins[i].slots[PD_SLOT_RESIDUAL];
+        cpu->band[1][i] = pd_cx(0, 0);
+    }
+    band_to_image(cpu, cpu->grid_transform, grid_px);
+    double cost = 0;
+    for (int i = 0; i < grid_px * grid_px; i++) {
+        const float masked = cpu->mask[i] * cpu->image[i].re;
+        cost += masked * masked;
+        cpu->image[i] = pd_cx(cpu->mask[i] * masked, 0);
+    }
+    pd_transform_from_image(cpu->grid_transform, -1, cpu->image, cpu->spectrum,
+                            (struct pd_lines){ cpu->weights.reach_bins + 1, 0 });
+    return cost;
+}
+
+/* Takes the gradient by bin back to the slots that are no phase, and to both PSFs, which it leaves in `image`. */
+static void pull_back_to_psfs(struct pd_cpu *cpu, struct pd_slope *slope)
+{
+    const struct pd_shape *shape = &cpu->shape;
+    double sums[PD_SCENE_SLOTS] = { 0 };
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
+        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {
+            const int i = pd_band_index(shape, kx, ky);
+            const pd_complex pull = cpu->spectrum[kx * shape->grid_px + pd_wrap(ky, shape->grid_px)];
+            for (int slot = PD_SLOT_OFFSET; slot < PD_SCENE_SLOTS; slot++)
+                sums[slot] += pd_band_multiplicity(kx) * pd_dot(pull, cpu->bins[i].slots[slot]);
+            for (int channel = 0; channel < PD_CHANNELS; channel++)
+                cpu->band[channel][i] = pd_linear_adjoint(cpu->bins[i].by_otf[channel], pull);
+        }
+    }
+    for (int slot = PD_SLOT_OFFSET; slot < PD_SCENE_SLOTS; slot++)
+        slope->slots[slot] = (float)sums[slot];
+    band_to_image(cpu, cpu->grid_transform, shape->grid_px);
+}
+
+void pd_cpu_scene_gradient(struct pd_cpu *cpu, const float *at, struct pd_slope *slope)
+{
+    form_residual(cpu, at);
+    slope->slots[PD_SLOT_RESIDUAL] = (float)weigh_residual(cpu);
+    pull_back_to_psfs(cpu, slope);
+    pd_cpu_pull_back_to_phases(cpu, slope);
+}
+
+PD_VECTORISED static void differentiate_residual(struct pd_cpu *cpu, int slot, pd_complex *band)
+{
+    const struct pd_shape *shape = &cpu->shape;
+    const int bins = (cpu->weights.reach_bins + 1) * pd_band_width(shape);
+    if (slot < PD_SCENE_SLOTS) {
+        for (int i = 0; i < bins; i++)
+            band[i] = cpu->bins[i].slots[slot];
+        return;
+    }
+    pd_cpu_differentiate_otfs(cpu, slot);
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
+        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {
+            const int i = pd_band_index(shape, kx, ky);
+            const struct pd_linear *by_otf = cpu->bins[i].by_otf;
+            band[i] = cpu->root_filter[i] == 0 ? pd_cx(0, 0)
+                                               : pd_add(pd_linear_apply(by_otf[0], otf_at(cpu, kx, ky, 0)),
+                                                        pd_linear_apply(by_otf[1], otf_at(cpu, kx, ky, 1)));
+        }
+    }
+}
+
+/* Masks the two real images in `image`, and stores them as two columns. */
+PD_VECTORISED static void store_columns(const struct pd_cpu *cpu, struct pd_span xs, struct pd_span ys,
+                                        float *restrict first, float *restrict second)
+{
+    for (size_t y = 0; y < ys.count; y++) {
+        const size_t start = (ys.first + y) * (size_t)cpu->shape.grid_px + xs.first;
+        for (size_t x = 0; x < xs.count; x++) {
+            first[y * xs.count + x] = cpu->mask[start + x] * cpu->image[start + x].re;
+            second[y * xs.count + x] = cpu->mask[start + x] * cpu->image[start + x].im;
+        }
+    }
+}
+
+/* Two columns to a transform. */
+size_t pd_cpu_scene_columns(struct pd_cpu *cpu, const float *at, int slots)
+{
+    const struct pd_span xs = pd_mask_span(&cpu->shape, cpu->weights.mask.x),
+                         ys = pd_mask_span(&cpu->shape, cpu->weights.mask.y);
+    const size_t length = xs.count * ys.count;
+    form_residual(cpu, at);
+    for (int slot = 0; slot < slots; slot += 2) {
+        differentiate_residual(cpu, slot, cpu->band[0]);
+        differentiate_residual(cpu, slot + 1 < slots ? slot + 1 : PD_SLOT_RESIDUAL, cpu->band[1]);
+        band_to_image(cpu, cpu->grid_transform, cpu->shape.grid_px);
+        store_columns(cpu, xs, ys, cpu->columns + (size_t)slot * length, cpu->columns + (size_t)(slot + 1) * length);
+    }
+    for (size_t y = 0; y < ys.count; y++)
+        memcpy(cpu->column_mask + y * xs.count, cpu->mask + (ys.first + y) * (size_t)cpu->shape.grid_px + xs.first,
+               xs.count * sizeof *cpu->mask);
+    return length;
+}
+
+enum pd_status pd_cpu_restore(void *state, const float *at, float *image, struct pd_error *err)
+{
+    (void)err;
+    struct pd_cpu *cpu = state;
+    const struct pd_shape *shape = &cpu->shape;
+    const struct pd_balance balance = pd_balance_at(&cpu->weights, at);
+    pd_cpu_refresh_data(cpu);
+    pd_cpu_form_otfs(cpu, at);
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
+        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {
+            const int i = pd_band_index(shape, kx, ky);
+            cpu->band[0][i] = pd_scene_object(balance, cpu->root_filter[i], !kx && !ky, cpu->data[0][i],
+                                              cpu->data[1][i], otf_at(cpu, kx, ky, 0), otf_at(cpu, kx, ky, 1));
+            cpu->band[1][i] = pd_cx(0, 0);
+        }
+    }
+    band_to_image(cpu, cpu->frame_transform, shape->padded_px);
+    for (int y = 0; y < shape->height_px; y++) {
+        for (int x = 0; x < shape->width_px; x++) {
+            const int i = y * shape->width_px + x;
+            image[i] = pd_scene_restored(shape, &cpu->weights.view, cpu->image[y * shape->padded_px + x].re,
+                                         cpu->frames[i], cpu->mean_counts[0], x, y);
+        }
+    }
+    return PD_OK;
+}

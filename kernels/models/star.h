@@ -1,0 +1,110 @@
+/* A point source: the arithmetic on one frequency bin and on one pixel, for host and device.
+ *
+ * A channel's model is m = flux (PSF * pixel * blur * halo) + background, where * convolves, and the frame lies in the
+ * corner of the grid. With d the pixel, e = 2 (sqrt(m) - sqrt(d)) has unit variance under photon noise (Anscombe).
+ *
+ * A long exposure multiplies the OTF by a function that falls from 1 to the core's share. Here that is
+ * 1 + sum of share_i (Gaussian_i - 1) with fixed widths. It is linear, so it stays well posed when there is no halo,
+ * and a negative share can stand for the zone that adaptive optics clears. */
+#ifndef PD_MODELS_STAR_H
+#define PD_MODELS_STAR_H
+
+#include "kernels/models/weights.h"
+
+enum pd_star_slot {
+    PD_SLOT_LOG_FLUX = 1,                                /* one a channel */
+    PD_SLOT_BACKGROUND = PD_SLOT_LOG_FLUX + PD_CHANNELS, /* one a channel, in electrons */
+    PD_SLOT_BLUR = PD_SLOT_BACKGROUND + PD_CHANNELS,     /* a Gaussian's variance, in px^2 */
+    PD_SLOT_HALO,                                        /* the shares; a model without a halo ends before them */
+    PD_STAR_SLOTS = PD_SLOT_HALO + PD_HALO_TERMS,
+};
+
+/* The part of a state that is no phase, with its weights. */
+struct pd_star {
+    struct pd_star_weights weights;
+    float flux_electrons[PD_CHANNELS], background_electrons[PD_CHANNELS];
+    float blur_px2, halo_shares[PD_HALO_TERMS];
+};
+
+PD_SHARED struct pd_star pd_star_at(const struct pd_weights *weights, const float *at)
+{
+    struct pd_star star;
+    star.weights = weights->star;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        star.flux_electrons[channel] = weights->star.flux_electrons[channel] * expf(at[PD_SLOT_LOG_FLUX + channel]);
+        star.background_electrons[channel] = at[PD_SLOT_BACKGROUND + channel];
+    }
+    star.blur_px2 = at[PD_SLOT_BLUR];
+    for (int i = 0; i < PD_HALO_TERMS; i++)
+        star.halo_shares[i] = weights->star.halo_px2[i] > 0 ? at[PD_SLOT_HALO + i] : 0;
+    return star;
+}
+
+#define PD_STAR_BIN_SLOPES (PD_STAR_SLOTS - PD_SLOT_BLUR)
+
+/* What takes the OTFs to the images' spectra. It is real and even, so both channels may stay packed. */
+struct pd_star_bin {
+    float transfer;
+    float slopes[PD_STAR_BIN_SLOPES]; /* by each slot from PD_SLOT_BLUR on */
+};
+
+PD_SHARED float pd_sinc(float angle)
+{
+    return angle != 0 ? sinf(angle) / angle : 1;
+}
+
+PD_SHARED struct pd_star_bin pd_star_bin_at(const struct pd_shape *shape, const struct pd_star *star, int kx, int ky)
+{
+    const int band = shape->band_bins;
+    const float per_bin = 1 / (float)shape->grid_px;
+    const float angle_x = (float)M_PI * (float)kx * per_bin, angle_y = (float)M_PI * (float)ky * per_bin;
+    const float per_px2 = -2 * (angle_x * angle_x + angle_y * angle_y);
+    const bool in_band = kx >= -band && kx <= band && ky >= -band && ky <= band;
+    const float blurred =
+        in_band ? pd_sinc(angle_x) * pd_sinc(angle_y) * expf(per_px2 * star->blur_px2) * per_bin * per_bin : 0;
+
+    struct pd_star_bin bin;
+    bin.transfer = blurred;
+    for (int i = 0; i < PD_HALO_TERMS; i++) {
+        bin.slopes[1 + i] = blurred * (expf(per_px2 * star->weights.halo_px2[i]) - 1);
+        bin.transfer += star->halo_shares[i] * bin.slopes[1 + i];
+    }
+    bin.slopes[0] = per_px2 * bin.transfer;
+    return bin;
+}
+
+/* A slot's column begins as the OTFs, or for a phase as their derivative. This takes it to its images' spectra. */
+PD_SHARED float pd_star_factor(const struct pd_shape *shape, const struct pd_star_bin *bin, int slot)
+{
+    return slot >= PD_SLOT_BLUR && slot < shape->tilt_slot ? bin->slopes[slot - PD_SLOT_BLUR] : bin->transfer;
+}
+
+/* All three are zero for a flawed pixel. */
+struct pd_star_pixel {
+    float residual;
+    float by_background, by_image; /* its derivatives */
+};
+
+/* `image` is the model of a unit flux there. */
+PD_SHARED struct pd_star_pixel pd_star_pixel_at(const struct pd_star *star, int channel, float image, float counts)
+{
+    const float flux = star->flux_electrons[channel], least_electrons = 0.1f;
+    const float model = flux * image + star->background_electrons[channel];
+    const float seen = counts * star->weights.electrons_per_count + star->weights.offset_electrons[channel];
+    const float root = sqrtf(model < least_electrons ? least_electrons : model); /* NaN stays NaN */
+    const bool counted = pd_is_light(counts);
+    const float weight = counted ? 1 / root : 0;
+    const struct pd_star_pixel pixel = { counted ? 2 * (root - sqrtf(seen > 0 ? seen : 0)) : 0, weight, weight * flux };
+    return pixel;
+}
+
+/* A pixel's entry in a column of [e J], from that slot's image. */
+PD_SHARED float pd_star_entry(struct pd_star_pixel pixel, int channel, int slot, float image)
+{
+    return slot >= PD_SLOT_BLUR || slot == PD_SLOT_LOG_FLUX + channel ? pixel.by_image * image
+           : slot == PD_SLOT_BACKGROUND + channel                     ? pixel.by_background
+           : slot == PD_SLOT_RESIDUAL                                 ? pixel.residual
+                                                                      : 0;
+}
+
+#endif

@@ -1,0 +1,27 @@
+/* What the solver chose for the object in view: with the filter, all that a backend needs to know of the cost. */
+#ifndef PD_MODELS_WEIGHTS_H
+#define PD_MODELS_WEIGHTS_H
+
+#include "kernels/models/pixels.h"
+
+#define PD_HALO_TERMS 4
+
+struct pd_star_weights {
+    float electrons_per_count;
+    float flux_electrons[PD_CHANNELS];   /* at a log flux of zero */
+    float offset_electrons[PD_CHANNELS]; /* added to a pixel, it makes the pixel's mean its variance */
+    float halo_px2[PD_HALO_TERMS];       /* each term's variance; all zero without a halo */
+};
+
+struct pd_weights {
+    int reach_bins; /* the spectra count for nothing at kx past this */
+
+    /* For a scene. */
+    struct pd_view view; /* its scales give each bin's noise unit variance */
+    struct pd_window mask;
+    bool mask_is_flat; /* the cost is then also the plain sum over bins, which saves two transforms */
+
+    struct pd_star_weights star;
+};
+
+#endif

@@ -1,0 +1,124 @@
+#include "kernels/optics/moments.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "kernels/math/simd.h"
+#include "kernels/optics/pupil.h"
+
+/* A larger pupil is thinned to about this many samples across. */
+#define SAMPLES_ACROSS 48
+/* Piston, Z2 and Z3 come before the terms, to be taken out of them. */
+#define PLANE_TERMS 3
+#define ALL_TERMS (PLANE_TERMS + PD_MOMENT_TERMS)
+
+/* Writes every term at a sample of the central colour, and returns its intensity. */
+static double terms_at(const struct pd_optics *optics, const struct pd_settings *settings, int x, int y, double *terms)
+{
+    const struct pd_shape *shape = &optics->shape;
+    const int side = shape->pupil_px, half = side / 2;
+    if (x > half || y > half)
+        return 0;
+    const int sample = (shape->colours / 2 * side + half + x) * side + half + y;
+    terms[0] = 1;
+    terms[1] = 2 * x / (double)shape->radius_px;
+    terms[2] = 2 * y / (double)shape->radius_px;
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        terms[PLANE_TERMS + channel] =
+            2 * M_PI / settings->wavelength_nm * pd_diversity_nm(settings, channel, terms[1] / 2, terms[2] / 2);
+    for (int slot = shape->mode_slot; slot < shape->slots; slot++)
+        terms[PLANE_TERMS + PD_CHANNELS + slot - shape->mode_slot] =
+            optics->modes[(size_t)slot * (size_t)pd_pupil_samples(shape) + (size_t)sample];
+    return (double)optics->amplitude[sample] * optics->amplitude[sample];
+}
+
+static int thinning(const struct pd_shape *shape)
+{
+    return 1 + shape->pupil_px / (2 * SAMPLES_ACROSS);
+}
+
+/* Eliminating the first terms from a covariance matrix leaves that of the others' remainders. */
+static void eliminate_plane(double sums[ALL_TERMS][ALL_TERMS], int count, int removed)
+{
+    for (int k = 0; k < removed; k++)
+        for (int i = k + 1; i < count && sums[k][k] > 0; i++)
+            for (int j = k + 1; j < count; j++)
+                sums[i][j] -= sums[i][k] * sums[k][j] / sums[k][k];
+}
+
+static void find_covariance(struct pd_moments *moments, enum pd_wavefront_part part, const struct pd_optics *optics,
+                            const struct pd_settings *settings)
+{
+    const int count = PLANE_TERMS + moments->terms, step = thinning(&optics->shape);
+    const int reach = optics->shape.pupil_px / 2 / step * step;
+    double sums[ALL_TERMS][ALL_TERMS] = { { 0 } };
+    for (int x = -reach; x <= reach; x += step) {
+        for (int y = -reach; y <= reach; y += step) {
+            double terms[ALL_TERMS] = { 0 }, opposite[ALL_TERMS] = { 0 };
+            double weight = terms_at(optics, settings, x, y, terms);
+            if (part == PD_PART_EVEN) {
+                weight = fmin(weight, terms_at(optics, settings, -x, -y, opposite));
+                for (int i = 0; i < count; i++)
+                    terms[i] = (terms[i] + opposite[i]) / 2;
+            }
+            for (int i = 0; i < count && weight > 0; i++)
+                for (int j = 0; j < count; j++)
+                    sums[i][j] += weight * terms[i] * terms[j];
+        }
+    }
+    const double total = sums[0][0];
+    eliminate_plane(sums, count, part == PD_PART_EVEN ? 1 : PLANE_TERMS);
+    for (int i = 0; i < moments->terms; i++)
+        for (int j = 0; j < moments->terms; j++)
+            moments->covariance[part][i][j] = (float)(sums[PLANE_TERMS + i][PLANE_TERMS + j] / total);
+}
+
+static void find_slopes(struct pd_moments *moments, int axis, const struct pd_optics *optics,
+                        const struct pd_settings *settings)
+{
+    const int step = thinning(&optics->shape), reach = optics->shape.pupil_px / 2 / step * step;
+    double rises[ALL_TERMS] = { 0 };
+    for (int x = -reach; x <= reach; x += step) {
+        for (int y = -reach; y <= reach; y += step) {
+            double here[ALL_TERMS] = { 0 }, next[ALL_TERMS] = { 0 };
+            const double weight = sqrt(terms_at(optics, settings, x, y, here) *
+                                       terms_at(optics, settings, axis ? x : x + step, axis ? y + step : y, next));
+            for (int i = 0; i < PLANE_TERMS + moments->terms; i++)
+                rises[i] += weight * (next[i] - here[i]);
+        }
+    }
+    for (int i = 0; i < moments->terms; i++)
+        moments->slope[i][axis] = rises[1 + axis] > 0 ? (float)(rises[PLANE_TERMS + i] / rises[1 + axis]) : 0;
+}
+
+void pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics, const struct pd_settings *settings)
+{
+    moments->terms = PD_CHANNELS + optics->shape.slots - optics->shape.mode_slot;
+    find_covariance(moments, PD_PART_SHAPE, optics, settings);
+    find_covariance(moments, PD_PART_EVEN, optics, settings);
+    for (int axis = 0; axis < 2; axis++)
+        find_slopes(moments, axis, optics, settings);
+}
+
+PD_VECTORISED float pd_wavefront_rms_rad(const struct pd_moments *moments, enum pd_wavefront_part part,
+                                         const float *modes_rad, float mixture)
+{
+    const int count = moments->terms;
+    float amounts[PD_MOMENT_TERMS] = { isnan(mixture) ? 0 : 1 - mixture, isnan(mixture) ? 0 : mixture };
+    float products[PD_MOMENT_TERMS] = { 0 }, variance = 0;
+    memcpy(amounts + PD_CHANNELS, modes_rad, (size_t)(count - PD_CHANNELS) * sizeof *amounts);
+    for (int i = 0; i < count; i++)
+        for (int j = 0; j < count; j++)
+            products[j] += amounts[i] * moments->covariance[part][i][j];
+    for (int j = 0; j < count; j++)
+        variance += products[j] * amounts[j];
+    return variance < 0 ? 0 : sqrtf(variance);
+}
+
+float pd_wavefront_slope_rad(const struct pd_moments *moments, const float *modes_rad, int channel, int axis)
+{
+    float slope_rad = moments->slope[channel][axis];
+    for (int i = PD_CHANNELS; i < moments->terms; i++)
+        slope_rad += modes_rad[i - PD_CHANNELS] * moments->slope[i][axis];
+    return slope_rad;
+}
