@@ -54,7 +54,7 @@ static void load(int layout)
         at[slot] = 0;
     at[PD_SLOT_LOG_GAIN] = (float)log(bench.simulation.gain);
     for (int noll = 4; noll <= bench.settings.last_mode; noll++)
-        at[pd_slot_of_mode(noll)] = (float)(bench.exposure.coefficients_nm[noll] / BENCH_NM_PER_RAD);
+        at[pd_slot_of_mode(&shape, noll)] = (float)(bench.exposure.coefficients_nm[noll] / BENCH_NM_PER_RAD);
 }
 
 /* Far enough that the terms which vanish with the residual count. */
@@ -146,7 +146,7 @@ START_TEST(fewer_slots_give_the_first_rows)
     load(_i);
     leave_the_minimum();
     linearise(slots, &whole);
-    for (int some = PD_SLOT_DEFOCUS + 1; some < slots; some += 3) {
+    for (int some = rig.optics.shape.mode_slot + 1; some < slots; some += 3) {
         normal = (struct pd_normal){ 0 };
         linearise(some, &normal);
         for (int row = 0; row < some; row++)

@@ -99,7 +99,7 @@ static void answer(struct pd_rig *rig, const struct setup *setup, struct answers
     const struct pd_shape *shape = &setup->shape;
     const size_t band_floats = 2 * (size_t)pd_band_size(shape);
     answers->spectra = malloc(PD_CHANNELS * band_floats * sizeof(float));
-    answers->image = malloc((size_t)shape->frame_px * (size_t)shape->frame_px * sizeof(float));
+    answers->image = malloc((size_t)pd_frame_pixels(shape) * sizeof(float));
     ck_assert(answers->spectra && answers->image);
 
     struct pd_cut cuts[PD_CHANNELS];
@@ -195,13 +195,13 @@ static int count_failures(const char *backend, const struct pd_shape *shape, con
         { "repeat to the bit", array_error(got->slope_again.slots, got->slope.slots, PD_MAX_SLOTS) != 0 },
         { "gradient with load", slope_error(&got->slope_with_load, &want->normal, shape->slots) },
         { "tallies with gradient", tally_error(got->loaded_with_gradient, want->tallies) },
-        { "image", array_error(got->image, want->image, (size_t)shape->frame_px * (size_t)shape->frame_px) },
+        { "image", array_error(got->image, want->image, (size_t)pd_frame_pixels(shape)) },
     };
     int failures = 0;
     for (int i = 0; i < COUNT(checks); i++) {
         if (checks[i].error <= TOLERANCE)
             continue;
-        printf("%s, %d px, grid %d: %s is off by %.2g\n", backend, shape->frame_px, shape->grid_px, checks[i].name,
+        printf("%s, %d px, grid %d: %s is off by %.2g\n", backend, shape->width_px, shape->grid_px, checks[i].name,
                checks[i].error);
         failures++;
     }
@@ -259,10 +259,10 @@ START_TEST(reads_shared_memory)
             pixels[i] = (float)(i % width * (size_t)round);
         pixels[5 * width + 20] = NAN;
         const struct pd_cut cuts[PD_CHANNELS] = {
-            { (unsigned char *)(pixels + 16), width * sizeof *pixels, PD_PIXEL_F32 },
-            { (unsigned char *)(pixels + 3), width * sizeof *pixels, PD_PIXEL_F32 }
+            { (unsigned char *)(pixels + 16), width * sizeof *pixels, PD_PIXEL_F32, INFINITY, false },
+            { (unsigned char *)(pixels + 3), width * sizeof *pixels, PD_PIXEL_F32, INFINITY, false }
         };
-        ck_assert_ok(pd_rig_load(&rig, cuts, &err));
+        ck_assert_ok(rig.backend->load(rig.state, cuts, rig.tallies, &err));
         for (int channel = 0; channel < PD_CHANNELS; channel++) {
             const int first = channel ? 3 : 16, last = first + 127;
             ck_assert_float_eq(rig.tallies[channel].sum_counts, (float)(round * (128 * 64 * (first + last) - 20)));
