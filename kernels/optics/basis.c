@@ -9,6 +9,8 @@
 #include "kernels/optics/zernike.h"
 
 #define GRID_RADIUS 64 /* samples; fixed, so that a coefficient means the same for any frame */
+#define GRID_REACH (GRID_RADIUS + 1)
+#define EDGE_STEP 0.1 /* of amplitude, between neighbours */
 #define EDGE_PARTS 4
 #define RIGID 3 /* piston, tip and tilt */
 #define MAX_TERMS (RIGID + PD_MAX_BASIS_PLANES)
@@ -19,6 +21,11 @@
 #define REMEDY "choose planes without it with estimator.basis_planes = [first, last]"
 
 typedef double products[MAX_TERMS][MAX_TERMS]; /* the lower triangle */
+
+struct workspace {
+    products sums;
+    double amplitude[2 * GRID_REACH + 1][2 * GRID_REACH + 1];
+};
 
 static int planes_used(const struct pd_basis_table *basis)
 {
@@ -41,8 +48,6 @@ enum pd_status pd_basis_check_side(int side_px, struct pd_error *err)
 
 static enum pd_status check_sizes(const struct pd_basis_cube *cube, int last_mode, struct pd_error *err)
 {
-    if (!cube->planes || cube->plane_count < 1)
-        return pd_fail(err, PD_ERR_CONFIG, "the basis has no planes");
     PD_TRY(pd_basis_check_side(cube->side_px, err));
     if (last_mode < PD_FIRST_BASIS_MODE || last_mode > PD_MAX_MODE)
         return pd_fail(err, PD_ERR_CONFIG, "last_mode is %d; expected %d to %d", last_mode, PD_FIRST_BASIS_MODE,
@@ -102,10 +107,15 @@ static double raw_values(const struct pd_basis_table *basis, double x, double y,
 }
 
 /* A sample on an edge has the light of its open share, which is more than its mean amplitude squared. */
-static double light_in_sample(const struct pd_pupil *pupil, int x, int y)
+static double light_in_sample(const struct pd_pupil *pupil, const struct workspace *work, int x, int y)
 {
-    const double mean = pd_pupil_amplitude(pupil, GRID_RADIUS, x, y), first = (1 - EDGE_PARTS) / 2.0;
-    if (mean == 0 || mean > 0.99)
+    const int column = x + GRID_REACH, row = y + GRID_REACH;
+    const double mean = work->amplitude[row][column], first = (1 - EDGE_PARTS) / 2.0;
+    double step = 0;
+    for (int side = -1; side <= 1; side += 2)
+        step = fmax(step, fmax(fabs(work->amplitude[row + side][column] - mean),
+                               fabs(work->amplitude[row][column + side] - mean)));
+    if (mean == 0 || step < EDGE_STEP)
         return mean * mean;
     double light = 0;
     for (int j = 0; j < EDGE_PARTS; j++)
@@ -116,14 +126,17 @@ static double light_in_sample(const struct pd_pupil *pupil, int x, int y)
     return light / (EDGE_PARTS * EDGE_PARTS);
 }
 
-static enum pd_status sum_products(const struct pd_basis_table *basis, const struct pd_pupil *pupil, products sums,
-                                   struct pd_error *err)
+static enum pd_status sum_products(const struct pd_basis_table *basis, const struct pd_pupil *pupil,
+                                   struct workspace *work, struct pd_error *err)
 {
     const int count = RIGID + planes_used(basis);
+    for (int y = -GRID_REACH; y <= GRID_REACH; y++)
+        for (int x = -GRID_REACH; x <= GRID_REACH; x++)
+            work->amplitude[y + GRID_REACH][x + GRID_REACH] = pd_pupil_amplitude(pupil, GRID_RADIUS, x, y);
     double uncovered = 0;
     for (int y = -GRID_RADIUS; y <= GRID_RADIUS; y++) {
         for (int x = -GRID_RADIUS; x <= GRID_RADIUS; x++) {
-            const double light = light_in_sample(pupil, x, y);
+            const double light = light_in_sample(pupil, work, x, y);
             if (light == 0)
                 continue;
             double terms[MAX_TERMS] = { 1, (double)x / GRID_RADIUS, (double)y / GRID_RADIUS };
@@ -131,15 +144,15 @@ static enum pd_status sum_products(const struct pd_basis_table *basis, const str
                 uncovered += light;
             for (int i = 0; i < count; i++)
                 for (int j = 0; j <= i; j++)
-                    sums[i][j] += light * terms[i] * terms[j];
+                    work->sums[i][j] += light * terms[i] * terms[j];
         }
     }
-    if (uncovered > MAX_UNCOVERED_SHARE * sums[0][0])
+    if (uncovered > MAX_UNCOVERED_SHARE * work->sums[0][0])
         return pd_fail(err, PD_ERR_CONFIG,
                        "the basis does not cover the pupil: %.1f%% of the light falls well outside the pixels where "
                        "any plane has a value; crop the cube so that the pupil spans its width, take more planes, or "
                        "give the obscuration or pupil image that it was made for",
-                       100 * uncovered / sums[0][0]);
+                       100 * uncovered / work->sums[0][0]);
     return PD_OK;
 }
 
@@ -192,19 +205,21 @@ enum pd_status pd_basis_init(struct pd_basis_table *basis, const struct pd_pupil
     *basis = (struct pd_basis_table){ .last_mode = settings->last_mode, .cube = settings->basis };
     if (!basis->cube.planes && basis->cube.side_px == 0 && basis->cube.plane_count == 0)
         return PD_OK;
+    if (!basis->cube.planes || basis->cube.plane_count < 1)
+        return pd_fail(err, PD_ERR_CONFIG, "the basis has no planes");
     PD_TRY(check_sizes(&basis->cube, basis->last_mode, err));
     if (basis->cube.plane_count > PD_MAX_BASIS_PLANES)
         basis->cube.plane_count = PD_MAX_BASIS_PLANES;
     basis->axes = pd_pupil_axes_of(&settings->pupil, basis->cube.side_px);
     PD_TRY(check_finite(basis, pupil, err));
 
-    products *sums = calloc(1, sizeof *sums);
-    if (!sums)
+    struct workspace *work = calloc(1, sizeof *work);
+    if (!work)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for the basis");
-    enum pd_status status = sum_products(basis, pupil, *sums, err);
+    enum pd_status status = sum_products(basis, pupil, work, err);
     if (status == PD_OK)
-        status = normalise(basis, *sums, err);
-    free(sums);
+        status = normalise(basis, work->sums, err);
+    free(work);
     return status;
 }
 

@@ -138,7 +138,7 @@ double pd_basis_cube_values(const struct pd_basis_cube *cube, int used, double c
     struct stencil stencil;
     double off_px = 0;
     if (!cubic_stencil(cube, used, column, row, &stencil)) {
-        struct pixel anchor;
+        struct pixel anchor = { 0 };
         off_px = find_mirror(cube, used, column, row, &anchor);
         stencil.count = 0;
         /* The fit widens with the distance that it must carry, so that a measured cube's noise is not magnified. */
