@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/optics/detector.h"
 #include "proto/fits_reader.h"
 
 static void grow(struct simulate_plane *plane, int width_px, int height_px)
@@ -53,12 +54,10 @@ enum pd_status simulate_plane_init(struct simulate_plane *plane, const struct pd
 void simulate_plane_fill(const struct simulate_plane *plane, const struct pd_settings *settings, int channel,
                          const struct pd_frame *cut)
 {
-    const struct pd_channel *known = &settings->channels[channel];
-    const size_t left = known->has_origin ? known->origin_x_px : plane->width_px / 2 - cut->width_px / 2;
-    const size_t top = known->has_origin ? known->origin_y_px : plane->height_px / 2 - cut->height_px / 2;
+    const struct pd_corner corner = pd_cut_corner(settings, channel, plane->width_px, plane->height_px);
     const size_t pixel_bytes = pd_pixel_bytes(cut->type), row_bytes = cut->width_px * pixel_bytes;
     memset(plane->pixels, 0, pixel_bytes * plane->width_px * plane->height_px);
     for (size_t row = 0; row < (size_t)cut->height_px; row++)
-        memcpy((char *)plane->pixels + ((top + row) * plane->width_px + left) * pixel_bytes,
+        memcpy((char *)plane->pixels + ((corner.y_px + row) * plane->width_px + corner.x_px) * pixel_bytes,
                (const char *)cut->pixels + row * row_bytes, row_bytes);
 }

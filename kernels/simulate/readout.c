@@ -2,7 +2,8 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "kernels/math/median.h"
 
 #define LONGEST_TRACK_PX 5
 
@@ -34,20 +35,16 @@ static enum pd_status take_map(const struct pd_readout *self, const struct pd_ch
     return PD_OK;
 }
 
-static int ascending(const void *first, const void *second)
-{
-    const double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
 /* The median pixel gets a response of 1. One whose flat is negative or not a number is dead. */
 static enum pd_status normalise_flat(struct pd_readout *self, struct pd_error *err)
 {
     const size_t area = area_of(self);
-    for (size_t i = 0; i < area; i++)
+    float *scratch = self->pixels;
+    for (size_t i = 0; i < area; i++) {
         self->response[i] = isfinite(self->response[i]) ? fmax(self->response[i], 0) : 0;
-    qsort(memcpy(self->electrons, self->response, area * sizeof(double)), area, sizeof(double), ascending);
-    const double median = self->electrons[area / 2];
+        scratch[i] = (float)self->response[i];
+    }
+    const double median = pd_median(scratch, (int)area);
     if (median == 0)
         return pd_fail(err, PD_ERR_CONFIG, "cannot simulate: most of a flat's pixels are not positive numbers");
     for (size_t i = 0; i < area; i++)

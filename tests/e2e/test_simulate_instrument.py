@@ -99,3 +99,15 @@ class Instrument(CommandCase):
         self.assert_solved("--zernike=4=30,5=-40,7=25", within_nm=5)
         self.assert_refused(["simulate", "-c", "sensor.cfg", "--zernike=8=1", "b.fits"], "mode 8", "last_mode")
         self.assertFalse((self.folder / "b.fits").exists())
+
+    def test_solve_finds_a_star_through_a_band_a_halo_and_flaws(self):
+        self.write("sensor.cfg", STAR.replace("sampling = 2.0;", "sampling = 2.5; bandwidth_nm = 100.0;"))
+        flaws = ("--hot-pixels=3", "--nan-pixels=3", "--cosmic-rays=2")
+        self.assert_solved("--halo=0.8", "--sky=5", "--jitter=2", *flaws, within_nm=8, first_mode=2)
+
+    def test_solve_undoes_a_turned_mirrored_oblong_channel_at_its_origin(self):
+        keys = "origin = [41, 7]; transpose = true; flip_y = true; scale = 1.02; rotation_deg = -1.5;"
+        self.write("sensor.cfg", second_channel(CONFIG, keys).replace(f"size = {SIZE};", "size = [128, 111];"))
+        self.assert_solved(within_nm=8)
+        self.assertEqual(self.planes("--object")[0].shape, (128 + 7, 111 + 41))
+        self.assertEqual([float(self.keys[key]) for key in ("ORIENT1", "SCALE1", "ROTATE1")], [6, 1.02, -1.5])
