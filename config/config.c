@@ -9,6 +9,7 @@
 #include "config/derive.h"
 #include "config/files.h"
 #include "config/keys.h"
+#include "config/output.h"
 #include "config/source.h"
 #include "proto/socket.h"
 
@@ -306,7 +307,10 @@ static enum pd_status load_tree(const struct loader *loader, const config_settin
     struct pd_error cause;
     if (pd_config_derive(loader->config, &cause) != PD_OK)
         return pd_fail(loader->err, cause.status, "%s: %s", loader->name, cause.message);
-    return pd_config_files_load(loader->config, loader->name, loader->err);
+    PD_TRY(pd_config_files_load(loader->config, loader->name, loader->err));
+    const config_setting_t *terms = find(root, "output", "reference_nm");
+    return pd_output_prepare(loader->config, loader->name, terms ? (int)config_setting_source_line(terms) : 0,
+                             loader->err);
 }
 
 static enum pd_status refuse_syntax(const struct loader *loader, const config_t *tree, const char *text)

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "phasediv/message.h"
 #include "phasediv/settings.h"
 
 #define PD_CONFIG_MAX_FILE_BYTES (1 << 20)
@@ -20,7 +21,9 @@ enum pd_config_file_role {
     PD_FILE_DARK,
     PD_FILE_FLAT = PD_FILE_DARK + PD_CHANNELS,
     PD_FILE_BAD_PIXELS = PD_FILE_FLAT + PD_CHANNELS,
-    PD_CONFIG_FILES = PD_FILE_BAD_PIXELS + PD_CHANNELS,
+    PD_FILE_REFERENCE = PD_FILE_BAD_PIXELS + PD_CHANNELS,
+    PD_FILE_MATRIX,
+    PD_CONFIG_FILES,
 };
 
 /* A FITS file that the config names. All zero if it names none. */
@@ -38,6 +41,18 @@ static inline size_t pd_config_file_value_count(const struct pd_config_file *fil
 {
     return (size_t)file->width_px * (size_t)file->height_px * (size_t)file->plane_count;
 }
+
+/* What config/output.h applies to each result. */
+struct pd_config_output {
+    double terms_nm[PD_MAX_MODE + 1];            /* as typed, by mode */
+    int first_mode;                              /* as typed */
+    int reference_first_mode, matrix_first_mode; /* of each file's entries */
+
+    int count;                       /* of values; 0 if the config asks for none */
+    float reference_nm[PD_MAX_MODE]; /* the file's and the terms together, laid out as a result's coefficients */
+    float *columns;                  /* the matrix as [mode - PD_FIRST_MODE][output]; owned, or NULL */
+    struct pd_label reference, matrix;
+};
 
 /* A copy shares the files, until pd_config_release of one of the two. A text that the config leaves unset is empty, and
  * such a number is 0. */
@@ -60,7 +75,9 @@ struct pd_config {
     char pupil_flip[PD_CONFIG_TEXT_BYTES];
 
     struct pd_config_file files[PD_CONFIG_FILES]; /* the settings point to their values */
-    char backend[PD_CONFIG_TEXT_BYTES];           /* for pd_backend_choose */
+    struct pd_label basis_file;
+    struct pd_config_output output;
+    char backend[PD_CONFIG_TEXT_BYTES]; /* for pd_backend_choose */
 
     double budget_us; /* 0: none */
     /* Empty: an ipc file in the run directory. */
@@ -98,6 +115,11 @@ void pd_config_tell_doubts(const struct pd_config *config, void (*tell)(const ch
 
 /* The Z4 that one wave of defocus, peak to valley, stands for. */
 double pd_config_nm_rms_per_wave_pv(const struct pd_config *config);
+
+static inline enum pd_basis pd_config_basis(const struct pd_config *config)
+{
+    return config->settings.basis.planes ? PD_BASIS_FILE : PD_BASIS_NOLL;
+}
 
 bool pd_config_spins(const struct pd_config *config);
 

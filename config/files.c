@@ -3,10 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "config/keys.h"
+#include "config/output.h"
 #include "config/source.h"
 #include "proto/image_names.h"
+#include "proto/vector_reader.h"
 
 enum pd_status pd_config_file_locate(struct pd_config_file *file, const char *config_path, const char *name,
                                      struct pd_error *err)
@@ -38,6 +41,19 @@ enum pd_status pd_config_file_fail(const struct pd_config_file *file, const char
     vsnprintf(cause + used, sizeof cause - (size_t)used, format, arguments);
     va_end(arguments);
     return fail_at_key(file, config_path, cause, err);
+}
+
+struct pd_label pd_config_label(const char *path, const float *values, size_t count)
+{
+    struct pd_label label = { .checksum = (uint32_t)crc32_z(0, (const Bytef *)values, count * sizeof *values) };
+    const char *slash = strrchr(path, '/');
+    const unsigned char *name = (const unsigned char *)(slash ? slash + 1 : path);
+    size_t length = strnlen((const char *)name, sizeof label.name - 1);
+    while (length > 1 && (name[length] & 0xC0) == 0x80) /* not inside a UTF-8 character */
+        length--;
+    for (size_t i = 0; i < length; i++)
+        label.name[i] = (char)(name[i] < ' ' ? '?' : name[i]);
+    return label;
 }
 
 static enum pd_status check_square(const struct pd_config_file *file, struct pd_error *err)
@@ -77,8 +93,8 @@ static enum pd_status choose_basis_planes(struct pd_config *config, struct pd_co
     return PD_OK;
 }
 
-/* All that can be judged before any memory is taken. */
-static enum pd_status choose_planes(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+/* The shape is judged before any memory is taken. */
+static enum pd_status make_room(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
 {
     const enum pd_config_file_role role = (enum pd_config_file_role)(file - config->files);
     file->plane_count = 1;
@@ -88,10 +104,15 @@ static enum pd_status choose_planes(struct pd_config *config, struct pd_config_f
         return pd_fail(err, PD_ERR_CONFIG, "a cube of %d planes; expected one image", file->stored_plane_count);
     if (role == PD_FILE_PUPIL || role == PD_FILE_BASIS)
         PD_TRY(check_square(file, err));
+    if (role == PD_FILE_REFERENCE)
+        PD_TRY(pd_output_fit_reference(config, err));
+    if (role == PD_FILE_MATRIX)
+        PD_TRY(pd_output_fit_matrix(config, err));
     if (pd_config_file_value_count(file) > PD_CONFIG_MAX_FILE_VALUES)
         return pd_fail(err, PD_ERR_CONFIG, "too large at %d x %d x %d values; the limit is %d in all", file->width_px,
                        file->height_px, file->plane_count, PD_CONFIG_MAX_FILE_VALUES);
-    return PD_OK;
+    file->values = calloc(pd_config_file_value_count(file), sizeof *file->values);
+    return file->values ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
 }
 
 static enum pd_status find_other_image(struct pd_config_file *file, struct pd_fits_reader *reader, struct pd_error *err)
@@ -104,6 +125,25 @@ static enum pd_status find_other_image(struct pd_config_file *file, struct pd_fi
     return PD_OK;
 }
 
+/* A reference, or a matrix with one output, may have only one axis. It is taken as one row. */
+static enum pd_status read_list(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+{
+    float values[PD_MAX_MODE];
+    int64_t length = 0;
+    if (file == &config->files[PD_FILE_REFERENCE] || file == &config->files[PD_FILE_MATRIX])
+        PD_TRY(pd_vector_read(file->path, values, PD_MAX_MODE, &length, err));
+    if (length == 0)
+        return pd_fail(err, PD_ERR_CONFIG, "the file holds no image; a table will not do");
+    if (length > PD_MAX_MODE)
+        return pd_fail(err, PD_ERR_CONFIG, "it is a list of %lld values, and there are at most %d modes",
+                       (long long)length, PD_MAX_MODE);
+    file->width_px = (int)length;
+    file->height_px = file->stored_plane_count = 1;
+    PD_TRY(make_room(config, file, err));
+    memcpy(file->values, values, (size_t)length * sizeof *values);
+    return PD_OK;
+}
+
 /* The reader's failures name the file, and are never PD_ERR_CONFIG. Those that are do not. */
 static enum pd_status read_values(struct pd_config *config, struct pd_config_file *file, struct pd_fits_reader *reader,
                                   struct pd_error *err)
@@ -111,14 +151,11 @@ static enum pd_status read_values(struct pd_config *config, struct pd_config_fil
     const struct pd_fits_image *image;
     PD_TRY(pd_fits_next_image(reader, &image, err));
     if (!image)
-        return pd_fail(err, PD_ERR_CONFIG, "the file holds no image");
+        return read_list(config, file, err);
     file->width_px = image->width_px;
     file->height_px = image->height_px;
     file->stored_plane_count = (int)image->plane_count;
-    PD_TRY(choose_planes(config, file, err));
-    file->values = calloc(pd_config_file_value_count(file), sizeof *file->values);
-    if (!file->values)
-        return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
+    PD_TRY(make_room(config, file, err));
     const size_t plane_px = (size_t)file->width_px * (size_t)file->height_px;
     for (int plane = 0; plane < file->plane_count; plane++)
         PD_TRY(pd_fits_read_plane(reader, file->first_plane + plane, file->values + plane * plane_px, err));
@@ -189,6 +226,9 @@ enum pd_status pd_config_files_load(struct pd_config *config, const char *config
         if (file->path)
             PD_TRY(read_file(config, file, config_path, err));
     attach(&config->settings, config->files);
+    const struct pd_config_file *basis = &config->files[PD_FILE_BASIS];
+    if (basis->path)
+        config->basis_file = pd_config_label(basis->path, basis->values, pd_config_file_value_count(basis));
     struct pd_error cause;
     if (pd_settings_check(&config->settings, &config->geometry, &cause) == PD_OK)
         return PD_OK;
@@ -205,4 +245,6 @@ void pd_config_release(struct pd_config *config)
         *file = (struct pd_config_file){ 0 };
     }
     attach(&config->settings, config->files);
+    free(config->output.columns);
+    config->output = (struct pd_config_output){ 0 };
 }

@@ -18,4 +18,7 @@ __attribute__((format(printf, 4, 5))) enum pd_status pd_config_file_fail(const s
  * reported as that file's. */
 enum pd_status pd_config_files_load(struct pd_config *config, const char *config_path, struct pd_error *err);
 
+/* How messages name the values that were taken from a path. */
+struct pd_label pd_config_label(const char *path, const float *values, size_t count);
+
 #endif

@@ -122,6 +122,14 @@ const struct pd_key pd_keys[] = {
     { GATE(max_point_unexplained, 0, 1e9),
       .doc = "A point's cost above that of `trusted_misfit`, over its electrons (`misfit_high`)." },
 
+    { "output", "reference_file", FITS(PD_FILE_REFERENCE), .doc = "The wavefront to subtract: nm RMS for each mode." },
+    { "output", "reference_nm", FIELD(output.terms_nm), .type = PD_KEY_ZERNIKE, .min = -1e6, .max = 1e6,
+      .unset = "none", .doc = "The same as terms, which add to the file's." },
+    { "output", "matrix_file", FITS(PD_FILE_MATRIX),
+      .doc = "Multiplies the difference: a column for each mode, and a row for each output." },
+    { "output", "first_mode", INTEGER(output.first_mode, 1, PD_FIRST_BASIS_MODE), .unset = "by their length",
+      .doc = "The mode that those two files start with." },
+
     { "compute", "backend", TEXT(backend), .choices = backends,
       .doc = "`\"auto\"` is `\"fused\"` where there is a GPU, otherwise `\"cpu\"`. `--backend` overrides it." },
 

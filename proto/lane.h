@@ -30,6 +30,7 @@ struct pd_lane_header {
     struct pd_lane_layout layout;
     _Alignas(64) _Atomic int64_t pulse_ns;
     _Atomic uint32_t joins;
+    _Atomic uint32_t basis;             /* of a frame lane: that in which the daemon takes mirror changes */
     _Alignas(64) _Atomic uint64_t news; /* changes with each message */
     _Atomic uint32_t bell;              /* a futex; odd while someone may be asleep on it */
 };

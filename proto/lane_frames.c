@@ -71,11 +71,12 @@ size_t pd_lane_pair_bytes(int side_px)
 }
 
 enum pd_status pd_lane_inlet_open(struct pd_lane_inlet *inlet, struct pd_lane *lane, int own_slot_count,
-                                  size_t message_bytes, struct pd_error *err)
+                                  size_t message_bytes, enum pd_basis basis, struct pd_error *err)
 {
     PD_TRY(pd_lane_lay_out(lane, PD_MESSAGE_FRAMES, (uint32_t)(PD_LANE_LENT_SLOTS + own_slot_count), MESSAGE_OFFSET,
                            message_bytes, err));
     *inlet = (struct pd_lane_inlet){ lane, news_of((struct loan){ .filling = 0, .ready = 1 }) };
+    atomic_store(&lane->header->basis, basis);
     atomic_store(&lane->header->news, inlet->news);
     return PD_OK;
 }
@@ -181,12 +182,12 @@ enum pd_status pd_lane_outlet_acquire(struct pd_lane_outlet *outlet, size_t size
 }
 
 /* Leaves out a change for which the daemon would have refused its message. */
-static void add_change(struct pd_modes *sum, const struct pd_modes *change)
+static void add_change(struct pd_modes *sum, const struct pd_modes *change, uint32_t basis)
 {
-    if (change->count == 0 || pd_wire_check_mirror_change(change, NULL) != PD_OK)
+    if (change->count == 0 || pd_wire_check_mirror_change(change, basis, NULL) != PD_OK)
         return;
     if (sum->count == 0)
-        *sum = (struct pd_modes){ PD_BASIS_NOLL, 1, PD_MAX_MODE, { 0 } };
+        *sum = (struct pd_modes){ change->basis, 1, PD_MAX_MODE, { 0 } };
     for (int i = 0; i < change->count; i++)
         sum->nm[change->first_mode - 1 + i] += change->nm[i];
 }
@@ -198,11 +199,12 @@ static void inherit_changes(const struct pd_lane *lane, int slot, struct pd_mode
     struct pd_message message;
     if (read_slot(lane, slot, &overtaken, NULL) != PD_OK)
         return;
+    const uint32_t basis = atomic_load(&lane->header->basis);
     struct pd_modes total = { 0 };
-    add_change(&total, &overtaken.overtaken_change);
+    add_change(&total, &overtaken.overtaken_change, basis);
     if (pd_message_decode(overtaken.bytes, overtaken.size, &message, NULL, NULL) == PD_OK &&
         message.type == PD_MESSAGE_FRAMES)
-        add_change(&total, &message.frames.notes.mirror_change);
+        add_change(&total, &message.frames.notes.mirror_change, basis);
     *sum = total;
 }
 

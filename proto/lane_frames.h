@@ -28,7 +28,7 @@ size_t pd_lane_pair_bytes(int side_px);
 
 /* Lays out a claimed lane. */
 enum pd_status pd_lane_inlet_open(struct pd_lane_inlet *inlet, struct pd_lane *lane, int own_slot_count,
-                                  size_t message_bytes, struct pd_error *err);
+                                  size_t message_bytes, enum pd_basis basis, struct pd_error *err);
 
 /* If a message is waiting, gives *slot up for the one that holds it. The camera does not touch that until it is given
  * up in turn. PD_ERR_INPUT stands for one message that is lost because the segment held nonsense. */

@@ -1,13 +1,14 @@
 #include "proto/lane_results.h"
 
 #include "phasediv/clock.h"
+#include "proto/wire.h"
 
 #define HEARTBEAT_SLOT 0 /* a copy of the last one, for readers that pass over it */
 #define RING_SLOTS 1024
 #define MESSAGE_OFFSET 64
-#define MESSAGE_BYTES 2048
 #define RECENT_MESSAGES 32
 #define PREFETCHED_BYTES 768
+_Static_assert(PD_WIRE_RESULT_BYTES(PD_MAX_OUTPUTS) <= PD_LANE_RESULT_BYTES, "a reader takes any result");
 
 /* The message is copied in words that release and acquire, which orders them against `number` with no fence. */
 struct slot_header {
@@ -25,10 +26,12 @@ static _Atomic uint64_t *slot_words(const struct pd_lane *lane, size_t slot)
     return (_Atomic uint64_t *)(pd_lane_slot(lane, slot) + lane->layout.message_offset);
 }
 
-enum pd_status pd_lane_writer_open(struct pd_lane_writer *writer, struct pd_lane *lane, struct pd_error *err)
+enum pd_status pd_lane_writer_open(struct pd_lane_writer *writer, struct pd_lane *lane, int output_count,
+                                   struct pd_error *err)
 {
     *writer = (struct pd_lane_writer){ .lane = lane };
-    return pd_lane_lay_out(lane, PD_MESSAGE_COEFFICIENTS, 1 + RING_SLOTS, MESSAGE_OFFSET, MESSAGE_BYTES, err);
+    return pd_lane_lay_out(lane, PD_MESSAGE_COEFFICIENTS, 1 + RING_SLOTS, MESSAGE_OFFSET,
+                           PD_WIRE_RESULT_BYTES(output_count), err);
 }
 
 static void write_slot(struct pd_lane *lane, size_t slot, uint64_t number, const uint64_t *words, size_t size)
@@ -46,9 +49,10 @@ enum pd_status pd_lane_writer_publish(struct pd_lane_writer *writer, const struc
                                       struct pd_error *err)
 {
     struct pd_lane *lane = writer->lane;
-    uint64_t words[MESSAGE_BYTES / sizeof(uint64_t)];
+    uint64_t words[PD_WIRE_RESULT_BYTES(PD_MAX_OUTPUTS) / sizeof(uint64_t)];
     size_t size = 0;
-    PD_TRY(pd_message_encode(message, words, sizeof words, &size, err));
+    const size_t capacity = pd_lane_capacity(lane);
+    PD_TRY(pd_message_encode(message, words, capacity < sizeof words ? capacity : sizeof words, &size, err));
     const uint64_t number = ++writer->count;
     write_slot(lane, slot_of(lane, number), number, words, size);
     if (message->type == PD_MESSAGE_HEARTBEAT)

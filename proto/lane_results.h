@@ -7,7 +7,7 @@
 
 #include "proto/lane.h"
 
-#define PD_LANE_RESULT_BYTES 16384 /* the longest message that a reader takes */
+#define PD_LANE_RESULT_BYTES 32768 /* the longest message that a reader takes */
 
 /* The daemon's side. */
 struct pd_lane_writer {
@@ -16,8 +16,9 @@ struct pd_lane_writer {
     uint32_t joins;
 };
 
-/* Lays out a claimed lane. */
-enum pd_status pd_lane_writer_open(struct pd_lane_writer *writer, struct pd_lane *lane, struct pd_error *err);
+/* Lays out a claimed lane, for results with up to this many outputs. */
+enum pd_status pd_lane_writer_open(struct pd_lane_writer *writer, struct pd_lane *lane, int output_count,
+                                   struct pd_error *err);
 enum pd_status pd_lane_writer_publish(struct pd_lane_writer *writer, const struct pd_message *message,
                                       struct pd_error *err);
 /* Whether anyone has attached since the last call. */

@@ -25,6 +25,7 @@ struct pd_subscriber {
     zmq_msg_t returned; /* holds the pixels of the message last returned */
     struct pd_heartbeat_message heartbeat;
     int64_t heard_ns;
+    float output_values[PD_MAX_OUTPUTS]; /* of the result last returned */
 };
 
 /* A new socket, since that alone empties every queue between here and the daemon. */
@@ -133,6 +134,14 @@ static enum pd_status take(struct pd_subscriber *subscriber, bool recent_only, z
     return PD_OK;
 }
 
+/* Where they came, they may be unaligned, and the next message overwrites them. */
+static void keep_output(struct pd_subscriber *subscriber, struct pd_message *message)
+{
+    struct pd_output *output = &message->coefficients.output;
+    if (message->type == PD_MESSAGE_COEFFICIENTS && output->count)
+        output->values = memcpy(subscriber->output_values, output->values, output->count * sizeof(float));
+}
+
 static enum pd_status wait_for_message(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)
 {
     enum pd_status status = PD_ERR_TIMEOUT;
@@ -155,6 +164,8 @@ enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_
     const int64_t deadline_ns = pd_deadline_ns(timeout_ms);
     for (;;) {
         const enum pd_status status = take(subscriber, false, &subscriber->returned, message, err);
+        if (status == PD_OK)
+            keep_output(subscriber, message);
         if (status == PD_ERR_TIMEOUT)
             PD_TRY(wait_for_message(subscriber, deadline_ns, err));
         else if (status != PD_OK || message->type)
@@ -178,6 +189,7 @@ static enum pd_status drain(struct pd_subscriber *subscriber, enum pd_message_ty
             /* A message with pixels is too long to lie inside a zmq_msg_t, so they stay where they are. */
             zmq_msg_move(&subscriber->returned, part);
             *newest = message;
+            keep_output(subscriber, newest);
             *found = true;
         }
     }

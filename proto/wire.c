@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#define BLOCK_ALIGNMENT 8
 #define MODES_PREFIX_BYTES 8
 #define MAX_MIRROR_CHANGE_NM 1e6F
 
@@ -83,28 +82,38 @@ static const struct pd_wire_field block_fields[] = {
     { 0 },
 };
 
+void pd_wire_begin_block(struct pd_wire_writer *writer, enum pd_block_type type, size_t size)
+{
+    uint8_t header[PD_WIRE_BLOCK_ALIGNMENT];
+    pd_wire_store(header, block_fields, &(struct pd_wire_block){ .type = type, .size = (uint32_t)size });
+    pd_wire_put(writer, header, sizeof header, PD_WIRE_BLOCK_ALIGNMENT);
+}
+
 void pd_wire_put_block(struct pd_wire_writer *writer, enum pd_block_type type, const void *payload, size_t size)
 {
-    uint8_t header[BLOCK_ALIGNMENT];
-    pd_wire_store(header, block_fields, &(struct pd_wire_block){ .type = type, .size = (uint32_t)size });
-    pd_wire_put(writer, header, sizeof header, BLOCK_ALIGNMENT);
-    pd_wire_put(writer, payload, size, BLOCK_ALIGNMENT);
+    pd_wire_begin_block(writer, type, size);
+    pd_wire_put(writer, payload, size, PD_WIRE_BLOCK_ALIGNMENT);
 }
 
 enum pd_status pd_wire_take_block(struct pd_wire_reader *reader, struct pd_wire_block *block, struct pd_error *err)
 {
     const uint8_t *header;
-    PD_TRY(pd_wire_take(reader, BLOCK_ALIGNMENT, BLOCK_ALIGNMENT, "a block's header", &header, err));
+    PD_TRY(pd_wire_take(reader, PD_WIRE_BLOCK_ALIGNMENT, PD_WIRE_BLOCK_ALIGNMENT, "a block's header", &header, err));
     pd_wire_load(header, block_fields, block);
-    return pd_wire_take(reader, block->size, BLOCK_ALIGNMENT, "a block", &block->payload, err);
+    return pd_wire_take(reader, block->size, PD_WIRE_BLOCK_ALIGNMENT, "a block", &block->payload, err);
 }
 
-enum pd_status pd_wire_check_finite(const float *values, size_t count, const char *what, struct pd_error *err)
+/* With no early exit, so that thousands of outputs are checked in vectors. */
+enum pd_status pd_wire_check_finite(const void *values, size_t count, const char *what, struct pd_error *err)
 {
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(values[i]))
-            return pd_fail(err, PD_ERR_INPUT, "a value of %s is not finite", what);
-    return PD_OK;
+    const uint32_t exponent = 0x7F800000;
+    uint32_t faults = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, (const uint8_t *)values + i * sizeof bits, sizeof bits);
+        faults |= (bits & exponent) == exponent;
+    }
+    return faults ? pd_fail(err, PD_ERR_INPUT, "a value of %s is not finite", what) : PD_OK;
 }
 
 enum pd_status pd_wire_check_modes(const struct pd_modes *modes, const char *what, struct pd_error *err)
@@ -120,13 +129,14 @@ enum pd_status pd_wire_check_modes(const struct pd_modes *modes, const char *wha
     return pd_wire_check_finite(modes->nm, modes->count, what, err);
 }
 
-enum pd_status pd_wire_check_mirror_change(const struct pd_modes *change, struct pd_error *err)
+enum pd_status pd_wire_check_mirror_change(const struct pd_modes *change, uint32_t basis, struct pd_error *err)
 {
-    if (change->count && change->basis != PD_BASIS_NOLL)
-        return pd_fail(err, PD_ERR_INPUT, "a mirror change in basis %d; expected %d", change->basis, PD_BASIS_NOLL);
+    if (change->count && change->basis != basis)
+        return pd_fail(err, PD_ERR_INPUT, "a mirror change in basis %d; expected the daemon's, %u", change->basis,
+                       basis);
     for (int i = 0; i < change->count; i++)
         if (fabsf(change->nm[i]) > MAX_MIRROR_CHANGE_NM)
-            return pd_fail(err, PD_ERR_INPUT, "a mirror change of over %d nm in Z%d", (int)MAX_MIRROR_CHANGE_NM,
+            return pd_fail(err, PD_ERR_INPUT, "a mirror change of over %d nm in mode %d", (int)MAX_MIRROR_CHANGE_NM,
                            change->first_mode + i);
     return PD_OK;
 }

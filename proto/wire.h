@@ -12,6 +12,9 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers and pixels are copied to the wire as they stand");
 
 #define PD_WIRE_PREAMBLE_BYTES 16
+#define PD_WIRE_BLOCK_ALIGNMENT 8
+/* More than any heartbeat, or any coefficient message with this many outputs. */
+#define PD_WIRE_RESULT_BYTES(output_count) (2048 + (size_t)(output_count) * sizeof(float))
 #define PD_WIRE_BLOCK_ROOM_BYTES 1024 /* more than the blocks of any pd_frame_notes */
 
 /* A table of these ends with one whose `bytes` is 0. */
@@ -49,24 +52,42 @@ enum pd_status pd_wire_check_plane(const struct pd_frame *plane, struct pd_error
 /* Sets the pixels of a plane whose type and size are known. */
 enum pd_status pd_wire_take_plane(struct pd_wire_reader *reader, struct pd_frame *plane, struct pd_error *err);
 
-enum pd_block_type { PD_BLOCK_MIRROR_CHANGE = 1, PD_BLOCK_REGISTRATION = 2, PD_BLOCK_PROVISIONAL = 3 };
+enum pd_block_type {
+    PD_BLOCK_MIRROR_CHANGE = 1,
+    PD_BLOCK_REGISTRATION = 2,
+    PD_BLOCK_PROVISIONAL = 3,
+    PD_BLOCK_BASIS_FILE = 4,
+    PD_BLOCK_OUTPUT = 5,
+};
 
 struct pd_wire_block {
     uint32_t type, size;
     const uint8_t *payload;
 };
 
+/* The caller goes on to put the payload, and its padding. */
+void pd_wire_begin_block(struct pd_wire_writer *writer, enum pd_block_type type, size_t size);
 void pd_wire_put_block(struct pd_wire_writer *writer, enum pd_block_type type, const void *payload, size_t size);
 enum pd_status pd_wire_take_block(struct pd_wire_reader *reader, struct pd_wire_block *block, struct pd_error *err);
 
-enum pd_status pd_wire_check_finite(const float *values, size_t count, const char *what, struct pd_error *err);
+/* Of floats at any alignment. */
+enum pd_status pd_wire_check_finite(const void *values, size_t count, const char *what, struct pd_error *err);
 enum pd_status pd_wire_check_modes(const struct pd_modes *modes, const char *what, struct pd_error *err);
-/* Refuses a well-formed change that the daemon cannot apply. */
-enum pd_status pd_wire_check_mirror_change(const struct pd_modes *change, struct pd_error *err);
+/* Refuses a well-formed change that a daemon with this basis cannot apply. */
+enum pd_status pd_wire_check_mirror_change(const struct pd_modes *change, uint32_t basis, struct pd_error *err);
 /* Writes nothing for a count of 0. */
 void pd_wire_put_modes_block(struct pd_wire_writer *writer, enum pd_block_type type, const struct pd_modes *modes);
 enum pd_status pd_wire_read_modes_block(const struct pd_wire_block *block, struct pd_modes *modes, const char *what,
                                         struct pd_error *err);
+
+enum pd_status pd_wire_check_label(const struct pd_label *label, const char *what, struct pd_error *err);
+enum pd_status pd_wire_read_label_block(const struct pd_wire_block *block, struct pd_label *label, const char *what,
+                                        struct pd_error *err);
+enum pd_status pd_wire_check_output(const struct pd_output *output, struct pd_error *err);
+/* Writes nothing for a count of 0. */
+void pd_wire_put_output_block(struct pd_wire_writer *writer, const struct pd_output *output);
+enum pd_status pd_wire_read_output_block(const struct pd_wire_block *block, struct pd_output *output,
+                                         struct pd_error *err);
 
 /* One message type. The preamble at the start of its header is handled for it. */
 struct pd_wire_format {

@@ -51,6 +51,10 @@ static const struct pd_wire_field coefficient_fields[] = {
     RESULT(160, flux_counts),
     RESULT(168, saturated_px),
     RESULT(176, backend),
+    RESULT(192, bad_px),
+    RESULT(200, cosmic_px),
+    RESULT(208, strehl),
+    RESULT(212, halo_share),
     { 0 },
 };
 
@@ -68,9 +72,12 @@ static enum pd_status check_coefficients(const struct pd_message *message, struc
     PD_TRY(check_backend(result->backend, err));
     PD_TRY(pd_wire_check_modes(&result->coefficients, "the result", err));
     PD_TRY(pd_wire_check_finite(result->sigma_nm, result->coefficients.count, "the error bars", err));
-    const float figures[] = { result->misfit,     result->flux_counts[0], result->flux_counts[1],
-                              result->shift_x_px, result->shift_y_px,     result->gain };
-    PD_TRY(pd_wire_check_finite(figures, sizeof figures / sizeof *figures, "the misfit, flux or registration", err));
+    const float figures[] = { result->misfit,     result->flux_counts[0], result->flux_counts[1], result->shift_x_px,
+                              result->shift_y_px, result->gain,           result->strehl,         result->halo_share };
+    PD_TRY(pd_wire_check_finite(figures, sizeof figures / sizeof *figures,
+                                "the misfit, flux, registration, Strehl ratio or halo", err));
+    PD_TRY(pd_wire_check_label(&result->basis_file, "the basis", err));
+    PD_TRY(pd_wire_check_output(&result->output, err));
     return pd_wire_check_modes(&result->provisional, "the provisional result", err);
 }
 
@@ -91,6 +98,9 @@ static void put_coefficients(const struct pd_message *message, struct pd_wire_wr
         pd_wire_put_block(writer, PD_BLOCK_REGISTRATION, payload, sizeof payload);
     }
     pd_wire_put_modes_block(writer, PD_BLOCK_PROVISIONAL, &result->provisional);
+    if (result->basis_file.name[0])
+        pd_wire_put_block(writer, PD_BLOCK_BASIS_FILE, &result->basis_file, sizeof result->basis_file);
+    pd_wire_put_output_block(writer, &result->output);
 }
 
 static enum pd_status take_coefficients(struct pd_message *message, struct pd_wire_reader *reader, struct pd_error *err)
@@ -114,6 +124,10 @@ static enum pd_status read_coefficients_block(struct pd_message *message, const 
     struct pd_coefficients_message *result = &message->coefficients;
     if (block->type == PD_BLOCK_PROVISIONAL)
         return pd_wire_read_modes_block(block, &result->provisional, "the provisional result", err);
+    if (block->type == PD_BLOCK_BASIS_FILE)
+        return pd_wire_read_label_block(block, &result->basis_file, "the basis's label", err);
+    if (block->type == PD_BLOCK_OUTPUT)
+        return pd_wire_read_output_block(block, &result->output, err);
     if (block->type == PD_BLOCK_REGISTRATION) {
         if (block->size < REGISTRATION_BYTES)
             return pd_fail(err, PD_ERR_INPUT, "the registration has %u bytes; expected at least %d", block->size,
@@ -125,7 +139,7 @@ static enum pd_status read_coefficients_block(struct pd_message *message, const 
 }
 
 const struct pd_wire_format pd_wire_coefficients = {
-    "coefficient",           192, check_coefficients, store_coefficients, put_coefficients, take_coefficients,
+    "coefficient",           216, check_coefficients, store_coefficients, put_coefficients, take_coefficients,
     read_coefficients_block,
 };
 

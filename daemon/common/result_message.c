@@ -2,15 +2,19 @@
 
 #include <string.h>
 
-static void set_modes(struct pd_modes *modes, const struct pd_result *result, const float *values_nm)
+#include "config/output.h"
+
+static void set_modes(struct pd_modes *modes, enum pd_basis basis, const struct pd_result *result,
+                      const float *values_nm)
 {
-    modes->basis = PD_BASIS_NOLL;
+    modes->basis = (uint16_t)basis;
     modes->first_mode = (uint16_t)result->first_mode;
     modes->count = (uint16_t)result->mode_count;
     memcpy(modes->nm, values_nm, modes->count * sizeof(float));
 }
 
-void result_to_message(const struct pd_result *result, struct pd_coefficients_message *message)
+void result_to_message(const struct pd_result *result, const struct pd_config *config,
+                       float output_values[PD_MAX_OUTPUTS], struct pd_coefficients_message *message)
 {
     message->stamp.valid = result->valid;
     message->stamp.flags = result->flags;
@@ -20,14 +24,25 @@ void result_to_message(const struct pd_result *result, struct pd_coefficients_me
     message->misfit = result->misfit;
     memcpy(message->flux_counts, result->flux_counts, sizeof message->flux_counts);
     memcpy(message->saturated_px, result->saturated_px, sizeof message->saturated_px);
-    set_modes(&message->coefficients, result, result->coefficients_nm);
+    memcpy(message->bad_px, result->bad_px, sizeof message->bad_px);
+    memcpy(message->cosmic_px, result->cosmic_px, sizeof message->cosmic_px);
+    message->strehl = result->strehl;
+    message->halo_share = result->halo_share;
+    message->basis_file = config->basis_file;
+    set_modes(&message->coefficients, pd_config_basis(config), result, result->coefficients_nm);
     memcpy(message->sigma_nm, result->sigma_nm, message->coefficients.count * sizeof(float));
     message->has_registration = 1;
     message->shift_x_px = result->registration.shift_x_px;
     message->shift_y_px = result->registration.shift_y_px;
     message->gain = result->registration.gain;
     if (result->lock == PD_LOCK_SEARCHING)
-        set_modes(&message->provisional, result, result->provisional_nm);
+        set_modes(&message->provisional, pd_config_basis(config), result, result->provisional_nm);
+    const struct pd_config_output *output = &config->output;
+    if (output->count) {
+        pd_output_apply(output, result, output_values);
+        message->output =
+            (struct pd_output){ (uint32_t)output->count, output->reference, output->matrix, output_values };
+    }
 }
 
 struct pd_result result_from_message(const struct pd_coefficients_message *message)
@@ -42,11 +57,15 @@ struct pd_result result_from_message(const struct pd_coefficients_message *messa
         .misfit = message->misfit,
         .iterations = (int)message->iterations,
         .registration = { message->shift_x_px, message->shift_y_px, message->gain },
+        .strehl = message->strehl,
+        .halo_share = message->halo_share,
     };
     memcpy(result.coefficients_nm, message->coefficients.nm, sizeof result.coefficients_nm);
     memcpy(result.sigma_nm, message->sigma_nm, sizeof result.sigma_nm);
     memcpy(result.provisional_nm, message->provisional.nm, sizeof result.provisional_nm);
     memcpy(result.flux_counts, message->flux_counts, sizeof result.flux_counts);
     memcpy(result.saturated_px, message->saturated_px, sizeof result.saturated_px);
+    memcpy(result.bad_px, message->bad_px, sizeof result.bad_px);
+    memcpy(result.cosmic_px, message->cosmic_px, sizeof result.cosmic_px);
     return result;
 }

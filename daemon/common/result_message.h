@@ -2,11 +2,13 @@
 #ifndef PD_COMMON_RESULT_MESSAGE_H
 #define PD_COMMON_RESULT_MESSAGE_H
 
-#include "phasediv/message.h"
+#include "config/config.h"
 #include "phasediv/sensor.h"
 
-/* Sets the fields of a zeroed message that a result knows. */
-void result_to_message(const struct pd_result *result, struct pd_coefficients_message *message);
+/* Sets the fields of a zeroed message that a result and its config know. The output is written to `output_values`,
+ * which the message borrows. */
+void result_to_message(const struct pd_result *result, const struct pd_config *config,
+                       float output_values[PD_MAX_OUTPUTS], struct pd_coefficients_message *message);
 struct pd_result result_from_message(const struct pd_coefficients_message *message);
 
 #endif

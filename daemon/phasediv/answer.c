@@ -29,6 +29,7 @@ enum pd_status answer_print(struct report *report, const struct pd_coefficients_
         .pair = pair,
         .backend = answer->backend,
         .wavelength_nm = answer->wavelength_nm,
+        .answer = answer,
         .remark = remark,
         .fields = report->json ? service_fields(answer, round_trip_ns) : NULL,
     };

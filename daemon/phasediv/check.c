@@ -3,6 +3,7 @@
 
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/instrument.h"
+#include "daemon/phasediv/result_words.h"
 
 enum { OPTION_KEYS = 0x100 };
 
@@ -84,8 +85,9 @@ static void print_estimator(const struct pd_config *config)
                settings->last_mode, config->geometry.max_mode);
         printf(LABEL "planes %d to %d of the %d in %s\n", "basis", basis->first_plane + 1,
                basis->first_plane + basis->plane_count, basis->stored_plane_count, basis->path);
-        printf(LABEL "%d x %d pixels, flip %s, then rotation %g degrees\n", "", basis->width_px, basis->height_px,
-               config->pupil_flip, settings->pupil.rotation_deg);
+        printf(LABEL "%d x %d pixels, flip %s, then rotation %g degrees; sent as %s\n", "", basis->width_px,
+               basis->height_px, config->pupil_flip, settings->pupil.rotation_deg,
+               label_words(&config->basis_file).text);
     } else {
         printf(LABEL "Z%d to Z%d (this pupil supports up to Z%d)\n", "modes", is_point ? PD_FIRST_MODE : 4,
                settings->last_mode, config->geometry.max_mode);
@@ -176,6 +178,27 @@ static void print_channels(const struct pd_config *config)
     printf(LABEL "%.1f nm RMS over all modes\n", "", geometry->diversity_nm_rms);
 }
 
+static void print_output(const struct pd_config *config)
+{
+    const struct pd_config_output *output = &config->output;
+    const char *reference_path = config->files[PD_FILE_REFERENCE].path;
+    const int last_mode = config->settings.last_mode;
+    if (output->reference.name[0]) {
+        double variance_nm2 = 0;
+        for (int mode = 4; mode <= last_mode; mode++)
+            variance_nm2 += pow(output->reference_nm[mode - PD_FIRST_MODE], 2);
+        printf(LABEL "%.1f nm RMS from mode 4 on; sent as %s\n", "reference", sqrt(variance_nm2),
+               label_words(&output->reference).text);
+    }
+    if (reference_path)
+        printf(LABEL "modes %d to %d from %s\n", "", output->reference_first_mode, last_mode, reference_path);
+    if (output->columns) {
+        printf(LABEL "%d outputs; sent as %s\n", "matrix", output->count, label_words(&output->matrix).text);
+        printf(LABEL "columns for modes %d to %d from %s\n", "", output->matrix_first_mode, last_mode,
+               config->files[PD_FILE_MATRIX].path);
+    }
+}
+
 static enum pd_status check(const struct arguments *arguments, struct pd_error *err)
 {
     struct instrument instrument;
@@ -184,6 +207,7 @@ static enum pd_status check(const struct arguments *arguments, struct pd_error *
     print_optics(&instrument.config);
     print_estimator(&instrument.config);
     print_channels(&instrument.config);
+    print_output(&instrument.config);
     if (instrument.config.budget_us > 0)
         printf(LABEL "%g us\n", "budget", instrument.config.budget_us);
     printf(LABEL "%s (%s)\n", "backend", instrument.backend.name, instrument.backend.reason);

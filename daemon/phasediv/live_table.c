@@ -8,7 +8,7 @@
 
 #include "daemon/phasediv/answer.h"
 #include "daemon/phasediv/latency.h"
-#include "phasediv/settings.h"
+#include "daemon/phasediv/result_words.h"
 
 #define CURSOR_HOME "\033[H"
 #define CLEAR_LINE "\033[2K"
@@ -56,12 +56,13 @@ static void put_modes(struct screen *screen, const char *style, const struct pd_
         for (int column = 0; column < columns && column * rows + row < count; column++) {
             char *end = line + strlen(line);
             const size_t room = sizeof line - strlen(line);
-            const int i = hidden + column * rows + row, noll = modes->first_mode + i;
+            const int i = hidden + column * rows + row;
+            const struct mode_words words = mode_words(modes->basis, modes->first_mode + i);
             if (row < 0)
                 snprintf(end, room, "%-*s %8s %6s  ", name_width + 5, "mode", "nm RMS", "+/-");
             else
-                snprintf(end, room, "Z%-3d %-*.*s %8.2f %6.2f  ", noll, name_width, name_width,
-                         pd_mode_name(noll) ? pd_mode_name(noll) : "", modes->nm[i], result->sigma_nm[i]);
+                snprintf(end, room, "%-4s %-*.*s %8.2f %6.2f  ", words.index, name_width, name_width, words.name,
+                         modes->nm[i], result->sigma_nm[i]);
         }
         put_line(screen, style, "%s", line);
     }
@@ -86,6 +87,11 @@ static void put_result(struct screen *screen, const struct live_view *view)
     for (int bit = 0; pd_flag_text(bit); bit++)
         if (result->stamp.flags >> bit & 1)
             put_line(screen, style, "  %s: %s", pd_flag_text(bit)->name, pd_flag_text(bit)->meaning);
+    for (enum result_remark remark = 0; remark < RESULT_REMARKS; remark++) {
+        const struct words words = remark_words(result, remark);
+        if (words.text[0])
+            put_line(screen, style, "%s", words.text);
+    }
     put_line(screen, "", "%s", "");
     if (result->stamp.valid)
         put_modes(screen, style, result);

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "config/config.h"
 #include "phasediv/sensor.h"
 
 /* Set `json` and leave the rest zero. */
@@ -18,6 +19,9 @@ struct report_context {
     int64_t pair; /* its number, from 0 */
     const char *backend;
     double wavelength_nm;
+    /* One of these gives the basis and the output: the config that the result was estimated under, or its message. */
+    const struct pd_config *config;
+    const struct pd_coefficients_message *answer;
     const char *remark; /* ends the table's heading, such as "latency 85 us"; may be NULL */
     json_t *fields;     /* an object whose members join the JSON line; may be NULL. Released by report_print */
 };

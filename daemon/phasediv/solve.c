@@ -82,6 +82,7 @@ static enum pd_status print_result(struct solver *solver, int64_t index, const s
         .pair = index,
         .backend = solver->instrument.backend.name,
         .wavelength_nm = solver->instrument.config.settings.wavelength_nm,
+        .config = &solver->instrument.config,
         .fields = json_pack("{s[oo]}", "files", report_json_text(pair_source_path(solver->source, 0)),
                             report_json_text(pair_source_path(solver->source, 1))),
     };

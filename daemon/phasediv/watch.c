@@ -25,6 +25,7 @@ struct watch {
     struct report report;
     bool live;
     struct pd_coefficients_message result;
+    float output_values[PD_MAX_OUTPUTS]; /* the result's, which is shown until the next one comes */
     int64_t result_count, start_ns, result_ns, drawn_ns;
     bool result_is_latest; /* no heartbeat has come since */
     char status[ENDPOINT_BYTES + 64];
@@ -81,6 +82,9 @@ static enum pd_status receive(struct watch *watch, struct pd_error *err)
     if (!watch->result_is_latest)
         return PD_OK;
     watch->result = message.coefficients;
+    struct pd_output *output = &watch->result.output;
+    if (output->count)
+        output->values = memcpy(watch->output_values, output->values, output->count * sizeof(float));
     watch->result_ns = pd_monotonic_ns();
     watch->result_count++;
     if (watch->live)

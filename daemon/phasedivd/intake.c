@@ -70,7 +70,8 @@ enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, con
         side_px = larger(side_px, longer_side_px(&config->settings, c));
     const size_t wanted = pd_lane_pair_bytes(side_px), most = (size_t)config->max_message_bytes;
     begin(intake, config, tally);
-    return pd_lane_inlet_open(&intake->inlet, lane, INTAKE_SPARE_HOLDS + 1, wanted < most ? wanted : most, err);
+    return pd_lane_inlet_open(&intake->inlet, lane, INTAKE_SPARE_HOLDS + 1, wanted < most ? wanted : most,
+                              pd_config_basis(config), err);
 }
 
 enum pd_status intake_open(struct intake *intake, void *context, const char *endpoint, const struct pd_config *config,
@@ -150,7 +151,7 @@ void intake_release(struct intake *intake)
 
 static enum pd_status add_mirror_change(struct intake *intake, const struct pd_modes *change, struct pd_error *why)
 {
-    PD_TRY(pd_wire_check_mirror_change(change, why));
+    PD_TRY(pd_wire_check_mirror_change(change, pd_config_basis(intake->config), why));
     const int last_mode = intake->config->settings.last_mode;
     for (int i = 0, noll = change->first_mode; i < change->count && noll <= last_mode; i++, noll++)
         if (noll >= PD_FIRST_MODE) {

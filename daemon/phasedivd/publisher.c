@@ -6,12 +6,12 @@
 
 #include "phasediv/clock.h"
 #include "proto/socket.h"
+#include "proto/wire.h"
 
 #define HELD 0
 #define BORROWED (-1)
 #define LONG_SOLVE_NS 20000000
 #define NO_FRAMES_NS 1000000000
-#define MAX_MESSAGE_BYTES 2048
 
 enum pd_status publisher_init(struct publisher *publisher, const struct pd_config *config, const char *backend,
                               struct tally *tally, struct pd_error *err)
@@ -32,9 +32,10 @@ enum pd_status publisher_init(struct publisher *publisher, const struct pd_confi
     return PD_OK;
 }
 
-enum pd_status publisher_open_lane(struct publisher *publisher, struct pd_lane *lane, struct pd_error *err)
+enum pd_status publisher_open_lane(struct publisher *publisher, struct pd_lane *lane, int output_count,
+                                   struct pd_error *err)
 {
-    return pd_lane_writer_open(&publisher->writer, lane, err);
+    return pd_lane_writer_open(&publisher->writer, lane, output_count, err);
 }
 
 enum pd_status publisher_bind(struct publisher *publisher, void *context, const char *endpoint, struct pd_error *err)
@@ -59,7 +60,7 @@ enum pd_status publisher_send(struct publisher *publisher, const struct pd_messa
 {
     if (!publisher->socket)
         return pd_lane_writer_publish(&publisher->writer, message, err);
-    uint8_t bytes[MAX_MESSAGE_BYTES];
+    uint8_t bytes[PD_WIRE_RESULT_BYTES(PD_MAX_OUTPUTS)];
     size_t size = 0;
     PD_TRY(pd_message_encode(message, bytes, sizeof bytes, &size, err));
     return zmq_send(publisher->socket, bytes, size, ZMQ_DONTWAIT) < 0 ? pd_socket_fail(err, "publish") : PD_OK;

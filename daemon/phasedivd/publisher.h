@@ -24,7 +24,8 @@ enum pd_status publisher_init(struct publisher *publisher, const struct pd_confi
                               struct tally *tally, struct pd_error *err);
 /* One of these follows. The lane has been claimed, and stays the caller's. */
 enum pd_status publisher_bind(struct publisher *publisher, void *context, const char *endpoint, struct pd_error *err);
-enum pd_status publisher_open_lane(struct publisher *publisher, struct pd_lane *lane, struct pd_error *err);
+enum pd_status publisher_open_lane(struct publisher *publisher, struct pd_lane *lane, int output_count,
+                                   struct pd_error *err);
 void publisher_close(struct publisher *publisher);
 
 /* For the sensing thread, while it holds the socket. A subscriber that is not keeping up loses the message. */

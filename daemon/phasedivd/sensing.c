@@ -59,7 +59,7 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, const struct
 
     struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
     struct pd_stamp *stamp = &message.coefficients.stamp;
-    result_to_message(result, &message.coefficients);
+    result_to_message(result, sensing->config, sensing->output_values, &message.coefficients);
     describe(sensing, arrival, &message.coefficients);
     stamp->publication_ns = pd_monotonic_ns();
     const bool late = request.deadline_ns && stamp->publication_ns > request.deadline_ns;

@@ -15,6 +15,7 @@ struct sensing {
     struct publisher *publisher;
     struct imaging *imaging;
     int64_t chores_ns; /* when they were last done */
+    float output_values[PD_MAX_OUTPUTS];
 };
 
 enum pd_status sensing_step(void *state, struct pd_error *err);

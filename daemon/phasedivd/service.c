@@ -60,6 +60,8 @@ static void log_settings(const struct pd_config *config, const struct pd_backend
     for (const struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++)
         if (file->path)
             log_line(LOG_INFO, "%s: %s", pd_key_label(file->key, file->channel).text, file->path);
+    if (config->output.count)
+        log_line(LOG_INFO, "%d output values with each result", config->output.count);
     pd_config_tell_doubts(config, log_doubt, NULL);
 }
 
@@ -79,7 +81,7 @@ static enum pd_status lay_out_lanes(struct service *service, struct pd_error *er
 {
     struct pd_lane *frames = &service->lanes[ENDPOINT_FRAMES], *results = &service->lanes[ENDPOINT_COEFFICIENTS];
     if (results->endpoint)
-        PD_TRY(publisher_open_lane(&service->publisher, results, err));
+        PD_TRY(publisher_open_lane(&service->publisher, results, service->config.output.count, err));
     if (!frames->endpoint)
         return PD_OK;
     PD_TRY(intake_open_lane(&service->intake, frames, &service->config, &service->tally, err));

@@ -48,7 +48,8 @@ enum pd_wait { PD_WAIT_BLOCK = 0, PD_WAIT_SPIN = 1 };
 void pd_subscriber_set_wait(struct pd_subscriber *subscriber, enum pd_wait wait);
 
 /* Every message in the order of publication, except those of a type that this version does not know. An image's pixels
- * last until the next call on the subscriber. PD_ERR_INPUT is a message that cannot be read; the next one may be. */
+ * and a result's output values last until the next call on the subscriber. PD_ERR_INPUT is a message that cannot be
+ * read; the next one may be. */
 enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_ms, struct pd_message *message,
                                   struct pd_error *err);
 

@@ -17,6 +17,8 @@ extern "C" {
 #define PD_PIXEL_ALIGNMENT 64 /* each plane of pixels starts at a multiple of this within its message */
 #define PD_MAX_PLANE_PX 16384 /* the longest side of a plane in a message */
 #define PD_BACKEND_NAME_BYTES 16
+#define PD_LABEL_NAME_BYTES 60
+#define PD_MAX_OUTPUTS 4096
 
 enum pd_message_type {
     PD_MESSAGE_FRAMES = 1,
@@ -26,7 +28,10 @@ enum pd_message_type {
 };
 
 enum pd_clock { PD_CLOCK_UNKNOWN = 0, PD_CLOCK_MONOTONIC = 1, PD_CLOCK_REALTIME = 2, PD_CLOCK_TAI = 3 };
-enum pd_basis { PD_BASIS_NOLL = 1 };
+enum pd_basis {
+    PD_BASIS_NOLL = 1,
+    PD_BASIS_FILE = 2, /* modes 2 and 3 are Noll's tip and tilt, and those from 4 on are planes of the daemon's file */
+};
 enum pd_image_kind { PD_IMAGE_RESTORED = 1 };
 
 struct pd_exposure {
@@ -72,6 +77,20 @@ struct pd_stamp {
     struct pd_exposure exposures[PD_CHANNELS];
 };
 
+/* Tells which data the daemon was given. The name is empty where there is none. */
+struct pd_label {
+    uint32_t checksum;              /* CRC-32 of the values */
+    char name[PD_LABEL_NAME_BYTES]; /* a file's, without its folder, and cut to fit */
+};
+
+/* matrix x (coefficients - reference), or without a matrix the difference, for the same modes. */
+struct pd_output {
+    uint32_t count; /* 0: the daemon's config asks for none */
+    struct pd_label reference, matrix;
+    const void
+        *values; /* borrowed floats; zeros when invalid. A subscriber's are aligned, as decoded ones may not be */
+};
+
 struct pd_coefficients_message {
     struct pd_stamp stamp;
     uint64_t skipped, dropped; /* since the daemon started: pairs overtaken by newer ones, and messages refused */
@@ -88,7 +107,11 @@ struct pd_coefficients_message {
     uint8_t has_registration;
     float shift_x_px, shift_y_px, gain; /* of channel 1 against channel 0 */
     struct pd_modes provisional;        /* under PD_LOCK_SEARCHING, the best state so far; otherwise its count is 0 */
-    uint64_t reserved[64];
+    uint32_t bad_px[PD_CHANNELS], cosmic_px[PD_CHANNELS];
+    float strehl, halo_share;   /* of a point source; otherwise 0 */
+    struct pd_label basis_file; /* under PD_BASIS_FILE */
+    struct pd_output output;
+    uint64_t reserved[32];
 };
 
 struct pd_image_message {
@@ -162,8 +185,8 @@ enum pd_status pd_message_encode(const struct pd_message *message, void *bytes, 
 /* Where a plane of a frame or image message starts. It depends only on the planes' sizes and type. */
 size_t pd_message_plane_offset(const struct pd_message *message, int plane);
 
-/* `bytes` may have any alignment, and decoded pixels point into it. On PD_ERR_INPUT, *cause (which may be NULL) is
- * the drop counter that fits. */
+/* `bytes` may have any alignment, and decoded pixels and output values point into it. On PD_ERR_INPUT, *cause (which
+ * may be NULL) is the drop counter that fits. */
 enum pd_status pd_message_decode(const void *bytes, size_t size, struct pd_message *message, enum pd_counter *cause,
                                  struct pd_error *err);
 

@@ -8,7 +8,7 @@ NO_FRAMES, RUNNING, BUSY, STOPPING = 1, 2, 3, 4
 LOCK_NONE, SEARCHING, ACQUIRED, TRACKING = range(4)
 UINT8, UINT16, FLOAT32 = 1, 2, 3
 PIXEL_CODES = {UINT8: "B", UINT16: "H", FLOAT32: "f"}
-MIRROR_CHANGE, REGISTRATION, PROVISIONAL = 1, 2, 3
+MIRROR_CHANGE, REGISTRATION, PROVISIONAL, BASIS_FILE, OUTPUT = 1, 2, 3, 4, 5
 FLAGS = (
     "no_light no_contrast saturated bad_pixels different_scenes misfit_low misfit_high ambiguous uncertain "
     "unconverged late settling channels_swapped not_solved"
@@ -33,6 +33,7 @@ HEADERS = {
         *STAMP,
         (120, "QQdHHHB?", "skipped dropped wavelength_nm basis first_mode count lock has_tip_tilt"),
         (152, "fIffII16s", "misfit iterations flux0 flux1 saturated0 saturated1 backend"),
+        (192, "IIIIff", "bad0 bad1 cosmic0 cosmic1 strehl halo_share"),
     ],
     IMAGE: [*STAMP, (120, "IIHB", "width height kind pixel_type")],
     HEARTBEAT: [
@@ -41,7 +42,7 @@ HEADERS = {
         (80, "16s", "backend"),
     ],
 }
-HEADER_BYTES = {FRAMES: 128, COEFFICIENTS: 192, IMAGE: 192, HEARTBEAT: 96}
+HEADER_BYTES = {FRAMES: 128, COEFFICIENTS: 216, IMAGE: 192, HEARTBEAT: 96}
 
 
 def encode(kind: int, body: bytes, version: int = 1, extra_header: int = 0, **fields) -> bytes:
@@ -62,6 +63,17 @@ def block(kind: int, payload: bytes) -> bytes:
 
 def mirror_change(first_mode: int, values_nm: list[float], basis: int = 1) -> bytes:
     return block(MIRROR_CHANGE, struct.pack(f"<HHH2x{len(values_nm)}f", basis, first_mode, len(values_nm), *values_nm))
+
+
+def label(payload: bytes, at: int = 0) -> tuple[str, int]:
+    checksum, name = struct.unpack_from("<I60s", payload, at)
+    return name.rstrip(b"\0").decode(), checksum
+
+
+def output(payload: bytes) -> SimpleNamespace:
+    (count,) = struct.unpack_from("<I", payload)
+    values = list(struct.unpack_from(f"<{count}f", payload, 136))
+    return SimpleNamespace(reference=label(payload, 8), matrix=label(payload, 72), values=values)
 
 
 def frames(planes: list, pixel_type: int = UINT16, blocks: bytes = b"", **fields) -> bytes:

@@ -20,12 +20,13 @@ static struct pd_lane_inlet inlet;
 static struct pd_lane_delivery delivery;
 static struct pd_message taken;
 static int own_slot;
+static enum pd_basis daemon_basis = PD_BASIS_NOLL;
 
 static enum pd_status serve(struct pd_error *err)
 {
     own_slot = PD_LANE_LENT_SLOTS;
     PD_TRY(pd_lane_claim(&daemon_lane, lane_endpoint, err));
-    PD_TRY(pd_lane_inlet_open(&inlet, &daemon_lane, 1, pd_lane_pair_bytes(SIDE_PX), err));
+    PD_TRY(pd_lane_inlet_open(&inlet, &daemon_lane, 1, pd_lane_pair_bytes(SIDE_PX), daemon_basis, err));
     return pd_lane_serve(&daemon_lane, err);
 }
 
@@ -252,6 +253,25 @@ START_TEST(a_client_refuses_a_damaged_header)
     ck_assert_int_eq(pd_subscriber_open(&subscriber, lane_endpoint, NULL), PD_ERR_CONFIG);
 }
 
+START_TEST(only_changes_in_the_daemons_basis_are_inherited)
+{
+    daemon_basis = PD_BASIS_FILE;
+    ck_assert_ok(serve(&err));
+    daemon_basis = PD_BASIS_NOLL;
+    struct pd_camera *camera = open_camera();
+    const struct pd_frame_notes notes = { .mirror_change = { PD_BASIS_FILE, 4, 1, { 10 } } };
+    for (int i = 0; i < 2; i++) {
+        void *pixels[PD_CHANNELS];
+        ck_assert_ok(pd_camera_acquire(camera, &shape, pixels, &err));
+        ck_assert_ok(pd_camera_commit(camera, &notes, 0, &err));
+        ck_assert_int_eq(send_tagged(camera, 1, 0), PD_OK);
+    }
+    ck_assert(take());
+    ck_assert_int_eq(delivery.overtaken_change.basis, PD_BASIS_FILE);
+    ck_assert_float_eq(delivery.overtaken_change.nm[4 - delivery.overtaken_change.first_mode], 20);
+    pd_camera_close(&camera);
+}
+
 START_TEST(a_pair_too_large_for_a_slot_names_the_key)
 {
     ck_assert_ok(serve(&err));
@@ -297,6 +317,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_camera_outlives_its_daemon_and_the_next_finds_no_old_pair);
     tcase_add_test(tests, nonsense_in_the_segment_is_never_followed_and_the_lane_recovers);
     tcase_add_test(tests, a_client_refuses_a_damaged_header);
+    tcase_add_test(tests, only_changes_in_the_daemons_basis_are_inherited);
     tcase_add_test(tests, a_pair_too_large_for_a_slot_names_the_key);
     tcase_add_loop_test(tests, a_segment_is_for_owner_and_group_and_another_programs_file_is_left_alone, 0, 2);
     suite_add_tcase(suite, tests);

@@ -9,6 +9,7 @@
 #include "tests/support/lane_bench.h"
 
 #define LAPS_OF_MESSAGES 5000
+#define OUTPUTS 600
 
 static struct pd_lane_writer writer;
 static struct pd_message got;
@@ -19,7 +20,7 @@ static enum pd_status serve(struct pd_error *err)
     run_id++;
     sequence = 0;
     PD_TRY(pd_lane_claim(&daemon_lane, lane_endpoint, err));
-    PD_TRY(pd_lane_writer_open(&writer, &daemon_lane, err));
+    PD_TRY(pd_lane_writer_open(&writer, &daemon_lane, OUTPUTS, err));
     return pd_lane_serve(&daemon_lane, err);
 }
 
@@ -88,6 +89,32 @@ START_TEST(each_subscriber_gets_once_what_was_published_since_it_came)
     ck_assert_uint_eq(receive(late, true, 5), 0);
     pd_subscriber_close(&early);
     pd_subscriber_close(&late);
+}
+
+START_TEST(output_values_outlast_the_messages_that_were_read_after_them)
+{
+    ck_assert_ok(serve(&err));
+    struct pd_subscriber *loop = subscribe();
+    float values[OUTPUTS];
+    for (int i = 0; i < OUTPUTS; i++)
+        values[i] = (float)i;
+    const struct pd_message result = { PD_MESSAGE_COEFFICIENTS,
+                                       .coefficients.output = { .count = OUTPUTS, .values = values } };
+    ck_assert_ok(pd_lane_writer_publish(&writer, &result, &err));
+    publish_heartbeat(PD_STATE_RUNNING);
+    publish_result(); /* long enough to reach where those values came */
+    ck_assert_ok(pd_subscriber_next(loop, 0, &got, &err));
+    const void *kept = got.coefficients.output.values;
+    ck_assert_uint_eq(got.coefficients.output.count, OUTPUTS);
+    ck_assert_uint_eq(receive(loop, true, 0), 1);
+    ck_assert_mem_eq(kept, values, sizeof values);
+
+    values[0] = -1;
+    ck_assert_ok(pd_lane_writer_publish(&writer, &result, &err));
+    publish_heartbeat(PD_STATE_RUNNING);
+    ck_assert_ok(pd_subscriber_newest(loop, PD_MESSAGE_COEFFICIENTS, 0, &got, &err));
+    ck_assert_mem_eq(got.coefficients.output.values, values, sizeof values);
+    pd_subscriber_close(&loop);
 }
 
 START_TEST(a_lapped_subscriber_loses_the_oldest_but_not_the_heartbeat)
@@ -229,6 +256,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("lane_results");
     TCase *tests = lane_case("results");
     tcase_add_test(tests, each_subscriber_gets_once_what_was_published_since_it_came);
+    tcase_add_test(tests, output_values_outlast_the_messages_that_were_read_after_them);
     tcase_add_test(tests, a_lapped_subscriber_loses_the_oldest_but_not_the_heartbeat);
     tcase_add_loop_test(tests, daemons_killed_in_full_flow_tear_nothing_and_leave_no_old_result, 0, 2);
     tcase_add_test(tests, a_daemons_last_words_are_read_before_its_successors_first);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "phasediv/message.h"
+#include "proto/wire.h"
 #include "tests/support/suite.h"
 
 #define ROOM_BYTES 4096
@@ -11,6 +12,7 @@
 
 static unsigned seed;
 static uint8_t pixels[PD_CHANNELS][SIDE_LIMIT_PX * SIDE_LIMIT_PX * 4];
+static float outputs[PD_MAX_OUTPUTS];
 
 static int draw(int limit)
 {
@@ -63,6 +65,23 @@ static void draw_frames(struct pd_frames_message *frames)
     draw_modes(&frames->notes.mirror_change, draw(2) * draw(PD_MAX_MODE + 1));
 }
 
+static void draw_label(struct pd_label *label)
+{
+    SCRAMBLE(label->checksum);
+    for (int i = draw(PD_LABEL_NAME_BYTES - 1); i >= 0; i--)
+        label->name[i] = (char)(' ' + draw(224));
+}
+
+static void draw_output(struct pd_output *output, int count)
+{
+    draw_label(&output->reference);
+    draw_label(&output->matrix);
+    output->count = (uint32_t)count;
+    output->values = outputs;
+    for (int i = 0; i < count; i++)
+        outputs[i] = (float)(draw(2001) - 1000) / 9;
+}
+
 static void draw_coefficients(struct pd_coefficients_message *result)
 {
     draw_stamp(&result->stamp);
@@ -72,6 +91,10 @@ static void draw_coefficients(struct pd_coefficients_message *result)
     SCRAMBLE(result->has_tip_tilt);
     SCRAMBLE(result->iterations);
     SCRAMBLE(result->saturated_px);
+    SCRAMBLE(result->bad_px);
+    SCRAMBLE(result->cosmic_px);
+    result->strehl = 0.75F;
+    result->halo_share = 0.125F;
     result->misfit = 1.25F;
     result->wavelength_nm = 632.8;
     result->flux_counts[0] = 1e9F;
@@ -87,6 +110,10 @@ static void draw_coefficients(struct pd_coefficients_message *result)
         result->gain = 0.9F;
     }
     draw_modes(&result->provisional, draw(2) * result->coefficients.count);
+    if (draw(2))
+        draw_label(&result->basis_file);
+    if (draw(2))
+        draw_output(&result->output, 1 + draw(200));
 }
 
 static void draw_message(struct pd_message *message, enum pd_message_type type)
@@ -143,6 +170,10 @@ START_TEST(every_field_survives_at_any_alignment)
             ck_assert_uint_eq(pd_message_plane_offset(&sent, i) % 64, 0);
             ck_assert_mem_eq(plane->pixels, pixels[i], plane_bytes(plane));
             plane->pixels = pixels[i];
+        }
+        if (_i == PD_MESSAGE_COEFFICIENTS && got.coefficients.output.count) {
+            ck_assert_mem_eq(got.coefficients.output.values, outputs, got.coefficients.output.count * sizeof(float));
+            got.coefficients.output.values = outputs;
         }
         ck_assert_mem_eq((const uint8_t *)&got, (const uint8_t *)&sent, sizeof sent);
     }
@@ -229,6 +260,34 @@ static void assert_unsendable(const struct pd_message *message, const char *word
     ck_assert_msg(strstr(err.message, words), "%s", err.message);
 }
 
+START_TEST(the_longest_result_has_room_and_its_output_is_checked)
+{
+    struct pd_error err;
+    struct pd_message message;
+    draw_message(&message, PD_MESSAGE_COEFFICIENTS);
+    struct pd_coefficients_message *result = &message.coefficients;
+    draw_modes(&result->coefficients, PD_MAX_MODE);
+    draw_modes(&result->provisional, PD_MAX_MODE);
+    draw_label(&result->basis_file);
+    draw_output(&result->output, PD_MAX_OUTPUTS);
+    result->has_registration = 1;
+    static uint8_t bytes[PD_WIRE_RESULT_BYTES(PD_MAX_OUTPUTS)];
+    size_t size = 0;
+    ck_assert_ok(pd_message_encode(&message, bytes, sizeof bytes, &size, &err));
+
+    outputs[PD_MAX_OUTPUTS - 1] = -INFINITY;
+    assert_unsendable(&message, "the output is not finite");
+    result->output.matrix.name[0] = '\033';
+    assert_unsendable(&message, "control character");
+    result->output.count++;
+    assert_unsendable(&message, "4097 outputs");
+
+    const uint32_t one_more = PD_MAX_OUTPUTS + 1;
+    memcpy(bytes + size - sizeof outputs - 136, &one_more, sizeof one_more);
+    ck_assert_int_eq(pd_message_decode(bytes, size, &message, NULL, &err), PD_ERR_INPUT);
+    ck_assert_ptr_nonnull(strstr(err.message, "each of its 4097 values"));
+}
+
 START_TEST(values_that_no_message_may_carry_are_refused)
 {
     struct pd_message message = { 0 };
@@ -257,6 +316,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, every_truncation_is_short, first, end);
     tcase_add_loop_test(tests, a_damaged_message_is_refused_or_stays_within_its_bytes, first, end);
     tcase_add_loop_test(tests, a_longer_header_and_unknown_blocks_are_passed_over, first, end);
+    tcase_add_test(tests, the_longest_result_has_room_and_its_output_is_checked);
     tcase_add_test(tests, values_that_no_message_may_carry_are_refused);
     tcase_set_timeout(tests, 60);
     suite_add_tcase(suite, tests);

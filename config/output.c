@@ -1,0 +1,166 @@
+#include "config/output.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/files.h"
+#include "config/source.h"
+#include "kernels/math/simd.h"
+
+/* Under these, no sum overflows a float. */
+#define MAX_REFERENCE_NM 1e6
+#define MAX_MATRIX_VALUE 1e20
+
+/* The mode that a list of this length starts with, or 0 if it fits none. Lists end at last_mode. */
+static int first_mode_of(const struct pd_config *config, int length)
+{
+    const int first = config->settings.last_mode + 1 - length, stated = config->output.first_mode;
+    const bool is_usual = first == 1 || first == PD_FIRST_MODE || first == PD_FIRST_BASIS_MODE;
+    return (stated ? first == stated : is_usual) ? first : 0;
+}
+
+static enum pd_status refuse_length(const struct pd_config *config, int length, const char *things,
+                                    struct pd_error *err)
+{
+    const int last = config->settings.last_mode, stated = config->output.first_mode;
+    if (stated)
+        return pd_fail(err, PD_ERR_CONFIG, "it has %d %s, but output.first_mode makes that %d, for modes %d to %d",
+                       length, things, last + 1 - stated, stated, last);
+    return pd_fail(err, PD_ERR_CONFIG,
+                   "it has %d %s; expected %d for modes 2 to %d, or %d without tip and tilt, or %d with piston", length,
+                   things, last - 1, last, last - 3, last);
+}
+
+/* A list with an entry for each plane of the basis's file may fit by chance, with every entry at the wrong mode. */
+static enum pd_status check_against_planes(const struct pd_config *config, int length, struct pd_error *err)
+{
+    const struct pd_config_file *basis = &config->files[PD_FILE_BASIS];
+    if (config->output.first_mode || length != basis->stored_plane_count ||
+        length == basis->first_plane + basis->plane_count)
+        return PD_OK;
+    return pd_fail(err, PD_ERR_CONFIG,
+                   "it has as many entries as the basis's file has planes (%d), but only %d of those are fitted. Keep "
+                   "just theirs, or set output.first_mode = %d if the entries are modes %d to %d",
+                   length, basis->plane_count, first_mode_of(config, length), first_mode_of(config, length),
+                   config->settings.last_mode);
+}
+
+enum pd_status pd_output_fit_reference(struct pd_config *config, struct pd_error *err)
+{
+    const struct pd_config_file *file = &config->files[PD_FILE_REFERENCE];
+    if (file->width_px > 1 && file->height_px > 1)
+        return pd_fail(err, PD_ERR_CONFIG, "it is an image of %d x %d; expected a list of coefficients, one a mode",
+                       file->width_px, file->height_px);
+    const int length = file->width_px * file->height_px;
+    config->output.reference_first_mode = first_mode_of(config, length);
+    if (!config->output.reference_first_mode)
+        return refuse_length(config, length, "values", err);
+    return check_against_planes(config, length, err);
+}
+
+enum pd_status pd_output_fit_matrix(struct pd_config *config, struct pd_error *err)
+{
+    const struct pd_config_file *file = &config->files[PD_FILE_MATRIX];
+    const int columns = file->width_px, rows = file->height_px;
+    const int by_columns = first_mode_of(config, columns), by_rows = first_mode_of(config, rows);
+    if (!by_columns && by_rows)
+        return pd_fail(
+            err, PD_ERR_CONFIG,
+            "it has %d rows and %d columns, and looks transposed: each column (along NAXIS1) must be a mode, "
+            "and each row an output. A response matrix has this shape, and must be inverted first",
+            rows, columns);
+    if (!by_columns)
+        return refuse_length(config, columns, "columns (NAXIS1)", err);
+    if (by_rows && rows != columns)
+        return pd_fail(
+            err, PD_ERR_CONFIG,
+            "either its %d rows or its %d columns could be the modes. The columns must be: if they are modes "
+            "%d to %d, say so with output.first_mode = %d",
+            rows, columns, by_columns, config->settings.last_mode, by_columns);
+    if (rows > PD_MAX_OUTPUTS)
+        return pd_fail(err, PD_ERR_CONFIG, "it has %d rows; the limit is %d outputs", rows, PD_MAX_OUTPUTS);
+    config->output.matrix_first_mode = by_columns;
+    return check_against_planes(config, columns, err);
+}
+
+static enum pd_status check_values(const struct pd_config_file *file, double limit, const char *config_path,
+                                   struct pd_error *err)
+{
+    for (int i = 0; i < (int)pd_config_file_value_count(file); i++)
+        if (!(fabsf(file->values[i]) <= limit))
+            return pd_config_file_fail(file, config_path, err,
+                                       "row %d, column %d (from 0) is %g; expected a number from %g to %g",
+                                       i / file->width_px, i % file->width_px, file->values[i], -limit, limit);
+    return PD_OK;
+}
+
+static enum pd_status prepare_reference(struct pd_config *config, const char *config_path, int terms_line,
+                                        struct pd_error *err)
+{
+    const struct pd_config_file *file = &config->files[PD_FILE_REFERENCE];
+    struct pd_config_output *output = &config->output;
+    const int last_mode = config->settings.last_mode;
+    PD_TRY(check_values(file, MAX_REFERENCE_NM, config_path, err));
+    for (int mode = PD_FIRST_MODE; mode <= PD_MAX_MODE; mode++) {
+        if (mode > last_mode && output->terms_nm[mode] != 0)
+            return pd_source_fail(err, config_path, terms_line,
+                                  "output.reference_nm has mode %d, but the last mode that is fitted is %d", mode,
+                                  last_mode);
+        const bool in_file = file->path && mode >= output->reference_first_mode && mode <= last_mode;
+        output->reference_nm[mode - PD_FIRST_MODE] =
+            (float)(output->terms_nm[mode] + (in_file ? file->values[mode - output->reference_first_mode] : 0));
+    }
+    if (file->path || terms_line) {
+        output->count = last_mode - PD_FIRST_MODE + 1;
+        output->reference =
+            pd_config_label(file->path ? file->path : "reference_nm", output->reference_nm, (size_t)output->count);
+    }
+    return PD_OK;
+}
+
+static enum pd_status prepare_matrix(struct pd_config *config, const char *config_path, struct pd_error *err)
+{
+    const struct pd_config_file *file = &config->files[PD_FILE_MATRIX];
+    struct pd_config_output *output = &config->output;
+    PD_TRY(check_values(file, MAX_MATRIX_VALUE, config_path, err));
+    output->count = file->height_px;
+    output->matrix = pd_config_label(file->path, file->values, pd_config_file_value_count(file));
+    const int mode_count = config->settings.last_mode - PD_FIRST_MODE + 1;
+    output->columns = calloc((size_t)mode_count * (size_t)output->count, sizeof *output->columns);
+    if (!output->columns)
+        return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
+    for (int i = 0; i < mode_count; i++) {
+        const int column = PD_FIRST_MODE + i - output->matrix_first_mode;
+        for (int row = 0; row < output->count && column >= 0; row++)
+            output->columns[i * output->count + row] = file->values[row * file->width_px + column];
+    }
+    return PD_OK;
+}
+
+enum pd_status pd_output_prepare(struct pd_config *config, const char *config_path, int terms_line,
+                                 struct pd_error *err)
+{
+    PD_TRY(prepare_reference(config, config_path, terms_line, err));
+    return config->files[PD_FILE_MATRIX].path ? prepare_matrix(config, config_path, err) : PD_OK;
+}
+
+PD_VECTORISED static void add_column(float *restrict values, const float *restrict column, float weight, int count)
+{
+    for (int i = 0; i < count; i++)
+        values[i] += weight * column[i];
+}
+
+void pd_output_apply(const struct pd_config_output *output, const struct pd_result *result, float *values)
+{
+    memset(values, 0, (size_t)output->count * sizeof *values);
+    if (!result->valid || output->count == 0)
+        return;
+    for (int i = result->has_tip_tilt ? 0 : PD_FIRST_BASIS_MODE - PD_FIRST_MODE; i < result->mode_count; i++) {
+        const float difference_nm = result->coefficients_nm[i] - output->reference_nm[i];
+        if (output->columns)
+            add_column(values, output->columns + (size_t)i * (size_t)output->count, difference_nm, output->count);
+        else
+            values[i] = difference_nm;
+    }
+}
