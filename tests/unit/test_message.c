@@ -262,7 +262,7 @@ static void assert_unsendable(const struct pd_message *message, const char *word
 
 START_TEST(the_longest_result_has_room_and_its_output_is_checked)
 {
-    struct pd_error err;
+    struct pd_error why;
     struct pd_message message;
     draw_message(&message, PD_MESSAGE_COEFFICIENTS);
     struct pd_coefficients_message *result = &message.coefficients;
@@ -284,8 +284,8 @@ START_TEST(the_longest_result_has_room_and_its_output_is_checked)
 
     const uint32_t one_more = PD_MAX_OUTPUTS + 1;
     memcpy(bytes + size - sizeof outputs - 136, &one_more, sizeof one_more);
-    ck_assert_int_eq(pd_message_decode(bytes, size, &message, NULL, &err), PD_ERR_INPUT);
-    ck_assert_ptr_nonnull(strstr(err.message, "each of its 4097 values"));
+    ck_assert_int_eq(pd_message_decode(bytes, size, &message, NULL, &why), PD_ERR_INPUT);
+    ck_assert_ptr_nonnull(strstr(why.message, "each of its 4097 values"));
 }
 
 START_TEST(values_that_no_message_may_carry_are_refused)
