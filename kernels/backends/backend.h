@@ -61,7 +61,7 @@ struct pd_backend {
 
     /* Takes a copy of the pair, which every later call uses. */
     enum pd_status (*load)(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, struct pd_error *err);
-    /* *frames is the loaded pair as [channel][y][x]; the backend's, until its next load. */
+    /* *frames is the loaded pair as [channel][y][x]; the backend's, until its next call. */
     enum pd_status (*read_frames)(void *state, const float **frames, struct pd_error *err);
     /* Only for a scene. */
     enum pd_status (*survey)(void *state, const struct pd_view *view, struct pd_survey *survey, struct pd_error *err);

@@ -12,35 +12,45 @@ namespace pd
 
 constexpr int field_threads = 384;
 
-/* A block a line of the pupil. */
+static int pupil_lines(const pd_shape &shape)
+{
+    return shape.colours * shape.pupil_px;
+}
+
+/* A block a line of the pupils. */
 static __global__ void __launch_bounds__(field_threads)
     field_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ State state, unsigned long long call,
                  pd_complex *d_planes)
 {
-    const int grid_px = arrays.shape.grid_px;
+    const int grid_px = arrays.shape.grid_px, colour = blockIdx.x / arrays.shape.pupil_px,
+              x = blockIdx.x % arrays.shape.pupil_px;
     await_previous_kernel();
     form_field<field_threads>(arrays, state, blockIdx.x, [&](int channel, int y, pd_complex field) {
         if (d_planes)
-            d_planes[(channel * grid_px + blockIdx.x) * grid_px + y] = field;
+            d_planes[((colour * PD_CHANNELS + channel) * grid_px + x) * grid_px + y] = field;
     });
     if (blockIdx.x == 0 && threadIdx.x == 0) {
         *arrays.d_call = call;
         *arrays.d_balance = state.balance;
+        *arrays.d_star = state.star;
     }
 }
 
 cudaError_t Gpu::launch_field(const State &state, pd_complex *d_planes) const
 {
-    field_kernel<<<arrays.shape.pupil_px, field_threads, 0, stream>>>(arrays, state, call, d_planes);
+    field_kernel<<<pupil_lines(arrays.shape), field_threads, 0, stream>>>(arrays, state, call, d_planes);
     return cudaGetLastError();
 }
 
 cudaError_t Gpu::update_field(cudaGraphExec_t graph, cudaGraphNode_t node, State state, pd_complex *d_planes)
 {
     void *arguments[] = { &arrays, &state, &call, &d_planes };
-    const cudaKernelNodeParams parameters = {
-        reinterpret_cast<void *>(field_kernel), dim3(arrays.shape.pupil_px), dim3(field_threads), 0, arguments, nullptr
-    };
+    const cudaKernelNodeParams parameters = { reinterpret_cast<void *>(field_kernel),
+                                              dim3(pupil_lines(arrays.shape)),
+                                              dim3(field_threads),
+                                              0,
+                                              arguments,
+                                              nullptr };
     return cudaGraphExecKernelNodeSetParams(graph, node, &parameters);
 }
 
@@ -85,7 +95,7 @@ pd_status Gpu::take(void **memory, size_t bytes, bool on_host, pd_error *err)
 
 pd_status Gpu::upload_optics(const pd_optics *optics, pd_error *err)
 {
-    const size_t plane = size_t(arrays.shape.pupil_px) * arrays.shape.pupil_px, pitch = slot_pitch(arrays.shape.slots);
+    const size_t plane = pd_pupil_samples(&arrays.shape), pitch = slot_pitch(arrays.shape.slots);
     const std::unique_ptr<float[]> modes(new (std::nothrow) float[plane * pitch]());
     if (!modes)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for the table of modes");
@@ -117,22 +127,31 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
                                          purpose == PD_PURPOSE_SENSING ? most_urgent : least_urgent));
     PD_TRY(upload_optics(optics, err));
 
-    const size_t frame = size_t(shape.frame_px) * shape.frame_px, band = pd_band_size(&shape);
+    const size_t frame = pd_frame_pixels(&shape), band = pd_band_size(&shape);
     unsigned char *d_weights = nullptr;
     PD_TRY(allocate(&d_weights, weights_bytes(shape), err));
     arrays.d_weights = reinterpret_cast<pd_weights *>(d_weights);
     arrays.d_root_filter = reinterpret_cast<float *>(arrays.d_weights + 1);
     PD_TRY(allocate(&arrays.d_frames, PD_CHANNELS * frame, err));
+    PD_TRY(allocate(&arrays.d_marked, PD_CHANNELS * frame, err));
+    if (detector.resamples)
+        PD_TRY(allocate(&arrays.d_filled, PD_CHANNELS * frame, err));
+    if (detector.corrections) {
+        pd_correction *d_corrections = nullptr;
+        PD_TRY(upload(&d_corrections, detector.corrections, PD_CHANNELS * frame, err));
+        arrays.detector.corrections = d_corrections;
+    }
     PD_TRY(allocate(&arrays.d_frame_sums, load_tasks, err));
     PD_TRY(allocate(&arrays.d_data, PD_CHANNELS * band, err));
-    PD_TRY(allocate(&arrays.d_field, size_t(PD_CHANNELS) * shape.pupil_px * shape.pupil_px, err));
+    PD_TRY(allocate(&arrays.d_field, size_t(PD_CHANNELS) * pd_pupil_samples(&shape), err));
     PD_TRY(allocate(&arrays.d_balance, 1, err));
+    PD_TRY(allocate(&arrays.d_star, 1, err));
     PD_TRY(allocate(&arrays.d_partials, size_t(multiprocessors) * (PD_CHANNELS + gram_sums(shape.slots)), err));
     PD_TRY(allocate(&arrays.d_call, 1, err));
 
     PD_TRY(allocate_mapped(&arrays.mailbox, mail_words, err));
     PD_TRY(allocate_mapped(&arrays.surveyed, PD_CHANNELS * band, err));
-    PD_TRY(allocate_mapped(&arrays.image, frame, err));
+    PD_TRY(allocate_mapped(&arrays.image, PD_CHANNELS * frame, err));
     PD_TRY(allocate_mapped(&staged_weights, weights_bytes(shape), err));
     return open_hand_over(err);
 }
@@ -181,8 +200,11 @@ State Gpu::state_at(const float *at) const
     State state = {};
     for (int channel = 0; channel < PD_CHANNELS; channel++)
         for (int slot = 0; slot < arrays.shape.slots; slot++)
-            state.phases_rad[channel][slot] = pd_slot_moves_channel(slot, channel) ? at[slot] : 0;
-    state.balance = pd_balance_at(&weights, at);
+            state.phases_rad[channel][slot] = pd_slot_moves_channel(&arrays.shape, slot, channel) ? at[slot] : 0;
+    if (arrays.shape.is_point)
+        state.star = pd_star_at(&weights, at);
+    else
+        state.balance = pd_balance_at(&weights, at);
     return state;
 }
 

@@ -49,7 +49,9 @@ using Letter = unsigned long long;
 enum Mailbox : int {
     tally_words = 5,
     mail_tallies = 0,
-    mail_channel_sums = load_tasks * tally_words,   /* sharpness, or a survey's noise power */
+    mend_words = 3,
+    mail_mending = load_tasks * tally_words,
+    mail_channel_sums = mail_mending + load_tasks * mend_words, /* sharpness, or a survey's noise power */
     mail_results = mail_channel_sums + PD_CHANNELS, /* a slope, or a Gram matrix and the two informed sums */
     mail_words = mail_results + PD_MAX_SLOTS * (PD_MAX_SLOTS + 1) / 2 + 2,
 };
@@ -57,27 +59,30 @@ enum Mailbox : int {
 /* A state, passed to a kernel by value. */
 struct State {
     pd_balance balance;
+    pd_star star;
     alignas(16) float phases_rad[PD_CHANNELS][PD_MAX_SLOTS]; /* zero in the slots that leave the channel alone */
 };
 
 /* All that kernels need to find. */
 struct Arrays {
     pd_shape shape;
-    pd_detector detector;
+    pd_detector detector;                 /* its corrections are on the device */
     float *d_amplitude, *d_diversity_rad; /* as in pd_optics */
-    float *d_modes;                       /* [x][y][slot] */
-    float *d_frames;                      /* [channel][y][x], above the bias */
+    float *d_modes;                       /* [colour][x][y][slot] */
+    float *d_frames;                      /* [channel][y][x] */
+    float *d_marked, *d_filled;           /* the same, between the passes of mending */
     Cell *d_frame_sums;                   /* one for each load task */
     pd_weights *d_weights;                /* the root filter follows it */
     float *d_root_filter;
     pd_complex *d_data;         /* [channel][band] */
-    pd_complex *d_field;        /* [channel][x][y], in the pupil */
+    pd_complex *d_field;        /* [channel][colour][x][y], in the pupil */
     float *d_partials;          /* [block][sum] */
-    unsigned long long *d_call; /* these two are left by field_kernel for the kernels after it */
+    unsigned long long *d_call; /* these three are left by field_kernel for the kernels after it */
     pd_balance *d_balance;
+    pd_star *d_star;
     Letter *mailbox;      /* these three are mapped host memory */
     pd_complex *surveyed; /* [channel][band] */
-    float *image;
+    float *image;         /* has room for a pair */
 };
 
 /* Where the device reads a pair. Rows start on 16-byte boundaries. */
@@ -88,9 +93,9 @@ struct Source {
 };
 
 /* The first row of a channel's part. */
-constexpr __host__ __device__ int part_row(int frame_px, int part)
+constexpr __host__ __device__ int part_row(int rows, int part)
 {
-    return part * frame_px / load_parts;
+    return part * rows / load_parts;
 }
 
 class Gpu
@@ -158,8 +163,9 @@ class Gpu
         return status;
     }
 
+    /* Mends the pair too, if the cuts ask for it. */
     cudaError_t launch_load(const pd_cut *cuts);
-    /* Forms d_field, and a copy in the corners of two planes of the grid unless d_planes is null. */
+    /* Forms d_field, and a copy in the corners of planes of the grid, [colour][channel], unless d_planes is null. */
     cudaError_t launch_field(const State &state, pd_complex *d_planes) const;
     /* Gives a captured launch_field a new state and call number. */
     cudaError_t update_field(cudaGraphExec_t graph, cudaGraphNode_t node, State state, pd_complex *d_planes);
@@ -170,6 +176,7 @@ class Gpu
     static size_t bytes_on_device(const void *state);
     static pd_status share_memory(void *state, void *memory, size_t bytes, pd_error *err);
     static pd_status load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err);
+    static pd_status read_frames(void *state, const float **frames, pd_error *err);
     static pd_status survey(void *state, const pd_view *view, pd_survey *survey, pd_error *err);
     static pd_status set_weights(void *state, const pd_weights *weights, const float *root_filter, pd_error *err);
     static pd_status gradient(void *state, const pd_cut *cuts, pd_tally *tallies, const float *at, pd_slope *slope,
@@ -180,8 +187,8 @@ class Gpu
 
   protected:
     /* What a backend adds: each enqueues its work under a new call number, and returns at once. A gradient always posts
-     * the sharpness, and a normal matrix whenever the data was not current. `cuts` may be null, and `slots` may be
-     * raised. */
+     * the sharpness, and a scene's normal matrix whenever the data was not current. `cuts` may be null, and `slots` may
+     * be raised. */
     virtual pd_status start_survey(const pd_view &view, pd_error *err) = 0;
     virtual pd_status start_gradient(const pd_cut *cuts, const float *at, pd_error *err) = 0;
     virtual pd_status start_normal(const float *at, int *slots, pd_error *err) = 0;
@@ -192,7 +199,7 @@ class Gpu
         void *memory;
         bool on_host;
     };
-    static constexpr int most_blocks = 48;
+    static constexpr int most_blocks = 64;
     Block taken[most_blocks] = {};
     int taken_count = 0;
     size_t taken_device_bytes = 0;
@@ -215,12 +222,13 @@ class Gpu
     pd_status open_hand_over(pd_error *err);
     unsigned char *staged_frame(int channel) const;
     Source source_for(const pd_cut *cuts) const;
+    cudaError_t launch_mending(const pd_cut *cuts) const;
     void copy_frames(const pd_cut *cuts, const Source &source);
 
     /* These wait for the latest call's words. */
     pd_status await(int word, uint32_t *bits, pd_error *err) const;
     pd_status collect(int first_word, int count, float *values, pd_error *err) const;
-    pd_status collect_tallies(pd_tally *tallies, pd_error *err) const;
+    pd_status collect_tallies(const pd_cut *cuts, pd_tally *tallies, pd_error *err) const;
 };
 
 /* Creates a backend's state, which derives from Gpu and has its own `open`. */
@@ -246,6 +254,7 @@ constexpr pd_backend backend_table(const char *name, decltype(pd_backend::probe)
              Gpu::bytes_on_device,
              Gpu::share_memory,
              Gpu::load,
+             Gpu::read_frames,
              Gpu::survey,
              Gpu::set_weights,
              Gpu::gradient,

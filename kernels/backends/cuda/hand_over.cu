@@ -16,10 +16,11 @@ static __global__ void __launch_bounds__(load_threads)
 
 cudaError_t Gpu::launch_load(const pd_cut *cuts)
 {
-    return hand_over(cuts, [&](const Source &source) {
+    const cudaError_t status = hand_over(cuts, [&](const Source &source) {
         load_kernel<<<load_tasks, load_threads, 0, stream>>>(arrays, source, call);
         return cudaGetLastError();
     });
+    return status == cudaSuccess && pd_cuts_mend(cuts) ? launch_mending(cuts) : status;
 }
 
 /* Waits some milliseconds for words[0], and copies it to words[1]. */
@@ -30,15 +31,20 @@ static __global__ void listen_kernel(volatile unsigned *words)
     words[1] = words[0];
 }
 
-static size_t staged_row_bytes(const pd_shape &shape, pd_pixel_type type)
+static size_t staged_row_bytes(const pd_placement &place, pd_pixel_type type)
 {
-    return groups_of(shape.frame_px * int(pd_pixel_bytes(type)), sizeof(uint4)) * sizeof(uint4);
+    return groups_of(place.cut_width_px * int(pd_pixel_bytes(type)), sizeof(uint4)) * sizeof(uint4);
+}
+
+static size_t staged_bytes(const pd_placement &place)
+{
+    return place.cut_height_px * staged_row_bytes(place, PD_PIXEL_F32);
 }
 
 pd_status Gpu::open_hand_over(pd_error *err)
 {
-    const pd_shape &shape = arrays.shape;
-    PD_TRY(allocate_mapped(&staged_frames, PD_CHANNELS * shape.frame_px * staged_row_bytes(shape, PD_PIXEL_F32), err));
+    const pd_placement *places = arrays.detector.placements;
+    PD_TRY(allocate_mapped(&staged_frames, staged_bytes(places[0]) + staged_bytes(places[1]), err));
     PD_TRY(allocate_mapped(&copied_parts, load_tasks, err));
 
     listen_kernel<<<1, 1, 0, stream>>>(copied_parts);
@@ -73,17 +79,19 @@ pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *e
 
 Source Gpu::source_for(const pd_cut *cuts) const
 {
-    const size_t rows = arrays.shape.frame_px;
     Source source = {};
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         const pd_cut &cut = cuts[channel];
-        const size_t row_bytes = staged_row_bytes(arrays.shape, cut.type);
+        const pd_placement &place = arrays.detector.placements[channel];
+        const size_t rows = place.cut_height_px, row_bytes = staged_row_bytes(place, cut.type);
+        source.cuts[channel] = cut;
         const size_t offset = uintptr_t(cut.first_pixel) - uintptr_t(shared_memory);
         if (offset < shared_bytes && (rows - 1) * cut.row_bytes + row_bytes <= shared_bytes - offset &&
             (uintptr_t(cut.first_pixel) | cut.row_bytes) % sizeof(uint4) == 0) {
-            source.cuts[channel] = { d_shared_memory + offset, cut.row_bytes, cut.type };
+            source.cuts[channel].first_pixel = d_shared_memory + offset;
         } else {
-            source.cuts[channel] = { staged_frame(channel), row_bytes, cut.type };
+            source.cuts[channel].first_pixel = staged_frame(channel);
+            source.cuts[channel].row_bytes = row_bytes;
             source.copied = launches_return ? copied_parts : nullptr;
         }
     }
@@ -92,17 +100,18 @@ Source Gpu::source_for(const pd_cut *cuts) const
 
 unsigned char *Gpu::staged_frame(int channel) const
 {
-    return staged_frames + channel * arrays.shape.frame_px * staged_row_bytes(arrays.shape, PD_PIXEL_F32);
+    return staged_frames + channel * staged_bytes(arrays.detector.placements[0]);
 }
 
 void Gpu::copy_frames(const pd_cut *cuts, const Source &source)
 {
-    const int size_px = arrays.shape.frame_px;
     for (int task = 0; task < load_tasks; task++) {
-        const int channel = task / load_parts, first = part_row(size_px, task % load_parts);
-        const int rows = part_row(size_px, task % load_parts + 1) - first;
+        const int channel = task / load_parts;
+        const pd_placement &place = arrays.detector.placements[channel];
+        const int first = part_row(place.cut_height_px, task % load_parts);
+        const int rows = part_row(place.cut_height_px, task % load_parts + 1) - first;
         const pd_cut &from = cuts[channel], &to = source.cuts[channel];
-        const size_t used_bytes = size_px * pd_pixel_bytes(from.type);
+        const size_t used_bytes = place.cut_width_px * pd_pixel_bytes(from.type);
         const int run = from.row_bytes == used_bytes && to.row_bytes == used_bytes ? rows : 1;
         for (int row = first; to.first_pixel == staged_frame(channel) && row < first + rows; row += run)
             memcpy(staged_frame(channel) + row * to.row_bytes, from.first_pixel + row * from.row_bytes,

@@ -7,28 +7,44 @@
 namespace pd
 {
 
+/* Corrects and orients the word that holds pixel (x, y) of the cut and those after it. */
 template <class Pixel>
-__device__ __forceinline__ void convert_word(uint4 word, pd_detector detector, int count, float *d_out, pd_tally &tally)
+__device__ __forceinline__ void convert_word(const Arrays &arrays, const pd_cut &cut, int channel, uint4 word, int x,
+                                             int y, pd_tally &tally)
 {
     constexpr int word_px = sizeof(uint4) / sizeof(Pixel);
+    const pd_detector &detector = arrays.detector;
+    const pd_placement &place = detector.placements[channel];
+    const int first = channel * pd_frame_pixels(&arrays.shape), count = place.cut_width_px - x, step = place.x_step;
+    float *d_out = arrays.d_frames + first + place.first + y * place.y_step + x * step;
     Pixel pixels[word_px];
     memcpy(pixels, &word, sizeof word);
+
+    pd_correction corrections[word_px];
+#pragma unroll
+    for (int i = 0; i < word_px; i++)
+        corrections[i] = { detector.bias_counts[channel], 1 };
+    if (detector.corrections) {
+#pragma unroll
+        for (int i = 0; i < word_px; i++)
+            corrections[i] = detector.corrections[first + y * place.cut_width_px + x + min(i, count - 1)];
+    }
 #pragma unroll
     for (int i = 0; i < word_px; i++) {
         if (i >= count)
             break;
-        const float raw = float(pixels[i]), counts = d_out[i] = pd_pixel_counts(detector, raw);
-        tally =
-            pd_tally_merge(tally, { counts, counts, 1, pd_pixel_is_saturated(detector, raw), pd_pixel_is_bad(raw) });
+        const pd_loaded_pixel pixel = pd_load_pixel(float(pixels[i]), corrections[i], cut.saturation_counts);
+        d_out[i * step] = pixel.value;
+        tally = pd_tally_merge(tally, pixel.tally);
     }
 }
 
 template <int threads, class Pixel>
-__device__ __forceinline__ pd_tally load_rows(const Arrays &arrays, const pd_cut &cut, int first_row, int rows,
-                                              float *d_frame)
+__device__ __forceinline__ pd_tally load_rows(const Arrays &arrays, const pd_cut &cut, int channel, int first_row,
+                                              int rows)
 {
     constexpr int word_px = sizeof(uint4) / sizeof(Pixel), in_flight = 2;
-    const int size = arrays.shape.frame_px, row_words = groups_of(size, word_px);
+    const int row_words = groups_of(arrays.detector.placements[channel].cut_width_px, word_px);
     pd_tally tally = pd_tally_empty();
 #pragma unroll 1
     for (int first = threadIdx.x; first < rows * row_words; first += in_flight * threads) {
@@ -42,9 +58,10 @@ __device__ __forceinline__ pd_tally load_rows(const Arrays &arrays, const pd_cut
         }
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
-            const int i = first + k * threads, row = first_row + i / row_words, x = i % row_words * word_px;
+            const int i = first + k * threads;
             if (i < rows * row_words)
-                convert_word<Pixel>(words[k], arrays.detector, size - x, d_frame + row * size + x, tally);
+                convert_word<Pixel>(arrays, cut, channel, words[k], i % row_words * word_px, first_row + i / row_words,
+                                    tally);
         }
     }
     return tally;
@@ -58,7 +75,7 @@ __device__ __forceinline__ pd_tally warp_tally(pd_tally tally)
                                         __shfl_xor_sync(whole_warp, tally.peak_counts, step),
                                         __shfl_xor_sync(whole_warp, tally.at_peak_px, step),
                                         __shfl_xor_sync(whole_warp, tally.saturated_px, step),
-                                        __shfl_xor_sync(whole_warp, tally.bad_px, step) });
+                                        __shfl_xor_sync(whole_warp, tally.bad_px, step), 0, 0 });
     return tally;
 }
 
@@ -80,19 +97,19 @@ __device__ __forceinline__ void load_part(const Arrays &arrays, const Source &so
 {
     constexpr int warps = threads / warp_threads;
     __shared__ pd_tally by_warp[warps];
-    const int size = arrays.shape.frame_px, channel = task / load_parts, part = task % load_parts;
-    const int first_row = part_row(size, part), rows = part_row(size, part + 1) - first_row;
+    const int channel = task / load_parts, part = task % load_parts;
+    const int height_px = arrays.detector.placements[channel].cut_height_px;
+    const int first_row = part_row(height_px, part), rows = part_row(height_px, part + 1) - first_row;
     const pd_cut &cut = source.cuts[channel];
-    float *d_frame = arrays.d_frames + channel * size * size;
 
     if (source.copied) {
         if (threadIdx.x == 0)
             await_host(source.copied + task, unsigned(call));
         __syncthreads();
     }
-    pd_tally tally = cut.type == PD_PIXEL_U16  ? load_rows<threads, uint16_t>(arrays, cut, first_row, rows, d_frame)
-                     : cut.type == PD_PIXEL_U8 ? load_rows<threads, uint8_t>(arrays, cut, first_row, rows, d_frame)
-                                               : load_rows<threads, float>(arrays, cut, first_row, rows, d_frame);
+    pd_tally tally = cut.type == PD_PIXEL_U16  ? load_rows<threads, uint16_t>(arrays, cut, channel, first_row, rows)
+                     : cut.type == PD_PIXEL_U8 ? load_rows<threads, uint8_t>(arrays, cut, channel, first_row, rows)
+                                               : load_rows<threads, float>(arrays, cut, channel, first_row, rows);
     tally = warp_tally(tally);
     if (threadIdx.x % warp_threads == 0)
         by_warp[threadIdx.x / warp_threads] = tally;
@@ -129,7 +146,7 @@ __device__ __forceinline__ float2 await_frames(const Arrays &arrays, unsigned lo
             __threadfence();
         const float total = lane_sum<warp_threads / 2>(sum);
         if (part == 0)
-            means[channel] = total / float(arrays.shape.frame_px * arrays.shape.frame_px);
+            means[channel] = total / float(pd_frame_pixels(&arrays.shape));
     }
     __syncthreads();
     return make_float2(means[0], means[1]);

@@ -52,14 +52,18 @@ pd_status Gpu::collect(int first_word, int count, float *values, pd_error *err) 
     return PD_OK;
 }
 
-pd_status Gpu::collect_tallies(pd_tally *tallies, pd_error *err) const
+pd_status Gpu::collect_tallies(const pd_cut *cuts, pd_tally *tallies, pd_error *err) const
 {
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         tallies[channel] = pd_tally_empty();
         for (int part = 0; part < load_parts; part++) {
             float words[tally_words];
             PD_TRY(collect(mail_tallies + (channel * load_parts + part) * tally_words, tally_words, words, err));
-            const pd_tally tally = { words[0], words[1], int(words[2]), int(words[3]), int(words[4]) };
+            float mended[mend_words] = { words[0] };
+            if (pd_cuts_mend(cuts))
+                PD_TRY(collect(mail_mending + (channel * load_parts + part) * mend_words, mend_words, mended, err));
+            const pd_tally tally = { mended[0],     words[1],       int(words[2]), int(words[3]),
+                                     int(words[4]), int(mended[1]), int(mended[2]) };
             tallies[channel] = pd_tally_merge(tallies[channel], tally);
         }
     }
@@ -71,7 +75,17 @@ pd_status Gpu::load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error
     Gpu &gpu = *static_cast<Gpu *>(state);
     gpu.next_call();
     PD_CUDA(gpu.launch_load(cuts));
-    return gpu.collect_tallies(tallies, err);
+    return gpu.collect_tallies(cuts, tallies, err);
+}
+
+pd_status Gpu::read_frames(void *state, const float **frames, pd_error *err)
+{
+    const Gpu &gpu = *static_cast<Gpu *>(state);
+    const size_t bytes = PD_CHANNELS * sizeof **frames * pd_frame_pixels(&gpu.arrays.shape);
+    PD_CUDA(cudaMemcpyAsync(gpu.arrays.image, gpu.arrays.d_frames, bytes, cudaMemcpyDeviceToHost, gpu.stream));
+    PD_CUDA(cudaStreamSynchronize(gpu.stream));
+    *frames = gpu.arrays.image;
+    return PD_OK;
 }
 
 pd_status Gpu::survey(void *state, const pd_view *view, pd_survey *survey, pd_error *err)
@@ -91,7 +105,7 @@ pd_status Gpu::gradient(void *state, const pd_cut *cuts, pd_tally *tallies, cons
     PD_TRY(gpu.start_gradient(cuts, at, err));
     *slope = {};
     if (cuts)
-        PD_TRY(gpu.collect_tallies(tallies, err));
+        PD_TRY(gpu.collect_tallies(cuts, tallies, err));
     PD_TRY(gpu.collect(mail_channel_sums, PD_CHANNELS, gpu.sharpness, err));
     memcpy(slope->sharpness, gpu.sharpness, sizeof gpu.sharpness);
     return gpu.collect(mail_results, gpu.arrays.shape.slots, slope->slots, err);
@@ -100,7 +114,7 @@ pd_status Gpu::gradient(void *state, const pd_cut *cuts, pd_tally *tallies, cons
 pd_status Gpu::linearise(void *state, const float *at, int slots, pd_normal *normal, pd_error *err)
 {
     Gpu &gpu = *static_cast<Gpu *>(state);
-    const bool has_sharpness = gpu.data_is_current;
+    const bool has_sharpness = gpu.data_is_current || gpu.arrays.shape.is_point;
     PD_TRY(gpu.start_normal(at, &slots, err));
     if (!has_sharpness)
         PD_TRY(gpu.collect(mail_channel_sums, PD_CHANNELS, gpu.sharpness, err));
@@ -115,11 +129,10 @@ pd_status Gpu::linearise(void *state, const float *at, int slots, pd_normal *nor
 pd_status Gpu::restore(void *state, const float *at, float *image, pd_error *err)
 {
     Gpu &gpu = *static_cast<Gpu *>(state);
-    const size_t size_px = gpu.arrays.shape.frame_px;
     PD_TRY(gpu.start_restore(at, err));
     gpu.data_is_current = false; /* for want of its sharpness */
     PD_CUDA(cudaStreamSynchronize(gpu.stream));
-    memcpy(image, gpu.arrays.image, size_px * size_px * sizeof *image);
+    memcpy(image, gpu.arrays.image, pd_frame_pixels(&gpu.arrays.shape) * sizeof *image);
     return PD_OK;
 }
 

@@ -6,12 +6,14 @@
 namespace pd
 {
 
-/* Fills line x of d_field, and calls keep(channel, y, field). Two lanes share each sum over the modes. */
+/* Fills line x of d_field, where x runs on through the colours, and calls keep(channel, y, field). Two lanes share each
+ * sum over the modes. */
 template <int threads, class Keep>
 __device__ __forceinline__ void form_field(const Arrays &arrays, const State &state, int x, Keep keep)
 {
     constexpr int sharing = 2, in_flight = 5, sample_lanes = sharing * PD_CHANNELS;
     const int side = arrays.shape.pupil_px, words = slot_pitch(arrays.shape.slots) / 4;
+    const int samples = pd_pupil_samples(&arrays.shape);
     const int lane = threadIdx.x % sharing, channel = threadIdx.x / sharing % PD_CHANNELS;
     /* Hidden from the compiler, the state is read as memory. As constants, lanes that differ would take turns. */
     const float4 *amounts = reinterpret_cast<const float4 *>(state.phases_rad[channel]);
@@ -21,7 +23,7 @@ __device__ __forceinline__ void form_field(const Arrays &arrays, const State &st
     for (int first_y = 0; first_y < side; first_y += threads / sample_lanes) {
         const int y = first_y + threadIdx.x / sample_lanes, sample = x * side + min(y, side - 1);
         const float amplitude = arrays.d_amplitude[sample];
-        const float diversity_rad = arrays.d_diversity_rad[channel * side * side + sample];
+        const float diversity_rad = arrays.d_diversity_rad[channel * samples + sample];
         const float4 *d_words = reinterpret_cast<const float4 *>(arrays.d_modes) + sample * words;
 
         float share_rad = 0;
@@ -44,7 +46,7 @@ __device__ __forceinline__ void form_field(const Arrays &arrays, const State &st
             pd_complex field;
             sincospif(phase_rad * float(M_1_PI), &field.im, &field.re);
             field = pd_scale(field, amplitude);
-            arrays.d_field[channel * side * side + sample] = field;
+            arrays.d_field[channel * samples + sample] = field;
             keep(channel, y, field);
         }
     }
@@ -60,7 +62,8 @@ __device__ __forceinline__ float phase_gradient(pd_complex returned, pd_complex 
 enum Sum : int {
     sum_of_channel = 0, /* sharpness, or a survey's noise power */
     sum_of_slot = PD_CHANNELS,
-    scalar_sums = sum_of_slot + PD_SLOT_TILT_X, /* the rest are projections on the modes */
+    scene_sums = sum_of_slot + PD_SCENE_SLOTS, /* the rest are projections on the modes */
+    star_sums = sum_of_slot + PD_STAR_SLOTS,
 };
 
 /* A block's share of those sums, kept for each warp in shared memory; one object a kernel. */
@@ -69,18 +72,20 @@ class Totals
 {
   public:
     /* Starts the table from each thread's own share of the scalars. It needs no barrier, so it can fill a wait. */
+    template <int scalar_sums>
     __device__ __forceinline__ explicit Totals(const float (&scalars)[scalar_sums])
     {
         const int lane = threadIdx.x % warp_threads;
-        constexpr int padded = 8;
+        constexpr int padded = scalar_sums <= 8 ? 8 : 16;
         static_assert(scalar_sums <= padded, "a lane a scalar");
         float sums[padded] = {};
 #pragma unroll
         for (int i = 0; i < scalar_sums; i++)
             sums[i] = scalars[i];
         scatter_sums<padded, padded>(sums);
-        sums[0] += __shfl_xor_sync(whole_warp, sums[0], padded);
-        sums[0] += __shfl_xor_sync(whole_warp, sums[0], 2 * padded);
+#pragma unroll
+        for (int step = padded; step < warp_threads; step *= 2)
+            sums[0] += __shfl_xor_sync(whole_warp, sums[0], step);
         const float own = lane < scalar_sums ? sums[0] : 0;
 #pragma unroll
         for (int first = 0; first < row_floats; first += warp_threads)
@@ -120,9 +125,9 @@ class Totals
             }
 #pragma unroll
             for (int i = 0; i < 4; i++) { /* a slot that is no phase has no mode, and gains zero */
-                const float sum = (pd_slot_moves_channel(4 * word + i, 0) ? sums[0][i] : 0) + sums[1][i];
+                const float sum = (pd_slot_moves_channel(&arrays.shape, 4 * word + i, 0) ? sums[0][i] : 0) + sums[1][i];
                 const float both = sum + __shfl_xor_sync(whole_warp, sum, word_lanes);
-                if (threadIdx.x % warp_threads < word_lanes)
+                if (threadIdx.x % warp_threads < word_lanes && word < words)
                     row()[sum_of_slot + 4 * word + i] += both;
             }
         }

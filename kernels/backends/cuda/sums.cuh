@@ -59,15 +59,17 @@ inline int gram_sums(int slots)
     return pd_triangle(slots, 0) + 2;
 }
 
-/* The columns of [e J] before the mask, two slots to a complex value. Steps count such values. */
+/* The columns of [e J] before they are weighted. A complex value is two slots of a scene, or a point's two channels.
+ * Steps count such values. */
 struct Columns {
     const pd_complex *d_values;
-    size_t pair_step;
-    int pixel_step; /* along the fast axis; a line of the grid is grid_px of these */
+    size_t slot_step; /* to the next slots */
+    int pixel_step;   /* along the fast axis; a line of the grid is grid_px of these */
     bool x_is_fast;
 };
 
-/* Posts the gram_sums(slots) sums from mail_results on, under the call number at d_call. The mask is d_weights'. */
+/* Posts the gram_sums(slots) sums from mail_results on, under the call number at d_call. A scene's mask is d_weights',
+ * and a point's state d_star. */
 cudaError_t launch_gram(const Gpu &gpu, const Columns &columns, int slots);
 
 /* Posts, from `first_word` on, the sums over blocks of d_partials[block][count]. There is a block a multiprocessor. */

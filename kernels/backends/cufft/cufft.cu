@@ -1,8 +1,8 @@
 /* The cufft backend: the same mathematics on batched cuFFT, in CUDA graphs. It is the baseline for the fused one, so it
  * shares that one's advantages wherever cuFFT allows: the small grid, two real signals to a transform, the Gram kernel,
  * frames read in place and results through the mailbox. */
-#include "kernels/backends/cufft/kernels.cuh"
 #include "kernels/backends/cufft/library.cuh"
+#include "kernels/backends/cufft/star.cuh"
 
 namespace pd
 {
@@ -25,8 +25,8 @@ struct Graph {
 };
 
 struct Cufft : Gpu {
-    Plan frame_plan, single_plan, pair_plan, field_change_plan, psf_change_plan, column_plan;
-    Graph data_graph, masked_graph, flat_graph, normal_graph, restore_graph;
+    Plan frame_plan, single_plan, focal_plan, field_change_plan, psf_change_plan, column_plan;
+    Graph data_graph, gradient_graph, flat_graph, normal_graph, restore_graph;
 
     pd_view *d_survey_view = nullptr;
     pd_scene_bin *d_bins = nullptr;
@@ -44,12 +44,17 @@ struct Cufft : Gpu {
 
     int phase_slots() const
     {
-        return arrays.shape.slots - PD_SLOT_TILT_X;
+        return arrays.shape.slots - arrays.shape.tilt_slot;
     }
 
-    int slot_pairs() const
+    int focal_planes() const
     {
-        return groups_of(arrays.shape.slots, 2);
+        return arrays.shape.colours * PD_CHANNELS;
+    }
+
+    int column_planes() const
+    {
+        return arrays.shape.is_point ? arrays.shape.slots : groups_of(arrays.shape.slots, 2);
     }
 
     /* A thread a point. Here and below a failed launch shows in cudaGetLastError. */
@@ -79,7 +84,7 @@ struct Cufft : Gpu {
     pd_status enqueue_otfs(pd_error *err) const
     {
         PD_CUDA(launch_field({}, d_pupils));
-        PD_TRY(pair_plan.run(d_pupils, d_focal, -1, err));
+        PD_TRY(focal_plan.run(d_pupils, d_focal, -1, err));
         spread(psf_kernel, plane(), 1, arrays.shape, d_focal, d_plane);
         return single_plan.run(d_plane, d_plane, -1, err);
     }
@@ -95,9 +100,26 @@ struct Cufft : Gpu {
             PD_TRY(single_plan.run(d_plane, d_plane, -1, err));
             gather(pull_kernel, plane_threads, arrays, d_bins, d_plane, d_band);
         }
+        return enqueue_return(err);
+    }
+
+    pd_status enqueue_star_gradient(pd_error *err) const
+    {
+        PD_TRY(enqueue_otfs(err));
+        spread(transfer_kernel, plane(), 1, arrays, d_plane, d_plane, d_band);
+        PD_TRY(single_plan.run(d_band, d_band, +1, err));
+        gather(pixel_kernel, plane_threads, arrays, d_band);
+        PD_TRY(single_plan.run(d_band, d_band, -1, err));
+        gather(star_pull_kernel, plane_threads, arrays, d_plane, d_band);
+        return enqueue_return(err);
+    }
+
+    /* From the gradient by both OTFs, packed in d_band, to the mailbox. */
+    pd_status enqueue_return(pd_error *err) const
+    {
         PD_TRY(single_plan.run(d_band, d_plane, +1, err));
-        spread(return_kernel, plane(), 1, arrays.shape, d_plane, d_focal);
-        PD_TRY(pair_plan.run(d_focal, d_focal, +1, err));
+        spread(return_kernel, plane(), arrays.shape.colours, arrays.shape, d_plane, d_focal);
+        PD_TRY(focal_plan.run(d_focal, d_focal, +1, err));
         gather(project_kernel, line_threads, arrays, d_focal);
         PD_CUDA(launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS + arrays.shape.slots, mail_channel_sums));
         return PD_OK;
@@ -110,24 +132,28 @@ struct Cufft : Gpu {
         PD_CUDA(launch_field({}, d_pupils));
         cudaGraphNode_t after_field = nullptr, after_focal = nullptr, after_bins = nullptr;
         PD_TRY(last_node(&after_field, err));
-        PD_TRY(pair_plan.run(d_pupils, d_focal, -1, err));
+        PD_TRY(focal_plan.run(d_pupils, d_focal, -1, err));
         PD_TRY(last_node(&after_focal, err));
         spread(psf_kernel, plane(), 1, shape, d_focal, d_plane);
         PD_TRY(single_plan.run(d_plane, d_plane, -1, err));
-        gather(residual_kernel<Onward::to_jacobian>, plane_threads, arrays, d_plane, d_bins, d_band);
-        PD_CUDA(launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS, mail_channel_sums));
+        if (!shape.is_point) {
+            gather(residual_kernel<Onward::to_jacobian>, plane_threads, arrays, d_plane, d_bins, d_band);
+            PD_CUDA(launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS, mail_channel_sums));
+        }
         PD_TRY(last_node(&after_bins, err));
 
         PD_CUDA(follow(after_field, cudaStreamSetCaptureDependencies));
-        spread(field_change_kernel, shape.pupil_px * shape.pupil_px, phase_slots(), arrays, d_mode_planes,
-               d_field_changes);
+        spread(field_change_kernel, pd_pupil_samples(&shape), phase_slots(), arrays, d_mode_planes, d_field_changes);
         PD_TRY(field_change_plan.run(d_field_changes, d_focal_changes, -1, err));
         PD_CUDA(follow(after_focal, cudaStreamAddCaptureDependencies));
         spread(psf_change_kernel, plane(), phase_slots(), shape, d_focal, d_focal_changes, d_psf_changes);
         PD_TRY(psf_change_plan.run(d_psf_changes, d_psf_changes, -1, err));
         PD_CUDA(follow(after_bins, cudaStreamAddCaptureDependencies));
-        spread(residual_change_kernel, pd_band_size(&shape), slot_pairs(), arrays, d_bins, d_psf_changes,
-               d_residual_changes);
+        if (shape.is_point)
+            spread(transfer_kernel, plane(), shape.slots, arrays, d_plane, d_psf_changes, d_residual_changes);
+        else
+            spread(residual_change_kernel, pd_band_size(&shape), column_planes(), arrays, d_bins, d_psf_changes,
+                   d_residual_changes);
         PD_TRY(column_plan.run(d_residual_changes, d_focal_changes, +1, err));
         PD_CUDA(launch_gram(*this, { d_focal_changes, plane(), 1, false }, shape.slots));
         return PD_OK;
@@ -139,7 +165,7 @@ struct Cufft : Gpu {
         PD_TRY(enqueue_otfs(err));
         spread(object_kernel, pd_band_size(&shape), 1, arrays, d_plane, d_object);
         PD_TRY(frame_plan.run(d_object, d_frame, +1, err));
-        spread(restored_kernel, shape.frame_px * shape.frame_px, 1, arrays, d_frame);
+        spread(restored_kernel, pd_frame_pixels(&shape), 1, arrays, d_frame);
         return PD_OK;
     }
 
@@ -179,20 +205,22 @@ struct Cufft : Gpu {
     pd_status open_for_sensing(const pd_optics *optics, pd_error *err)
     {
         const pd_shape &shape = arrays.shape;
-        const size_t modes = size_t(shape.slots) * shape.pupil_px * shape.pupil_px;
+        const size_t modes = size_t(shape.slots) * pd_pupil_samples(&shape);
         PD_TRY(upload(&d_mode_planes, optics->modes, modes, err));
         PD_TRY(allocate(&d_band, plane(), err));
-        PD_TRY(allocate(&d_field_changes, PD_CHANNELS * phase_slots() * plane(), err));
-        PD_TRY(allocate(&d_focal_changes, PD_CHANNELS * phase_slots() * plane(), err));
+        PD_TRY(allocate(&d_field_changes, focal_planes() * phase_slots() * plane(), err));
+        PD_TRY(allocate(&d_focal_changes, max(focal_planes() * phase_slots(), column_planes()) * plane(), err));
         PD_TRY(allocate(&d_psf_changes, phase_slots() * plane(), err));
-        PD_TRY(allocate(&d_residual_changes, slot_pairs() * plane(), err));
-        PD_TRY(field_change_plan.open(shape.grid_px, PD_CHANNELS * phase_slots(), stream, err));
+        PD_TRY(allocate(&d_residual_changes, column_planes() * plane(), err));
+        PD_TRY(field_change_plan.open(shape.grid_px, focal_planes() * phase_slots(), stream, err));
         PD_TRY(psf_change_plan.open(shape.grid_px, phase_slots(), stream, err));
-        PD_TRY(column_plan.open(shape.grid_px, slot_pairs(), stream, err));
+        PD_TRY(column_plan.open(shape.grid_px, column_planes(), stream, err));
         PD_TRY(capture(
-            masked_graph, [&] { return enqueue_gradient(false, err); }, err));
-        PD_TRY(capture(
-            flat_graph, [&] { return enqueue_gradient(true, err); }, err));
+            gradient_graph, [&] { return shape.is_point ? enqueue_star_gradient(err) : enqueue_gradient(false, err); },
+            err));
+        if (!shape.is_point)
+            PD_TRY(capture(
+                flat_graph, [&] { return enqueue_gradient(true, err); }, err));
         return capture(
             normal_graph, [&] { return enqueue_normal(err); }, err);
     }
@@ -205,12 +233,12 @@ struct Cufft : Gpu {
         PD_TRY(allocate(&d_bins, pd_band_size(&shape), err));
         PD_TRY(allocate(&d_frame, padded, err));
         PD_TRY(allocate(&d_object, padded, err));
-        PD_TRY(allocate(&d_pupils, PD_CHANNELS * plane(), err));
-        PD_TRY(allocate(&d_focal, PD_CHANNELS * plane(), err));
+        PD_TRY(allocate(&d_pupils, focal_planes() * plane(), err));
+        PD_TRY(allocate(&d_focal, focal_planes() * plane(), err));
         PD_TRY(allocate(&d_plane, plane(), err));
         PD_TRY(frame_plan.open(shape.padded_px, 1, stream, err));
         PD_TRY(single_plan.open(shape.grid_px, 1, stream, err));
-        PD_TRY(pair_plan.open(shape.grid_px, PD_CHANNELS, stream, err));
+        PD_TRY(focal_plan.open(shape.grid_px, focal_planes(), stream, err));
         PD_TRY(capture(
             data_graph, [&] { return enqueue_frames(&arrays.d_weights->view, arrays.d_data, err); }, err));
         PD_TRY(capture(
@@ -224,7 +252,7 @@ struct Cufft : Gpu {
         next_call();
         if (cuts)
             PD_CUDA(launch_load(cuts));
-        if (!data_is_current)
+        if (!data_is_current && !arrays.shape.is_point)
             PD_CUDA(cudaGraphLaunch(data_graph.executable, stream));
         data_is_current = true;
 
@@ -236,7 +264,7 @@ struct Cufft : Gpu {
 
     pd_status start_gradient(const pd_cut *cuts, const float *at, pd_error *err) override
     {
-        return evaluate(weights.mask_is_flat ? flat_graph : masked_graph, cuts, at, err);
+        return evaluate(weights.mask_is_flat ? flat_graph : gradient_graph, cuts, at, err);
     }
 
     /* A plan's batch is fixed, so it is always all the slots. */

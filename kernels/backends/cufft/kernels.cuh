@@ -69,10 +69,10 @@ static __global__ void window_kernel(const __grid_constant__ Arrays arrays, cons
     await_previous_kernel();
     const pd_view view = *d_view;
     const float2 means = await_frames(arrays, 0);
-    const int length = arrays.shape.padded_px, size = arrays.shape.frame_px;
+    const int length = arrays.shape.padded_px;
     for_each_point(length * length, [&](int i) {
-        d_plane[i] = pd_cx(pd_view_pixel(&view, arrays.d_frames, size, means.x, 0, i % length, i / length),
-                           pd_view_pixel(&view, arrays.d_frames, size, means.y, 1, i % length, i / length));
+        d_plane[i] = pd_cx(pd_view_pixel(&view, arrays.d_frames, &arrays.shape, means.x, 0, i % length, i / length),
+                           pd_view_pixel(&view, arrays.d_frames, &arrays.shape, means.y, 1, i % length, i / length));
     });
 }
 
@@ -112,6 +112,7 @@ static __global__ void __launch_bounds__(plane_threads)
         *arrays.d_call = call;
 }
 
+/* Focal planes are [colour][channel], and `channel` runs on through the colours. */
 __device__ __forceinline__ pd_complex kept_focal(const pd_shape &shape, const pd_complex *d_focal, int channel, int i)
 {
     const bool kept = 2 * shape.psf_half_px == shape.grid_px ||
@@ -119,12 +120,23 @@ __device__ __forceinline__ pd_complex kept_focal(const pd_shape &shape, const pd
     return kept ? d_focal[channel * shape.grid_px * shape.grid_px + i] : pd_cx(0, 0);
 }
 
+/* Both channels' sums over the colours of Re(conj(focal) other). */
+__device__ __forceinline__ pd_complex focal_products(const pd_shape &shape, const pd_complex *d_focal,
+                                                     const pd_complex *d_other, int i)
+{
+    const int plane = shape.grid_px * shape.grid_px;
+    pd_complex sums = {};
+    for (int first = 0; first < shape.colours * PD_CHANNELS; first += PD_CHANNELS) {
+        sums.re += pd_dot(kept_focal(shape, d_focal, first, i), d_other[first * plane + i]);
+        sums.im += pd_dot(kept_focal(shape, d_focal, first + 1, i), d_other[(first + 1) * plane + i]);
+    }
+    return sums;
+}
+
 static __global__ void psf_kernel(const __grid_constant__ pd_shape shape, const pd_complex *d_focal, pd_complex *d_psfs)
 {
-    for_each_point(shape.grid_px * shape.grid_px, [&](int i) {
-        const pd_complex first = kept_focal(shape, d_focal, 0, i), second = kept_focal(shape, d_focal, 1, i);
-        d_psfs[i] = pd_cx(pd_dot(first, first), pd_dot(second, second));
-    });
+    for_each_point(shape.grid_px * shape.grid_px,
+                   [&](int i) { d_psfs[i] = focal_products(shape, d_focal, d_focal, i); });
 }
 
 /* Adds to the sums of the slots that are no phase, and packs the gradient by both OTFs. */
@@ -132,7 +144,7 @@ __device__ __forceinline__ void pull_back_bin(const Bin &bin, const pd_scene_bin
                                               float *slot_sums, pd_complex *d_plane)
 {
 #pragma unroll
-    for (int slot = PD_SLOT_OFFSET; slot < PD_SLOT_TILT_X; slot++)
+    for (int slot = PD_SLOT_OFFSET; slot < PD_SCENE_SLOTS; slot++)
         slot_sums[slot - PD_SLOT_OFFSET] += pd_band_multiplicity(bin.kx) * pd_dot(pull, scene.slots[slot]);
     pack(d_plane, bin, pd_linear_adjoint(scene.by_otf[0], pull), pd_linear_adjoint(scene.by_otf[1], pull));
 }
@@ -148,7 +160,7 @@ static __global__ void __launch_bounds__(plane_threads)
     const pd_shape &shape = arrays.shape;
     await_previous_kernel();
     const pd_balance balance = *arrays.d_balance;
-    float sums[scalar_sums] = {};
+    float sums[scene_sums] = {};
     for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
         const float root_filter = arrays.d_root_filter[bin.index];
         const pd_complex d0 = arrays.d_data[bin.index], d1 = arrays.d_data[pd_band_size(&shape) + bin.index];
@@ -192,17 +204,18 @@ static __global__ void __launch_bounds__(plane_threads)
     pull_kernel(const __grid_constant__ Arrays arrays, const pd_scene_bin *d_bins, const pd_complex *d_pulls,
                 pd_complex *d_plane)
 {
-    float sums[PD_SLOT_TILT_X - PD_SLOT_OFFSET] = {};
+    float sums[PD_SCENE_SLOTS - PD_SLOT_OFFSET] = {};
     for_each_bin(arrays.shape, arrays.shape.grid_px,
                  [&](const Bin &bin) { pull_back_bin(bin, d_bins[bin.index], d_pulls[bin.here], sums, d_plane); });
     store_partials(arrays, slope_sums(arrays), sum_of_slot + PD_SLOT_OFFSET, sums);
 }
 
-/* Multiplies each focal field, in place, by the gradient by its PSF's pixels. */
+/* Multiplies each focal field, in place, by the gradient by its PSF's pixels. blockIdx.y is the colour. */
 static __global__ void return_kernel(const __grid_constant__ pd_shape shape, const pd_complex *d_pulls,
                                      pd_complex *d_focal)
 {
     const int plane = shape.grid_px * shape.grid_px;
+    d_focal += blockIdx.y * PD_CHANNELS * plane;
     for_each_point(plane, [&](int i) {
         const pd_complex pulls = d_pulls[i], first = kept_focal(shape, d_focal, 0, i),
                          second = kept_focal(shape, d_focal, 1, i);
@@ -216,17 +229,18 @@ static __global__ void __launch_bounds__(line_threads)
 {
     const int grid_px = arrays.shape.grid_px, side = arrays.shape.pupil_px;
     await_previous_kernel();
-    const float no_scalars[scalar_sums] = {};
+    const float no_scalars[scene_sums] = {};
     Totals<line_threads> totals(no_scalars);
-    for (int x = blockIdx.x; x < side; x += gridDim.x) {
+    for (int x = blockIdx.x; x < arrays.shape.colours * side; x += gridDim.x) {
+        const pd_complex *d_line = d_returned + (x / side * PD_CHANNELS * grid_px + x % side) * grid_px;
         totals.project_line(arrays, x, [&](int y) {
-            return make_float2(
-                phase_gradient(d_returned[x * grid_px + y], arrays.d_field[x * side + y]),
-                phase_gradient(d_returned[(grid_px + x) * grid_px + y], arrays.d_field[(side + x) * side + y]));
+            return make_float2(phase_gradient(d_line[y], arrays.d_field[x * side + y]),
+                               phase_gradient(d_line[grid_px * grid_px + y],
+                                              arrays.d_field[pd_pupil_samples(&arrays.shape) + x * side + y]));
         });
     }
     const float sum = totals.block_sum(slope_sums(arrays));
-    if (threadIdx.x >= scalar_sums && threadIdx.x < slope_sums(arrays))
+    if (threadIdx.x >= sum_of_slot + arrays.shape.tilt_slot && threadIdx.x < slope_sums(arrays))
         arrays.d_partials[blockIdx.x * slope_sums(arrays) + threadIdx.x] = sum;
 }
 
@@ -234,13 +248,16 @@ static __global__ void __launch_bounds__(line_threads)
 static __global__ void field_change_kernel(const __grid_constant__ Arrays arrays, const float *d_mode_planes,
                                            pd_complex *d_planes)
 {
-    const int grid_px = arrays.shape.grid_px, side = arrays.shape.pupil_px, slot = PD_SLOT_TILT_X + blockIdx.y;
-    for_each_point(side * side, [&](int i) {
-        const float twice = 2 * d_mode_planes[slot * side * side + i]; /* the 2 of the PSF's derivative */
+    const pd_shape &shape = arrays.shape;
+    const int grid_px = shape.grid_px, side = shape.pupil_px, slot = shape.tilt_slot + blockIdx.y;
+    const int samples = pd_pupil_samples(&shape);
+    for_each_point(samples, [&](int i) {
+        const float twice = 2 * d_mode_planes[size_t(slot) * samples + i]; /* the 2 of the PSF's derivative */
+        const size_t first = size_t(blockIdx.y * shape.colours + i / (side * side)) * PD_CHANNELS;
         for (int channel = 0; channel < PD_CHANNELS; channel++)
-            d_planes[((blockIdx.y * PD_CHANNELS + channel) * grid_px + i / side) * grid_px + i % side] =
-                pd_scale(pd_times_i(arrays.d_field[channel * side * side + i]),
-                         pd_slot_moves_channel(slot, channel) ? twice : 0);
+            d_planes[((first + channel) * grid_px + i / side % side) * grid_px + i % side] =
+                pd_scale(pd_times_i(arrays.d_field[channel * samples + i]),
+                         pd_slot_moves_channel(&shape, slot, channel) ? twice : 0);
     });
 }
 
@@ -248,11 +265,9 @@ static __global__ void psf_change_kernel(const __grid_constant__ pd_shape shape,
                                          const pd_complex *d_focal_changes, pd_complex *d_psf_changes)
 {
     const int plane = shape.grid_px * shape.grid_px;
-    const pd_complex *d_in = d_focal_changes + blockIdx.y * PD_CHANNELS * plane;
-    for_each_point(plane, [&](int i) {
-        d_psf_changes[blockIdx.y * plane + i] = pd_cx(pd_dot(kept_focal(shape, d_focal, 0, i), d_in[i]),
-                                                      pd_dot(kept_focal(shape, d_focal, 1, i), d_in[plane + i]));
-    });
+    const pd_complex *d_in = d_focal_changes + size_t(blockIdx.y) * shape.colours * PD_CHANNELS * plane;
+    for_each_point(plane,
+                   [&](int i) { d_psf_changes[blockIdx.y * plane + i] = focal_products(shape, d_focal, d_in, i); });
 }
 
 static __global__ void residual_change_kernel(const __grid_constant__ Arrays arrays, const pd_scene_bin *d_bins,
@@ -266,9 +281,9 @@ static __global__ void residual_change_kernel(const __grid_constant__ Arrays arr
         const auto change = [&](int slot) {
             if (!passes || slot >= shape.slots)
                 return pd_cx(0, 0);
-            if (slot < PD_SLOT_TILT_X)
+            if (slot < PD_SCENE_SLOTS)
                 return scene.slots[slot];
-            const pd_complex *d_in = d_otf_changes + (slot - PD_SLOT_TILT_X) * plane;
+            const pd_complex *d_in = d_otf_changes + (slot - PD_SCENE_SLOTS) * plane;
             return pd_add(pd_linear_apply(scene.by_otf[0], unpack(d_in, bin, 0)),
                           pd_linear_apply(scene.by_otf[1], unpack(d_in, bin, 1)));
         };
@@ -297,8 +312,8 @@ static __global__ void restored_kernel(const __grid_constant__ Arrays arrays, co
     const pd_shape &shape = arrays.shape;
     await_previous_kernel();
     const float mean_counts = await_frames(arrays, 0).x;
-    for_each_point(shape.frame_px * shape.frame_px, [&](int i) {
-        const int x = i % shape.frame_px, y = i / shape.frame_px;
+    for_each_point(pd_frame_pixels(&shape), [&](int i) {
+        const int x = i % shape.width_px, y = i / shape.width_px;
         arrays.image[i] = pd_scene_restored(&shape, &arrays.d_weights->view, d_object[y * shape.padded_px + x].re,
                                             arrays.d_frames[i], mean_counts, x, y);
     });

@@ -10,7 +10,7 @@ namespace pd
 __device__ __forceinline__ void pull_back_bin(Stage &stage, int kx, int i, const pd_scene_bin &bin, pd_complex pull)
 {
 #pragma unroll
-    for (int slot = PD_SLOT_OFFSET; slot < PD_SLOT_TILT_X; slot++)
+    for (int slot = PD_SLOT_OFFSET; slot < PD_SCENE_SLOTS; slot++)
         stage.sums[sum_of_slot + slot] += pd_band_multiplicity(kx) * pd_dot(pull, bin.slots[slot]);
 #pragma unroll
     for (int channel = 0; channel < PD_CHANNELS; channel++)
@@ -111,32 +111,35 @@ __device__ __forceinline__ void returning_rows(const Stage &stage)
     const int grid_px = shape.grid_px;
     for_each_task(shape.psf_half_px, [&](int task) {
         const int y = psf_row_of(shape, task);
-        pd_complex focal[line_count];
-        const auto fetch = [&](int x) {
+#pragma unroll 1
+        for (int colour = 0; colour < stage.colours; colour++) {
+            pd_complex focal[line_count];
+            const auto fetch = [&](int x) {
 #pragma unroll
-            for (int line = 0; line < line_count; line++)
-                focal[line] = x < grid_px ? stage.space.d_focal[(y * PD_CHANNELS + line) * grid_px + x] : pd_cx(0, 0);
-        };
-        fetch(threadIdx.x);
-        const Cell *d_cells = &stage.space.d_adjoint_lines[task * stage.kept_lines * line_count];
-        for_each_value_across<2>(grid_px / 2 + 1, [&](int row, int kx) {
-            stage.receive_packed(row, grid_px, kx, d_cells + kx * line_count + row * PD_CHANNELS);
-        });
-        stage.transform_grid(2, +1);
+                for (int line = 0; line < line_count; line++)
+                    focal[line] = x < grid_px ? kept_focal(stage, colour, y, line, x) : pd_cx(0, 0);
+            };
+            fetch(threadIdx.x);
+            if (colour > 0) /* the lines have no room to keep the gradient from one colour to the next */
+                __syncthreads();
+            receive_packed_rows(stage, stage.space.d_adjoint_lines, task);
+            stage.transform_grid(2, +1);
 
-        for_each_value<1>(grid_px, [&](int, int x) {
-            if (x >= pipeline_threads)
-                fetch(x);
-            const float pulls[line_count] = { lines[0][x].re, lines[0][x].im, lines[1][x].re, lines[1][x].im };
+            for_each_value<1>(grid_px, [&](int, int x) {
+                if (x >= pipeline_threads)
+                    fetch(x);
+                const float pulls[line_count] = { lines[0][x].re, lines[0][x].im, lines[1][x].re, lines[1][x].im };
 #pragma unroll
-            for (int line = 0; line < line_count; line++)
-                lines[line][x] = pd_scale(focal[line], pulls[line]);
-        });
-        stage.transform_grid(line_count, +1);
+                for (int line = 0; line < line_count; line++)
+                    lines[line][x] = pd_scale(focal[line], pulls[line]);
+            });
+            stage.transform_grid(line_count, +1);
 
-        for_each_value_across<line_count>(shape.pupil_px, [&](int line, int x) {
-            stage.send(&stage.space.d_returned_rows[(x * grid_px + y) * PD_CHANNELS + line], lines[line][x]);
-        });
+            Cell *d_cells = &stage.space.d_returned_rows[(colour * shape.pupil_px * grid_px + y) * PD_CHANNELS];
+            for_each_value_across<line_count>(shape.pupil_px, [&](int line, int x) {
+                stage.send(d_cells + x * grid_px * PD_CHANNELS + line, lines[line][x]);
+            });
+        }
     });
 }
 
@@ -145,12 +148,12 @@ __device__ __forceinline__ void returning_lines(const Stage &stage, Totals<pipel
 {
     const pd_shape &shape = stage.shape;
     const int grid_px = shape.grid_px, side = shape.pupil_px;
-    for_each_task(side, [&](int x) {
+    for_each_task(stage.colours * side, [&](int x) {
         pd_complex field[PD_CHANNELS] = {};
         const auto fetch = [&](int y) {
 #pragma unroll
             for (int channel = 0; channel < PD_CHANNELS && y < side; channel++)
-                field[channel] = stage.arrays.d_field[(channel * side + x) * side + y];
+                field[channel] = stage.arrays.d_field[(channel * stage.colours * side + x) * side + y];
         };
         fetch(threadIdx.x);
         receive_from_psf_rows(stage, &stage.space.d_returned_rows[x * grid_px * PD_CHANNELS]);

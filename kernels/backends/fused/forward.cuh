@@ -12,49 +12,61 @@ namespace pd
 __device__ __forceinline__ void pupil_lines(const Stage &stage)
 {
     const pd_shape &shape = stage.shape;
-    for_each_task(shape.pupil_px, [&](int x) {
+    for_each_task(stage.colours * shape.pupil_px, [&](int x) {
         for_each_value<PD_CHANNELS>(shape.grid_px - shape.pupil_px,
                                     [&](int channel, int i) { lines[channel][shape.pupil_px + i] = pd_cx(0, 0); });
         form_field<pipeline_threads>(stage.arrays, stage.call.state, x,
                                      [&](int channel, int y, pd_complex field) { lines[channel][y] = field; });
         stage.transform_grid(PD_CHANNELS, -1);
-        send_to_psf_rows(stage, stage.space.d_pupil_lines, x, shape.pupil_px);
+        send_to_psf_rows(stage, stage.space.d_pupil_lines, x, stage.colours * shape.pupil_px);
     });
 }
 
-/* Two rows of the focal plane: the field's transform along x, the PSFs, and theirs, both channels in one. */
+/* Where point x of a line of the focal field is kept; line = 2 row + channel, counted from row y. */
+__device__ __forceinline__ pd_complex &kept_focal(const Stage &stage, int colour, int y, int line, int x)
+{
+    const int grid_px = stage.shape.grid_px;
+    return stage.space.d_focal[((colour * grid_px + y) * PD_CHANNELS + line) * grid_px + x];
+}
+
+/* Two rows of the focal plane: each colour's field along x, the PSFs, and their transform, both channels in one. */
 __device__ __forceinline__ void psf_rows(const Stage &stage)
 {
     const pd_shape &shape = stage.shape;
-    const int grid_px = shape.grid_px;
+    const int grid_px = shape.grid_px, side = shape.pupil_px;
     for_each_task(shape.psf_half_px, [&](int task) {
         const int y = psf_row_of(shape, task);
-        const Cell *d_cells = &stage.space.d_pupil_lines[task * shape.pupil_px * line_count];
-        for_each_value<line_count>(grid_px - shape.pupil_px,
-                                   [&](int line, int i) { lines[line][shape.pupil_px + i] = pd_cx(0, 0); });
-        for_each_value_across<line_count>(shape.pupil_px, [&](int line, int x) { /* line = 2 row + channel */
-                                                                                 lines[line][x] = stage.receive(
-                                                                                     d_cells + x * line_count + line);
-        });
-        stage.transform_grid(line_count, -1);
+#pragma unroll 1
+        for (int colour = 0; colour < stage.colours; colour++) {
+            if (colour > 0)
+                __syncthreads();
+            const Cell *d_cells = &stage.space.d_pupil_lines[(task * stage.colours + colour) * side * line_count];
+            for_each_value<line_count>(grid_px - side, [&](int line, int i) { lines[line][side + i] = pd_cx(0, 0); });
+            for_each_value_across<line_count>(
+                side, [&](int line, int x) { lines[line][x] = stage.receive(d_cells + x * line_count + line); });
+            stage.transform_grid(line_count, -1);
 
-        for_each_value<1>(grid_px, [&](int, int x) {
-            float psf[line_count];
+            for_each_value<1>(grid_px, [&](int, int x) {
+                float psf[line_count];
 #pragma unroll
-            for (int line = 0; line < line_count; line++) {
-                const pd_complex focal = pd_psf_keeps(&shape, x) ? lines[line][x] : pd_cx(0, 0);
-                stage.space.d_focal[(y * PD_CHANNELS + line) * grid_px + x] = focal;
-                psf[line] = pd_dot(focal, focal);
-            }
-            lines[0][x] = pd_cx(psf[0], psf[1]);
-            lines[1][x] = pd_cx(psf[2], psf[3]);
-        });
+                for (int line = 0; line < line_count; line++) {
+                    const pd_complex focal = pd_psf_keeps(&shape, x) ? lines[line][x] : pd_cx(0, 0);
+                    kept_focal(stage, colour, y, line, x) = focal;
+                    psf[line] = pd_dot(focal, focal);
+                }
+                for (int earlier = 0; earlier < colour && colour == stage.colours - 1; earlier++) {
+#pragma unroll
+                    for (int line = 0; line < line_count; line++) {
+                        const pd_complex focal = kept_focal(stage, earlier, y, line, x);
+                        psf[line] += pd_dot(focal, focal);
+                    }
+                }
+                lines[0][x] = pd_cx(psf[0], psf[1]);
+                lines[1][x] = pd_cx(psf[2], psf[3]);
+            });
+        }
         stage.transform_grid(2, -1);
-
-        for_each_value_across<line_count>(stage.kept_lines, [&](int which, int kx) {
-            stage.send(&stage.space.d_psf_rows[(kx * grid_px + y) * PD_CHANNELS + which],
-                       unpack_line(which / PD_CHANNELS, grid_px, kx, which % PD_CHANNELS));
-        });
+        send_packed_rows(stage, stage.space.d_psf_rows, y);
     });
 }
 
@@ -64,16 +76,15 @@ __device__ __forceinline__ void frame_rows(const Stage &stage)
     const pd_shape &shape = stage.shape;
     const pd_view &view = stage.call.weights.view;
     const int length = shape.padded_px;
-    for_each_task_from_last(groups_of(shape.frame_px, line_count), [&](int task) {
+    for_each_task_from_last(groups_of(shape.height_px, line_count), [&](int task) {
         const int y = line_count * task;
         const float2 means = await_frames(stage.arrays, stage.call.loads ? stage.call.number : 0);
         for_each_value<1>(length, [&](int, int x) {
             pd_complex pixels[line_count];
 #pragma unroll
             for (int row = 0; row < line_count; row++)
-                pixels[row] =
-                    pd_cx(pd_view_pixel(&view, stage.arrays.d_frames, shape.frame_px, means.x, 0, x, y + row),
-                          pd_view_pixel(&view, stage.arrays.d_frames, shape.frame_px, means.y, 1, x, y + row));
+                pixels[row] = pd_cx(pd_view_pixel(&view, stage.arrays.d_frames, &shape, means.x, 0, x, y + row),
+                                    pd_view_pixel(&view, stage.arrays.d_frames, &shape, means.y, 1, x, y + row));
 #pragma unroll
             for (int row = 0; row < line_count; row++)
                 lines[row][x] = pixels[row];
@@ -96,7 +107,7 @@ __device__ __forceinline__ void receive_frame_lines(const Stage &stage, int kx, 
     const Cell *d_cells = &stage.space.d_frame_rows[kx * PD_CHANNELS * length];
     for_each_value<1>(length, [&](int, int y) {
         pd_complex values[PD_CHANNELS] = {};
-        if (y < stage.shape.frame_px)
+        if (y < stage.shape.height_px)
             receive<PD_CHANNELS>({ d_cells + PD_CHANNELS * y, d_cells + PD_CHANNELS * y + 1 }, stage.call.number,
                                  values);
         lines[first_line][y] = values[0];

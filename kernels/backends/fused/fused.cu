@@ -26,7 +26,8 @@ struct Fused : Gpu {
     pd_status open(const pd_optics *, pd_purpose purpose, pd_error *err)
     {
         const pd_shape &shape = arrays.shape;
-        const size_t grid = shape.grid_px, padded = shape.padded_px, side = shape.pupil_px, lines = shape.band_bins + 1;
+        const size_t grid = shape.grid_px, padded = shape.padded_px, lines = shape.band_bins + 1;
+        const size_t side = shape.colours * shape.pupil_px;
         int capacity = 0;
         PD_TRY(prepare_pipeline(*this, space, &capacity, err));
         const int for_restoring = max(1, multiprocessors / restoring_share);
@@ -34,7 +35,7 @@ struct Fused : Gpu {
             min(capacity, purpose == PD_PURPOSE_RESTORING ? for_restoring : max(1, multiprocessors - for_restoring));
 
         PD_TRY(upload_turns(&space.d_grid_turns, shape.grid_px, err));
-        PD_TRY(allocate(&space.d_focal, grid * PD_CHANNELS * grid, err));
+        PD_TRY(allocate(&space.d_focal, shape.colours * grid * PD_CHANNELS * grid, err));
         PD_TRY(allocate(&space.d_frame_rows, padded / 2 * PD_CHANNELS * padded, err));
         PD_TRY(allocate(&space.d_pupil_lines, grid * PD_CHANNELS * side, err));
         PD_TRY(allocate(&space.d_psf_rows, lines * PD_CHANNELS * grid, err));
@@ -44,7 +45,11 @@ struct Fused : Gpu {
             return PD_OK;
         PD_CUDA(prepare_jacobian(shape));
         PD_TRY(allocate(&space.d_bins, pd_band_size(&shape), err));
-        PD_TRY(allocate(&space.d_pull_rows, lines * grid, err));
+        PD_TRY(allocate(&space.d_pull_rows, lines * grid * PD_CHANNELS, err));
+        if (shape.is_point) {
+            PD_TRY(allocate(&space.d_otfs, lines * PD_CHANNELS * grid, err));
+            PD_TRY(allocate(&space.d_model_lines, grid * PD_CHANNELS * lines, err));
+        }
         PD_TRY(allocate(&space.d_adjoint_lines, grid * PD_CHANNELS * lines, err));
         PD_TRY(allocate(&space.d_returned_rows, side * PD_CHANNELS * grid, err));
         PD_TRY(allocate(&space.d_jacobian[0], jacobian_values(shape), err));
@@ -54,11 +59,15 @@ struct Fused : Gpu {
     pd_status evaluate(Job job, const pd_cut *cuts, const float *at, pd_error *err)
     {
         Call launch = { job, next_call(), cuts != nullptr, cuts || !data_is_current, weights, {}, state_at(at) };
+        if (cuts && pd_cuts_mend(cuts)) { /* mending needs the whole pair first */
+            PD_CUDA(launch_load(cuts));
+            launch.loads = false;
+        }
         const auto run = [&](const Source &source) {
             launch.source = source;
             return launch_pipeline(*this, space, launch, blocks);
         };
-        PD_CUDA(cuts ? hand_over(cuts, run) : run({}));
+        PD_CUDA(launch.loads ? hand_over(cuts, run) : run({}));
         data_is_current = true;
         return PD_OK;
     }
@@ -81,7 +90,7 @@ struct Fused : Gpu {
 
     pd_status start_normal(const float *at, int *slots, pd_error *err) override
     {
-        if (data_is_current)
+        if (data_is_current || arrays.shape.is_point)
             next_call();
         else
             PD_TRY(evaluate(Job::spectra, nullptr, at, err));

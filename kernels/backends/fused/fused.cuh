@@ -15,14 +15,16 @@ struct Workspace {
     pd_complex *d_grid_turns;  /* exp(-2 pi i k / length) */
     pd_complex *d_factors;     /* for the cooperative kernel's transforms */
     pd_scene_bin *d_bins;      /* over the band */
-    pd_complex *d_focal;       /* [y][channel][x] */
+    pd_complex *d_focal;       /* [colour][y][channel][x] */
+    pd_complex *d_otfs;        /* a point's, [kx][channel][ky] */
     Cell *d_frame_rows;        /* [kx][y][channel] */
-    Cell *d_pupil_lines;       /* [pair of rows][pupil x][row][channel] */
+    Cell *d_pupil_lines;       /* [pair of rows][colour][pupil x][row][channel] */
     Cell *d_psf_rows;          /* [kx][y][channel] */
     Cell *d_residual_lines;    /* [pair of rows][kx][row]; or the restored object's */
-    Cell *d_pull_rows;         /* [kx][y] */
+    Cell *d_pull_rows;         /* [kx][y]; a point's are [kx][y][channel] */
+    Cell *d_model_lines;       /* a point's, [pair of rows][kx][row][channel] */
     Cell *d_adjoint_lines;     /* [pair of rows][kx][row][channel] */
-    Cell *d_returned_rows;     /* [pupil x][y][channel] */
+    Cell *d_returned_rows;     /* [colour][pupil x][y][channel] */
     Cell *d_block_sums;        /* [sum][block] */
     pd_complex *d_jacobian[2]; /* its passes go back and forth between these */
 };

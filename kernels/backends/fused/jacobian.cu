@@ -15,16 +15,24 @@ namespace pd
 
 constexpr int group_lanes = 8, group_phases = group_lanes - 1;
 
-/* From the third pass on, lane 0 of the first groups is a slot that is no phase; that of the others has none. */
-static __device__ __forceinline__ int slot_of(int group, int lane)
+/* From the third pass on, lane 0 of the first groups is a slot that needs only the state; that of the others has none.
+ * A point's blur and halo have lanes of their own, which carry the state as far as the third pass. */
+static __host__ __device__ __forceinline__ int state_slots(const pd_shape &shape)
 {
-    return lane ? PD_SLOT_TILT_X + group * group_phases + lane - 1 : group < PD_SLOT_TILT_X ? group : PD_MAX_SLOTS;
+    return shape.is_point ? int(PD_SLOT_BLUR) : int(PD_SCENE_SLOTS);
 }
 
-/* The last pass takes slots in pairs, so an odd one needs a partner. */
-static int groups_for(int slots)
+static __device__ __forceinline__ int slot_of(const pd_shape &shape, int group, int lane)
 {
-    return max(int(PD_SLOT_TILT_X), groups_of(slots + slots % 2 - PD_SLOT_TILT_X, group_phases));
+    const int first = state_slots(shape);
+    return lane ? first + group * group_phases + lane - 1 : group < first ? group : PD_MAX_SLOTS;
+}
+
+/* A scene's last pass takes slots in pairs, so an odd one needs a partner. */
+static int groups_for(const pd_shape &shape, int slots)
+{
+    const int lanes = slots + (shape.is_point ? 0 : slots % 2) - state_slots(shape);
+    return max(state_slots(shape), groups_of(lanes, group_phases));
 }
 
 /* Even at the lowest sampling the pupil has no more lines than this. */
@@ -37,6 +45,7 @@ struct Pass {
     int pitch; /* of the slots in the last two arrays */
     int reach_bins;
     int first_row; /* under the mask */
+    int colour;    /* the first two passes run for each, and add up */
     const pd_complex *d_turns;
     const pd_complex *d_in;
     pd_complex *d_out;
@@ -51,20 +60,24 @@ static __global__ void __launch_bounds__(group_lanes *b)
     using T = Team<a, b, group_lanes>;
     constexpr int room = pupil_room(T::length), columns = group_lanes * PD_CHANNELS;
     const int group = blockIdx.x / PD_CHANNELS, column = blockIdx.x % PD_CHANNELS * group_lanes + T::lane();
-    const int lane = column / PD_CHANNELS, channel = column % PD_CHANNELS, slot = slot_of(group, lane);
+    const int lane = column / PD_CHANNELS, channel = column % PD_CHANNELS, slot = slot_of(arrays.shape, group, lane);
     const int t = T::rank(), x = blockIdx.y, side = arrays.shape.pupil_px, mode_pitch = slot_pitch(arrays.shape.slots);
-    const bool moves = lane > 0 && slot < mode_pitch && pd_slot_moves_channel(slot, channel);
+    const bool moves = lane > 0 && slot < mode_pitch && pd_slot_moves_channel(&arrays.shape, slot, channel);
+    const bool is_state = lane == 0 || slot < arrays.shape.tilt_slot;
+    const int first_sample = (pass.colour * side + x) * side + t;
     const auto inside = [&](int e) { return b * e < room && t + b * e < side; };
 
     pd_complex in[a], out[b] = {};
 #pragma unroll
     for (int e = 0; e < a; e++) /* the 2 is that of the PSF's derivative */
         in[e] =
-            pd_cx(lane == 0, moves && inside(e) ? 2 * arrays.d_modes[(x * side + t + b * e) * mode_pitch + slot] : 0);
+            pd_cx(is_state, moves && inside(e) ? 2 * arrays.d_modes[(first_sample + b * e) * mode_pitch + slot] : 0);
     await_previous_kernel();
 #pragma unroll
     for (int e = 0; e < a; e++)
-        in[e] = inside(e) ? pd_mul(in[e], arrays.d_field[(channel * side + x) * side + t + b * e]) : pd_cx(0, 0);
+        in[e] = inside(e)
+                    ? pd_mul(in[e], arrays.d_field[channel * pd_pupil_samples(&arrays.shape) + first_sample + b * e])
+                    : pd_cx(0, 0);
     T::template transform<-1>(in, out, pass.d_turns);
 
     pd_complex *d_out = pass.d_out + ((group * T::length + t) * room + x) * columns + column;
@@ -111,9 +124,18 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 7 : 1)
     T::template transform<-1>(psfs, out, pass.d_turns);
 
     pd_complex *d_out = pass.d_out + ((group * T::length + t) * T::length + y) * group_lanes + T::lane();
+    const auto in_reach = [&](int e) {
+        return t + b * e <= pass.reach_bins || t + b * e >= T::length - pass.reach_bins;
+    };
+    if (pass.colour > 0) {
+#pragma unroll
+        for (int e = 0; e < a; e++)
+            if (in_reach(e))
+                out[e] = pd_add(out[e], d_out[b * e * T::length * group_lanes]);
+    }
 #pragma unroll
     for (int e = 0; e < a; e++)
-        if (t + b * e <= pass.reach_bins || t + b * e >= T::length - pass.reach_bins)
+        if (in_reach(e))
             d_out[b * e * T::length * group_lanes] = out[e];
 }
 
@@ -134,7 +156,7 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
     static_assert(sizeof(SharedBin) * T::length <= T::shared_bytes, "the bins take the transforms' room");
     constexpr int rounds = groups_of(T::length, T::threads);
     const pd_shape &shape = arrays.shape;
-    const int group = blockIdx.x, kx = blockIdx.y, t = T::rank(), slot = slot_of(group, T::lane());
+    const int group = blockIdx.x, kx = blockIdx.y, t = T::rank(), slot = slot_of(shape, group, T::lane());
     const auto line = [&](int k) {
         return pass.d_in + ((group * T::length + k) * T::length + t) * group_lanes + T::lane();
     };
@@ -230,9 +252,70 @@ static __global__ void __launch_bounds__(slot_group / 2 * b)
         d_out[a * f * (pass.pitch / 2)] = out[f];
 }
 
+/* A point's third pass. blockIdx is a group, and reach_bins + kx. The OTFs or their derivatives along y, times each
+ * slot's factor, and back. Both channels stay packed. Out: [y][reach_bins + kx][slot]. */
+template <int a, int b>
+static __global__ void __launch_bounds__(group_lanes *b)
+    transfer_pass(const __grid_constant__ Arrays arrays, const __grid_constant__ Pass pass)
+{
+    using T = Team<a, b, group_lanes>;
+    __shared__ pd_star_bin bins[T::length / 2 + 1]; /* by |ky| */
+    const pd_shape &shape = arrays.shape;
+    const int group = blockIdx.x, kx = int(blockIdx.y) - pass.reach_bins, t = T::rank();
+    const int slot = slot_of(shape, group, T::lane());
+    const pd_complex *d_in =
+        pass.d_in + ((group * T::length + pd_wrap(kx, T::length)) * T::length + t) * group_lanes + T::lane();
+    for (int ky = threadIdx.x; ky <= T::length / 2; ky += T::threads) /* d_star is older than the previous kernel */
+        bins[ky] = pd_star_bin_at(&shape, arrays.d_star, kx, ky);
+    await_previous_kernel();
+
+    pd_complex line[a], spectrum[b] = {};
+#pragma unroll
+    for (int e = 0; e < a; e++)
+        line[e] = d_in[b * e * group_lanes];
+    T::template transform<-1>(line, spectrum, pass.d_turns);
+#pragma unroll
+    for (int f = 0; f < b && t < a; f++)
+        spectrum[f] =
+            pd_scale(spectrum[f], pd_star_factor(&shape, &bins[abs(pd_frequency(t + a * f, T::length))], slot));
+    __syncthreads();
+    T::template transform<+1>(spectrum, line, pass.d_turns);
+
+    const int row_values = gridDim.y * pass.pitch;
+    pd_complex *d_out = pass.d_out + t * row_values + blockIdx.y * pass.pitch + slot;
+#pragma unroll
+    for (int e = 0; e < a && slot < pass.pitch; e++)
+        if (t + b * e < shape.height_px)
+            d_out[b * e * row_values] = line[e];
+}
+
+/* A point's last pass. blockIdx is eight slots, and a row of the frame. Out: both channels, [y][x][slot]. */
+template <int a, int b>
+static __global__ void __launch_bounds__(slot_group *b)
+    pixel_pass(const __grid_constant__ Arrays arrays, const __grid_constant__ Pass pass)
+{
+    using T = Team<a, b, slot_group>;
+    const int slot = blockIdx.x * slot_group + T::lane(), t = T::rank(), y = blockIdx.y, reach = pass.reach_bins;
+    const pd_complex *d_in = pass.d_in + (y * (2 * reach + 1) + reach) * pass.pitch + slot;
+    await_previous_kernel();
+
+    pd_complex in[a], out[b] = {};
+#pragma unroll
+    for (int e = 0; e < a; e++) {
+        const int kx = pd_frequency(t + b * e, T::length);
+        in[e] = abs(kx) <= reach ? d_in[kx * pass.pitch] : pd_cx(0, 0);
+    }
+    T::template transform<+1>(in, out, pass.d_turns);
+    pd_complex *d_out = pass.d_out + (y * T::length + t) * pass.pitch + slot;
+#pragma unroll
+    for (int f = 0; f < b && t < a; f++)
+        if (t + a * f < arrays.shape.width_px)
+            d_out[a * f * pass.pitch] = out[f];
+}
+
 size_t jacobian_values(const pd_shape &shape)
 {
-    const size_t lanes = max(groups_for(shape.slots) * group_lanes, slot_pitch(shape.slots));
+    const size_t lanes = max(groups_for(shape, shape.slots) * group_lanes, slot_pitch(shape.slots));
     return lanes * shape.grid_px * PD_CHANNELS * pupil_room(shape.grid_px);
 }
 
@@ -242,12 +325,14 @@ struct Passes {
     int line_threads;
 };
 
-static Passes passes_for(int length)
+static Passes passes_for(const pd_shape &shape)
 {
-    switch (length) {
+    switch (shape.grid_px) {
 #define PD_PASSES_CASE(A, B)                                                                                           \
     case (A) * (B):                                                                                                    \
-        return { { pupil_pass<A, B>, psf_pass<A, B>, residual_pass<A, B>, image_pass<A, B> }, B };
+        return { { pupil_pass<A, B>, psf_pass<A, B>, shape.is_point ? transfer_pass<A, B> : residual_pass<A, B>,       \
+                   shape.is_point ? pixel_pass<A, B> : image_pass<A, B> },                                             \
+                 B };
         PD_FOR_EACH_LENGTH(PD_PASSES_CASE)
 #undef PD_PASSES_CASE
     }
@@ -257,7 +342,7 @@ static Passes passes_for(int length)
 cudaError_t prepare_jacobian(const pd_shape &shape)
 {
     cudaError_t status = cudaSuccess;
-    for (const auto kernel : passes_for(shape.grid_px).kernels)
+    for (const auto kernel : passes_for(shape).kernels)
         if (status == cudaSuccess)
             status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           int(shape.grid_px * group_lanes * sizeof(pd_complex)));
@@ -267,31 +352,29 @@ cudaError_t prepare_jacobian(const pd_shape &shape)
 cudaError_t launch_jacobian(const Gpu &gpu, const Workspace &space, int slots)
 {
     const pd_shape &shape = gpu.arrays.shape;
-    const Passes passes = passes_for(shape.grid_px);
-    const int pitch = slot_pitch(slots), groups = groups_for(slots), reach_bins = gpu.weights.reach_bins;
-    const struct {
-        dim3 blocks;
-        int lanes;
-    } launches[4] = {
-        { dim3(PD_CHANNELS * groups, shape.pupil_px), group_lanes },
-        { dim3(groups, shape.grid_px), group_lanes },
-        { dim3(groups, reach_bins + 1), group_lanes },
-        { dim3(pitch / slot_group, unsigned(gpu.mask_y.count)), slot_group / 2 },
-    };
-    for (int i = 0; i < 4; i++) {
+    const Passes passes = passes_for(shape);
+    const int pitch = slot_pitch(slots), groups = groups_for(shape, slots), reach_bins = gpu.weights.reach_bins;
+    const auto run = [&](int i, int colour, int across, int lines, int lanes) {
         const Pass pass = { pitch,
                             reach_bins,
                             int(gpu.mask_y.first),
+                            colour,
                             space.d_grid_turns,
                             space.d_jacobian[(i + 1) % 2],
                             space.d_jacobian[i % 2] };
-        const cudaError_t status =
-            gpu.chain(passes.kernels[i], launches[i].blocks, launches[i].lanes * passes.line_threads,
-                      shape.grid_px * launches[i].lanes * sizeof(pd_complex), gpu.arrays, pass);
-        if (status != cudaSuccess)
-            return status;
+        gpu.chain(passes.kernels[i], dim3(across, lines), lanes * passes.line_threads,
+                  shape.grid_px * lanes * sizeof(pd_complex), gpu.arrays, pass);
+    };
+    for (int colour = 0; colour < shape.colours; colour++) {
+        run(0, colour, PD_CHANNELS * groups, shape.pupil_px, group_lanes);
+        run(1, colour, groups, shape.grid_px, group_lanes);
     }
-    return launch_gram(gpu, { space.d_jacobian[1], 1, pitch / 2, true }, slots);
+    run(2, 0, groups, (shape.is_point ? 2 : 1) * reach_bins + 1, group_lanes);
+    const int row_values = shape.is_point ? pitch : pitch / 2;
+    run(3, 0, pitch / slot_group, shape.is_point ? shape.height_px : int(gpu.mask_y.count),
+        shape.is_point ? slot_group : slot_group / 2);
+    const cudaError_t status = cudaGetLastError();
+    return status != cudaSuccess ? status : launch_gram(gpu, { space.d_jacobian[1], 1, row_values, true }, slots);
 }
 
 } // namespace pd

@@ -1,8 +1,8 @@
 /* The cooperative kernel. A stage does one axis of a two-dimensional transform, the arithmetic that follows, and the
  * first axis of the next transform, and hands its lines to the next stage through cells. Every block runs the stages in
  * the same order and waits only for earlier ones, so none can wait for ever. */
-#include "kernels/backends/fused/adjoint.cuh"
 #include "kernels/backends/fused/restore.cuh"
+#include "kernels/backends/fused/star.cuh"
 
 namespace pd
 {
@@ -31,12 +31,36 @@ static __device__ __forceinline__ void post_sums(const Stage &stage, int count)
     }
 }
 
+/* A scene's stages up to the gradient by OTF. False if the job ends there with no sums. */
+static __device__ __forceinline__ bool scene_stages(Stage &stage)
+{
+    const Call &call = stage.call;
+    if (call.transforms)
+        frame_rows(stage);
+    if (call.job == Job::restore) {
+        object_lines(stage);
+        restored_rows(stage);
+        return false;
+    }
+    if (call.job != Job::gradient) {
+        spectrum_lines(stage);
+        return true;
+    }
+    residual_lines(stage);
+    if (!call.weights.mask_is_flat) {
+        masked_rows(stage);
+        pull_lines(stage);
+    }
+    return true;
+}
+
+template <bool is_point, bool has_colours>
 static __global__ void __launch_bounds__(pipeline_threads, 1)
     pipeline_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ Workspace space,
                     const __grid_constant__ Call call)
 {
     const int kept_lines = call.job == Job::survey ? arrays.shape.padded_px / 2 : call.weights.reach_bins + 1;
-    Stage stage = { arrays, arrays.shape, space, call, kept_lines, {}, {} };
+    Stage stage = { arrays, arrays.shape, space, call, kept_lines, has_colours ? arrays.shape.colours : 1, {}, {} };
     const bool has_optics = call.job == Job::gradient || call.job == Job::restore;
     fetch_factors(arrays.shape, space.d_factors);
 
@@ -47,24 +71,19 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
         pupil_lines(stage);
         psf_rows(stage);
     }
-    if (call.transforms)
-        frame_rows(stage);
-    if (call.job == Job::restore) {
-        object_lines(stage);
-        restored_rows(stage);
+    if constexpr (is_point) {
+        transfer_lines(stage);
+        pixel_rows(stage);
+        star_pull_lines(stage);
+    } else if (!scene_stages(stage)) {
         return;
     }
 
-    if (has_optics) {
-        residual_lines(stage);
-        if (!call.weights.mask_is_flat) {
-            masked_rows(stage);
-            pull_lines(stage);
-        }
-    } else {
-        spectrum_lines(stage);
-    }
-    Totals<pipeline_threads> totals(stage.sums);
+    float scalars[is_point ? star_sums : scene_sums];
+#pragma unroll
+    for (int i = 0; i < int(sizeof scalars / sizeof *scalars); i++)
+        scalars[i] = stage.sums[i];
+    Totals<pipeline_threads> totals(scalars);
     if (has_optics) {
         returning_rows(stage);
         returning_lines(stage, totals);
@@ -77,6 +96,13 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
     post_sums(stage, count);
 }
 
+static auto kernel_for(const pd_shape &shape)
+{
+    if (shape.is_point)
+        return shape.colours > 1 ? pipeline_kernel<true, true> : pipeline_kernel<true, false>;
+    return shape.colours > 1 ? pipeline_kernel<false, true> : pipeline_kernel<false, false>;
+}
+
 pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *most_blocks, pd_error *err)
 {
     const pd_shape &shape = gpu.arrays.shape;
@@ -85,9 +111,9 @@ pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *most_blocks, pd_
     fill_factors(shape.padded_px, table + factor_room(shape.grid_px));
     PD_TRY(gpu.upload(&workspace.d_factors, table, all_factors(shape), err));
 
-    PD_CUDA(cudaFuncSetAttribute(pipeline_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof table));
+    PD_CUDA(cudaFuncSetAttribute(kernel_for(shape), cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof table));
     PD_CUDA(
-        cudaOccupancyMaxActiveBlocksPerMultiprocessor(most_blocks, pipeline_kernel, pipeline_threads, sizeof table));
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(most_blocks, kernel_for(shape), pipeline_threads, sizeof table));
     *most_blocks *= gpu.multiprocessors;
     return PD_OK;
 }
@@ -95,7 +121,8 @@ pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *most_blocks, pd_
 cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks)
 {
     const void *arguments[] = { &gpu.arrays, &workspace, &call };
-    return cudaLaunchCooperativeKernel(pipeline_kernel, blocks, pipeline_threads, const_cast<void **>(arguments),
+    return cudaLaunchCooperativeKernel(kernel_for(gpu.arrays.shape), blocks, pipeline_threads,
+                                       const_cast<void **>(arguments),
                                        all_factors(gpu.arrays.shape) * sizeof(pd_complex), gpu.stream);
 }
 

@@ -30,8 +30,8 @@ __device__ __forceinline__ void object_lines(Stage &stage)
 __device__ __forceinline__ void restored_rows(const Stage &stage)
 {
     const pd_shape &shape = stage.shape;
-    const int length = shape.padded_px, size = shape.frame_px;
-    for_each_task(groups_of(size, 2 * line_count), [&](int task) {
+    const int length = shape.padded_px, width_px = shape.width_px;
+    for_each_task(groups_of(shape.height_px, 2 * line_count), [&](int task) {
         const int first_y = 2 * line_count * task;
         const float mean_counts = await_frames(stage.arrays, 0).x;
         for_each_value<line_count>(length / 2 + 1, [&](int line, int kx) {
@@ -39,11 +39,11 @@ __device__ __forceinline__ void restored_rows(const Stage &stage)
             stage.receive_packed(line, length, kx, d_cells + 2 * kx);
         });
         stage.transform_frame(line_count, +1);
-        for_each_value<line_count>(size, [&](int line, int x) {
-            for (int y = first_y + 2 * line; y < min(first_y + 2 * line + 2, size); y++)
-                stage.arrays.image[y * size + x] =
+        for_each_value<line_count>(width_px, [&](int line, int x) {
+            for (int y = first_y + 2 * line; y < min(first_y + 2 * line + 2, shape.height_px); y++)
+                stage.arrays.image[y * width_px + x] =
                     pd_scene_restored(&shape, &stage.call.weights.view, y % 2 ? lines[line][x].im : lines[line][x].re,
-                                      stage.arrays.d_frames[y * size + x], mean_counts, x, y);
+                                      stage.arrays.d_frames[y * width_px + x], mean_counts, x, y);
         });
     });
 }

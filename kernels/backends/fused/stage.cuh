@@ -15,7 +15,8 @@ struct Stage {
     const Workspace &space;
     const Call &call;
     int kept_lines; /* 0 <= kx < kept_lines is all that a spectrum needs */
-    float sums[scalar_sums];
+    int colours;    /* a constant in a kernel for one wavelength */
+    float sums[star_sums];
     Transformer transformer;
 
     __device__ __forceinline__ void send(Cell *d_cell, pd_complex value) const
@@ -92,6 +93,25 @@ __device__ __forceinline__ void receive_from_psf_rows(const Stage &stage, const 
     for_each_value_across<PD_CHANNELS>(stage.shape.grid_px, [&](int channel, int y) {
         lines[channel][y] =
             pd_psf_keeps(&stage.shape, y) ? stage.receive(d_cells + y * PD_CHANNELS + channel) : pd_cx(0, 0);
+    });
+}
+
+/* Fills the first two lines with a task's two rows, both channels packed, from what send_to_psf_rows sent. */
+__device__ __forceinline__ void receive_packed_rows(const Stage &stage, const Cell *d_lines, int task)
+{
+    const Cell *d_cells = d_lines + task * stage.kept_lines * line_count;
+    for_each_value_across<2>(stage.shape.grid_px / 2 + 1, [&](int row, int kx) {
+        stage.receive_packed(row, stage.shape.grid_px, kx, d_cells + kx * line_count + row * PD_CHANNELS);
+    });
+}
+
+/* The first two lines are rows y and y + 1 along x, both channels packed. Sends them for receive_from_psf_rows. */
+__device__ __forceinline__ void send_packed_rows(const Stage &stage, Cell *d_rows, int y)
+{
+    const int grid_px = stage.shape.grid_px;
+    for_each_value_across<line_count>(stage.kept_lines, [&](int which, int kx) {
+        stage.send(&d_rows[(kx * grid_px + y) * PD_CHANNELS + which],
+                   unpack_line(which / PD_CHANNELS, grid_px, kx, which % PD_CHANNELS));
     });
 }
 
