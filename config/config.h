@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "kernels/optics/basis.h"
 #include "phasediv/message.h"
 #include "phasediv/settings.h"
 
@@ -11,8 +12,6 @@
 #define PD_CONFIG_TEXT_BYTES 256
 
 #define PD_CONFIG_MAX_FILE_VALUES (1 << 27) /* read from one FITS file */
-#define PD_FIRST_BASIS_MODE 4
-#define PD_MAX_BASIS_PLANES (PD_MAX_MODE - PD_FIRST_BASIS_MODE + 1)
 
 /* Add the channel to those of the detector. */
 enum pd_config_file_role {

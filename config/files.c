@@ -8,6 +8,7 @@
 #include "config/keys.h"
 #include "config/output.h"
 #include "config/source.h"
+#include "kernels/optics/pupil_image.h"
 #include "proto/image_names.h"
 #include "proto/vector_reader.h"
 
@@ -64,9 +65,6 @@ static enum pd_status check_square(const struct pd_config_file *file, struct pd_
                        file->stored_plane_count == file->height_px
                            ? ", with the modes along the last FITS axis, which is NumPy's first"
                            : "");
-    if (file->width_px > PD_MAX_PUPIL_IMAGE_PX)
-        return pd_fail(err, PD_ERR_CONFIG, "the image is too large at %d px a side; the limit is %d", file->width_px,
-                       PD_MAX_PUPIL_IMAGE_PX);
     return PD_OK;
 }
 
@@ -102,8 +100,11 @@ static enum pd_status make_room(struct pd_config *config, struct pd_config_file 
         PD_TRY(choose_basis_planes(config, file, err));
     else if (file->stored_plane_count > 1)
         return pd_fail(err, PD_ERR_CONFIG, "a cube of %d planes; expected one image", file->stored_plane_count);
-    if (role == PD_FILE_PUPIL || role == PD_FILE_BASIS)
+    if (role == PD_FILE_PUPIL || role == PD_FILE_BASIS) {
         PD_TRY(check_square(file, err));
+        PD_TRY(role == PD_FILE_PUPIL ? pd_pupil_image_check_side(file->width_px, err)
+                                     : pd_basis_check_side(file->width_px, err));
+    }
     if (role == PD_FILE_REFERENCE)
         PD_TRY(pd_output_fit_reference(config, err));
     if (role == PD_FILE_MATRIX)

@@ -56,7 +56,7 @@ static enum pd_status start_restoring(struct solver *solver, struct pd_error *er
 {
     const struct arguments *arguments = solver->arguments;
     const struct pd_settings *settings = &solver->instrument.config.settings;
-    PD_TRY(command_protect_input(arguments->restored_path, arguments->config_path, err));
+    PD_TRY(instrument_protect_files(arguments->restored_path, &solver->instrument.config, arguments->config_path, err));
     for (int f = 0; f < arguments->files.path_count; f++)
         PD_TRY(command_protect_input(arguments->restored_path, arguments->files.paths[f], err));
 

@@ -49,7 +49,16 @@ class InProcess(BenchCase):
         self.assertEqual(set(report) & {"kernels", "paper", "scan", "sensor", "service"}, {"kernels"})
         self.assertEqual(
             report["input"],
-            {"simulated": True, "pairs": 12, "frame_px": 256, "pixel_type": "uint16", "sampling": 3, "last_mode": 36},
+            {
+                "simulated": True,
+                "pairs": 12,
+                "frame_px": 256,
+                "frame_height_px": 256,
+                "object": "extended",
+                "pixel_type": "uint16",
+                "sampling": 3,
+                "last_mode": 36,
+            },
         )
         self.assertEqual(self.targets, {}, "one backend is no comparison of fused with cufft")
         for rows in report["kernels"]["gradient"], report["kernels"]["normal"]:

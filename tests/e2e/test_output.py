@@ -66,8 +66,12 @@ class Files(OutputCase):
                 self.save("dm.fits", weights, bitpix)
                 [result] = self.solve("pair.fits")
                 self.assertEqual(result["coefficients_nm"], plain["coefficients_nm"])
-                self.assert_close(result["output"]["values"], expected(plain["coefficients_nm"], weights.shape[0]), 0.01)
-                self.assertEqual(result["output"]["matrix"], {"name": "dm.fits", "checksum": f"{checksum(weights):08x}"})
+                self.assert_close(
+                    result["output"]["values"], expected(plain["coefficients_nm"], weights.shape[0]), 0.01
+                )
+                self.assertEqual(
+                    result["output"]["matrix"], {"name": "dm.fits", "checksum": f"{checksum(weights):08x}"}
+                )
         self.assertRegex(self.succeeds("check", "-c", "sensor.cfg").stdout, r"10 outputs.*\n.*modes 2 to 11 from dm")
         table = self.succeeds("solve", "-c", "sensor.cfg", "pair.fits").stdout
         self.assertRegex(table, r"output: 10 from .* as dm\.fits \[\w{8}\] x \(modes - ref\.fits \[\w{8}\]\)")

@@ -164,12 +164,13 @@ static void print_heading(const json_t *report)
     const char *gpu = json_string_value(json_object_get(machine, "gpu"));
     printf("phasediv %s\nGPU: %s\nCPU: %s, %g cores\n", PD_VERSION, gpu ? gpu : "none",
            json_string_value(json_object_get(machine, "cpu")), figure_at(machine, "cores"));
-    printf("Input: %g pairs %s, %g px, %s, sampling %.3g, modes to %g\nResults are checked against: %s\n",
-           figure_at(input, "pairs"),
-           json_is_true(json_object_get(input, "simulated")) ? "of a simulated sunspot" : "from files",
-           figure_at(input, "frame_px"), json_string_value(json_object_get(input, "pixel_type")),
-           figure_at(input, "sampling"), figure_at(input, "last_mode"),
-           json_string_value(json_object_get(report, "reference")));
+    const bool is_point = strcmp(json_string_value(json_object_get(input, "object")), "point") == 0;
+    const char *simulated = is_point ? "of a simulated star" : "of a simulated sunspot";
+    printf("Input: %g pairs %s, %g x %g px, %s, sampling %.3g, modes to %g\nResults are checked against: %s\n",
+           figure_at(input, "pairs"), json_is_true(json_object_get(input, "simulated")) ? simulated : "from files",
+           figure_at(input, "frame_px"), figure_at(input, "frame_height_px"),
+           json_string_value(json_object_get(input, "pixel_type")), figure_at(input, "sampling"),
+           figure_at(input, "last_mode"), json_string_value(json_object_get(report, "reference")));
 }
 
 /* A section that fails does not stop the others. */

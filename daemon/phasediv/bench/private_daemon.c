@@ -82,8 +82,9 @@ static enum pd_status write_instrument(const struct bench *bench, FILE *file, st
     config_setting_t *root = config_root_setting(&tree), *channels = config_setting_get_member(root, "channels");
     for (int i = 0; i < COUNT(replaced); i++)
         config_setting_remove(root, replaced[i]);
-    for (int i = 0; channels && bench->workload.simulated && i < config_setting_length(channels); i++)
-        config_setting_remove(config_setting_get_elem(channels, i), "origin"); /* simulated frames come cut */
+    for (int c = 0; channels && c < PD_CHANNELS; c++)
+        if (!bench->workload.settings.channels[c].has_origin) /* simulated frames may come cut */
+            config_setting_remove(config_setting_get_elem(channels, c), "origin");
     for (int role = 0; role < PD_CONFIG_FILES && status == PD_OK; role++)
         if (bench->config.files[role].path)
             status = write_whole_path(root, &bench->config.files[role], err);

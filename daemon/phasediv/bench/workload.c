@@ -7,6 +7,7 @@
 #include "daemon/phasediv/bench/turns.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/pair_feed.h"
+#include "daemon/phasediv/simulate_plane.h"
 #include "phasediv/simulate.h"
 
 #define ABERRATION_RAD 0.5
@@ -35,21 +36,19 @@ static enum pd_status make_room(struct workload *workload, const struct pd_setti
     return PD_OK;
 }
 
-static enum pd_status keep_pair(struct sample *sample, const struct pd_pair *pair, struct pd_error *err)
+static enum pd_status keep_frame(struct sample *sample, int channel, const struct pd_frame *frame, struct pd_error *err)
 {
-    sample->pair = *pair;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const struct pd_frame *frame = &pair->frames[channel];
-        const size_t bytes = (size_t)frame->width_px * (size_t)frame->height_px * pd_pixel_bytes(frame->type);
-        sample->pixels[channel] = bytes ? malloc(bytes) : NULL;
-        if (!sample->pixels[channel])
-            return pd_fail(err, PD_ERR_NOMEM, "no memory for a frame of %zu bytes", bytes);
-        sample->pair.frames[channel].pixels = memcpy(sample->pixels[channel], frame->pixels, bytes);
-    }
+    const size_t bytes = (size_t)frame->width_px * (size_t)frame->height_px * pd_pixel_bytes(frame->type);
+    sample->pixels[channel] = bytes ? malloc(bytes) : NULL;
+    if (!sample->pixels[channel])
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a frame of %zu bytes", bytes);
+    sample->pair.frames[channel] = *frame;
+    sample->pair.frames[channel].pixels = memcpy(sample->pixels[channel], frame->pixels, bytes);
     return turns_check_interrupt(err);
 }
 
-static enum pd_status render_path(struct workload *workload, struct pd_simulator *simulator, struct pd_error *err)
+static enum pd_status render_path(struct workload *workload, struct pd_simulator *simulator,
+                                  const struct simulate_plane *plane, struct pd_error *err)
 {
     const int last_mode = workload->settings.last_mode;
     for (int i = 0; i < workload->count; i++) {
@@ -62,7 +61,11 @@ static enum pd_status render_path(struct workload *workload, struct pd_simulator
             workload->samples[i].truth_nm[noll - PD_FIRST_MODE] = (float)exposure.coefficients_nm[noll];
         struct pd_pair pair;
         PD_TRY(pd_simulator_render(simulator, &exposure, &pair, err));
-        PD_TRY(keep_pair(&workload->samples[i], &pair, err));
+        for (int channel = 0; channel < PD_CHANNELS; channel++) {
+            simulate_plane_fill(plane, &workload->settings, channel, &pair.frames[channel]);
+            const struct pd_frame frame = { plane->pixels, PD_PIXEL_U16, plane->width_px, plane->height_px };
+            PD_TRY(keep_frame(&workload->samples[i], channel, &frame, err));
+        }
     }
     return PD_OK;
 }
@@ -73,8 +76,9 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
     PD_TRY(make_room(workload, &config->settings, count, err));
     workload->simulated = true;
     struct pd_settings *settings = &workload->settings;
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
-        settings->channels[channel].has_origin = false;
+    /* Frames come cut, unless the origin is also a place in one of the detector's files. */
+    for (struct pd_channel *channel = settings->channels; channel < settings->channels + PD_CHANNELS; channel++)
+        channel->has_origin &= channel->dark.pixels || channel->flat.pixels || channel->bad_pixels.pixels;
 
     const double top_counts = settings->saturation_counts > 0 ? settings->saturation_counts : UINT16_MAX;
     const double range_electrons =
@@ -82,13 +86,21 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
     struct pd_simulation simulation = pd_simulation_default();
     simulation.scene.kind = scene == WORKLOAD_SATELLITE ? PD_SCENE_SATELLITE : PD_SCENE_SUNSPOT;
     simulation.scene.peak_electrons = fmin(simulation.scene.peak_electrons, FULLEST_PIXEL * range_electrons);
+    if (settings->object == PD_OBJECT_POINT) { /* an Airy pattern peaks at pi / (4 sampling^2) of its sum */
+        simulation.scene.kind = PD_SCENE_STAR;
+        simulation.scene.total_electrons = simulation.scene.peak_electrons * 4 * pow(settings->sampling, 2) / M_PI;
+    }
     simulation.electrons_per_count = settings->electrons_per_count;
     simulation.read_noise_electrons = settings->read_noise_electrons;
     simulation.pixel_type = PD_PIXEL_U16;
 
     struct pd_simulator *simulator = NULL;
-    PD_TRY(pd_simulator_create(&simulator, settings, &simulation, err));
-    const enum pd_status status = render_path(workload, simulator, err);
+    struct simulate_plane plane;
+    PD_TRY(simulate_plane_init(&plane, settings, "the config", err));
+    enum pd_status status = pd_simulator_create(&simulator, settings, &simulation, err);
+    if (status == PD_OK)
+        status = render_path(workload, simulator, &plane, err);
+    free(plane.pixels);
     pd_simulator_destroy(&simulator);
     return status;
 }
@@ -104,7 +116,8 @@ static enum pd_status read_pairs(struct workload *workload, const struct pd_sett
     for (int i = 0; i < workload->count; i++) {
         struct pd_pair pair;
         PD_TRY(pair_feed_next(*feed, &pair, err));
-        PD_TRY(keep_pair(&workload->samples[i], &pair, err));
+        for (int channel = 0; channel < PD_CHANNELS; channel++)
+            PD_TRY(keep_frame(&workload->samples[i], channel, &pair.frames[channel], err));
     }
     return PD_OK;
 }
@@ -133,8 +146,9 @@ void workload_free(struct workload *workload)
 json_t *workload_figures(const struct workload *workload)
 {
     const struct pd_settings *settings = &workload->settings;
-    return json_pack("{sb si si ss sf si}", "simulated", workload->simulated, "pairs", workload->count, "frame_px",
-                     settings->frame_px, "pixel_type",
+    return json_pack("{sb ss si si si ss sf si}", "simulated", workload->simulated, "object",
+                     settings->object == PD_OBJECT_POINT ? "point" : "extended", "pairs", workload->count, "frame_px",
+                     settings->frame_px, "frame_height_px", pd_frame_height_px(settings), "pixel_type",
                      workload->samples[0].pair.frames[0].type == PD_PIXEL_U16 ? "uint16" : "float32", "sampling",
                      settings->sampling, "last_mode", settings->last_mode);
 }

@@ -27,7 +27,7 @@ struct workload {
 
 enum workload_scene { WORKLOAD_SUNSPOT, WORKLOAD_SATELLITE };
 
-/* uint16 pairs of 0.5 rad, on a closed path of 0.1 rad steps. */
+/* uint16 pairs of 0.5 rad, on a closed path of 0.1 rad steps. A config for a point gets a star in the scene's place. */
 enum pd_status workload_simulate(struct workload *workload, const struct pd_config *config, enum workload_scene scene,
                                  int count, struct pd_error *err);
 /* The files' first pairs, in the pixel type that replay would send. */
