@@ -110,7 +110,8 @@ static struct pd_key_text describe(const config_setting_t *setting)
     const size_t size = sizeof words.text;
     const char *string = config_setting_get_string(setting);
     if (string && strlen(string) >= PD_CONFIG_TEXT_BYTES) {
-        snprintf(text, size, "too long a text, of %zu bytes", strlen(string));
+        snprintf(text, size, "a text of %zu bytes (the limit is %d, or %d for a path)", strlen(string),
+                 PD_CONFIG_TEXT_BYTES - 1, PATH_MAX - 1);
     } else if (string && !string[0]) {
         snprintf(text, size, "an empty text");
     } else if (string) {

@@ -1,5 +1,6 @@
 #include "config/files.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -163,12 +164,24 @@ static enum pd_status read_values(struct pd_config *config, struct pd_config_fil
     return find_other_image(file, reader, err);
 }
 
+/* For a path that leads nowhere: the mistakes that do not show in an editor. */
+static const char *advice_on_path(const char *path)
+{
+    if (strpbrk(path, "\\\f\n\r\t")) /* in a config's text, \f, \n, \r and \t have each become one character */
+        return "; separate folders with /, not with a backslash";
+    for (const unsigned char *byte = (const unsigned char *)path; *byte; byte++)
+        if (byte[0] >= 0xC0 && (byte[1] & 0xC0) != 0x80)
+            return "; the name is not UTF-8, so save the config as UTF-8";
+    return "";
+}
+
 static enum pd_status read_file(struct pd_config *config, struct pd_config_file *file, const char *config_path,
                                 struct pd_error *err)
 {
-    /* In a config's text, \f, \n, \r and \t have each become one character. */
-    if (strpbrk(file->path, "\\\f\n\r\t") && access(file->path, F_OK) != 0)
-        return fail_at_key(file, config_path, "no such file; separate folders with /, not with a backslash", err);
+    if (access(file->path, F_OK) != 0) {
+        const char *why = strerror(errno);
+        return pd_config_file_fail(file, config_path, err, "cannot open it: %s%s", why, advice_on_path(file->path));
+    }
     struct pd_fits_reader *reader = NULL;
     struct pd_error cause;
     enum pd_status status = pd_fits_open(&reader, file->path, &cause);

@@ -88,8 +88,17 @@ class Loading(NamedFilesCase):
     def test_a_fault_of_the_config_is_not_laid_on_a_file(self):
         self.write("sensor.cfg", config('pupil_file = "pupil.fits";', estimator=BASIS).replace("pv = 1.0", "pv = 0"))
         self.assert_refused(["check", "-c", "sensor.cfg"], "sensor.cfg: zero diversity")
-        self.write("sensor.cfg", config(channel=r'flat_file = "cal\flat.fits";'))
-        self.assert_refused(["check", "-c", "sensor.cfg"], "sensor.cfg:3:", "backslash")
+
+    def test_a_path_that_leads_nowhere_gets_its_cause(self):
+        for path, cause in [
+            (r"cal\flat.fits", "backslash"),
+            ("März.fits", "save the config as UTF-8"),
+            ("folder/" * 400 + "flat.fits", "folder/flat.fits: cannot open it: No such file"),
+            ("folder/" * 600, "4095 for a path"),
+        ]:
+            with self.subTest(cause):
+                self.write("sensor.cfg", config(channel=f'flat_file = "{path}";').encode("cp1252"))
+                self.assert_refused(["check", "-c", "sensor.cfg"], "sensor.cfg:3: channels[1].flat_file", cause)
 
     def test_a_huge_image_is_refused_by_its_header(self):
         side = 16000
