@@ -24,7 +24,7 @@ class Lifecycle(DaemonCase):
         self.configure("", CONFIG.replace(f"size = {SIZE}", "size = 100"))
         self.start_daemon()
         self.assertRegex(self.log(), r"backend (cpu|fused|cufft): \w")
-        self.assertRegex(self.log(), r"warning: .* 50 lambda/D")
+        self.assertRegex(self.log(), r"warning: .* 50\.0 lambda/D")
         for name in ("frames", "coefficients", "images"):
             self.assertIn(f"{name}: {self.endpoint(name)}\n", self.log())
 

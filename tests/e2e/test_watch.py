@@ -38,7 +38,8 @@ class Watch(DaemonCase):
         self.assert_refused(["watch", "-c", "sensor.cfg", *self.place, "--timeout", "1.5"], "(no frames")
 
     def test_the_live_table_fits_the_terminal_and_shows_staleness(self):
-        self.configure(QUICK_HEARTBEAT, CONFIG.replace("last_mode = 11", "last_mode = 28"))
+        output = "output = { reference_nm = ((4, 1000)); };"
+        self.configure(QUICK_HEARTBEAT + output, CONFIG.replace("last_mode = 11", "last_mode = 28"))
         (pair,), _ = self.simulate_pairs()
         daemon = self.start_daemon()
         self.connect()
@@ -69,6 +70,6 @@ class Watch(DaemonCase):
         self.assertEqual(sorted(map(int, re.findall(r"Z(\d+) ", page))), list(range(4, 29)))
         self.assertLess(len(page.splitlines()), 24)
         self.assertLessEqual(max(map(len, page.splitlines())), 80)
-        page_with("no frames", "STALE")
+        page_with("no frames", "STALE", f"output: 27 from {result.coefficients_nm[2] - 1000:.4g} to ")
         self.stop_if_running(daemon)
         page_with("no daemon", "STALE")
