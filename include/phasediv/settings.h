@@ -61,7 +61,7 @@ struct pd_channel {
 #define PD_DEFAULT_MAX_SIGMA_RAD 0.3
 #define PD_DEFAULT_MAX_TRACKING_STEP_RAD 0.3
 #define PD_DEFAULT_MAX_BAD 0.05
-#define PD_DEFAULT_MIN_POINT_SNR 10.0
+#define PD_DEFAULT_MIN_POINT_SNR 5.0
 #define PD_DEFAULT_MAX_POINT_SATURATED 0.01
 #define PD_DEFAULT_MAX_POINT_UNEXPLAINED 0.1
 
@@ -175,6 +175,7 @@ struct pd_settings pd_settings_default(void);
 #define PD_MIN_FIELD_LAMBDA_D 40.0  /* a narrower scene is refused */
 #define PD_GOOD_FIELD_LAMBDA_D 60.0 /* a narrower one deserves a warning */
 #define PD_MIN_POINT_FIELD_LAMBDA_D 12.0
+#define PD_MIN_HALO_FIELD_LAMBDA_D 24.0 /* in a narrower frame a halo is part of the background */
 
 /* What follows from the settings. */
 struct pd_geometry {

@@ -88,13 +88,16 @@ struct pd_star_pixel {
 /* `image` is the model of a unit flux there. */
 PD_SHARED struct pd_star_pixel pd_star_pixel_at(const struct pd_star *star, int channel, float image, float counts)
 {
-    const float flux = star->flux_electrons[channel], least_electrons = 0.1f;
+    const float flux = star->flux_electrons[channel], least_electrons = 0.25f;
     const float model = flux * image + star->background_electrons[channel];
     const float seen = counts * star->weights.electrons_per_count + star->weights.offset_electrons[channel];
-    const float root = sqrtf(model < least_electrons ? least_electrons : model); /* NaN stays NaN */
+    /* Under the least the root goes on along its tangent, so that a step into the negative is drawn back. */
+    const float held = model < least_electrons ? least_electrons : model, root = sqrtf(held);
     const bool counted = pd_is_light(counts);
     const float weight = counted ? 1 / root : 0;
-    const struct pd_star_pixel pixel = { counted ? 2 * (root - sqrtf(seen > 0 ? seen : 0)) : 0, weight, weight * flux };
+    const struct pd_star_pixel pixel = { counted ? 2 * (root - sqrtf(seen > 0 ? seen : 0)) + (model - held) * weight
+                                                 : 0,
+                                         weight, weight * flux };
     return pixel;
 }
 

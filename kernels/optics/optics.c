@@ -24,17 +24,16 @@ static int padded_length(const struct pd_settings *settings)
     const int longer_px = settings->frame_px > height_px ? settings->frame_px : height_px;
     if (settings->object != PD_OBJECT_POINT)
         return pd_next_length(longer_px);
-    const int length = pd_next_length(longer_px * (getenv("PAD") ? atof(getenv("PAD")) : 1.5));
-    return length % 11 ? length : pd_next_length(length + 1);
+    return pd_next_length(longer_px * 4 / 3);
 }
 
-struct pd_shape pd_shape_of(const struct pd_settings *settings)
+static struct pd_shape shape_padded_to(const struct pd_settings *settings, int padded_px)
 {
     const struct pd_passband band = pd_passband_of(settings);
     struct pd_shape shape = {
         .width_px = settings->frame_px,
         .height_px = pd_frame_height_px(settings),
-        .padded_px = padded_length(settings),
+        .padded_px = padded_px,
         .colours = band.colours,
         .is_point = settings->object == PD_OBJECT_POINT,
     };
@@ -46,12 +45,32 @@ struct pd_shape pd_shape_of(const struct pd_settings *settings)
     const int exact_px = pd_next_length(4 * half_px + 2);
     pd_shape_set_grid(&shape, settings, exact_px < shape.padded_px && !shape.is_point ? exact_px : shape.padded_px);
     shape.pupil_px = 2 * half_px + 1;
-    shape.band_bins = 2 * half_px < shape.grid_px / 2 ? 2 * half_px : shape.grid_px / 2 - 1;
-    shape.tilt_slot = !shape.is_point ? PD_SCENE_SLOTS : settings->omits_halo ? PD_SLOT_HALO : PD_STAR_SLOTS;
+    /* A scene's filter ends before the Nyquist frequency. Cut off there, a point's model would ring. */
+    const int most_bins = shape.grid_px / 2 - !shape.is_point;
+    shape.band_bins = 2 * half_px < most_bins ? 2 * half_px : most_bins;
+    const bool has_halo =
+        !settings->omits_halo && pd_shorter_side_px(&shape) >= PD_MIN_HALO_FIELD_LAMBDA_D * settings->sampling;
+    shape.tilt_slot = !shape.is_point ? PD_SCENE_SLOTS : has_halo ? PD_STAR_SLOTS : PD_SLOT_HALO;
     shape.mode_slot = shape.tilt_slot + (shape.is_point ? 4 : 2);
     shape.slots = pd_slot_of_mode(&shape, settings->last_mode) + 1;
     shape.radius_px = (float)radius_px;
     shape.blue_radius_px = (float)blue_radius_px;
+    return shape;
+}
+
+struct pd_shape pd_shape_of(const struct pd_settings *settings)
+{
+    return shape_padded_to(settings, padded_length(settings));
+}
+
+struct pd_shape pd_shape_on_longer_grid(const struct pd_settings *settings)
+{
+    struct pd_shape shape = pd_shape_of(settings);
+    const int longer_px = pd_next_length(shape.grid_px + 1);
+    if (shape.is_point)
+        return shape_padded_to(settings, longer_px);
+    if (longer_px <= shape.padded_px)
+        pd_shape_set_grid(&shape, settings, longer_px);
     return shape;
 }
 

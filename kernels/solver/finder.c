@@ -89,9 +89,12 @@ struct pd_spot pd_find_spot(struct pd_rig *rig, int channel, const float *frame)
     const double gain = rig->settings.electrons_per_count, read_noise = rig->settings.read_noise_electrons;
     const double cell_variance =
         fmax(spot.background_variance, fmax(read_noise * read_noise, 1.0 / cell_px) / (gain * gain)) / cell_px;
-    double peak = 0;
-    for (int cell = 0; cell < cell_count; cell++)
+    double peak = 0, trough = 0;
+    for (int cell = 0; cell < cell_count; cell++) {
         peak = fmax(peak, cells.means[cell] - level);
+        trough = fmax(trough, level - cells.means[cell]);
+    }
+    spot.wing_counts = fmax(0, trough - LEAST_CELL_SNR * sqrt(cell_variance));
     const double threshold = fmax(LEAST_CELL_SNR * sqrt(cell_variance), LEAST_PEAK_SHARE * peak);
 
     double light = 0, bright_cells = 0;

@@ -9,6 +9,7 @@ struct pd_spot {
     double flux_counts;
     double snr; /* of its bright part, against the background's noise; 0 if there is none */
     double background_counts, background_variance; /* of one pixel */
+    double wing_counts;                            /* of that background, what is surely the source's own light */
     int good_px;
 };
 

@@ -2,6 +2,7 @@
 
 /* Ordinary scenes have 0.5 to 1.5, and a bare limb 2.5 to 5. */
 #define MOST_IMBALANCE 2
+#define LEAST_TWIN_DISTANCE_RAD 0.1
 
 uint32_t pd_gate_pixels(const struct pd_rig *rig)
 {
@@ -27,12 +28,37 @@ bool pd_is_too_uncertain(const struct pd_rig *rig, const struct pd_fit *fit)
     return !(fit->sigma_rad <= fmin(most_rad, rig->diversity.even_difference_nm / pd_rig_nm_per_rad(rig) / 2));
 }
 
+uint32_t pd_gate_unexplained(const struct pd_rig *rig, const struct pd_weighting *weighting, float misfit)
+{
+    const struct pd_gates *gates = &rig->settings.gates;
+    if (!rig->model->is_its_own_reference)
+        return 0;
+    return (misfit - gates->trusted_misfit) / weighting->contrast <= gates->max_unexplained ? 0
+                                                                                            : PD_FLAG_DIFFERENT_SCENES;
+}
+
+/* Where the even modes cancel the channels' mean diversity, each channel's phase is the other's twin, and both have the
+ * same PSF whatever the odd modes are. Two frames of a scene with no diversity between them, as from a stuck stage, fit
+ * there. */
+static bool channels_are_twins(const struct pd_rig *rig, const struct pd_fit *fit)
+{
+    return pd_wavefront_rms_rad(rig->moments, PD_PART_EVEN, fit->at + rig->optics.shape.mode_slot, 0.5f) <
+           LEAST_TWIN_DISTANCE_RAD + fit->sigma_rad;
+}
+
 uint32_t pd_gate_fit(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit)
 {
-    const uint32_t flags =
-        rig->model->gate_fit(rig, weighting, fit) | (fit->misfit <= weighting->most_misfit ? 0 : PD_FLAG_MISFIT_HIGH);
-    /* With wide error bars every state is near an ambiguous one. */
-    return pd_is_too_uncertain(rig, fit) ? (flags & ~(uint32_t)PD_FLAG_AMBIGUOUS) | PD_FLAG_UNCERTAIN : flags;
+    const bool is_its_own_reference = rig->model->is_its_own_reference;
+    uint32_t flags = 0;
+    if (is_its_own_reference && fit->misfit < rig->settings.gates.min_misfit && !weighting->noise_is_floor)
+        flags |= PD_FLAG_MISFIT_LOW;
+    if (!(fit->misfit <= weighting->most_misfit))
+        flags |= PD_FLAG_MISFIT_HIGH;
+    if (pd_is_too_uncertain(rig, fit))
+        flags |= PD_FLAG_UNCERTAIN;
+    else if (is_its_own_reference && channels_are_twins(rig, fit))
+        flags |= PD_FLAG_AMBIGUOUS;
+    return flags;
 }
 
 uint32_t pd_check_channel_order(const struct pd_rig *rig, const struct pd_weighting *weighting,

@@ -1,5 +1,5 @@
-/* Validity. No single figure tells good pairs from bad, so each gate gives its own flag; 0 is a pass. These gates hold
- * for every kind of object, and each kind adds its own. */
+/* Validity. No single figure tells good pairs from bad, so each gate gives its own flag; 0 is a pass. The gates on the
+ * signal are part of an object model's first look. */
 #ifndef PD_SOLVER_GATES_H
 #define PD_SOLVER_GATES_H
 
@@ -8,6 +8,8 @@
 /* On the loaded pair's tallies. */
 uint32_t pd_gate_pixels(const struct pd_rig *rig);
 
+/* Two scenes that share one large feature correlate well, but leave far more of their contrast unexplained. */
+uint32_t pd_gate_unexplained(const struct pd_rig *rig, const struct pd_weighting *weighting, float misfit);
 bool pd_is_too_uncertain(const struct pd_rig *rig, const struct pd_fit *fit);
 uint32_t pd_gate_fit(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit);
 

@@ -21,9 +21,6 @@ struct pd_object_model {
     /* Has the backend see only frequencies up to about `width` pupil radii, or all of them at 0. */
     enum pd_status (*narrow)(struct pd_rig *rig, const struct pd_weighting *weighting, float width,
                              float *expected_cost, struct pd_error *err);
-    /* The gates that a search's minimum fails, and those that any fit fails. */
-    uint32_t (*gate_search)(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit);
-    uint32_t (*gate_fit)(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit);
     /* Swapped channels fit perfectly, and so does a real defocus that the diversity cancels. */
     bool (*further_is_sharper)(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit,
                                const float *sharpness);
@@ -32,7 +29,7 @@ struct pd_object_model {
                      struct pd_result *result);
 
     /* The cost is built from the frames themselves. Their weights then need renewing, their noise dilutes the normal
-     * matrix, and their sharpness tells one object from another. */
+     * matrix, their sharpness tells one object from another, and two that merely match can pass for a fit. */
     bool is_its_own_reference;
     int least_votes;                 /* descents that must agree on a minimum at the noise */
     int hopeless_attempts;           /* after which a search whose best misfit is still too high gives up */

@@ -114,8 +114,8 @@ enum pd_status pd_rig_init(struct pd_rig *rig, const struct pd_settings *setting
     struct pd_backend_choice choice;
     PD_TRY(pd_backend_find(backend, &rig->backend, choice.reason, sizeof choice.reason, err));
     struct pd_shape suited = pd_shape_of(settings);
-    if (rig->backend->slow_at_elevens && suited.grid_px % 11 == 0 && suited.grid_px < suited.padded_px)
-        pd_shape_set_grid(&suited, settings, pd_next_length(suited.grid_px + 1));
+    if (rig->backend->slow_at_elevens && suited.grid_px % 11 == 0)
+        suited = pd_shape_on_longer_grid(settings);
     shape = shape ? shape : &suited;
     PD_TRY(pd_optics_init(&rig->optics, settings, shape, err));
     PD_TRY(pd_detector_init(&rig->detector, settings, &rig->optics, err));

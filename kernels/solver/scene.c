@@ -6,7 +6,6 @@
 
 /* A search goes on across pairs while the shift found stays this close to its own. */
 #define SAME_SHIFT_PX 4
-#define LEAST_TWIN_DISTANCE_RAD 0.1
 #define SHARPER_FACTOR 1.2
 
 static uint32_t gate_signal(const struct pd_rig *rig, const struct pd_match *match)
@@ -61,28 +60,6 @@ static enum pd_status narrow(struct pd_rig *rig, const struct pd_weighting *weig
                       : pd_narrow_weighting(rig, weighting, width, expected_cost, err);
 }
 
-/* Two scenes that share one large feature correlate well, but leave far more of their contrast unexplained. */
-static uint32_t gate_search(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit)
-{
-    const struct pd_gates *gates = &rig->settings.gates;
-    const double unexplained = (fit->misfit - gates->trusted_misfit) / weighting->contrast;
-    return unexplained <= gates->max_unexplained ? 0 : PD_FLAG_DIFFERENT_SCENES;
-}
-
-/* Where the even modes cancel the channels' mean diversity, each channel's phase is the other's twin, and both have the
- * same PSF whatever the odd modes are. Two frames with no diversity between them, as from a stuck stage, fit there. */
-static bool channels_are_twins(const struct pd_rig *rig, const struct pd_fit *fit)
-{
-    return pd_wavefront_rms_rad(rig->moments, PD_PART_EVEN, fit->at + rig->optics.shape.mode_slot, 0.5f) <
-           LEAST_TWIN_DISTANCE_RAD + fit->sigma_rad;
-}
-
-static uint32_t gate_fit(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit)
-{
-    const bool too_good = fit->misfit < rig->settings.gates.min_misfit && !weighting->noise_is_floor;
-    return (too_good ? PD_FLAG_MISFIT_LOW : 0) | (channels_are_twins(rig, fit) ? PD_FLAG_AMBIGUOUS : 0);
-}
-
 static bool further_is_sharper(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit,
                                const float *sharpness)
 {
@@ -112,8 +89,6 @@ const struct pd_object_model pd_scene_model = {
     .look = look,
     .centre = centre,
     .narrow = narrow,
-    .gate_search = gate_search,
-    .gate_fit = gate_fit,
     .further_is_sharper = further_is_sharper,
     .describe = describe,
     .is_its_own_reference = true,

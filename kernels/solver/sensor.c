@@ -149,7 +149,7 @@ static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, stru
         return PD_OK;
     }
     result->flags |= pd_check_channel_order(rig, &memory->weighting, fit, sensor->work[0].normal.sharpness);
-    uint32_t failed = rig->model->gate_search(rig, &memory->weighting, fit);
+    uint32_t failed = pd_gate_unexplained(rig, &memory->weighting, fit->misfit);
     /* From the start this is only a warning, but a lock does not jump there: a frame has gone missing. */
     failed |= memory->was_in_order ? result->flags & PD_FLAG_CHANNELS_SWAPPED : 0;
     failed |= fit->misfit > memory->weighting.most_misfit ? PD_FLAG_MISFIT_HIGH : 0;

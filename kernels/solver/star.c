@@ -6,23 +6,37 @@
 #define SAME_PLACE_LAMBDA_D 1.5
 /* The halo's terms are spaced evenly in log width between these. A narrower one would mimic the modes, and a wider one
  * the background. */
-#define NARROWEST_HALO_LAMBDA_D 1.5
-#define WIDEST_HALO_FIELD_SHARE 0.25
+#define NARROWEST_HALO_LAMBDA_D 2.5
+#define WIDEST_HALO_FIELD_SHARE 0.28
 #define WIDEST_HALO_LAMBDA_D 16.0
 /* With this added, the root of a Poisson count has the steadiest variance. */
 #define ANSCOMBE_ELECTRONS 0.375
 #define SHARPER_FACTOR 1.2f
-#include <stdlib.h>
+
 static void space_halo(const struct pd_rig *rig, float *halo_px2)
 {
-    const double sampling = rig->settings.sampling,
-                 narrowest_px = (getenv("NH") ? atof(getenv("NH")) : NARROWEST_HALO_LAMBDA_D) * sampling;
+    const double sampling = rig->settings.sampling, narrowest_px = NARROWEST_HALO_LAMBDA_D * sampling;
     const double widest_px =
         fmin(WIDEST_HALO_FIELD_SHARE * pd_shorter_side_px(&rig->optics.shape), WIDEST_HALO_LAMBDA_D * sampling);
-    for (int i = 0; i < PD_HALO_TERMS && !rig->settings.omits_halo; i++) {
+    for (int i = 0; i < rig->optics.shape.tilt_slot - PD_SLOT_HALO; i++) {
         const double width_px = narrowest_px * pow(widest_px / narrowest_px, i / (PD_HALO_TERMS - 1.0));
         halo_px2[i] = (float)(width_px * width_px);
     }
+}
+
+/* What Gaussian noise of that variance leaves in a dark pixel's residual. The root is far from linear over a read noise
+ * of a few electrons, where this reaches 1.3. */
+static double dark_residual_variance(double variance)
+{
+    double total = 0, sum = 0, squares = 0;
+    for (int i = -16; i <= 16; i++) {
+        const double normal = i / 4.0, weight = exp(-normal * normal / 2);
+        const double root = 2 * sqrt(fmax(variance + ANSCOMBE_ELECTRONS + normal * sqrt(variance), 0));
+        total += weight;
+        sum += weight * root;
+        squares += weight * root * root;
+    }
+    return fmax(squares / total - sum * sum / (total * total), 1);
 }
 
 /* The background's variance is measured, so the weights are right whatever the bias is. */
@@ -40,11 +54,11 @@ static void weigh(const struct pd_rig *rig, const struct pd_spot *spots, struct 
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         const struct pd_spot *spot = &spots[channel];
         const double measured = spot->background_variance * gain * gain;
-        const double variance = fmax(measured, read_noise * read_noise) + ANSCOMBE_ELECTRONS;
+        const double variance = fmax(measured, read_noise * read_noise + spot->wing_counts * gain) + ANSCOMBE_ELECTRONS;
         flux_electrons += star->flux_electrons[channel] = (float)(spot->flux_counts * gain);
         star->offset_electrons[channel] = (float)(variance - spot->background_counts * gain);
         start[PD_SLOT_BACKGROUND + channel] = (float)variance;
-        weighting->expected_cost += (float)spot->good_px;
+        weighting->expected_cost += (float)(spot->good_px * dark_residual_variance(variance - ANSCOMBE_ELECTRONS));
         weighting->noise_is_floor |= measured < variance / 2;
     }
     /* A bright source shows every flaw of the model, so its misfit is judged against its light. */
@@ -113,18 +127,6 @@ static enum pd_status narrow(struct pd_rig *rig, const struct pd_weighting *weig
     return PD_OK;
 }
 
-static uint32_t gate_search(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit)
-{
-    (void)rig, (void)weighting, (void)fit;
-    return 0;
-}
-
-static uint32_t gate_fit(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit)
-{
-    (void)rig, (void)weighting, (void)fit;
-    return 0;
-}
-
 static bool further_is_sharper(const struct pd_rig *rig, const struct pd_weighting *weighting, const struct pd_fit *fit,
                                const float *sharpness)
 {
@@ -161,8 +163,6 @@ const struct pd_object_model pd_star_model = {
     .look = look,
     .centre = centre,
     .narrow = narrow,
-    .gate_search = gate_search,
-    .gate_fit = gate_fit,
     .further_is_sharper = further_is_sharper,
     .describe = describe,
     .least_votes = 2, /* most pixels are dark, so a faint source's wrong minimum has a misfit near 1 too */

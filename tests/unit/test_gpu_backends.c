@@ -2,12 +2,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/solver/weighting.h"
-#include "phasediv/sensor.h"
+#include "kernels/solver/object.h"
 #include "phasediv/simulate.h"
 #include "tests/support/suite.h"
 
 static const char *const backends[] = { "fused", "cufft" };
+
+enum feature {
+    FOURIER = 1 << 0, /* the published metric */
+    POINT = 1 << 1,
+    NO_HALO = 1 << 2,
+    PASSBAND = 1 << 3,
+    FLAWS = 1 << 4,  /* unannounced, and a dark, a flat and a map */
+    TURNED = 1 << 5, /* both channels need orienting */
+    WARPED = 1 << 6, /* channel 1 needs resampling */
+    OBLONG = 1 << 7, /* a fifth less high than wide */
+};
 
 static const struct problem {
     int frame_px;
@@ -15,22 +25,46 @@ static const struct problem {
     int last_mode;
     enum pd_pixel_type type;
     int psf_window_px; /* 0: whole */
-    bool flat;         /* the published metric */
+    int features;
 } problems[] = {
     /* The first QUICK_PROBLEMS reach every branch. With the rest, grids and frames take every length. */
-    { 256, 3, 36, PD_PIXEL_U16, 0, false },     { 75, 1.9, 4, PD_PIXEL_U8, 0, false },
-    { 128, 2.9, 120, PD_PIXEL_F32, 0, false },  { 128, 3, 15, PD_PIXEL_U16, 50, true },
-    { 450, 2, 6, PD_PIXEL_U16, 0, false },      { 48, 2, 10, PD_PIXEL_F32, 0, false },
-    { 64, 2, 10, PD_PIXEL_U16, 0, false },      { 128, 1.9, 21, PD_PIXEL_U16, 0, false },
-    { 170, 4, 28, PD_PIXEL_U16, 0, false },     { 191, 2, 45, PD_PIXEL_U16, 0, false },
-    { 200, 2.3, 28, PD_PIXEL_F32, 0, false },   { 256, 3, 36, PD_PIXEL_U16, 0, true },
-    { 256, 3, 36, PD_PIXEL_U16, 128, false },   { 352, 2, 15, PD_PIXEL_U8, 0, false },
-    { 384, 1.9, 15, PD_PIXEL_U16, 0, false },   { 700, 2, 10, PD_PIXEL_U16, 0, false },
-    { 768, 2, 10, PD_PIXEL_U16, 0, false },     { 1024, 3, 36, PD_PIXEL_U16, 0, false },
-    { 1024, 1.9, 120, PD_PIXEL_F32, 0, false },
+    { 256, 3, 36, PD_PIXEL_U16, 0, 0 },
+    { 75, 1.9, 4, PD_PIXEL_U8, 0, TURNED | OBLONG },
+    { 128, 2.9, 120, PD_PIXEL_F32, 0, FLAWS },
+    { 128, 3, 15, PD_PIXEL_U16, 50, FOURIER | PASSBAND },
+    { 450, 2, 6, PD_PIXEL_U16, 0, 0 },
+    { 101, 2.4, 11, PD_PIXEL_U16, 0, PASSBAND | FLAWS | TURNED | WARPED | OBLONG },
+    { 128, 3, 36, PD_PIXEL_U16, 0, POINT },
+    { 45, 2.1, 10, PD_PIXEL_F32, 0, POINT | PASSBAND | FLAWS | TURNED | WARPED | OBLONG },
+    { 48, 2, 10, PD_PIXEL_F32, 0, 0 },
+    { 64, 2, 10, PD_PIXEL_U16, 0, 0 },
+    { 128, 1.9, 21, PD_PIXEL_U16, 0, 0 },
+    { 170, 4, 28, PD_PIXEL_U16, 0, 0 },
+    { 191, 2, 45, PD_PIXEL_U16, 0, 0 },
+    { 200, 2.3, 28, PD_PIXEL_F32, 0, WARPED },
+    { 256, 3, 36, PD_PIXEL_U16, 0, FOURIER },
+    { 256, 3, 36, PD_PIXEL_U16, 128, 0 },
+    { 256, 3, 36, PD_PIXEL_U16, 0, PASSBAND },
+    { 352, 2, 15, PD_PIXEL_U8, 0, 0 },
+    { 384, 1.9, 15, PD_PIXEL_U16, 0, 0 },
+    { 700, 2, 10, PD_PIXEL_U16, 0, FLAWS | TURNED | OBLONG },
+    { 768, 2, 10, PD_PIXEL_U16, 0, 0 },
+    { 1024, 3, 36, PD_PIXEL_U16, 0, 0 },
+    { 1024, 1.9, 120, PD_PIXEL_F32, 0, 0 },
+    { 36, 2, 6, PD_PIXEL_U16, 0, POINT },
+    { 64, 1.9, 21, PD_PIXEL_F32, 0, POINT | FLAWS },
+    { 96, 2.3, 120, PD_PIXEL_U16, 0, POINT },
+    { 140, 3, 15, PD_PIXEL_U16, 0, POINT | NO_HALO | PASSBAND },
+    { 190, 2, 11, PD_PIXEL_U16, 0, POINT },
+    { 256, 4, 21, PD_PIXEL_U16, 0, POINT | OBLONG },
+    { 288, 3, 6, PD_PIXEL_U16, 0, POINT },
+    { 380, 2.5, 6, PD_PIXEL_U16, 0, POINT | PASSBAND },
+    { 512, 3, 6, PD_PIXEL_U16, 0, POINT },
+    { 570, 3, 6, PD_PIXEL_U16, 0, POINT },
+    { 1024, 2, 10, PD_PIXEL_U16, 0, POINT },
 };
 
-#define QUICK_PROBLEMS 5
+#define QUICK_PROBLEMS 8
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define TOLERANCE 2e-3
 
@@ -38,13 +72,14 @@ static const struct problem {
 struct answers {
     struct pd_tally tallies[PD_CHANNELS], loaded_with_gradient[PD_CHANNELS];
     float noise_power[PD_CHANNELS];
-    float *spectra, *image;
+    float *spectra, *image, *frames;
     struct pd_slope slope, slope_again, slope_with_load;
     struct pd_normal normal, first_rows;
 };
 
 struct setup {
     struct pd_settings settings;
+    float *calibration; /* a dark, a flat and a map */
     struct pd_shape shape;
     struct pd_simulator *simulator;
     struct pd_pair pair;
@@ -55,7 +90,55 @@ struct setup {
 
 static int first_slots(const struct pd_shape *shape)
 {
-    return shape->slots < 11 ? shape->slots : 11;
+    return shape->slots < shape->mode_slot + 6 ? shape->slots : shape->mode_slot + 6;
+}
+
+static void describe_detector(struct setup *setup, int features)
+{
+    struct pd_settings *settings = &setup->settings;
+    struct pd_channel *second = &settings->channels[1];
+    if (features & TURNED) {
+        settings->channels[0].orientation = PD_ORIENT_FLIP_Y;
+        second->orientation = PD_ORIENT_TRANSPOSE | PD_ORIENT_FLIP_X;
+    }
+    if (features & WARPED) {
+        second->scale = 1.013;
+        second->rotation_deg = -1.1;
+    }
+    if (!(features & FLAWS))
+        return;
+    const int width_px = pd_cut_width_px(settings, 1), height_px = pd_cut_height_px(settings, 1);
+    const size_t pixels = (size_t)width_px * (size_t)height_px;
+    float *dark = setup->calibration = calloc(3 * pixels, sizeof *dark);
+    ck_assert_ptr_nonnull(dark);
+    float *flat = dark + pixels, *map = flat + pixels;
+    for (size_t i = 0; i < pixels; i++) {
+        dark[i] = 10 + 3 * sinf((float)i);
+        flat[i] = 1 + 0.1f * cosf(2.3f * (float)i);
+        map[i] = i % 211 < 2 ? 1.0f : 0;
+    }
+    second->dark = (struct pd_image){ dark, width_px, height_px };
+    second->flat = (struct pd_image){ flat, width_px, height_px };
+    second->bad_pixels = (struct pd_image){ map, width_px, height_px };
+}
+
+/* Weighs the pair on the cpu, and chooses a state away from the minimum. */
+static void choose_state(struct setup *setup)
+{
+    struct pd_cut cuts[PD_CHANNELS];
+    struct pd_sight sight = { 0 };
+    ck_assert_ok(pd_rig_init(&setup->cpu, &setup->settings, &setup->shape, "cpu", PD_PURPOSE_SENSING, &err));
+    ck_assert_ok(pd_rig_cut(&setup->cpu, &setup->pair, cuts, &err));
+    ck_assert_ok(pd_rig_load(&setup->cpu, cuts, &err));
+    if (setup->shape.is_point)
+        ck_assert_ok(setup->cpu.model->look(&setup->cpu, false, &setup->weighting, &sight, &err));
+    else
+        ck_assert_ok(pd_weigh(&setup->cpu, (struct pd_shift){ 2, -3 }, &setup->weighting, &err));
+    ck_assert_uint_eq(sight.failed, 0);
+    for (int slot = 1; slot < setup->shape.slots; slot++) {
+        const float amount = 0.3f * sinf(2.0f * (float)slot) / sqrtf((float)slot);
+        setup->at[slot] = sight.start[slot] + (slot < setup->shape.tilt_slot ? fabsf(amount) : amount);
+    }
 }
 
 static void set_up(struct setup *setup, const struct problem *problem)
@@ -71,43 +154,58 @@ static void set_up(struct setup *setup, const struct problem *problem)
     settings->channels[1].zernike_nm[4] = 180;
     settings->bias_counts = 10;
     settings->saturation_counts = 200;
-    settings->metric = problem->flat ? PD_METRIC_FOURIER : PD_METRIC_MASKED;
+    settings->metric = problem->features & FOURIER ? PD_METRIC_FOURIER : PD_METRIC_MASKED;
     settings->psf_window_px = problem->psf_window_px;
+    settings->frame_height_px = problem->features & OBLONG ? problem->frame_px * 4 / 5 : 0;
+    settings->bandwidth_nm = problem->features & PASSBAND ? 60 : 0;
+    settings->object = problem->features & POINT ? PD_OBJECT_POINT : PD_OBJECT_EXTENDED;
+    settings->omits_halo = problem->features & NO_HALO;
+    settings->electrons_per_count = 140;
+    settings->read_noise_electrons = 100;
+    describe_detector(setup, problem->features);
     setup->shape = pd_shape_of(settings);
 
     struct pd_simulation simulation = pd_simulation_default();
     simulation.pixel_type = problem->type;
-    simulation.electrons_per_count = 140;
+    simulation.electrons_per_count = settings->electrons_per_count;
+    simulation.read_noise_electrons = settings->read_noise_electrons;
+    simulation.scene.kind = problem->features & POINT ? PD_SCENE_STAR : PD_SCENE_SUNSPOT;
+    if (problem->features & FLAWS)
+        simulation.flaws =
+            (struct pd_flaws){ .nan_px = problem->type == PD_PIXEL_F32 ? 9 : 0, .cosmic_rays = 9, .electrons = 15000 };
     simulation.gain = 0.8;
     struct pd_simulated_exposure exposure = { .noise_seed = 1 };
     pd_add_random_aberration(exposure.coefficients_nm, problem->last_mode, 40, 2);
     ck_assert_ok(pd_simulator_create(&setup->simulator, settings, &simulation, &err));
     ck_assert_ok(pd_simulator_render(setup->simulator, &exposure, &setup->pair, &err));
-
-    struct pd_cut cuts[PD_CHANNELS];
-    ck_assert_ok(pd_rig_init(&setup->cpu, settings, &setup->shape, "cpu", PD_PURPOSE_SENSING, &err));
-    ck_assert_ok(pd_rig_cut(&setup->cpu, &setup->pair, cuts, &err));
-    ck_assert_ok(pd_rig_load(&setup->cpu, cuts, &err));
-    ck_assert_ok(pd_weigh(&setup->cpu, (struct pd_shift){ 2, -3 }, &setup->weighting, &err));
-    for (int slot = 1; slot < setup->shape.slots; slot++)
-        setup->at[slot] = 0.3f * sinf(2.0f * (float)slot) / sqrtf((float)slot);
+    choose_state(setup);
 }
 
 static void answer(struct pd_rig *rig, const struct setup *setup, struct answers *answers)
 {
     const struct pd_backend *backend = rig->backend;
     const struct pd_shape *shape = &setup->shape;
-    const size_t band_floats = 2 * (size_t)pd_band_size(shape);
-    answers->spectra = malloc(PD_CHANNELS * band_floats * sizeof(float));
-    answers->image = malloc((size_t)pd_frame_pixels(shape) * sizeof(float));
-    ck_assert(answers->spectra && answers->image);
+    const size_t band_floats = 2 * (size_t)pd_band_size(shape), pixels = (size_t)pd_frame_pixels(shape);
+    answers->spectra = calloc(PD_CHANNELS * band_floats, sizeof(float));
+    answers->image = calloc(pixels, sizeof(float));
+    answers->frames = calloc(PD_CHANNELS * pixels, sizeof(float));
+    ck_assert(answers->spectra && answers->image && answers->frames);
 
     struct pd_cut cuts[PD_CHANNELS];
     struct pd_survey survey;
     ck_assert_ok(pd_rig_cut(rig, &setup->pair, cuts, &err));
+    /* A pair that can do without mending is loaded inside the gradient's own launch. */
+    cuts[0].mends |= setup->calibration != NULL;
+    for (int channel = 0; channel < PD_CHANNELS && !shape->is_point && !cuts[0].mends; channel++)
+        cuts[channel].saturation_counts = INFINITY;
     ck_assert_ok(backend->load(rig->state, cuts, answers->tallies, &err));
-    ck_assert_ok(backend->survey(rig->state, &setup->weighting.weights.view, &survey, &err));
-    for (size_t channel = 0; channel < PD_CHANNELS; channel++) {
+    const float *frames = NULL;
+    ck_assert_ok(backend->read_frames(rig->state, &frames, &err));
+    for (size_t i = 0; i < PD_CHANNELS * pixels; i++)
+        answers->frames[i] = pd_is_light(frames[i]) ? frames[i] : -1000;
+    if (!shape->is_point)
+        ck_assert_ok(backend->survey(rig->state, &setup->weighting.weights.view, &survey, &err));
+    for (size_t channel = 0; channel < PD_CHANNELS && !shape->is_point; channel++) {
         memcpy(answers->spectra + channel * band_floats, survey.spectra[channel], band_floats * sizeof(float));
         answers->noise_power[channel] = survey.noise_power[channel];
     }
@@ -116,10 +214,13 @@ static void answer(struct pd_rig *rig, const struct setup *setup, struct answers
     ck_assert_ok(backend->linearise(rig->state, setup->at, first_slots(shape), &answers->first_rows, &err));
     ck_assert_ok(backend->gradient(rig->state, NULL, NULL, setup->at, &answers->slope, &err));
     ck_assert_ok(backend->gradient(rig->state, NULL, NULL, setup->at, &answers->slope_again, &err));
-    ck_assert_ok(backend->restore(rig->state, setup->at, answers->image, &err));
+    if (!shape->is_point)
+        ck_assert_ok(backend->restore(rig->state, setup->at, answers->image, &err));
 
     /* Another pair first, so that a load that is left out shows. */
-    const struct pd_cut swapped[PD_CHANNELS] = { cuts[1], cuts[0] };
+    struct pd_cut swapped[PD_CHANNELS] = { cuts[0], cuts[1] };
+    swapped[0].first_pixel = cuts[1].first_pixel;
+    swapped[1].first_pixel = cuts[0].first_pixel;
     struct pd_tally *tallies = answers->loaded_with_gradient;
     ck_assert_ok(backend->gradient(rig->state, swapped, tallies, setup->at, &answers->slope_with_load, &err));
     ck_assert_ok(backend->gradient(rig->state, cuts, tallies, setup->at, &answers->slope_with_load, &err));
@@ -137,7 +238,8 @@ static double array_error(const float *got, const float *want, size_t count)
     for (size_t i = 0; i < count; i++)
         power += (double)want[i] * want[i] / (double)count;
     for (size_t i = 0; i < count; i++) /* a value smaller than the RMS is measured against that */
-        error = worse(error, fabsf(got[i] - want[i]) / sqrt(fmax(power, (double)want[i] * want[i])));
+        error = worse(error,
+                      got[i] == want[i] ? 0 : fabsf(got[i] - want[i]) / sqrt(fmax(power, (double)want[i] * want[i])));
     return error;
 }
 
@@ -170,7 +272,8 @@ static double tally_error(const struct pd_tally *got, const struct pd_tally *wan
     double error = 0;
     for (int i = 0; i < PD_CHANNELS; i++) {
         const bool same = got[i].peak_counts == want[i].peak_counts && got[i].at_peak_px == want[i].at_peak_px &&
-                          got[i].saturated_px == want[i].saturated_px && got[i].bad_px == want[i].bad_px;
+                          got[i].saturated_px == want[i].saturated_px && got[i].bad_px == want[i].bad_px &&
+                          got[i].spike_px == want[i].spike_px && got[i].unfilled_px == want[i].unfilled_px;
         error = worse(error, same ? array_error(&got[i].sum_counts, &want[i].sum_counts, 1) : 1);
     }
     return error;
@@ -185,6 +288,7 @@ static int count_failures(const char *backend, const struct pd_shape *shape, con
         double error;
     } checks[] = {
         { "tallies", tally_error(got->tallies, want->tallies) },
+        { "frames", array_error(got->frames, want->frames, PD_CHANNELS * (size_t)pd_frame_pixels(shape)) },
         { "spectra", array_error(got->spectra, want->spectra, 4 * (size_t)pd_band_size(shape)) },
         { "noise", array_error(got->noise_power, want->noise_power, PD_CHANNELS) },
         { "normal matrix", normal_error(&got->normal, &want->normal, shape->slots) },
@@ -212,6 +316,7 @@ static void forget(struct answers *answers)
 {
     free(answers->spectra);
     free(answers->image);
+    free(answers->frames);
 }
 
 START_TEST(agrees_with_cpu)
@@ -219,6 +324,7 @@ START_TEST(agrees_with_cpu)
     static struct setup setup;
     static struct answers want, got;
     memset(&setup, 0, sizeof setup);
+    want = got = (struct answers){ 0 };
     set_up(&setup, &problems[_i]);
     answer(&setup.cpu, &setup, &want);
 
@@ -234,6 +340,7 @@ START_TEST(agrees_with_cpu)
     forget(&want);
     pd_rig_free(&setup.cpu);
     pd_simulator_destroy(&setup.simulator);
+    free(setup.calibration);
     ck_assert_int_eq(failures, 0);
 }
 END_TEST

@@ -11,15 +11,21 @@ static const struct pd_star_bin *bin_at(const struct pd_cpu *cpu, int kx, int ky
     return &cpu->star_bins[abs(kx) * (cpu->shape.band_bins + 1) + abs(ky)];
 }
 
+/* The Nyquist frequency is counted among the negative ones. */
+static int last_bin(const struct pd_shape *shape)
+{
+    return shape->band_bins - (2 * shape->band_bins == shape->grid_px);
+}
+
 /* Takes a slot's spectrum, which may be `spectrum` itself, to its images in `image`. */
 PD_VECTORISED static void detect(struct pd_cpu *cpu, const pd_complex *from, int slot)
 {
     const struct pd_shape *shape = &cpu->shape;
-    const int band = shape->band_bins, grid_px = shape->grid_px;
-    for (int kx = -band; kx <= band; kx++) {
+    const int band = shape->band_bins, last = last_bin(shape), grid_px = shape->grid_px;
+    for (int kx = -band; kx <= last; kx++) {
         const ptrdiff_t line = (ptrdiff_t)pd_wrap(kx, grid_px) * grid_px;
-        memset(cpu->spectrum + line + band + 1, 0, (size_t)(grid_px - 2 * band - 1) * sizeof *from);
-        for (int ky = -band; ky <= band; ky++) {
+        memset(cpu->spectrum + line + last + 1, 0, (size_t)(grid_px - band - last - 1) * sizeof *from);
+        for (int ky = -band; ky <= last; ky++) {
             const ptrdiff_t i = line + pd_wrap(ky, grid_px);
             cpu->spectrum[i] = pd_scale(from[i], pd_star_factor(shape, bin_at(cpu, kx, ky), slot));
         }
@@ -74,13 +80,13 @@ static void pull_back_pixels(struct pd_cpu *cpu, double *sums)
 
 void pd_cpu_star_gradient(struct pd_cpu *cpu, const float *at, struct pd_slope *slope)
 {
-    const int band = cpu->shape.band_bins, grid_px = cpu->shape.grid_px;
+    const int band = cpu->shape.band_bins, last = last_bin(&cpu->shape), grid_px = cpu->shape.grid_px;
     double sums[PD_STAR_SLOTS] = { 0 };
     form_residual(cpu, at);
     pull_back_pixels(cpu, sums);
     pd_transform_from_image(cpu->grid_transform, -1, cpu->image, cpu->spectrum, pd_lines_within(band));
-    for (int kx = -band; kx <= band; kx++) {
-        for (int ky = -band; ky <= band; ky++) {
+    for (int kx = -band; kx <= last; kx++) {
+        for (int ky = -band; ky <= last; ky++) {
             const int i = pd_wrap(kx, grid_px) * grid_px + pd_wrap(ky, grid_px);
             for (int k = 0; k < PD_STAR_BIN_SLOPES; k++)
                 sums[PD_SLOT_BLUR + k] += bin_at(cpu, kx, ky)->slopes[k] * pd_dot(cpu->spectrum[i], cpu->otfs[i]);

@@ -79,6 +79,7 @@ __device__ __forceinline__ void star_pull_lines(Stage &stage)
 {
     const int grid_px = stage.shape.grid_px;
     for_each_task(stage.kept_lines, [&](int kx) {
+        const float multiplicity = 2 * kx == grid_px ? 1 : pd_band_multiplicity(kx);
         pd_star_bin bin;
         pd_complex otfs[PD_CHANNELS];
         const auto fetch = [&](int i) {
@@ -94,8 +95,7 @@ __device__ __forceinline__ void star_pull_lines(Stage &stage)
         for_each_value<1>(grid_px, [&](int, int i) {
             if (i >= pipeline_threads)
                 fetch(i);
-            const float overlap =
-                pd_band_multiplicity(kx) * (pd_dot(lines[0][i], otfs[0]) + pd_dot(lines[1][i], otfs[1]));
+            const float overlap = multiplicity * (pd_dot(lines[0][i], otfs[0]) + pd_dot(lines[1][i], otfs[1]));
 #pragma unroll
             for (int k = 0; k < PD_STAR_BIN_SLOPES; k++)
                 stage.sums[sum_of_slot + PD_SLOT_BLUR + k] += bin.slopes[k] * overlap;
