@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "proto/fits_file.h"
+#include "proto/fits_handles.h"
 
 struct pd_fits_reader {
     char *path;
@@ -69,6 +70,11 @@ void pd_fits_close(struct pd_fits_reader **reader)
     free((*reader)->path);
     free(*reader);
     *reader = NULL;
+}
+
+fitsfile *pd_fits_reader_handle(struct pd_fits_reader *reader)
+{
+    return reader->fits;
 }
 
 void pd_fits_rewind(struct pd_fits_reader *reader)

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/fits_reader.h"
+#include "proto/fits_handles.h"
 
 struct pd_fits_writer {
     char path[PATH_MAX];      /* as the caller gave it */
@@ -36,6 +36,17 @@ static enum pd_status outcome(const struct pd_fits_writer *writer, struct pd_err
     fits_get_errstatus(writer->fits_status, cause);
     fits_clear_errmsg();
     return refuse(writer->path, writer->fits_status == WRITE_ERROR ? "the disk is full or failing" : cause, err);
+}
+
+fitsfile *pd_fits_writer_handle(struct pd_fits_writer *writer)
+{
+    return writer->fits;
+}
+
+enum pd_status pd_fits_writer_outcome(struct pd_fits_writer *writer, int fits_status, struct pd_error *err)
+{
+    writer->fits_status = writer->fits_status ? writer->fits_status : fits_status;
+    return outcome(writer, err);
 }
 
 static enum pd_status create_temporary(struct pd_fits_writer *writer, const char *path, struct pd_error *err)
@@ -186,17 +197,22 @@ enum pd_status pd_fits_begin_table(struct pd_fits_writer *writer, const char *na
 {
     PD_TRY(check_image_complete(writer, err));
     fits_create_tbl(writer->fits, BINARY_TBL, 0, 0, NULL, NULL, NULL, name, &writer->fits_status);
-    for (int c = 0; c < column_count; c++) {
-        char format[16], unit_key[FLEN_KEYWORD];
-        snprintf(format, sizeof format, "%dD", columns[c].count);
-        snprintf(unit_key, sizeof unit_key, "TUNIT%d", c + 1);
-        fits_insert_col(writer->fits, c + 1, (char *)columns[c].name, format, &writer->fits_status);
-        if (columns[c].unit)
-            PD_TRY(pd_fits_key_text(writer, unit_key, columns[c].unit, NULL, err));
-    }
-    writer->column_count = column_count;
+    writer->column_count = 0;
     writer->rows_written = 0;
+    for (int c = 0; c < column_count; c++)
+        PD_TRY(pd_fits_add_column(writer, &columns[c], PD_FITS_FLOAT64, err));
     return outcome(writer, err);
+}
+
+enum pd_status pd_fits_add_column(struct pd_fits_writer *writer, const struct pd_fits_column *column,
+                                  enum pd_fits_storage storage, struct pd_error *err)
+{
+    char format[16], unit_key[FLEN_KEYWORD];
+    writer->column_count++;
+    snprintf(format, sizeof format, "%d%c", column->count, storage == PD_FITS_INT64 ? 'K' : 'D');
+    snprintf(unit_key, sizeof unit_key, "TUNIT%d", writer->column_count);
+    fits_insert_col(writer->fits, writer->column_count, (char *)column->name, format, &writer->fits_status);
+    return column->unit ? pd_fits_key_text(writer, unit_key, column->unit, NULL, err) : outcome(writer, err);
 }
 
 enum pd_status pd_fits_write_row(struct pd_fits_writer *writer, const double *values, struct pd_error *err)

@@ -29,11 +29,18 @@ enum pd_status pd_fits_write_plane(struct pd_fits_writer *writer, const void *pi
 
 struct pd_fits_column {
     const char *name, *unit; /* the unit may be NULL */
-    int count;               /* float64 values in each row */
+    int count;               /* values in each row */
 };
 
+/* These columns are float64. */
 enum pd_status pd_fits_begin_table(struct pd_fits_writer *writer, const char *name, int column_count,
                                    const struct pd_fits_column *columns, struct pd_error *err);
+
+enum pd_fits_storage { PD_FITS_FLOAT64, PD_FITS_INT64 };
+
+/* A further column, before the first row. */
+enum pd_status pd_fits_add_column(struct pd_fits_writer *writer, const struct pd_fits_column *column,
+                                  enum pd_fits_storage storage, struct pd_error *err);
 
 /* `values` holds the columns one after another. */
 enum pd_status pd_fits_write_row(struct pd_fits_writer *writer, const double *values, struct pd_error *err);
