@@ -6,14 +6,16 @@
 #include "daemon/phasediv/pair_source.h"
 #include "daemon/phasediv/progress.h"
 #include "daemon/phasediv/report.h"
+#include "daemon/phasediv/tiles/tiles.h"
 #include "proto/fits_writer.h"
 
-enum { OPTION_JSON = 0x100, OPTION_COLD, OPTION_RESTORED };
+enum { OPTION_JSON = 0x100, OPTION_COLD, OPTION_RESTORED, OPTION_TILE };
 
 struct arguments {
     const char *config_path, *backend, *restored_path;
     struct pair_files files;
     bool json, cold;
+    int tile_px; /* 0: one wavefront a pair */
 };
 
 static error_t parse_option(int key, char *arg, struct argp_state *state)
@@ -34,6 +36,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
     case OPTION_RESTORED:
         arguments->restored_path = arg;
         return 0;
+    case OPTION_TILE:
+        arguments->tile_px = (int)command_parse_integer(state, "--tile", arg, 1, PD_MAX_FRAME_PX);
+        return 0;
     default:
         return ARGP_ERR_UNKNOWN;
     }
@@ -52,16 +57,20 @@ struct solver {
     float *image;
 };
 
-static enum pd_status start_restoring(struct solver *solver, struct pd_error *err)
+static enum pd_status create_output(struct solver *solver, struct pd_error *err)
 {
     const struct arguments *arguments = solver->arguments;
-    const struct pd_settings *settings = &solver->instrument.config.settings;
     PD_TRY(instrument_protect_files(arguments->restored_path, &solver->instrument.config, arguments->config_path, err));
     for (int f = 0; f < arguments->files.path_count; f++)
         PD_TRY(command_protect_input(arguments->restored_path, arguments->files.paths[f], err));
+    command_defer_signals(); /* so that an interrupted run removes its unfinished file */
+    return pd_fits_create(&solver->writer, arguments->restored_path, err);
+}
 
-    PD_TRY(pd_fits_create(&solver->writer, arguments->restored_path, err));
-    const int64_t axes[] = { settings->frame_px, settings->frame_px, pair_source_count(solver->source) };
+static enum pd_status start_restoring(struct solver *solver, struct pd_error *err)
+{
+    const struct pd_settings *settings = &solver->instrument.config.settings;
+    const int64_t axes[] = { settings->frame_px, pd_frame_height_px(settings), pair_source_count(solver->source) };
     PD_TRY(pd_fits_begin_image(solver->writer, NULL, PD_PIXEL_F32, 3, axes, err));
     PD_TRY(pd_fits_key_text(solver->writer, "CREATOR", argp_program_version, "restored images, one a pair", err));
     PD_TRY(pd_fits_key_text(solver->writer, "BUNIT", "count", "of channel 0, above its bias", err));
@@ -69,7 +78,7 @@ static enum pd_status start_restoring(struct solver *solver, struct pd_error *er
     PD_TRY(pd_fits_key_real(solver->writer, "SAMPLING", settings->sampling, "pixels per lambda/D", err));
     PD_TRY(pd_fits_key_integer(solver->writer, "LASTMODE", settings->last_mode, "highest Noll index fitted", err));
 
-    solver->image = malloc(sizeof *solver->image * settings->frame_px * settings->frame_px);
+    solver->image = malloc(sizeof *solver->image * settings->frame_px * pd_frame_height_px(settings));
     if (!solver->image)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory");
     return pd_restorer_create(&solver->restorer, settings, solver->instrument.backend.name, err);
@@ -106,31 +115,51 @@ static enum pd_status solve_pair(struct solver *solver, int64_t index, struct pd
     return pd_fits_write_plane(solver->writer, solver->image, err);
 }
 
-static enum pd_status solve(struct solver *solver, struct pd_error *err)
+static enum pd_status solve_pairs(struct solver *solver, struct pd_error *err)
 {
-    const struct arguments *arguments = solver->arguments;
-    const struct pd_settings *settings = &solver->instrument.config.settings;
-    PD_TRY(instrument_load(&solver->instrument, arguments->config_path, arguments->backend, err));
-    PD_TRY(pair_source_open(&solver->source, &arguments->files, settings, err));
-    if (arguments->restored_path) {
-        command_defer_signals(); /* so that an interrupted run removes its unfinished file */
+    if (solver->writer)
         PD_TRY(start_restoring(solver, err));
-    }
-    PD_TRY(pd_sensor_create(&solver->sensor, settings, solver->instrument.backend.name, err));
+    PD_TRY(
+        pd_sensor_create(&solver->sensor, &solver->instrument.config.settings, solver->instrument.backend.name, err));
 
     const int64_t pair_count = pair_source_count(solver->source);
     solver->progress = progress_start("pairs", pair_count);
     for (int64_t index = 0; index < pair_count && !command_interrupted(); index++)
         PD_TRY(solve_pair(solver, index, err));
+    return PD_OK;
+}
+
+static enum pd_status solve(struct solver *solver, struct pd_error *err)
+{
+    const struct arguments *arguments = solver->arguments;
+    PD_TRY(instrument_load(&solver->instrument, arguments->config_path, arguments->backend, err));
+    PD_TRY(pair_source_open(&solver->source, &arguments->files, &solver->instrument.config.settings, err));
+    if (arguments->restored_path)
+        PD_TRY(create_output(solver, err));
+
+    const struct tiles_job job = {
+        .instrument = &solver->instrument,
+        .source = solver->source,
+        .report = &solver->report,
+        .writer = solver->writer,
+        .tile_px = arguments->tile_px,
+        .cold = arguments->cold,
+        .file_per_channel = arguments->files.layout == CUBES_CHANNELS,
+    };
+    PD_TRY(arguments->tile_px ? tiles_solve(&job, err) : solve_pairs(solver, err));
     return solver->writer && !command_interrupted() ? pd_fits_commit(&solver->writer, err) : PD_OK;
 }
 
 int command_solve(int argc, char **argv)
 {
     static const struct argp_option options[] = {
-        { "json", OPTION_JSON, NULL, 0, "Print one JSON line a pair, and nothing else", 0 },
-        { "cold", OPTION_COLD, NULL, 0, "Solve each pair from zero, not from the one before", 0 },
+        { "json", OPTION_JSON, NULL, 0, "Print one JSON line a pair or tile, and nothing else", 0 },
+        { "cold", OPTION_COLD, NULL, 0, "Solve each pair or tile from zero, not from the one before", 0 },
         { "restored", OPTION_RESTORED, "OUT.fits", 0, "Write the restored images, one float32 plane a pair", 0 },
+        { "tile", OPTION_TILE, "N", 0,
+          "Solve the whole field in overlapping tiles of N x N pixels, each with its own wavefront. --restored then "
+          "writes their mosaic and a table",
+          0 },
         { 0 },
     };
     static const struct argp_child children[] = {
@@ -149,6 +178,7 @@ int command_solve(int argc, char **argv)
                "Examples:\n"
                "  phasediv solve -c sensor.cfg focused.fits defocused.fits\n"
                "  phasediv solve -c sensor.cfg pairs.fits --json --restored sharp.fits\n"
+               "  phasediv solve -c sensor.cfg pairs.fits --tile 256 --restored mosaic.fits\n"
                "  phasediv solve -c sensor.cfg --cubes=channels cam0.fits cam1.fits",
         .children = children,
     };
