@@ -80,7 +80,7 @@ class InProcess(BenchCase):
         self.assertTrue(whole < narrow / 10 and 0 < wide < narrow, methods)
         self.assertLess(methods[1]["from_truth_nm"], 5)
 
-    def test_the_scan_covers_sizes_and_modes(self):
+    def test_the_scan_covers_sizes_modes_and_instruments(self):
         scan = self.report("scan")["scan"]
         sizes = {row["frame_px"]: row for row in scan["sizes"]}
         self.assertEqual(list(sizes), [64, 128, 256, 512, 1024])
@@ -88,6 +88,16 @@ class InProcess(BenchCase):
         self.assert_close(sizes[512]["normal_per_n2_log_n_ps"], sizes[512]["normal_us"] * 1e6 / (512**2 * 9))
         slowdown = max(sizes[1024][name] / sizes[256][name] for name in ("gradient_us", "normal_us"))
         self.assert_close(self.targets["growth_1024"]["measured"], slowdown / (16 * 10 / 8))
+
+        scene, star, *corrected = scan["instruments"]
+        self.assertEqual((scene["instrument"], star["instrument"]), ("scene", "star"))
+        self.assertEqual([row["frame_px"] for row in (star, scene, *corrected)], [128, 256, 256, 256, 256])
+        for row in scan["instruments"]:
+            self.assertEqual((row["tracked_percent"], row["allocations_per_pair"]), (100, 0), row["instrument"])
+        for call in "estimate", "prepare":
+            target, ratio = self.targets[f"star_{call}"], star[call]["median_us"] / scene[call]["median_us"]
+            self.assert_close(target["measured"], ratio)
+            self.assertEqual(target["verdict"], "missed" if ratio > 1 else "must met")
 
     def test_the_sensor_tracks_and_allocates_nothing(self):
         sensor = self.report("sensor", *SMALL)["sensor"]

@@ -1,4 +1,6 @@
-/* How device time grows with the frame and with the modes. It runs below the sensor, which refuses a frame of 64 px. */
+/* How time grows with the frame, the modes and the instrument. The first two run below the sensor, which refuses a
+ * scene of 64 px. */
+#include "daemon/phasediv/bench/instruments.h"
 #include "daemon/phasediv/bench/race.h"
 
 #define SECONDS_EACH 0.03
@@ -73,7 +75,7 @@ static enum pd_status measure(struct bench *bench, json_t *figures, struct pd_er
     targets_set(&bench->targets, TARGET_GROWTH_1024, growth(by_size, standard->frame_px, 1024));
     for (int i = 0; i < COUNT(last_modes); i++)
         PD_TRY(measure_point(bench, standard->frame_px, last_modes[i], by_modes, err));
-    return PD_OK;
+    return instruments_measure(bench, figure_rows(figures, "instruments"), err);
 }
 
 static void print(const json_t *figures)
@@ -98,6 +100,7 @@ static void print(const json_t *figures)
     figure_print_table("Device time by frame size, in us, and over N^2 log2 N in ps", by_size,
                        json_object_get(figures, "sizes"));
     figure_print_table("Device time by modes, in us", by_modes, json_object_get(figures, "modes"));
+    instruments_print(json_object_get(figures, "instruments"));
 }
 
 const struct section section_scan = { "scan", measure, print };

@@ -30,6 +30,8 @@ static const struct goal {
     [TARGET_ALLOCATIONS] = { "allocations", "A sensor's heap allocations a pair", "", AT_MOST, 0, NO_AIM },
     [TARGET_GROWTH_512] = { "growth_512", "Time over N^2 log N: 512 px over 256", "x", AT_MOST, 1, NO_AIM },
     [TARGET_GROWTH_1024] = { "growth_1024", "Time over N^2 log N: 1024 px over 256", "x", AT_MOST, 1, NO_AIM },
+    [TARGET_STAR_ESTIMATE] = { "star_estimate", "Estimate: 128 px star over 256 px scene", "x", AT_MOST, 1, NO_AIM },
+    [TARGET_STAR_PREPARE] = { "star_prepare", "Prepare: 128 px star over 256 px scene", "x", AT_MOST, 1, NO_AIM },
 };
 
 void targets_set(struct targets *targets, enum target target, double value)

@@ -1,0 +1,163 @@
+#include "daemon/phasediv/bench/instruments.h"
+
+#include <stdlib.h>
+
+#include "daemon/phasediv/bench/timed_sensor.h"
+#include "daemon/phasediv/bench/turns.h"
+#include "kernels/math/random.h"
+
+#define SECONDS_EACH 0.4
+#define PATH_PAIRS 6
+#define SEED 1
+
+#define STAR_PX 128
+#define DARK_SPREAD_COUNTS 20
+#define FLAT_SPREAD 0.1
+#define BAD_SHARE 0.001
+#define SCALE 1.01
+#define ROTATION_DEG 1.0
+#define BANDWIDTH_SHARE 0.18
+
+enum instrument { SCENE, STAR, DETECTOR, WARP, PASSBAND, INSTRUMENTS };
+
+static const char *const names[INSTRUMENTS] = {
+    [SCENE] = "scene",
+    [STAR] = "star",
+    [DETECTOR] = "scene, with dark, flat and bad pixels",
+    [WARP] = "scene, with scale and rotation",
+    [PASSBAND] = "scene, with an 18% passband",
+};
+
+enum map { MAP_DARK, MAP_FLAT, MAP_BAD, MAPS };
+
+struct trial {
+    float *maps; /* [channel][map][pixel]; the detector's settings borrow them */
+    struct workload workloads[INSTRUMENTS];
+    struct timed_sensor players[INSTRUMENTS];
+};
+
+static size_t map_px(const struct pd_settings *settings)
+{
+    return (size_t)settings->frame_px * (size_t)settings->frame_px;
+}
+
+static void add_maps(struct pd_settings *settings, float *maps)
+{
+    struct pd_random random = pd_random_seeded(SEED, PD_STREAM_FLAWS);
+    const size_t count = map_px(settings);
+    const int side_px = settings->frame_px;
+    for (int c = 0; c < PD_CHANNELS; c++, maps += MAPS * count) {
+        float *dark = maps + MAP_DARK * count, *flat = maps + MAP_FLAT * count, *bad = maps + MAP_BAD * count;
+        for (size_t i = 0; i < count; i++) {
+            dark[i] = (float)(settings->bias_counts + DARK_SPREAD_COUNTS * pd_random_uniform(&random));
+            flat[i] = (float)(1 + FLAT_SPREAD * (pd_random_uniform(&random) - 0.5));
+            bad[i] = pd_random_uniform(&random) < BAD_SHARE;
+        }
+        settings->channels[c].dark = (struct pd_image){ dark, side_px, side_px };
+        settings->channels[c].flat = (struct pd_image){ flat, side_px, side_px };
+        settings->channels[c].bad_pixels = (struct pd_image){ bad, side_px, side_px };
+    }
+}
+
+static void adapt(struct pd_settings *settings, enum instrument instrument, float *maps)
+{
+    if (instrument == STAR) {
+        settings->object = PD_OBJECT_POINT;
+        settings->frame_px = STAR_PX;
+    } else if (instrument == DETECTOR) {
+        add_maps(settings, maps);
+    } else if (instrument == WARP) {
+        settings->channels[1].scale = SCALE;
+        settings->channels[1].rotation_deg = ROTATION_DEG;
+    } else if (instrument == PASSBAND) {
+        settings->bandwidth_nm = BANDWIDTH_SHARE * settings->wavelength_nm;
+    }
+}
+
+static enum pd_status set_up(const struct bench *bench, struct trial *trial, enum instrument instrument,
+                             struct pd_error *err)
+{
+    struct pd_config config = bench->standard;
+    struct workload *workload = &trial->workloads[instrument];
+    adapt(&config.settings, instrument, trial->maps);
+    PD_TRY(workload_simulate(workload, &config, WORKLOAD_SUNSPOT, PATH_PAIRS, err));
+    PD_TRY(workload_solve(workload, bench->reference, err));
+    return timed_sensor_open(&trial->players[instrument], workload, bench->backends[0], err);
+}
+
+static enum pd_status fail_for(int instrument, const struct pd_error *cause, struct pd_error *err)
+{
+    return pd_fail(err, cause->status, "%s: %.900s", names[instrument], cause->message);
+}
+
+static enum pd_status track_once(void *context, int instrument, bool timed, struct pd_error *err)
+{
+    struct trial *trial = context;
+    struct pd_error cause;
+    const enum pd_status status = timed_sensor_step(&trial->players[instrument], START_TRACKING, timed, &cause);
+    return status == PD_OK ? PD_OK : fail_for(instrument, &cause, err);
+}
+
+static json_t *row_of(const struct trial *trial, enum instrument instrument)
+{
+    const struct sensor_record *own = &trial->players[instrument].records[START_TRACKING];
+    const struct sensor_record *scene = &trial->players[SCENE].records[START_TRACKING];
+    json_t *row = json_pack(
+        "{ss si so so}", "instrument", names[instrument], "frame_px", trial->workloads[instrument].settings.frame_px,
+        "estimate_over_scene", figure_number(figure_median_us(&own->estimate) / figure_median_us(&scene->estimate)),
+        "prepare_over_scene", figure_number(figure_median_us(&own->prepare) / figure_median_us(&scene->prepare)));
+    json_object_update_new(row, timed_sensor_figures(&trial->players[instrument], START_TRACKING));
+    return row;
+}
+
+static enum pd_status run(struct bench *bench, struct trial *trial, json_t *rows, struct pd_error *err)
+{
+    trial->maps = calloc(map_px(&bench->standard.settings) * MAPS * PD_CHANNELS, sizeof *trial->maps);
+    if (!trial->maps)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a detector's maps");
+    struct pd_error cause;
+    for (int i = 0; i < INSTRUMENTS; i++)
+        if (set_up(bench, trial, i, &cause) != PD_OK)
+            return fail_for(i, &cause, err);
+    PD_TRY(take_turns(INSTRUMENTS, SECONDS_EACH * bench->seconds, track_once, trial, err));
+
+    for (int i = 0; i < INSTRUMENTS; i++)
+        json_array_append_new(rows, row_of(trial, i));
+    targets_set(&bench->targets, TARGET_STAR_ESTIMATE, figure_at(json_array_get(rows, STAR), "estimate_over_scene"));
+    targets_set(&bench->targets, TARGET_STAR_PREPARE, figure_at(json_array_get(rows, STAR), "prepare_over_scene"));
+    return PD_OK;
+}
+
+enum pd_status instruments_measure(struct bench *bench, json_t *rows, struct pd_error *err)
+{
+    struct trial *trial = calloc(1, sizeof *trial);
+    if (!trial)
+        return pd_fail(err, PD_ERR_NOMEM, "out of memory");
+    const enum pd_status status = run(bench, trial, rows, err);
+    for (int i = 0; i < INSTRUMENTS; i++) {
+        timed_sensor_close(&trial->players[i]);
+        workload_free(&trial->workloads[i]);
+    }
+    free(trial->maps);
+    free(trial);
+    return status;
+}
+
+void instruments_print(const json_t *rows)
+{
+    static const struct column columns[] = {
+        { "instrument", "instrument" },
+        { "frame", "frame_px" },
+        { "backend", "backend" },
+        { "estimate", "estimate.median_us" },
+        { "/ scene", "estimate_over_scene" },
+        { "99%", "estimate.p99_us" },
+        { "prepare", "prepare.median_us" },
+        { "/ scene", "prepare_over_scene" },
+        { "iterations", "iterations" },
+        { "tracked %", "tracked_percent" },
+        { "samples", "estimate.count" },
+        { 0 },
+    };
+    figure_print_table("Tracking by instrument, in us: medians, from frames in ordinary memory", columns, rows);
+}
