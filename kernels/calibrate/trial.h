@@ -1,0 +1,23 @@
+/* Solving recorded pairs under settings that may be wrong, where a sensor would search long and then refuse. */
+#ifndef PD_CALIBRATE_TRIAL_H
+#define PD_CALIBRATE_TRIAL_H
+
+#include "kernels/calibrate/recording.h"
+
+/* Enough for a few attempts at a strong aberration. */
+#define PD_TRIAL_ITERATIONS 200
+
+struct pd_trial {
+    int fitted_count, valid_count;
+    uint32_t flags;                      /* of the pairs that are not valid */
+    double misfit;                       /* the mean over the fitted pairs */
+    struct pd_registration registration; /* of the last valid pair */
+    bool fitted[PD_MAX_RECORDED_PAIRS];
+    float modes_nm[PD_MAX_RECORDED_PAIRS][PD_MAX_MODE]; /* the best that was found, from PD_FIRST_MODE on */
+};
+
+/* Solves the first `pair_count` pairs from zero. If `lenient`, the first minimum is taken however badly it fits. */
+enum pd_status pd_try_settings(const struct pd_recording *recording, int pair_count, const struct pd_settings *settings,
+                               bool lenient, struct pd_trial *trial, struct pd_error *err);
+
+#endif

@@ -1,0 +1,87 @@
+/* The defocus and the sampling, fitted from a config that has both wrong. */
+#include "kernels/calibrate/optics_fit.h"
+#include "tests/support/recorded.h"
+
+/* Of the config's values over the true ones. */
+static const struct error {
+    double defocus, sampling;
+} errors[] = { { 1.1, 1.05 }, { 0.9, 1.05 }, { 1.1, 0.95 }, { 0.9, 0.95 } };
+
+static void record_pairs(int count)
+{
+    for (int pair = 0; pair < count; pair++) {
+        bench_aberrate(0.6, 20 + pair);
+        recorded_add();
+    }
+}
+
+static struct pd_optics_fit fit_with(struct error error, bool frees_sampling)
+{
+    struct pd_settings wrong = bench.settings;
+    wrong.sampling *= error.sampling;
+    wrong.channels[1].zernike_nm[4] *= error.defocus;
+    struct pd_optics_fit fit = { .is_free = { true, frees_sampling } };
+    ck_assert_ok(pd_fit_optics(&recorded, &wrong, &fit, &err));
+    return fit;
+}
+
+static void assert_recovers(struct error error)
+{
+    const struct pd_optics_fit fit = fit_with(error, true);
+    const double defocus_error = fit.factors[PD_OPTIC_DEFOCUS] * error.defocus - 1;
+    const double sampling_error = fit.factors[PD_OPTIC_SAMPLING] * error.sampling - 1;
+    printf("defocus %+.3f%% +- %.3f, sampling %+.3f%% +- %.3f\n", 100 * defocus_error, 100 * fit.sigmas[0],
+           100 * sampling_error, 100 * fit.sigmas[1]);
+    ck_assert(fit.converged);
+    ck_assert_int_eq(fit.check.valid_count, recorded.pair_count);
+    ck_assert_double_lt(fabs(defocus_error), fmin(0.01, 4 * fit.sigmas[PD_OPTIC_DEFOCUS]));
+    ck_assert_double_lt(fabs(sampling_error), fmin(0.005, 4 * fit.sigmas[PD_OPTIC_SAMPLING]));
+    ck_assert_double_lt(fit.misfit, fit.first_misfit);
+}
+
+START_TEST(a_star_gives_both)
+{
+    recorded_use_star();
+    record_pairs(2);
+    assert_recovers(errors[_i]);
+}
+END_TEST
+
+START_TEST(a_scene_gives_both)
+{
+    bench.settings.last_mode = 11;
+    bench.simulation.scene.peak_electrons = 6e5;
+    record_pairs(2);
+    assert_recovers(errors[3 * _i]);
+}
+END_TEST
+
+START_TEST(a_held_sampling_stays)
+{
+    recorded_use_star();
+    record_pairs(1);
+    const struct pd_optics_fit fit = fit_with((struct error){ 0.7, 1 }, false);
+    ck_assert_double_eq(fit.factors[PD_OPTIC_SAMPLING], 1);
+    ck_assert_double_eq_tol(fit.factors[PD_OPTIC_DEFOCUS] * 0.7, 1, 0.01);
+}
+END_TEST
+
+START_TEST(a_fit_that_cannot_go_far_enough_is_at_a_bound)
+{
+    recorded_use_star();
+    record_pairs(1);
+    const struct pd_optics_fit fit = fit_with((struct error){ 0.45, 1 }, false);
+    ck_assert(fit.at_bound[PD_OPTIC_DEFOCUS] && !fit.converged);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite;
+    TCase *tests = recorded_case(&suite, "calibrate_optics");
+    tcase_add_loop_test(tests, a_star_gives_both, 0, COUNT(errors));
+    tcase_add_loop_test(tests, a_scene_gives_both, 0, 2);
+    tcase_add_test(tests, a_held_sampling_stays);
+    tcase_add_test(tests, a_fit_that_cannot_go_far_enough_is_at_a_bound);
+    return suite;
+}
