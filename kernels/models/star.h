@@ -3,9 +3,9 @@
  * A channel's model is m = flux (PSF * pixel * blur * halo) + background, where * convolves, and the frame lies in the
  * corner of the grid. With d the pixel, e = 2 (sqrt(m) - sqrt(d)) has unit variance under photon noise (Anscombe).
  *
- * A long exposure multiplies the OTF by a function that falls from 1 to the core's share. Here that is
- * 1 + sum of share_i (Gaussian_i - 1) with fixed widths. It is linear, so it stays well posed when there is no halo,
- * and a negative share can stand for the zone that adaptive optics clears. */
+ * A long exposure multiplies the OTF by a function that falls to a constant, the core. Here that is
+ * 1 + sum of share_i Gaussian_i with fixed widths, and the flux is the core's. It is linear, so it stays well posed
+ * when there is no halo, and a negative share can stand for the zone that adaptive optics clears. */
 #ifndef PD_MODELS_STAR_H
 #define PD_MODELS_STAR_H
 
@@ -66,7 +66,8 @@ PD_SHARED struct pd_star_bin pd_star_bin_at(const struct pd_shape *shape, const 
     struct pd_star_bin bin;
     bin.transfer = blurred;
     for (int i = 0; i < PD_HALO_TERMS; i++) {
-        bin.slopes[1 + i] = blurred * (expf(per_px2 * star->weights.halo_px2[i]) - 1);
+        const float variance_px2 = star->weights.halo_px2[i];
+        bin.slopes[1 + i] = variance_px2 > 0 ? blurred * expf(per_px2 * variance_px2) : 0;
         bin.transfer += star->halo_shares[i] * bin.slopes[1 + i];
     }
     bin.slopes[0] = per_px2 * bin.transfer;

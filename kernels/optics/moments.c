@@ -46,58 +46,59 @@ static void eliminate_plane(double sums[ALL_TERMS][ALL_TERMS], int count, int re
                 sums[i][j] -= sums[i][k] * sums[k][j] / sums[k][k];
 }
 
-static void find_covariance(struct pd_moments *moments, enum pd_wavefront_part part, const struct pd_optics *optics,
-                            const struct pd_settings *settings)
+/* One sample's terms for a part, and their weight. A slope has a sample for each axis, and its piston is 1. */
+static double part_at(enum pd_wavefront_part part, int axis, const struct pd_optics *optics,
+                      const struct pd_settings *settings, int x, int y, double *terms)
+{
+    const int step = thinning(&optics->shape);
+    const double weight = terms_at(optics, settings, x, y, terms);
+    if (part == PD_PART_SHAPE)
+        return weight;
+    double other[ALL_TERMS] = { 0 };
+    const double other_weight = part == PD_PART_EVEN
+                                    ? terms_at(optics, settings, -x, -y, other)
+                                    : terms_at(optics, settings, x + !axis * step, y + axis * step, other);
+    for (int i = 1; i < ALL_TERMS; i++)
+        terms[i] =
+            part == PD_PART_EVEN ? (terms[i] + other[i]) / 2 : (other[i] - terms[i]) * optics->shape.radius_px / step;
+    return fmin(weight, other_weight);
+}
+
+/* Adds to the part's covariance. For the slope it also writes the means along that axis. */
+static void add_covariance(struct pd_moments *moments, enum pd_wavefront_part part, int axis,
+                           const struct pd_optics *optics, const struct pd_settings *settings)
 {
     const int count = PLANE_TERMS + moments->terms, step = thinning(&optics->shape);
     const int reach = optics->shape.pupil_px / 2 / step * step;
     double sums[ALL_TERMS][ALL_TERMS] = { { 0 } };
     for (int x = -reach; x <= reach; x += step) {
         for (int y = -reach; y <= reach; y += step) {
-            double terms[ALL_TERMS] = { 0 }, opposite[ALL_TERMS] = { 0 };
-            double weight = terms_at(optics, settings, x, y, terms);
-            if (part == PD_PART_EVEN) {
-                weight = fmin(weight, terms_at(optics, settings, -x, -y, opposite));
-                for (int i = 0; i < count; i++)
-                    terms[i] = (terms[i] + opposite[i]) / 2;
-            }
+            double terms[ALL_TERMS] = { 0 };
+            const double weight = part_at(part, axis, optics, settings, x, y, terms);
             for (int i = 0; i < count && weight > 0; i++)
                 for (int j = 0; j < count; j++)
                     sums[i][j] += weight * terms[i] * terms[j];
         }
     }
     const double total = sums[0][0];
-    eliminate_plane(sums, count, part == PD_PART_EVEN ? 1 : PLANE_TERMS);
+    if (!(total > 0)) /* no open sample lies opposite another */
+        return;
+    for (int i = 0; i < moments->terms && part == PD_PART_SLOPE; i++)
+        moments->slope[i][axis] = (float)(sums[0][PLANE_TERMS + i] / sums[0][1 + axis]);
+    eliminate_plane(sums, count, part == PD_PART_SHAPE ? PLANE_TERMS : 1);
     for (int i = 0; i < moments->terms; i++)
         for (int j = 0; j < moments->terms; j++)
-            moments->covariance[part][i][j] = (float)(sums[PLANE_TERMS + i][PLANE_TERMS + j] / total);
-}
-
-static void find_slopes(struct pd_moments *moments, int axis, const struct pd_optics *optics,
-                        const struct pd_settings *settings)
-{
-    const int step = thinning(&optics->shape), reach = optics->shape.pupil_px / 2 / step * step;
-    double rises[ALL_TERMS] = { 0 };
-    for (int x = -reach; x <= reach; x += step) {
-        for (int y = -reach; y <= reach; y += step) {
-            double here[ALL_TERMS] = { 0 }, next[ALL_TERMS] = { 0 };
-            const double weight = sqrt(terms_at(optics, settings, x, y, here) *
-                                       terms_at(optics, settings, axis ? x : x + step, axis ? y + step : y, next));
-            for (int i = 0; i < PLANE_TERMS + moments->terms; i++)
-                rises[i] += weight * (next[i] - here[i]);
-        }
-    }
-    for (int i = 0; i < moments->terms; i++)
-        moments->slope[i][axis] = rises[1 + axis] > 0 ? (float)(rises[PLANE_TERMS + i] / rises[1 + axis]) : 0;
+            moments->covariance[part][i][j] += (float)(sums[PLANE_TERMS + i][PLANE_TERMS + j] / total);
 }
 
 void pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics, const struct pd_settings *settings)
 {
+    memset(moments, 0, sizeof *moments);
     moments->terms = PD_CHANNELS + optics->shape.slots - optics->shape.mode_slot;
-    find_covariance(moments, PD_PART_SHAPE, optics, settings);
-    find_covariance(moments, PD_PART_EVEN, optics, settings);
+    add_covariance(moments, PD_PART_SHAPE, 0, optics, settings);
+    add_covariance(moments, PD_PART_EVEN, 0, optics, settings);
     for (int axis = 0; axis < 2; axis++)
-        find_slopes(moments, axis, optics, settings);
+        add_covariance(moments, PD_PART_SLOPE, axis, optics, settings);
 }
 
 PD_VECTORISED float pd_wavefront_rms_rad(const struct pd_moments *moments, enum pd_wavefront_part part,

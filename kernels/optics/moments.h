@@ -11,6 +11,7 @@
 enum pd_wavefront_part {
     PD_PART_SHAPE, /* all but piston, tip and tilt */
     PD_PART_EVEN,  /* its point-symmetric part */
+    PD_PART_SLOPE, /* its gradient less the mean, for a pupil radius */
     PD_WAVEFRONT_PARTS,
 };
 

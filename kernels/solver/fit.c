@@ -102,11 +102,37 @@ void pd_linearisation_factor(struct pd_linearisation *linearisation)
         linearisation->solvable = factor_restrained(linearisation, 0, &linearisation->factor);
 }
 
+/* A faint point cannot tell a wide halo from the background, and would let both run far. So each share is drawn to
+ * zero, as by a measurement with this error. */
+#define HALO_PRIOR_SHARE 0.15f
+#define HALO_STIFFNESS (1 / (HALO_PRIOR_SHARE * HALO_PRIOR_SHARE))
+
+enum pd_status pd_take_slope(struct pd_rig *rig, const struct pd_cut *cuts, const float *at, struct pd_slope *slope,
+                             struct pd_error *err)
+{
+    PD_TRY(rig->backend->gradient(rig->state, cuts, rig->tallies, at, slope, err));
+    for (int slot = PD_SLOT_HALO; slot < rig->optics.shape.tilt_slot; slot++) {
+        slope->slots[PD_SLOT_RESIDUAL] += HALO_STIFFNESS * at[slot] * at[slot];
+        slope->slots[slot] += HALO_STIFFNESS * at[slot];
+    }
+    return PD_OK;
+}
+
+static void restrain_halo(const struct pd_rig *rig, const float *at, float *gram)
+{
+    for (int slot = PD_SLOT_HALO; slot < rig->optics.shape.tilt_slot; slot++) {
+        gram[0] += HALO_STIFFNESS * at[slot] * at[slot];
+        gram[pd_triangle(slot, PD_SLOT_RESIDUAL)] += HALO_STIFFNESS * at[slot];
+        gram[pd_triangle(slot, slot)] += HALO_STIFFNESS;
+    }
+}
+
 enum pd_status pd_linearise(struct pd_rig *rig, struct pd_linearisation *linearisation, struct pd_budget *budget,
                             struct pd_error *err)
 {
     const int64_t start_ns = pd_monotonic_ns();
     PD_TRY(rig->backend->linearise(rig->state, linearisation->at, linearisation->slots, &linearisation->normal, err));
+    restrain_halo(rig, linearisation->at, linearisation->normal.gram);
     pd_linearisation_factor(linearisation);
 
     /* A running mean that one stall of the machine cannot raise by much. */

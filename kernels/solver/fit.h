@@ -53,6 +53,9 @@ bool pd_budget_allows_iteration(const struct pd_budget *budget);
 /* Sets a linearisation up for a final fit under that weighting. */
 void pd_linearisation_free_all(struct pd_linearisation *linearisation, const struct pd_rig *rig,
                                const struct pd_weighting *weighting);
+/* The cost and its gradient. `cuts` that are not NULL are loaded first. */
+enum pd_status pd_take_slope(struct pd_rig *rig, const struct pd_cut *cuts, const float *at, struct pd_slope *slope,
+                             struct pd_error *err);
 /* Computes and factors the normal equations, and counts an iteration. */
 enum pd_status pd_linearise(struct pd_rig *rig, struct pd_linearisation *linearisation, struct pd_budget *budget,
                             struct pd_error *err);

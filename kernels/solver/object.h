@@ -13,9 +13,10 @@ struct pd_sight {
 };
 
 struct pd_object_model {
-    /* Chooses the weights and hands them to the backend. If `searching`, `weighting` is that of a search under way. */
-    enum pd_status (*look)(struct pd_rig *rig, bool searching, struct pd_weighting *weighting, struct pd_sight *sight,
-                           struct pd_error *err);
+    /* Chooses the weights and hands them to the backend. If `searching`, `weighting` is that of a search under way.
+     * `warm` is the state that a new search will try first, or NULL. */
+    enum pd_status (*look)(struct pd_rig *rig, bool searching, const float *warm, struct pd_weighting *weighting,
+                           struct pd_sight *sight, struct pd_error *err);
     /* Moves a search's start to suit the modes that it has been given. */
     void (*centre)(const struct pd_rig *rig, float *at);
     /* Has the backend see only frequencies up to about `width` pupil radii, or all of them at 0. */

@@ -25,8 +25,8 @@ static uint32_t gate_signal(const struct pd_rig *rig, const struct pd_match *mat
     return match->identical ? PD_FLAG_MISFIT_LOW : 0;
 }
 
-static enum pd_status look(struct pd_rig *rig, bool searching, struct pd_weighting *weighting, struct pd_sight *sight,
-                           struct pd_error *err)
+static enum pd_status look(struct pd_rig *rig, bool searching, const float *warm, struct pd_weighting *weighting,
+                           struct pd_sight *sight, struct pd_error *err)
 {
     struct pd_match match;
     PD_TRY(pd_match_channels(rig, &match, err));
@@ -39,6 +39,8 @@ static enum pd_status look(struct pd_rig *rig, bool searching, struct pd_weighti
                              abs(match.shift.y_px - held.y_px) <= SAME_SHIFT_PX;
     const double ratio = pd_rig_mean_counts(rig, 1) / pd_rig_mean_counts(rig, 0);
     sight->start[PD_SLOT_LOG_GAIN] = ratio > 0 && isfinite(ratio) ? (float)log(ratio) : 0;
+    if (!sight->is_where_it_was)
+        weighting->extra_margin = pd_margin_for(rig, warm);
     PD_TRY(pd_weigh(rig, sight->is_where_it_was ? held : match.shift, weighting, err));
     weighting->most_misfit = (float)rig->settings.gates.max_misfit;
     weighting->contrast = (float)fmin(match.contrast[0], match.contrast[1]);

@@ -23,6 +23,7 @@
 /* Wrong minima lie a radian or more from the right one, and fit several times worse. */
 #define NEXT_FIELD_RAD 0.8f
 #define NEXT_FIELD_MISFIT_FACTOR 2.5f
+#define MARGIN_SLACK 0.02f
 
 static void begin_stage(struct pd_search *search, int stage)
 {
@@ -176,7 +177,8 @@ static bool count_attempt(struct pd_search *search, const struct pd_rig *rig, fl
     search->best_survived++;
     if (lower && !same) {
         search->best_votes = search->best_survived = 0;
-        search->best_was_slow = search->steps > BRISK_STEPS;
+        search->is_rugged =
+            search->steps > BRISK_STEPS || (search->has_best && search->best_misfit <= gates->trusted_misfit);
     }
     if (lower || (same && converged && search->best_votes == 0)) {
         search->has_best = true;
@@ -191,7 +193,7 @@ static bool count_attempt(struct pd_search *search, const struct pd_rig *rig, fl
 static bool can_be_trusted(const struct pd_search *search, const struct pd_rig *rig)
 {
     const bool at_noise = search->best_misfit <= rig->settings.gates.trusted_misfit;
-    const bool doubtful = pd_modes_distance_rad(rig, NULL, search->best_at) > STRONG_RAD || search->best_was_slow;
+    const bool doubtful = pd_modes_distance_rad(rig, NULL, search->best_at) > STRONG_RAD || search->is_rugged;
     const int challenges = at_noise ? FEW_CHALLENGES : MANY_CHALLENGES;
     return search->best_votes >= (at_noise ? rig->model->least_votes : 2) &&
            (!doubtful || search->best_survived >= challenges);
@@ -226,7 +228,30 @@ static enum pd_search_outcome end_attempt(struct pd_search *search, const struct
     return PD_SEARCH_OUT_OF_TIME;
 }
 
-enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, const struct pd_weighting *weighting,
+/* Whether the attempt that has just ended blurs more than the mask allows for. Even a wrong minimum tells that. */
+static bool needs_wider_margin(const struct pd_search *search, const struct pd_rig *rig,
+                               const struct pd_weighting *weighting, const struct pd_fit *fit)
+{
+    return rig->model->is_its_own_reference && !weighting->weights.mask_is_flat &&
+           search->attempt != PD_ATTEMPT_NEXT_FIELD && (!search->has_best || fit->misfit < search->best_misfit) &&
+           pd_margin_for(rig, search->at) > fmaxf(weighting->extra_margin, pd_margin_for(rig, NULL)) + MARGIN_SLACK;
+}
+
+/* Earlier misfits cannot be compared with those to come, so the attempt's last stage runs again as the first to count.
+ */
+static enum pd_status widen_margin(struct descent *descent, struct pd_weighting *weighting, struct pd_error *err)
+{
+    struct pd_search *search = descent->search;
+    weighting->extra_margin = pd_margin_for(descent->rig, search->at);
+    PD_TRY(pd_weigh(descent->rig, pd_weighting_shift(weighting), weighting, err));
+    descent->expected_cost = weighting->expected_cost;
+    search->has_best = false;
+    search->attempt = search->attempt == PD_ATTEMPT_POLISH ? PD_ATTEMPT_WARM : search->attempt;
+    begin_stage(search, search->stage);
+    return PD_OK;
+}
+
+enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, struct pd_weighting *weighting,
                              struct pd_linearisation *work, struct pd_budget *budget, enum pd_search_outcome *outcome,
                              struct pd_fit *fit, struct pd_error *err)
 {
@@ -237,7 +262,9 @@ enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, const
         PD_TRY(descend(&descent, &ending, fit, err));
         if (ending == CUT)
             break;
-        if (descent.stage.final)
+        if (descent.stage.final && needs_wider_margin(search, rig, weighting, fit))
+            PD_TRY(widen_margin(&descent, weighting, err));
+        else if (descent.stage.final)
             *outcome = end_attempt(search, rig, weighting, ending == CONVERGED, fit);
         else
             begin_stage(search, search->stage + 1);

@@ -14,7 +14,7 @@ struct pd_search {
 
     /* The lowest minimum so far. */
     bool has_best;
-    bool best_was_slow; /* to converge, which is the mark of a rugged cost */
+    bool is_rugged; /* it was slow to converge, or another minimum is at the noise too */
     float best_at[PD_MAX_SLOTS], best_misfit, best_score;
     int best_votes;    /* attempts that converged there */
     int best_survived; /* attempts that have ended since it was found */
@@ -32,9 +32,9 @@ enum pd_search_outcome {
 void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const struct pd_sight *sight,
                      const float *warm, float next_field_misfit);
 
-/* Searches on the loaded pair. `work` is two linearisations of scratch. `fit` is set when a minimum is found, and its
- * misfit in any case. */
-enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, const struct pd_weighting *weighting,
+/* Searches on the loaded pair, and may widen the mask's margin. `work` is two linearisations of scratch. `fit` is set
+ * when a minimum is found, and its misfit in any case. */
+enum pd_status pd_search_run(struct pd_search *search, struct pd_rig *rig, struct pd_weighting *weighting,
                              struct pd_linearisation *work, struct pd_budget *budget, enum pd_search_outcome *outcome,
                              struct pd_fit *fit, struct pd_error *err);
 

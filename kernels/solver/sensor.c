@@ -116,16 +116,15 @@ static enum pd_status look(struct pd_sensor *sensor, struct pd_sight *sight, str
 {
     struct pd_rig *rig = &sensor->rig;
     struct pd_memory *memory = &sensor->memory;
-    PD_TRY(rig->model->look(rig, memory->phase == PD_PHASE_SEARCHING, &memory->weighting, sight, err));
+    const bool is_next_field = memory->phase == PD_PHASE_NEXT_FIELD;
+    const float *warm = memory->phase == PD_PHASE_LOST || is_next_field ? memory->at : NULL;
+    PD_TRY(rig->model->look(rig, memory->phase == PD_PHASE_SEARCHING, warm, &memory->weighting, sight, err));
     if (sight->failed)
         return PD_OK;
-    const bool is_next_field = memory->phase == PD_PHASE_NEXT_FIELD;
     if (sight->is_where_it_was)
         memcpy(memory->search.start, sight->start, sizeof sight->start);
     else
-        pd_search_begin(&memory->search, rig, sight,
-                        memory->phase == PD_PHASE_LOST || is_next_field ? memory->at : NULL,
-                        is_next_field ? fmaxf(memory->misfit, 1) : 0);
+        pd_search_begin(&memory->search, rig, sight, warm, is_next_field ? fmaxf(memory->misfit, 1) : 0);
     memory->phase = PD_PHASE_SEARCHING;
     return PD_OK;
 }

@@ -105,7 +105,7 @@ enum pd_status pd_match_channels(struct pd_rig *rig, struct pd_match *match, str
      * found takes that away. */
     for (int look = 0; look < 3; look++) {
         struct pd_spectra spectra;
-        PD_TRY(pd_take_survey(rig, PD_WINDOW_BELL, match->shift, &spectra, err));
+        PD_TRY(pd_take_survey(rig, PD_WINDOW_BELL, (struct pd_framing){ match->shift, 0 }, &spectra, err));
         correlate(rig, &spectra, match);
         memcpy(match->noise_counts, spectra.noise_counts, sizeof match->noise_counts);
         match->identical |= spectra.identical;

@@ -73,9 +73,10 @@ static void weigh(const struct pd_rig *rig, const struct pd_spot *spots, struct 
     start[pd_slot_of_mode(shape, 3)] = weighting->centroid_rad[1] = (float)((spots[0].y_px - axis_y_px) * rad_per_px);
 }
 
-static enum pd_status look(struct pd_rig *rig, bool searching, struct pd_weighting *weighting, struct pd_sight *sight,
-                           struct pd_error *err)
+static enum pd_status look(struct pd_rig *rig, bool searching, const float *warm, struct pd_weighting *weighting,
+                           struct pd_sight *sight, struct pd_error *err)
 {
+    (void)warm;
     const float *frames = NULL;
     struct pd_spot spots[PD_CHANNELS];
     PD_TRY(rig->backend->read_frames(rig->state, &frames, err));
@@ -144,14 +145,14 @@ static void describe(const struct pd_rig *rig, const struct pd_weighting *weight
     const struct pd_shape *shape = &rig->optics.shape;
     const struct pd_star star = pd_star_at(&weighting->weights, fit->at);
     const float core_px = 0.42f * (float)rig->settings.sampling, core_px2 = core_px * core_px;
-    float halo_share = 0, peak_share = 1;
+    float light = 1, peak = 1; /* over the core's */
     for (int i = 0; i < PD_HALO_TERMS; i++) {
-        halo_share += star.halo_shares[i];
-        peak_share -= star.halo_shares[i] * (1 - core_px2 / (core_px2 + star.weights.halo_px2[i]));
+        light += star.halo_shares[i];
+        peak += star.halo_shares[i] * core_px2 / (core_px2 + star.weights.halo_px2[i]);
     }
     const float rms_rad = pd_wavefront_rms_rad(rig->moments, PD_PART_SHAPE, fit->at + shape->mode_slot, NAN);
-    result->strehl = fminf(fmaxf(expf(-rms_rad * rms_rad) * peak_share, 0), 1);
-    result->halo_share = fminf(fmaxf(halo_share, 0), 1);
+    result->strehl = expf(-rms_rad * rms_rad) * (light > 1 ? fminf(fmaxf(peak / light, 0), 1) : 1);
+    result->halo_share = light > 1 ? 1 - 1 / light : 0;
     result->registration = (struct pd_registration){
         (float)(fit->at[shape->tilt_slot] / pd_rig_tilt_rad_per_px(rig)),
         (float)(fit->at[shape->tilt_slot + 1] / pd_rig_tilt_rad_per_px(rig)),

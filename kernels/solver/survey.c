@@ -32,14 +32,14 @@ PD_VECTORISED static double mean_scene_power(const struct pd_shape *shape, const
     return sum / ((double)shape->padded_px * shape->padded_px);
 }
 
-enum pd_status pd_take_survey(struct pd_rig *rig, enum pd_window_kind kind, struct pd_shift shift,
+enum pd_status pd_take_survey(struct pd_rig *rig, enum pd_window_kind kind, struct pd_framing framing,
                               struct pd_spectra *spectra, struct pd_error *err)
 {
     const struct pd_shape *shape = &rig->optics.shape;
     struct pd_view view = {
-        .shift_x_px = shift.x_px,
-        .shift_y_px = shift.y_px,
-        .window = pd_window_of(kind, rig, shift.x_px, shift.y_px),
+        .shift_x_px = framing.shift.x_px,
+        .shift_y_px = framing.shift.y_px,
+        .window = pd_window_of(kind, rig, framing),
     };
     /* In units of each channel's own range, powers stay within single precision whatever the frames' unit is. */
     for (int channel = 0; channel < PD_CHANNELS; channel++) {

@@ -5,10 +5,6 @@
 #include "kernels/solver/rig.h"
 #include "kernels/solver/windows.h"
 
-struct pd_shift {
-    int x_px, y_px; /* of channel 1's image */
-};
-
 struct pd_spectra {
     const pd_complex *bins[PD_CHANNELS]; /* over the band; the backend's, until its next survey */
     float noise_power[PD_CHANNELS];      /* of one bin; never zero */
@@ -17,7 +13,7 @@ struct pd_spectra {
     bool identical;                      /* the channels share their noise */
 };
 
-enum pd_status pd_take_survey(struct pd_rig *rig, enum pd_window_kind kind, struct pd_shift shift,
+enum pd_status pd_take_survey(struct pd_rig *rig, enum pd_window_kind kind, struct pd_framing framing,
                               struct pd_spectra *spectra, struct pd_error *err);
 
 #endif

@@ -45,6 +45,7 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_rig *rig, stru
     /* The whole-pixel shift is held: found afresh it would flicker with the aberration. */
     if (rig->model->is_its_own_reference && ++track->pairs_since_weighing > PAIRS_PER_WEIGHING) {
         track->pairs_since_weighing = 0;
+        weighting->extra_margin = pd_margin_for(rig, ahead->at);
         PD_TRY(pd_weigh(rig, pd_weighting_shift(weighting), weighting, err));
     }
     pd_linearisation_free_all(ahead, rig, weighting);
@@ -96,7 +97,7 @@ static enum pd_status first_step(const struct pd_track *track, struct pd_rig *ri
 {
     struct pd_cut first[PD_CHANNELS] = { cuts[0], cuts[1] };
     first[0].mends |= track->expects_flaws;
-    PD_TRY(rig->backend->gradient(rig->state, first, rig->tallies, ahead->at, slope, err));
+    PD_TRY(pd_take_slope(rig, first, ahead->at, slope, err));
     budget->iterations++;
     pd_fit_step(ahead, slope, weighting, fit);
     const bool has_risen = !(fit->misfit <= significant(track->misfit) * CLEAN_MISFIT_FACTOR);
@@ -106,7 +107,7 @@ static enum pd_status first_step(const struct pd_track *track, struct pd_rig *ri
     PD_TRY(pd_rig_load(rig, cuts, err));
     if (!pd_rig_has_mended(rig) && !rig->tallies[0].saturated_px && !rig->tallies[1].saturated_px)
         return PD_OK;
-    PD_TRY(rig->backend->gradient(rig->state, NULL, NULL, ahead->at, slope, err));
+    PD_TRY(pd_take_slope(rig, NULL, ahead->at, slope, err));
     pd_fit_step(ahead, slope, weighting, fit);
     return PD_OK;
 }
@@ -148,12 +149,14 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_rig *rig, const s
     if (!(change <= logf(SAME_SCENE_FACTOR) + (matrix_is_fresh ? 2 * expected_size_rad : 0)))
         return PD_OK;
 
-    while (ahead->solvable) {
+    for (float last_step_rad = 0; ahead->solvable;) {
         pd_fit_widen(fit, fit->dilution = track->dilution);
         if (!(fit->step_rad <= most_step_rad))
             return PD_OK;
         /* A step leaves about its own square, and the share by which the last pair's matrix is off for this one. */
-        const float error_rad = fit->step_rad * hypotf(fit->step_rad, matrix_is_fresh ? 0 : change / 2);
+        float error_rad = fit->step_rad * hypotf(fit->step_rad, matrix_is_fresh ? 0 : change / 2);
+        if (last_step_rad > 0) /* steps from one matrix shrink by a steady factor, which may grow twofold */
+            error_rad = fit->step_rad * fminf(2 * fit->step_rad / last_step_rad, 1);
         const bool converged = error_rad <= fit->sigma_rad / 2;
         const bool believed = is_plausible(track, weighting, fit->misfit) || (matrix_is_fresh && converged);
 
@@ -165,6 +168,15 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_rig *rig, const s
         if (budget->iterations >= MOST_ITERATIONS)
             return PD_OK;
         memcpy(ahead->at, fit->at, sizeof ahead->at);
+        /* A point's matrix does not depend on the frames, so it serves for a second step, at a third of the cost. */
+        if (!rig->model->is_its_own_reference && budget->iterations == 1 && !matrix_is_fresh) {
+            last_step_rad = fit->step_rad;
+            PD_TRY(pd_take_slope(rig, NULL, ahead->at, &slope, err));
+            budget->iterations++;
+            pd_fit_step(ahead, &slope, weighting, fit);
+            continue;
+        }
+        last_step_rad = 0;
         PD_TRY(fresh_step(rig, weighting, ahead, budget, &slope, fit, err));
         matrix_is_fresh = true;
     }

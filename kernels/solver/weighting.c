@@ -12,6 +12,26 @@ static double covered_share(const struct pd_shape *shape, struct pd_taper mask, 
     return sum;
 }
 
+/* Light from outside the frame must not reach under the mask, whose ramp hides a blur of up to a fifth of the frame.
+ * A wavefront's blur goes with its RMS slope. That of 0.6 rad RMS does no harm; left out, that of 2 rad gives errors of
+ * up to eight error bars. */
+float pd_margin_for(const struct pd_rig *rig, const float *at)
+{
+    const float lambda_d_per_slope = 1.6f, harmless_slope_rad = 5, most_share = 0.5f;
+    const struct pd_shape *shape = &rig->optics.shape;
+    const float slope_rad = at ? pd_wavefront_rms_rad(rig->moments, PD_PART_SLOPE, at + shape->mode_slot, NAN) : 0;
+    const double blur_share = rig->diversity.blur_share + lambda_d_per_slope *
+                                                              fmaxf(slope_rad - harmless_slope_rad, 0) *
+                                                              rig->settings.sampling / pd_shorter_side_px(shape);
+    return 0.6f * fmaxf(0, fminf((float)blur_share, most_share) - 0.2f);
+}
+
+static struct pd_framing framing_of(const struct pd_weighting *weighting, const struct pd_rig *rig,
+                                    struct pd_shift shift)
+{
+    return (struct pd_framing){ shift, fmaxf(weighting->extra_margin, pd_margin_for(rig, NULL)) };
+}
+
 void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_rig *rig, struct pd_shift shift)
 {
     struct pd_weights *weights = &weighting->weights;
@@ -20,11 +40,11 @@ void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_rig 
     weights->view.keeps_mean = weights->mask_is_flat = rig->settings.metric == PD_METRIC_FOURIER;
     if (weights->mask_is_flat) {
         const struct pd_taper everywhere = { -1, (float)rig->optics.shape.padded_px + 1, 1 };
-        weights->view.window = pd_window_of(PD_WINDOW_FLAT, rig, shift.x_px, shift.y_px);
+        weights->view.window = pd_window_of(PD_WINDOW_FLAT, rig, framing_of(weighting, rig, shift));
         weights->mask = (struct pd_window){ everywhere, everywhere };
     } else {
-        weights->view.window = pd_window_of(PD_WINDOW_EDGE, rig, shift.x_px, shift.y_px);
-        weights->mask = pd_window_of(PD_WINDOW_MASK, rig, shift.x_px, shift.y_px);
+        weights->view.window = pd_window_of(PD_WINDOW_EDGE, rig, framing_of(weighting, rig, shift));
+        weights->mask = pd_window_of(PD_WINDOW_MASK, rig, framing_of(weighting, rig, shift));
     }
 }
 
@@ -34,7 +54,7 @@ enum pd_status pd_weigh(struct pd_rig *rig, struct pd_shift shift, struct pd_wei
 {
     const struct pd_shape *shape = &rig->optics.shape;
     struct pd_spectra spectra;
-    PD_TRY(pd_take_survey(rig, PD_WINDOW_MASK, shift, &spectra, err));
+    PD_TRY(pd_take_survey(rig, PD_WINDOW_MASK, framing_of(weighting, rig, shift), &spectra, err));
     const struct pd_filter_size filter = pd_filter_build(rig, &spectra);
 
     struct pd_weights *weights = &weighting->weights;

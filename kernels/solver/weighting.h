@@ -11,6 +11,7 @@ struct pd_weighting {
     float expected_cost; /* that noise alone leaves */
     float most_misfit;   /* of a valid fit */
     bool noise_is_floor;
+    float extra_margin;    /* of a scene's mask, for the wavefront's blur; an input to pd_weigh */
     float contrast;        /* a scene's, in the weaker channel */
     float centroid_rad[2]; /* a point's, in channel 0, as Z2 and Z3 */
 };
@@ -18,6 +19,9 @@ struct pd_weighting {
 /* For a scene. */
 enum pd_status pd_weigh(struct pd_rig *rig, struct pd_shift shift, struct pd_weighting *weighting,
                         struct pd_error *err);
+
+/* The extra margin that a scene's mask needs at that state, or with NULL for the diversity alone. */
+float pd_margin_for(const struct pd_rig *rig, const float *at);
 
 /* Sets the shift and the windows that follow from it. */
 void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_rig *rig, struct pd_shift shift);

@@ -11,8 +11,18 @@ enum pd_window_kind {
     PD_WINDOW_FLAT, /* no taper at all: for the data, under the Fourier metric */
 };
 
+struct pd_shift {
+    int x_px, y_px; /* of channel 1's image */
+};
+
+/* What the windows follow. */
+struct pd_framing {
+    struct pd_shift shift;
+    float extra_margin; /* of the mask, as a share of the overlap */
+};
+
 static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct pd_rig *rig, int frame_px,
-                                          int shift_px)
+                                          int shift_px, float extra_margin)
 {
     static const struct {
         float margin, ramp; /* as shares of the overlap */
@@ -26,17 +36,16 @@ static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct
     const float end = (float)(frame_px - (shift_px > 0 ? shift_px : 0) - rig->margin_px), width = end - start;
     if (kind == PD_WINDOW_FLAT)
         return (struct pd_taper){ start, end, 1 };
-    /* The mask's ramp hides a blur of up to a fifth of the frame. A wider one needs a wider margin. */
-    const float margin =
-        kinds[kind].margin + (kind == PD_WINDOW_MASK ? 0.6f * fmaxf(0, (float)rig->diversity.blur_share - 0.2f) : 0);
+    const float margin = kinds[kind].margin + (kind == PD_WINDOW_MASK ? extra_margin : 0);
     return (struct pd_taper){ start + margin * width, end - margin * width, 1 / (kinds[kind].ramp * width) };
 }
 
-static inline struct pd_window pd_window_of(enum pd_window_kind kind, const struct pd_rig *rig, int shift_x_px,
-                                            int shift_y_px)
+static inline struct pd_window pd_window_of(enum pd_window_kind kind, const struct pd_rig *rig,
+                                            struct pd_framing framing)
 {
-    return (struct pd_window){ pd_taper_of(kind, rig, rig->optics.shape.width_px, shift_x_px),
-                               pd_taper_of(kind, rig, rig->optics.shape.height_px, shift_y_px) };
+    const struct pd_shape *shape = &rig->optics.shape;
+    return (struct pd_window){ pd_taper_of(kind, rig, shape->width_px, framing.shift.x_px, framing.extra_margin),
+                               pd_taper_of(kind, rig, shape->height_px, framing.shift.y_px, framing.extra_margin) };
 }
 
 #endif

@@ -131,7 +131,7 @@ static void choose_state(struct setup *setup)
     ck_assert_ok(pd_rig_cut(&setup->cpu, &setup->pair, cuts, &err));
     ck_assert_ok(pd_rig_load(&setup->cpu, cuts, &err));
     if (setup->shape.is_point)
-        ck_assert_ok(setup->cpu.model->look(&setup->cpu, false, &setup->weighting, &sight, &err));
+        ck_assert_ok(setup->cpu.model->look(&setup->cpu, false, NULL, &setup->weighting, &sight, &err));
     else
         ck_assert_ok(pd_weigh(&setup->cpu, (struct pd_shift){ 2, -3 }, &setup->weighting, &err));
     ck_assert_uint_eq(sight.failed, 0);

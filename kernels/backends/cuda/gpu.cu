@@ -153,7 +153,7 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     PD_TRY(allocate_mapped(&arrays.surveyed, PD_CHANNELS * band, err));
     PD_TRY(allocate_mapped(&arrays.image, PD_CHANNELS * frame, err));
     PD_TRY(allocate_mapped(&staged_weights, weights_bytes(shape), err));
-    return open_hand_over(err);
+    return open_hand_over(purpose, err);
 }
 
 Gpu::~Gpu()

@@ -205,7 +205,7 @@ class Gpu
     size_t taken_device_bytes = 0;
 
     bool launches_early = false;
-    bool launches_return = false; /* before the kernel ends; under a profiler or a debugger they do not */
+    bool copies_during_launch = false;
     unsigned *copied_parts = nullptr;
     float sharpness[PD_CHANNELS] = {}; /* of the current data */
     unsigned char *staged_frames = nullptr, *staged_weights = nullptr;
@@ -219,7 +219,7 @@ class Gpu
         return take(reinterpret_cast<void **>(array), count * sizeof(T), true, err);
     }
     pd_status upload_optics(const pd_optics *optics, pd_error *err);
-    pd_status open_hand_over(pd_error *err);
+    pd_status open_hand_over(pd_purpose purpose, pd_error *err);
     unsigned char *staged_frame(int channel) const;
     Source source_for(const pd_cut *cuts) const;
     cudaError_t launch_mending(const pd_cut *cuts) const;

@@ -41,7 +41,7 @@ static size_t staged_bytes(const pd_placement &place)
     return place.cut_height_px * staged_row_bytes(place, PD_PIXEL_F32);
 }
 
-pd_status Gpu::open_hand_over(pd_error *err)
+pd_status Gpu::open_hand_over(pd_purpose purpose, pd_error *err)
 {
     const pd_placement *places = arrays.detector.placements;
     PD_TRY(allocate_mapped(&staged_frames, staged_bytes(places[0]) + staged_bytes(places[1]), err));
@@ -51,7 +51,9 @@ pd_status Gpu::open_hand_over(pd_error *err)
     __atomic_store_n(&copied_parts[0], 1, __ATOMIC_RELEASE);
     PD_CUDA(cudaGetLastError());
     PD_CUDA(cudaStreamSynchronize(stream));
-    launches_return = copied_parts[1] == 1;
+    /* Under a profiler or a debugger a launch returns only when its kernel has ended. And a restorer's kernel must not
+     * hold the sensor's multiprocessors while it waits for the host. */
+    copies_during_launch = copied_parts[1] == 1 && purpose == PD_PURPOSE_SENSING;
     copied_parts[0] = copied_parts[1] = 0;
     return PD_OK;
 }
@@ -92,7 +94,7 @@ Source Gpu::source_for(const pd_cut *cuts) const
         } else {
             source.cuts[channel].first_pixel = staged_frame(channel);
             source.cuts[channel].row_bytes = row_bytes;
-            source.copied = launches_return ? copied_parts : nullptr;
+            source.copied = copies_during_launch ? copied_parts : nullptr;
         }
     }
     return source;
