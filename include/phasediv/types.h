@@ -71,7 +71,7 @@ static inline const struct pd_flag_text *pd_flag_text(int bit)
         { "no_light", "a channel is no brighter than its noise" },
         { "no_contrast", "a channel shows no structure above its noise" },
         { "saturated", "too many pixels are saturated" },
-        { "bad_pixels", "too many pixels are not numbers" },
+        { "bad_pixels", "too many pixels are bad, not numbers or struck, or a hole is too wide to fill" },
         { "different_scenes", "the two channels do not show the same scene" },
         { "misfit_low", "the fit is better than noise allows, as when one frame is sent twice" },
         { "misfit_high", "the optical model does not explain the frames" },

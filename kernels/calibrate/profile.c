@@ -144,7 +144,7 @@ static enum pd_status weigh_pair(struct pd_profile *profile, struct followed_pai
     const struct pd_shape *shape = &rig->optics.shape;
     struct pd_sight sight;
     PD_TRY(load(rig, pair->frames, err));
-    PD_TRY(rig->model->look(rig, false, &pair->weighting, &sight, err));
+    PD_TRY(rig->model->look(rig, false, NULL, &pair->weighting, &sight, err));
     pair->is_weighed = !sight.failed;
     if (!pair->is_weighed)
         return PD_OK;

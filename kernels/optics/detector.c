@@ -5,7 +5,6 @@
 #include "kernels/math/median.h"
 #include "kernels/models/mending.h"
 
-#define LEAST_FLAT_SHARE 0.1f /* of the median */
 /* Noise alone passes this in under one pixel of a million. */
 #define LEAST_SPIKE_RATIO 5.0f
 
@@ -108,11 +107,10 @@ static void fill_corrections(struct pd_detector *detector, const struct pd_setti
         detector->bias_counts[channel] = median_above(settings, channel, &known->dark, -INFINITY, scratch);
     for (int i = 0; i < settings->frame_px * pd_frame_height_px(settings); i++) {
         const float flat = known->flat.pixels ? image_at(settings, channel, &known->flat, i) / typical_flat : 1;
-        const bool bad = !(flat >= LEAST_FLAT_SHARE && pd_is_light(flat)) ||
-                         (known->bad_pixels.pixels && image_at(settings, channel, &known->bad_pixels, i) != 0);
+        const bool bad = known->bad_pixels.pixels && image_at(settings, channel, &known->bad_pixels, i) != 0;
         corrections[i] = (struct pd_correction){
             known->dark.pixels ? image_at(settings, channel, &known->dark, i) : detector->bias_counts[channel],
-            bad ? PD_MARK_BAD : 1 / flat,
+            bad ? PD_MARK_BAD : pd_flat_gain(flat),
         };
     }
 }

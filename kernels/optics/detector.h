@@ -5,6 +5,17 @@
 #include "kernels/models/pixels.h"
 #include "kernels/optics/optics.h"
 
+/* This many pixels at a frame's highest value show where it saturates. A few of a scene's can share that value by
+ * chance, but a point has few bright pixels. */
+#define PD_LEAST_PLATEAU_PX 9
+#define PD_LEAST_POINT_PLATEAU_PX 3
+
+/* `flat` is over the flat's median. */
+static inline float pd_flat_gain(float flat)
+{
+    return flat >= 0.1f && pd_is_light(flat) ? 1 / flat : PD_MARK_BAD;
+}
+
 /* Fails with PD_ERR_CONFIG, and the cause, for a dark, a flat or a map that cannot be used. */
 enum pd_status pd_detector_check(const struct pd_settings *settings, struct pd_error *err);
 

@@ -8,10 +8,6 @@
 #include "kernels/solver/object.h"
 #include "kernels/solver/shift.h"
 
-/* A few pixels of a scene can share its highest value by chance. A point has few bright pixels. */
-#define LEAST_PLATEAU_PX 9
-#define LEAST_POINT_PLATEAU_PX 3
-
 static int count_noise_bins(const struct pd_shape *shape)
 {
     int count = 0;
@@ -185,7 +181,7 @@ static bool shows_ceiling(const struct pd_rig *rig, const struct pd_cut *cuts, i
 {
     const struct pd_tally *tally = &rig->tallies[channel];
     return isinf(cuts[channel].saturation_counts) && tally->peak_counts > rig->detector.bias_counts[channel] &&
-           tally->at_peak_px >= (rig->optics.shape.is_point ? LEAST_POINT_PLATEAU_PX : LEAST_PLATEAU_PX);
+           tally->at_peak_px >= (rig->optics.shape.is_point ? PD_LEAST_POINT_PLATEAU_PX : PD_LEAST_PLATEAU_PX);
 }
 
 enum pd_status pd_rig_load(struct pd_rig *rig, const struct pd_cut *cuts, struct pd_error *err)

@@ -10,6 +10,7 @@
 #define LEAST_DAMPING 1e-7f
 #define MOST_DAMPING 1e4f
 #define STEPS_AT_NOISE 40
+#define LEVELLING_STEPS 10
 #define ROUGH_STEP_RAD 0.1f /* ends a stage that only leads to the next */
 /* Distinct minima lie further apart than this, and one minimum moves less between pairs that can be tracked. */
 #define SAME_MINIMUM_RAD 0.3f
@@ -82,6 +83,17 @@ static bool has_converged(const struct descent *descent, const struct pd_fit *fi
     return fit->step_rad < fmaxf(fminf(fmaxf(0.3f * fit->sigma_rad, 1e-3f), 0.01f), 0.1f * fit->sigma_rad);
 }
 
+/* Where the model leaves much unexplained, the Gauss-Newton matrix is off and the steps creep or swing without end.
+ * Such a descent has arrived once a whole step would gain less than the error bars are worth. */
+static bool has_levelled_out(const struct descent *descent, const struct pd_fit *fit)
+{
+    const struct pd_linearisation *here = descent->here;
+    const float gained = here->normal.gram[0] / fit->misfit - here->expected_cost;
+    return descent->stage.final && descent->search->steps >= LEVELLING_STEPS &&
+           fit->misfit > descent->rig->settings.gates.trusted_misfit && fit->step_rad < ROUGH_STEP_RAD &&
+           fabsf(gained) < (float)(here->slots - descent->rig->optics.shape.mode_slot) / 2;
+}
+
 /* Where the wavefront drifts and each pair has time for one iteration, steps never get shorter than the drift. A short
  * step then has to do, once the fit is at the noise or has had time to get there. */
 static bool is_close_enough(const struct descent *descent, const struct pd_fit *fit)
@@ -126,8 +138,9 @@ static enum pd_status descend(struct descent *descent, enum ending *ending, stru
         const bool solvable = descent->here->solvable, has_time = pd_budget_allows_iteration(descent->budget);
         if (solvable)
             pd_fit_step(descent->here, &slope, descent->weighting, fit);
-        if (solvable && (has_converged(descent, fit) || (!has_time && is_close_enough(descent, fit)))) {
-            fit->error_rad = has_converged(descent, fit) ? 0 : fit->step_rad;
+        const bool settled = solvable && (has_converged(descent, fit) || has_levelled_out(descent, fit));
+        if (settled || (solvable && !has_time && is_close_enough(descent, fit))) {
+            fit->error_rad = settled ? 0 : fit->step_rad;
             memcpy(search->at, fit->at, sizeof search->at);
             *ending = CONVERGED;
             return PD_OK;

@@ -29,11 +29,10 @@ size_t pd_shift_scratch_floats(const struct pd_rig *rig)
 }
 
 /* Leaves the normalised cross-correlation in scratch[0], as [x][y]. */
-static void correlate(struct pd_rig *rig, const struct pd_spectra *spectra, struct pd_match *match)
+static void correlate(struct pd_rig *rig, const struct pd_spectra *spectra, float width, struct pd_match *match)
 {
     const struct pd_shape *shape = &rig->optics.shape;
     const int size = coarse_grid_px(rig), reach = size / 2 - 1 < shape->band_bins ? size / 2 - 1 : shape->band_bins;
-    const float width = (float)band_width_bins(rig);
     float *re = rig->scratch[0], *im = rig->scratch[1], bell[PD_MAX_FRAME_PX / 2];
     memset(re, 0, pd_shift_scratch_floats(rig) * sizeof *re);
     memset(im, 0, pd_shift_scratch_floats(rig) * sizeof *im);
@@ -98,7 +97,7 @@ static int move_to_peak(const struct pd_rig *rig, struct pd_match *match)
     return abs(match->shift.x_px - from.x_px) + abs(match->shift.y_px - from.y_px);
 }
 
-enum pd_status pd_match_channels(struct pd_rig *rig, struct pd_match *match, struct pd_error *err)
+static enum pd_status match_in_band(struct pd_rig *rig, double width_bins, struct pd_match *match, struct pd_error *err)
 {
     *match = (struct pd_match){ 0 };
     /* The window does not move with the scene, which pulls a large shift towards zero. Looking again from the shift
@@ -106,11 +105,29 @@ enum pd_status pd_match_channels(struct pd_rig *rig, struct pd_match *match, str
     for (int look = 0; look < 3; look++) {
         struct pd_spectra spectra;
         PD_TRY(pd_take_survey(rig, PD_WINDOW_BELL, (struct pd_framing){ match->shift, 0 }, &spectra, err));
-        correlate(rig, &spectra, match);
+        correlate(rig, &spectra, (float)width_bins, match);
         memcpy(match->noise_counts, spectra.noise_counts, sizeof match->noise_counts);
         match->identical |= spectra.identical;
         if (move_to_peak(rig, match) <= pd_shorter_side_px(&rig->optics.shape) / 24)
             break;
+    }
+    return PD_OK;
+}
+
+/* An aberration that adds to the defocus moves the OTF's first zero into the band, and the channels then seem
+ * unrelated. Half the band is clear of it, but has so few bins that chance correlates more, so it must do better to be
+ * believed. */
+enum pd_status pd_match_channels(struct pd_rig *rig, struct pd_match *match, struct pd_error *err)
+{
+    const double least = rig->settings.gates.min_correlation;
+    PD_TRY(match_in_band(rig, band_width_bins(rig), match, err));
+    if (match->correlation >= least)
+        return PD_OK;
+    struct pd_match narrow;
+    PD_TRY(match_in_band(rig, band_width_bins(rig) / 2, &narrow, err));
+    if (narrow.correlation >= (1 + least) / 2) {
+        match->shift = narrow.shift;
+        match->correlation = narrow.correlation;
     }
     return PD_OK;
 }

@@ -8,9 +8,6 @@
 #include "kernels/math/median.h"
 #include "kernels/optics/detector.h"
 
-#define LEAST_FLAT_SHARE 0.1f /* of the median, as struct pd_channel states */
-#define LEAST_PLATEAU_PX 9
-
 static bool has_corrections(const struct pd_settings *settings)
 {
     bool found = false;
@@ -163,7 +160,7 @@ static void fill_corrections(struct whole_frame *whole)
     gather_image(whole, &known->flat, 1);
     for (size_t i = 0; i < pixel_count(whole); i++) {
         const float flat = whole->pixels[i] / typical;
-        whole->corrections[i].gain = flat >= LEAST_FLAT_SHARE && pd_is_light(flat) ? 1 / flat : PD_MARK_BAD;
+        whole->corrections[i].gain = pd_flat_gain(flat);
     }
     gather_image(whole, &known->bad_pixels, 0);
     for (size_t i = 0; i < pixel_count(whole); i++)
@@ -210,7 +207,7 @@ static float saturation_counts(const struct whole_frame *whole)
     struct pd_tally tally = pd_tally_empty();
     for (size_t i = 0; i < pixel_count(whole); i++)
         tally = pd_tally_merge(tally, pd_load_pixel(whole->pixels[i], whole->corrections[i], INFINITY).tally);
-    return tally.at_peak_px >= LEAST_PLATEAU_PX ? tally.peak_counts : INFINITY;
+    return tally.at_peak_px >= PD_LEAST_PLATEAU_PX ? tally.peak_counts : INFINITY;
 }
 
 static void correct(struct whole_frame *whole)
