@@ -146,7 +146,8 @@ struct pd_settings {
     struct pd_gates gates;
     struct pd_pupil_image pupil; /* in place of the obscuration */
     struct pd_basis_cube basis;
-    bool omits_halo; /* from the model of a point source */
+    bool omits_halo;       /* from the model of a point source */
+    double denoise_sigmas; /* the wavelet threshold on a restored image, over its noise; 0: none */
     uint64_t reserved[64];
 };
 
