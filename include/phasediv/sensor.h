@@ -30,6 +30,7 @@ struct pd_request {
     /* The pair is the field next to the last, in one exposure. A minimum near the last is then taken without the
      * further attempts that a new wavefront needs. */
     bool next_field;
+    bool new_reference; /* image motion counts from this pair on, or from the next valid one */
     uint64_t reserved[8];
 };
 
@@ -58,6 +59,9 @@ struct pd_result {
     struct pd_registration registration;
     float strehl;     /* of a point source, halo included and tip and tilt left out; otherwise 0 */
     float halo_share; /* of its light */
+    bool has_sharpness;
+    float sharpness; /* of channel 0: (mean(gx^2 + gy^2) - 24 noise variance) / mean(I)^2, by Sobel's kernels */
+    struct pd_motion motion;
     uint64_t reserved[32];
 };
 

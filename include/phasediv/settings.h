@@ -83,6 +83,8 @@ struct pd_gates {
     double min_point_snr;         /* of the source against the background, in each channel */
     double max_point_saturated;   /* share of a channel's pixels */
     double max_point_unexplained; /* the cost above the trusted misfit's, over the source's electrons */
+
+    double min_sharpness; /* of channel 0; 0: no gate. Needs measures_sharpness */
     uint64_t reserved[16];
 };
 
@@ -123,6 +125,25 @@ struct pd_basis_cube {
     int side_px, plane_count;
 };
 
+/* Which pixels of a window 9 wide and 7 high the census transform compares. */
+enum pd_census_window {
+    PD_CENSUS_SYMMETRIC = 0, /* each with the one opposite: 31 bits */
+    PD_CENSUS_DENSE = 1,     /* each with the centre: 62 bits */
+    PD_CENSUS_SPARSE = 2,    /* every other one, as on a chessboard, with the centre: 30 bits */
+    PD_CENSUS_WINDOWS
+};
+
+#define PD_DEFAULT_MOTION_RANGE_PX 8
+#define PD_MAX_MOTION_RANGE_PX 16
+
+/* The tracker of image motion. Only for a scene. */
+struct pd_motion_settings {
+    bool is_tracked;
+    enum pd_census_window window;
+    int range_px; /* along each axis, from the reference frame */
+    uint64_t reserved[4];
+};
+
 #define PD_MAX_BANDWIDTH_SHARE 0.3
 
 struct pd_settings {
@@ -148,6 +169,8 @@ struct pd_settings {
     struct pd_basis_cube basis;
     bool omits_halo;       /* from the model of a point source */
     double denoise_sigmas; /* the wavelet threshold on a restored image, over its noise; 0: none */
+    bool measures_sharpness;
+    struct pd_motion_settings motion;
     uint64_t reserved[64];
 };
 

@@ -58,6 +58,7 @@ enum pd_flag {
     PD_FLAG_SETTLING = 1 << 11,
     PD_FLAG_CHANNELS_SWAPPED = 1 << 12,
     PD_FLAG_NOT_SOLVED = 1 << 13,
+    PD_FLAG_BLURRED = 1 << 14,
 };
 
 struct pd_flag_text {
@@ -82,8 +83,38 @@ static inline const struct pd_flag_text *pd_flag_text(int bit)
         { "settling", "the sender said that the mirror was still moving" },
         { "channels_swapped", "the less defocused channel is the blurrier one" },
         { "not_solved", "the daemon runs with --null-solver, and estimates nothing" },
+        { "blurred", "channel 0 is less sharp than the gate asks, as under cloud or in bad seeing" },
     };
     return (size_t)bit < sizeof texts / sizeof *texts ? &texts[bit] : NULL;
 }
+
+/* Whether image motion was found, or why not. */
+enum pd_motion_status {
+    PD_MOTION_OFF = 0,          /* the settings do not ask for it */
+    PD_MOTION_VALID = 1,        /* the only one to steer by */
+    PD_MOTION_NO_REFERENCE = 2, /* no pair has been fit to be one yet */
+    PD_MOTION_REFUSED = 3,      /* the pair's pixels were refused, or the mirror was settling */
+    PD_MOTION_WEAK = 4,         /* nothing within the range is much like the reference */
+    PD_MOTION_AMBIGUOUS = 5,    /* more than one shift matches, or the match fixes only one direction */
+    PD_MOTION_OUT_OF_RANGE = 6, /* the best match lies past the range */
+};
+
+static inline const char *pd_motion_status_name(enum pd_motion_status status)
+{
+    static const char *const names[] = {
+        "off", "valid", "no_reference", "refused", "weak", "ambiguous", "out_of_range"
+    };
+    return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown";
+}
+
+/* How far channel 0's image has moved since the first reference. It is judged apart from the wavefront. The four
+ * distances are zero unless it is valid. */
+struct pd_motion {
+    enum pd_motion_status status;
+    uint32_t reference; /* counts the reference frames, from 1; 0 before the first */
+    float x_px, y_px;   /* towards higher columns and rows, on the sensor's axes */
+    float z2_nm, z3_nm; /* the tip and tilt that move an image so */
+    float quality;      /* of the match: 1 for the same frame, 0 for an unrelated one */
+};
 
 #endif

@@ -36,6 +36,7 @@ struct pd_settings pd_settings_default(void)
             .max_point_saturated = PD_DEFAULT_MAX_POINT_SATURATED,
             .max_point_unexplained = PD_DEFAULT_MAX_POINT_UNEXPLAINED,
         },
+        .motion.range_px = PD_DEFAULT_MOTION_RANGE_PX,
     };
 }
 
@@ -114,6 +115,21 @@ static int shorter_side_px(const struct pd_settings *settings)
     return (int)fmin(settings->frame_px, pd_frame_height_px(settings));
 }
 
+static enum pd_status check_meters(const struct pd_settings *settings, struct pd_error *err)
+{
+    PD_TRY(check_range("min_sharpness", settings->gates.min_sharpness, 0, 1e30, err));
+    if (settings->gates.min_sharpness > 0 && !settings->measures_sharpness)
+        return pd_fail(err, PD_ERR_CONFIG, "min_sharpness is set, but sharpness is not measured");
+    if (!settings->motion.is_tracked)
+        return PD_OK;
+    if (settings->object == PD_OBJECT_POINT)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "image motion is tracked only for a scene; a point source has its tip and tilt in Z2 and Z3");
+    PD_TRY(check_range("the census window", settings->motion.window, 0, PD_CENSUS_WINDOWS - 1, err));
+    return check_range("the range of image motion in px", settings->motion.range_px, 1,
+                       fmin(PD_MAX_MOTION_RANGE_PX, floor(shorter_side_px(settings) / 8.0)), err);
+}
+
 static enum pd_status check_diversity(const struct pd_settings *settings, const struct pd_diversity *diversity,
                                       struct pd_error *err)
 {
@@ -173,6 +189,7 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
                        "a frame of %d px at sampling %.3g is %.1f lambda/D wide; a %s needs %g, which is %.0f px",
                        shorter_side_px(settings), settings->sampling, field_lambda_d, is_point ? "point" : "scene",
                        least_lambda_d, ceil(least_lambda_d * settings->sampling));
+    PD_TRY(check_meters(settings, err));
     struct pd_pupil pupil;
     PD_TRY(pd_pupil_init(&pupil, settings, err));
     const int max_mode = supported_mode(&pupil);
