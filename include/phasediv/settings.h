@@ -98,6 +98,13 @@ enum pd_object {
     PD_OBJECT_POINT = 1,    /* one star, fibre or bead; needs electrons_per_count */
 };
 
+/* Where a scene's noise is measured. */
+enum pd_noise_estimate {
+    PD_NOISE_AUTO = 0,     /* by wavelets only where too few frequencies lie past the cutoff */
+    PD_NOISE_SPECTRUM = 1, /* past the cutoff */
+    PD_NOISE_WAVELET = 2,  /* in the finest diagonal wavelet band */
+};
+
 enum pd_flip {
     PD_FLIP_NONE = 0,
     PD_FLIP_X = 1, /* reverses the order of the columns */
@@ -169,6 +176,7 @@ struct pd_settings {
     struct pd_basis_cube basis;
     bool omits_halo;       /* from the model of a point source */
     double denoise_sigmas; /* the wavelet threshold on a restored image, over its noise; 0: none */
+    enum pd_noise_estimate noise_estimate;
     bool measures_sharpness;
     struct pd_motion_settings motion;
     uint64_t reserved[64];
