@@ -35,6 +35,12 @@ PD_SHARED void pd_keep_highest(float *highest, float value)
     }
 }
 
+/* Of the five pixels round one. At an edge they move inwards, since mirrored ones would count twice. */
+PD_SHARED int pd_patch_start(int index, int count)
+{
+    return index < 2 ? 0 : index > count - 3 ? count - 5 : index - 2;
+}
+
 /* The optics pass no detail of one pixel's width, so a pixel that lies outside its neighbours' range by several times
  * that range is a cosmic ray, or hot, or dead. The test needs no knowledge of the noise or the unit. A marked neighbour
  * could have been anything, and counts against the verdict. */
@@ -44,10 +50,11 @@ PD_SHARED float pd_mark_pixel(const struct pd_detector *detector, struct pd_plan
     float highest[PD_SPIKE_TRIM + 1], lowest[PD_SPIKE_TRIM + 1]; /* the second is negated */
     for (int i = 0; i <= PD_SPIKE_TRIM; i++)
         highest[i] = lowest[i] = -INFINITY;
+    const int left = pd_patch_start(x, loaded.width_px), top = pd_patch_start(y, loaded.height_px);
     for (int i = 0; i < 25; i++) {
-        if (i == 12)
+        if (left + i % 5 == x && top + i / 5 == y)
             continue;
-        const float neighbour = pd_plane_at(loaded, x + i % 5 - 2, y + i / 5 - 2);
+        const float neighbour = loaded.values[(top + i / 5) * loaded.width_px + left + i % 5];
         pd_keep_highest(highest, pd_is_light(neighbour) ? neighbour : INFINITY);
         pd_keep_highest(lowest, pd_is_light(neighbour) ? -neighbour : INFINITY);
     }

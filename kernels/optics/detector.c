@@ -131,12 +131,14 @@ static struct pd_placement placement_of(const struct pd_settings *settings, int 
     };
 }
 
-/* Half as much again as the perfect PSF of the shortest wavelength gives, where that is more than noise needs. */
+/* Well over what the perfect PSF of the shortest wavelength gives, where that is more than noise needs. */
 static float spike_ratio(const struct pd_optics *optics)
 {
     const struct pd_shape *shape = &optics->shape;
     const int side = shape->pupil_px;
-    float highest[PD_SPIKE_TRIM + 1] = { 0 }, peak = 0;
+    float highest[PD_SPIKE_TRIM + 1], lowest[PD_SPIKE_TRIM + 1], peak = 0; /* the second is negated */
+    for (int i = 0; i <= PD_SPIKE_TRIM; i++)
+        highest[i] = lowest[i] = -INFINITY;
     for (int i = 0; i < 25; i++) {
         const int x_px = i % 5 - 2, y_px = i / 5 - 2;
         double re = 0, im = 0;
@@ -147,12 +149,16 @@ static float spike_ratio(const struct pd_optics *optics)
                 im += optics->amplitude[x * side + y] * sinf(phase_rad);
             }
         }
-        if (x_px == 0 && y_px == 0)
-            peak = (float)(re * re + im * im);
-        else
-            pd_keep_highest(highest, (float)(re * re + im * im));
+        const float intensity = (float)(re * re + im * im);
+        if (x_px == 0 && y_px == 0) {
+            peak = intensity;
+            continue;
+        }
+        pd_keep_highest(highest, intensity);
+        pd_keep_highest(lowest, -intensity);
     }
-    return fmaxf(LEAST_SPIKE_RATIO, 1.5f * (peak / highest[PD_SPIKE_TRIM] - 1));
+    const float high = highest[PD_SPIKE_TRIM], low = -lowest[PD_SPIKE_TRIM];
+    return fmaxf(LEAST_SPIKE_RATIO, 2.5f * (peak - high) / (high - low));
 }
 
 enum pd_status pd_detector_init(struct pd_detector *detector, const struct pd_settings *settings,

@@ -13,17 +13,20 @@ static double covered_share(const struct pd_shape *shape, struct pd_taper mask, 
 }
 
 /* Light from outside the frame must not reach under the mask, whose ramp hides a blur of up to a fifth of the frame.
- * A wavefront's blur goes with its RMS slope. That of 0.6 rad RMS does no harm; left out, that of 2 rad gives errors of
- * up to eight error bars. */
+ * A wavefront's blur goes with its RMS slope, once it is strong enough to take most of the light out of the core. Left
+ * out, that of 2 rad RMS gives errors of up to eight error bars. */
 float pd_margin_for(const struct pd_rig *rig, const float *at)
 {
-    const float lambda_d_per_slope = 1.6f, harmless_slope_rad = 5, most_share = 0.5f;
+    const double lambda_d_per_slope = 1.2, weak_rad = 0.7, strong_rad = 1.3, most_share = 0.5;
     const struct pd_shape *shape = &rig->optics.shape;
-    const float slope_rad = at ? pd_wavefront_rms_rad(rig->moments, PD_PART_SLOPE, at + shape->mode_slot, NAN) : 0;
-    const double blur_share = rig->diversity.blur_share + lambda_d_per_slope *
-                                                              fmaxf(slope_rad - harmless_slope_rad, 0) *
-                                                              rig->settings.sampling / pd_shorter_side_px(shape);
-    return 0.6f * fmaxf(0, fminf((float)blur_share, most_share) - 0.2f);
+    double blur_share = rig->diversity.blur_share;
+    if (at) {
+        const double rms_rad = pd_wavefront_rms_rad(rig->moments, PD_PART_SHAPE, at + shape->mode_slot, NAN);
+        const double slope_rad = pd_wavefront_rms_rad(rig->moments, PD_PART_SLOPE, at + shape->mode_slot, NAN);
+        const double strength = fmin(fmax((rms_rad - weak_rad) / (strong_rad - weak_rad), 0), 1);
+        blur_share += strength * lambda_d_per_slope * slope_rad * rig->settings.sampling / pd_shorter_side_px(shape);
+    }
+    return (float)(0.6 * fmax(0, fmin(blur_share, most_share) - 0.2));
 }
 
 static struct pd_framing framing_of(const struct pd_weighting *weighting, const struct pd_rig *rig,

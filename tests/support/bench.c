@@ -67,17 +67,26 @@ void bench_change_scene(enum pd_scene_kind kind, uint64_t seed)
     bench.simulation.scene.seed = seed;
 }
 
+void bench_use_star(void)
+{
+    bench_change_scene(PD_SCENE_STAR, 0);
+    bench.settings.object = PD_OBJECT_POINT;
+    bench.settings.frame_px = 64;
+    bench.settings.electrons_per_count = bench.simulation.electrons_per_count;
+    bench.settings.read_noise_electrons = bench.simulation.read_noise_electrons;
+}
+
 void bench_expose(void)
 {
-    const size_t size_px = (size_t)bench.settings.frame_px;
-    ck_assert_uint_le(size_px, BENCH_MAX_FRAME_PX);
+    const size_t pixels = (size_t)bench.settings.frame_px * (size_t)pd_frame_height_px(&bench.settings);
+    ck_assert_uint_le(pixels, COUNT(bench.pixels[0]));
     if (!bench.simulator)
         ck_assert_ok(pd_simulator_create(&bench.simulator, &bench.settings, &bench.simulation, &err));
     bench.exposure.noise_seed++;
     ck_assert_ok(pd_simulator_render(bench.simulator, &bench.exposure, &bench.pair, &err));
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         struct pd_frame *frame = &bench.pair.frames[channel];
-        frame->pixels = memcpy(bench.pixels[channel], frame->pixels, size_px * size_px * pd_pixel_bytes(frame->type));
+        frame->pixels = memcpy(bench.pixels[channel], frame->pixels, pixels * pd_pixel_bytes(frame->type));
     }
 }
 
@@ -86,12 +95,13 @@ static void assert_well_formed(const struct pd_result *result)
     const struct pd_registration *registration = &result->registration;
     ck_assert_int_eq(result->first_mode, PD_FIRST_MODE);
     ck_assert_int_eq(result->mode_count, bench.settings.last_mode - 1);
-    ck_assert(!result->has_tip_tilt);
+    ck_assert(result->has_tip_tilt == (bench.settings.object == PD_OBJECT_POINT));
     ck_assert(result->valid ? result->lock >= PD_LOCK_ACQUIRED : result->flags != 0);
     ck_assert(isfinite(result->misfit) && isfinite(result->flux_counts[0]) && isfinite(result->flux_counts[1]));
     ck_assert(isfinite(registration->shift_x_px) && isfinite(registration->shift_y_px) && isfinite(registration->gain));
     for (int i = 0; i < PD_MAX_MODE; i++) {
-        const bool measured = result->valid && i + PD_FIRST_MODE >= 4 && i < result->mode_count;
+        const bool measured =
+            result->valid && (i + PD_FIRST_MODE >= 4 || result->has_tip_tilt) && i < result->mode_count;
         const float value = result->coefficients_nm[i], sigma = result->sigma_nm[i];
         if (!isfinite(value + sigma + result->provisional_nm[i]) || !(measured ? sigma > 0 : value == 0 && sigma == 0))
             ck_abort_msg("Z%d is %g +- %g nm, provisionally %g; valid is %d", i + PD_FIRST_MODE, value, sigma,
@@ -106,6 +116,17 @@ struct pd_result bench_estimate(const struct pd_request *request)
     if (!bench.sensor)
         ck_assert_ok(pd_sensor_create(&bench.sensor, &bench.settings, bench_backend(), &err));
     ck_assert_ok(pd_sensor_estimate(bench.sensor, &bench.pair, request, &result, &err));
+    assert_well_formed(&result);
+    return result;
+}
+
+struct pd_result bench_estimate_as(const struct pd_settings *settings)
+{
+    struct pd_sensor *sensor = NULL;
+    struct pd_result result = { 0 };
+    ck_assert_ok(pd_sensor_create(&sensor, settings, bench_backend(), &err));
+    ck_assert_ok(pd_sensor_estimate(sensor, &bench.pair, NULL, &result, &err));
+    pd_sensor_destroy(&sensor);
     assert_well_formed(&result);
     return result;
 }

@@ -36,13 +36,17 @@ TCase *bench_case(Suite **suite, const char *name);
 /* Replaces the wavefront by a random one. */
 void bench_aberrate(double rms_rad, uint64_t seed);
 void bench_change_scene(enum pd_scene_kind kind, uint64_t seed);
+/* A star of a million electrons in 64 px, fitted as a point. */
+void bench_use_star(void);
 
 /* Renders the next pair, with noise of its own. */
 void bench_expose(void);
 
 /* Estimates from bench.pair, and asserts what holds of every result. `request` may be NULL. */
 struct pd_result bench_estimate(const struct pd_request *request);
-/* Both of them. */
+/* The same from cold, by a sensor that is told otherwise. */
+struct pd_result bench_estimate_as(const struct pd_settings *settings);
+/* Exposes and estimates. */
 struct pd_result bench_step(const struct pd_request *request);
 /* Steps until the sensor tracks. */
 void bench_lock(void);

@@ -1,20 +1,25 @@
 /* A backend's gradient and normal matrix against finite differences. Every error is measured against the lengths of the
  * two columns of [e J] whose product it is, so that one tolerance suits every slot. */
-#include "kernels/solver/equations.h"
-#include "kernels/solver/weighting.h"
+#include "kernels/solver/object.h"
 #include "tests/support/bench.h"
 
 static const struct {
     int frame_px, last_mode;
     double sampling, obscuration;
     struct pd_shift shift;
+    bool is_point;
+    double bandwidth_nm;
 } layouts[] = {
-    { 128, 15, 2.1, 0, { 0, 0 } },    /* the optical grid is the frame's */
-    { 128, 11, 3, 0, { 9, -14 } },    /* it is smaller */
-    { 200, 10, 3, 0, { -3, 2 } },     /* the frame is padded */
-    { 128, 11, 2.5, 0.35, { 1, 0 } }, /* the pupil is a ring */
-    { 128, 12, 1.9, 0, { 0, 5 } },    /* the transfer function aliases */
-    { 101, 4, 2.2, 0, { -7, -7 } },   /* an odd size, and the fewest modes */
+    { 128, 15, 2.1, 0, { 0, 0 }, false, 0 },    /* the optical grid is the frame's */
+    { 128, 11, 3, 0, { 9, -14 }, false, 0 },    /* it is smaller */
+    { 200, 10, 3, 0, { -3, 2 }, false, 0 },     /* the frame is padded */
+    { 128, 11, 2.5, 0.35, { 1, 0 }, false, 0 }, /* the pupil is a ring */
+    { 128, 12, 1.9, 0, { 0, 5 }, false, 0 },    /* the transfer function aliases */
+    { 101, 4, 2.2, 0, { -7, -7 }, false, 0 },   /* an odd size, and the fewest modes */
+    { 128, 6, 2.4, 0, { 2, 1 }, false, 50 },    /* a passband */
+    { 64, 11, 2.5, 0, { 3, -2 }, true, 0 },     /* a point */
+    { 47, 8, 1.9, 0.3, { 0, 1 }, true, 0 },     /* which reaches the Nyquist frequency */
+    { 40, 6, 2.5, 0, { 1, 1 }, true, 50 },      /* and has a passband, and no room for a halo */
 };
 
 static struct pd_rig rig;
@@ -32,6 +37,9 @@ static void free_rig(void)
 static void load(int layout)
 {
     const struct pd_shift shift = layouts[layout].shift;
+    if (layouts[layout].is_point)
+        bench_use_star();
+    bench.settings.bandwidth_nm = layouts[layout].bandwidth_nm;
     bench.settings.frame_px = layouts[layout].frame_px;
     bench.settings.last_mode = layouts[layout].last_mode;
     bench.settings.sampling = layouts[layout].sampling;
@@ -47,21 +55,31 @@ static void load(int layout)
     ck_assert_ok(pd_rig_init(&rig, &bench.settings, &shape, bench_backend(), PD_PURPOSE_SENSING, &err));
     ck_assert_ok(pd_rig_cut(&rig, &bench.pair, cuts, &err));
     ck_assert_ok(pd_rig_load(&rig, cuts, &err));
-    ck_assert_ok(pd_weigh(&rig, shift, &weighting, &err));
+    struct pd_sight sight = { .start[PD_SLOT_LOG_GAIN] = (float)log(bench.simulation.gain) };
+    if (shape.is_point)
+        ck_assert_ok(rig.model->look(&rig, false, NULL, &weighting, &sight, &err));
+    else
+        ck_assert_ok(pd_weigh(&rig, shift, &weighting, &err));
 
     slots = shape.slots;
     for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
-        at[slot] = 0;
-    at[PD_SLOT_LOG_GAIN] = (float)log(bench.simulation.gain);
+        at[slot] = sight.start[slot];
     for (int noll = 4; noll <= bench.settings.last_mode; noll++)
         at[pd_slot_of_mode(&shape, noll)] = (float)(bench.exposure.coefficients_nm[noll] / BENCH_NM_PER_RAD);
+}
+
+static bool is_offset(int slot)
+{
+    return !rig.optics.shape.is_point && slot == PD_SLOT_OFFSET;
 }
 
 /* Far enough that the terms which vanish with the residual count. */
 static void leave_the_minimum(void)
 {
     for (int slot = PD_SLOT_OFFSET; slot < slots; slot++)
-        at[slot] += (slot == PD_SLOT_OFFSET ? 100 : 0.15f) * cosf((float)(slot * slot));
+        at[slot] += (is_offset(slot) ? 100 : 0.15f) * cosf((float)(slot * slot));
+    for (int slot = PD_SLOT_BLUR; slot < rig.optics.shape.tilt_slot; slot++)
+        at[slot] = fabsf(at[slot]);
 }
 
 static void linearise(int free_slots, struct pd_normal *into)
@@ -82,7 +100,8 @@ static struct pd_slope slope_beside(int slot, float distance)
 /* The central difference by `slot` of the cost and of the gradient. */
 static void differentiate(int slot, double *change)
 {
-    const float distance = slot == PD_SLOT_OFFSET ? 20 : 2e-3f;
+    const bool is_background = rig.optics.shape.is_point && slot >= PD_SLOT_BACKGROUND && slot < PD_SLOT_BLUR;
+    const float distance = is_offset(slot) ? 20 : is_background ? 0.2f : 2e-3f;
     const struct pd_slope above = slope_beside(slot, distance), below = slope_beside(slot, -distance);
     for (int i = 0; i < slots; i++)
         change[i] = ((double)above.slots[i] - below.slots[i]) / (2 * distance);
@@ -109,18 +128,20 @@ START_TEST(the_gradient_is_half_the_slope_of_the_cost)
         differentiate(slot, change);
         assert_entry(slot, PD_SLOT_RESIDUAL, change[PD_SLOT_RESIDUAL] / 2, 1e-3);
     }
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
+    for (int channel = 0; channel < PD_CHANNELS && !rig.optics.shape.is_point; channel++)
         ck_assert_float_eq_tol(normal.sharpness[channel] / slope.sharpness[channel], 1, 1e-4f);
 }
 END_TEST
 
-/* The gradient's slope is J'J plus a term in e, which vanishes at the minimum of noiseless frames. */
+/* The gradient's slope is J'J plus a term in e, which vanishes at the minimum of noiseless frames. A
+ * point's keeps a few percent of it, since the simulator samples the pupil more finely. */
 START_TEST(the_normal_matrix_is_the_slope_of_the_gradient)
 {
     static struct pd_factor factor;
     bench.simulation.noisy = false;
+    bench.simulation.read_noise_electrons = 10; /* keeps a point's faint wings from deciding */
     load(_i);
-    for (int iteration = 0; iteration < 2; iteration++) {
+    for (int iteration = 0; iteration < (layouts[_i].is_point ? 8 : 2); iteration++) {
         float step[PD_MAX_SLOTS];
         linearise(slots, &normal);
         const struct pd_slope slope = pd_slope_of(&normal, slots);
@@ -134,7 +155,7 @@ START_TEST(the_normal_matrix_is_the_slope_of_the_gradient)
         double change[PD_MAX_SLOTS] = { 0 };
         differentiate(row, change);
         for (int column = PD_SLOT_OFFSET; column <= row; column++)
-            assert_entry(row, column, change[column], 5e-3);
+            assert_entry(row, column, change[column], layouts[_i].is_point ? 4e-2 : 5e-3);
     }
 }
 END_TEST

@@ -90,9 +90,11 @@ START_TEST(an_invalid_result_gives_channel_0)
 {
     restore(bench_step(NULL));
     bench_expose();
-    bench.pixels[0][1000] = bench.pixels[1][2000] = NAN;
-    restore(bench_estimate(NULL));
-    blurred[1000] = 0;
+    const float lost = bench.pixels[0][1000];
+    bench.pixels[0][1000] = NAN;
+    restore(bench_estimate(&(struct pd_request){ .settling = true }));
+    ck_assert_float_eq_tol(image[1000], lost, 0.05f * lost);
+    blurred[1000] = image[1000];
     ck_assert_mem_eq(image, blurred, pixel_count() * sizeof *image);
 }
 END_TEST

@@ -49,14 +49,16 @@ static void clip(int channel)
         pixels[i] = fminf(pixels[i], ceiling);
 }
 
-static void put_one_nan(int channel)
+static void put_many_nans(int channel)
 {
-    bench.pixels[channel][FRAME_PIXELS - 1] = NAN;
+    for (int i = 0; i < FRAME_PIXELS; i += 13)
+        bench.pixels[channel][i] = NAN;
 }
 
-static void put_one_infinity(int channel)
+static void put_wide_hole(int channel)
 {
-    bench.pixels[channel][FRAME_PIXELS / 2 + 60] = -INFINITY;
+    for (int i = 0; i < 100; i++)
+        bench.pixels[channel][(60 + i / 10) * BENCH_FRAME_PX + 60 + i % 10] = -INFINITY;
 }
 
 static void put_only_nans(int channel)
@@ -96,8 +98,8 @@ static const struct junk {
     { flatten, SECOND, PD_FLAG_NO_CONTRAST },
     { saturate, BOTH, PD_FLAG_SATURATED },
     { clip, FIRST, PD_FLAG_SATURATED },
-    { put_one_nan, SECOND, PD_FLAG_BAD_PIXELS },
-    { put_one_infinity, FIRST, PD_FLAG_BAD_PIXELS },
+    { put_many_nans, SECOND, PD_FLAG_BAD_PIXELS },
+    { put_wide_hole, FIRST, PD_FLAG_BAD_PIXELS },
     { put_only_nans, BOTH, PD_FLAG_BAD_PIXELS },
     { show_another_scene, SECOND, PD_FLAG_DIFFERENT_SCENES },
     { copy_the_other, FIRST, PD_FLAG_MISFIT_LOW },

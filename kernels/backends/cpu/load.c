@@ -48,7 +48,7 @@ PD_VECTORISED static void mark_row(const struct pd_detector *detector, struct pd
     const float *row = loaded.values + (ptrdiff_t)y * width_px;
     int above[PD_MAX_FRAME_PX] = { 0 }, below[PD_MAX_FRAME_PX] = { 0 };
     for (int i = 0; i < 25; i++) {
-        const float *near = loaded.values + (ptrdiff_t)pd_reflect(y + i / 5 - 2, loaded.height_px) * width_px;
+        const float *near = loaded.values + (ptrdiff_t)(pd_patch_start(y, loaded.height_px) + i / 5) * width_px;
         for (int x = 2; x < width_px - 2; x++) {
             above[x] += near[x + i % 5 - 2] > row[x];
             below[x] += near[x + i % 5 - 2] < row[x];
