@@ -24,6 +24,11 @@ const char *pd_endpoint_lane(const char *endpoint)
     return after_prefix(endpoint, "shm://");
 }
 
+bool pd_endpoint_shares_clock(const char *endpoint)
+{
+    return pd_endpoint_path(endpoint) || pd_endpoint_lane(endpoint);
+}
+
 static enum pd_status check_lane(const char *endpoint, const char *name, struct pd_error *err)
 {
     const size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");

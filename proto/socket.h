@@ -2,6 +2,7 @@
 #ifndef PD_PROTO_SOCKET_H
 #define PD_PROTO_SOCKET_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <zmq.h>
 
@@ -15,6 +16,9 @@ const char *pd_endpoint_path(const char *endpoint);
 
 /* The name of an "shm://" endpoint, or NULL for any other. */
 const char *pd_endpoint_lane(const char *endpoint);
+
+/* Whether both ends are sure to read one CLOCK_MONOTONIC. Even a loopback port may be a tunnel to another machine. */
+bool pd_endpoint_shares_clock(const char *endpoint);
 
 /* Accepts shm://NAME, ipc://PATH with a path that fits a socket address, and tcp://HOST:PORT with a port of 1 to 65535.
  * ZeroMQ itself reads "108563" and "43027abc" as port 43027. Fails with PD_ERR_CONFIG. */

@@ -18,13 +18,15 @@
 
 struct pd_subscriber {
     void *context, *socket;
-    bool on_lane;
+    bool on_lane, shares_clock;
     struct pd_lane_reader reader;
     enum pd_wait wait;
     char *endpoint;
     zmq_msg_t returned; /* holds the pixels of the message last returned */
     struct pd_heartbeat_message heartbeat;
-    int64_t heard_ns;
+    int64_t heard_ns; /* when the last message read was published */
+    int64_t empty_ns; /* all that is waiting has come since */
+    int64_t max_age_ns;
     float output_values[PD_MAX_OUTPUTS]; /* of the result last returned */
 };
 
@@ -37,6 +39,7 @@ static enum pd_status subscribe(struct pd_subscriber *subscriber, struct pd_erro
         { 0 },
     };
     pd_socket_close(&subscriber->socket);
+    subscriber->empty_ns = pd_monotonic_ns();
     PD_TRY(pd_socket_open(&subscriber->socket, subscriber->context, ZMQ_SUB, options, err));
     if (zmq_setsockopt(subscriber->socket, ZMQ_SUBSCRIBE, "", 0) != 0)
         return pd_socket_fail(err, "subscribe");
@@ -51,6 +54,9 @@ static enum pd_status start(struct pd_subscriber *subscriber, const char *endpoi
     }
     if (!subscriber || !subscriber->endpoint)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a subscriber");
+    pd_subscriber_set_max_age(subscriber, PD_DEFAULT_MAX_AGE_MS);
+    subscriber->empty_ns = pd_monotonic_ns();
+    subscriber->shares_clock = pd_endpoint_shares_clock(endpoint);
     subscriber->on_lane = pd_endpoint_lane(endpoint) != NULL;
     if (subscriber->on_lane) {
         PD_TRY(pd_endpoint_check(endpoint, err));
@@ -87,13 +93,22 @@ void pd_subscriber_set_wait(struct pd_subscriber *subscriber, enum pd_wait wait)
     subscriber->wait = wait;
 }
 
+void pd_subscriber_set_max_age(struct pd_subscriber *subscriber, int max_age_ms)
+{
+    subscriber->max_age_ns = max_age_ms < 0 ? INT64_MAX : (int64_t)max_age_ms * 1000000;
+}
+
+static bool is_silent(const struct pd_heartbeat_message *heartbeat, int64_t heard_ns)
+{
+    const int64_t silence_ns = pd_monotonic_ns() - heard_ns;
+    return silence_ns > MIN_SILENCE_NS && silence_ns > (int64_t)heartbeat->interval_ms * SILENT_INTERVALS * 1000000;
+}
+
 const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscriber *subscriber)
 {
     const struct pd_heartbeat_message *heartbeat = &subscriber->heartbeat;
-    const int64_t silence_ns = pd_monotonic_ns() - subscriber->heard_ns;
-    const bool silent =
-        silence_ns > MIN_SILENCE_NS && silence_ns > (int64_t)heartbeat->interval_ms * SILENT_INTERVALS * 1000000;
-    return !heartbeat->state || heartbeat->state == PD_STATE_STOPPING || silent ? NULL : heartbeat;
+    const bool is_gone = !heartbeat->state || heartbeat->state == PD_STATE_STOPPING;
+    return is_gone || is_silent(heartbeat, subscriber->heard_ns) ? NULL : heartbeat;
 }
 
 static enum pd_status fetch(struct pd_subscriber *subscriber, bool recent_only, zmq_msg_t *part, const void **bytes,
@@ -113,13 +128,31 @@ static enum pd_status fetch(struct pd_subscriber *subscriber, bool recent_only, 
     return PD_OK;
 }
 
-/* Takes one message that is already here, or gives PD_ERR_TIMEOUT. An unknown type is returned as type 0. */
+/* 0 unless the message gives the time on our own clock. */
+static int64_t publication_ns(const struct pd_subscriber *subscriber, const struct pd_message *message, int64_t now_ns)
+{
+    const struct pd_stamp *stamp =
+        message->type == PD_MESSAGE_IMAGE ? &message->image.stamp : &message->coefficients.stamp;
+    const bool is_heartbeat = message->type == PD_MESSAGE_HEARTBEAT;
+    if (!subscriber->shares_clock || message->type == PD_MESSAGE_FRAMES)
+        return 0;
+    const int clock = is_heartbeat ? message->heartbeat.clock : stamp->clock;
+    const int64_t stated_ns = is_heartbeat ? message->heartbeat.publication_ns : stamp->publication_ns;
+    return clock == PD_CLOCK_MONOTONIC && stated_ns > 0 && stated_ns <= now_ns ? stated_ns : 0;
+}
+
+/* Takes one message that is already here, or gives PD_ERR_TIMEOUT. An unknown type is returned as type 0. Where its
+ * time is unknown, a caller that wants only recent messages is given the earliest that it may have. */
 static enum pd_status take(struct pd_subscriber *subscriber, bool recent_only, zmq_msg_t *part,
                            struct pd_message *message, struct pd_error *err)
 {
     const void *bytes = NULL;
     size_t size = 0;
-    PD_TRY(fetch(subscriber, recent_only, part, &bytes, &size, err));
+    const int64_t look_ns = pd_monotonic_ns();
+    const enum pd_status status = fetch(subscriber, recent_only, part, &bytes, &size, err);
+    if (status == PD_ERR_TIMEOUT)
+        subscriber->empty_ns = look_ns;
+    PD_TRY(status);
     enum pd_counter cause;
     struct pd_error why;
     if (pd_message_decode(bytes, size, message, &cause, &why) != PD_OK) {
@@ -127,8 +160,10 @@ static enum pd_status take(struct pd_subscriber *subscriber, bool recent_only, z
         if (cause != PD_COUNT_DROPPED_UNSUPPORTED)
             return pd_fail(err, PD_ERR_INPUT, "a message from %s cannot be read: %s", subscriber->endpoint,
                            why.message);
+        return PD_OK;
     }
-    subscriber->heard_ns = pd_monotonic_ns();
+    const int64_t now_ns = pd_monotonic_ns(), published_ns = publication_ns(subscriber, message, now_ns);
+    subscriber->heard_ns = published_ns ? published_ns : recent_only ? subscriber->empty_ns : now_ns;
     if (message->type == PD_MESSAGE_HEARTBEAT)
         subscriber->heartbeat = message->heartbeat;
     return PD_OK;
@@ -149,6 +184,8 @@ static enum pd_status wait_for_message(struct pd_subscriber *subscriber, int64_t
         status = pd_socket_await(subscriber->socket, subscriber->wait, deadline_ns, err);
     else if (pd_lane_reader_wait(&subscriber->reader, subscriber->wait, deadline_ns))
         status = PD_OK;
+    if (status == PD_OK) /* what ends a wait has just come */
+        subscriber->empty_ns = pd_monotonic_ns();
     if (status != PD_ERR_TIMEOUT)
         return status;
     const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(subscriber);
@@ -173,11 +210,11 @@ enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_
     }
 }
 
-/* Empties the queue, keeping the last message of the type. A full queue keeps its oldest messages and loses the new
- * ones, so nothing in it can be trusted to be recent. ZeroMQ frees room in halves, so half a queue may be a full one.
- * A lane loses its oldest instead. */
+/* Empties the queue, keeping the last message of the type, whose time is *found_ns; that stays 0 for none. A full queue
+ * keeps its oldest messages and loses the new ones, so nothing in it can be trusted to be recent. ZeroMQ frees room in
+ * halves, so half a queue may be a full one. A lane loses its oldest instead. */
 static enum pd_status drain(struct pd_subscriber *subscriber, enum pd_message_type type, zmq_msg_t *part,
-                            struct pd_message *newest, bool *found, struct pd_error *err)
+                            struct pd_message *newest, int64_t *found_ns, struct pd_error *err)
 {
     for (int taken = 0; taken < QUEUED_MESSAGES / 2; taken++) {
         struct pd_message message;
@@ -190,13 +227,20 @@ static enum pd_status drain(struct pd_subscriber *subscriber, enum pd_message_ty
             zmq_msg_move(&subscriber->returned, part);
             *newest = message;
             keep_output(subscriber, newest);
-            *found = true;
+            *found_ns = subscriber->heard_ns;
         }
     }
     if (subscriber->on_lane)
         return PD_OK;
-    *found = false;
+    *found_ns = 0;
     return subscribe(subscriber, err);
+}
+
+static bool is_recent(const struct pd_subscriber *subscriber, const struct pd_message *message, int64_t published_ns)
+{
+    if (message->type == PD_MESSAGE_HEARTBEAT)
+        return !is_silent(&message->heartbeat, published_ns);
+    return pd_monotonic_ns() - published_ns <= subscriber->max_age_ns;
 }
 
 enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_message_type type, int timeout_ms,
@@ -204,12 +248,12 @@ enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_me
 {
     const int64_t deadline_ns = pd_deadline_ns(timeout_ms);
     for (;;) {
-        bool found = false;
+        int64_t found_ns = 0;
         zmq_msg_t part;
         zmq_msg_init(&part);
-        const enum pd_status status = drain(subscriber, type, &part, message, &found, err);
+        const enum pd_status status = drain(subscriber, type, &part, message, &found_ns, err);
         zmq_msg_close(&part);
-        if (status != PD_OK || found)
+        if (status != PD_OK || (found_ns && is_recent(subscriber, message, found_ns)))
             return status;
         PD_TRY(wait_for_message(subscriber, deadline_ns, err));
     }

@@ -23,8 +23,9 @@ void pd_camera_close(struct pd_camera **camera);
 /* Waits until a pair could be sent. */
 enum pd_status pd_camera_wait(struct pd_camera *camera, int timeout_ms, struct pd_error *err);
 
-/* Copies a pair out. `notes` may be NULL. PD_ERR_TIMEOUT means that no daemon is there, or that it takes no more: the
- * pair is then not sent, now or later, so its mirror change belongs in the next one. */
+/* Copies a pair out, with the time of this call, from which the daemon's budget runs. `notes` may be NULL.
+ * PD_ERR_TIMEOUT means that no daemon is there, or that it takes no more: the pair is then not sent, now or later, so
+ * its mirror change belongs in the next one. */
 enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pair, const struct pd_frame_notes *notes,
                               int timeout_ms, struct pd_error *err);
 
@@ -53,14 +54,22 @@ void pd_subscriber_set_wait(struct pd_subscriber *subscriber, enum pd_wait wait)
 enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_ms, struct pd_message *message,
                                   struct pd_error *err);
 
+/* The greatest age of a result or image that pd_subscriber_newest returns; a negative one is no limit. Age runs from
+ * publication. Over TCP the daemon's clock is not ours, so it runs from when a call last found nothing waiting: call at
+ * least this often, or with time to wait for the next result. */
+#define PD_DEFAULT_MAX_AGE_MS 100
+void pd_subscriber_set_max_age(struct pd_subscriber *subscriber, int max_age_ms);
+
 /* The newest message of one type that has not been returned yet: what a control loop wants. Older messages, and those
- * of other types, are discarded. So is a backlog so long that its end may be stale. */
+ * of other types, are discarded. So is one over the greatest age, a heartbeat that no longer proves a daemon, and a
+ * backlog so long that its end may be stale; the call then waits for the next. */
 enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_message_type type, int timeout_ms,
                                     struct pd_message *message, struct pd_error *err);
 
 /* The last heartbeat that those two calls came across. NULL means "no daemon": there was none, it said that the daemon
- * was stopping, or nothing has been read for three of its intervals and at least two seconds. On a lane, those calls
- * also notice a daemon that was killed. */
+ * was stopping, or the last message read is older than three of its intervals and two seconds. (Over TCP,
+ * pd_subscriber_next takes a message to be as old as its reading.) On a lane, those calls also notice at once a daemon
+ * that was killed. */
 const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscriber *subscriber);
 
 #ifdef __cplusplus

@@ -47,6 +47,7 @@ static struct pd_subscriber *subscribe(void)
 {
     struct pd_subscriber *subscriber;
     ck_assert_ok(pd_subscriber_open(&subscriber, lane_endpoint, &err));
+    pd_subscriber_set_max_age(subscriber, -1);
     return subscriber;
 }
 
@@ -89,6 +90,22 @@ START_TEST(each_subscriber_gets_once_what_was_published_since_it_came)
     ck_assert_uint_eq(receive(late, true, 5), 0);
     pd_subscriber_close(&early);
     pd_subscriber_close(&late);
+}
+
+START_TEST(newest_passes_over_an_old_result_unless_told_not_to)
+{
+    struct pd_subscriber *wary;
+    ck_assert_ok(serve(&err));
+    ck_assert_ok(pd_subscriber_open(&wary, lane_endpoint, &err));
+    struct pd_subscriber *patient = subscribe();
+    const struct pd_stamp stamp = { .publication_ns = pd_monotonic_ns() - 2000000LL * PD_DEFAULT_MAX_AGE_MS,
+                                    .clock = PD_CLOCK_MONOTONIC };
+    ck_assert_ok(pd_lane_writer_publish(
+        &writer, &(struct pd_message){ PD_MESSAGE_COEFFICIENTS, .coefficients.stamp = stamp }, &err));
+    ck_assert_int_eq(pd_subscriber_newest(wary, PD_MESSAGE_COEFFICIENTS, 0, &got, NULL), PD_ERR_TIMEOUT);
+    ck_assert_ok(pd_subscriber_newest(patient, PD_MESSAGE_COEFFICIENTS, 0, &got, &err));
+    pd_subscriber_close(&wary);
+    pd_subscriber_close(&patient);
 }
 
 START_TEST(output_values_outlast_the_messages_that_were_read_after_them)
@@ -256,6 +273,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("lane_results");
     TCase *tests = lane_case("results");
     tcase_add_test(tests, each_subscriber_gets_once_what_was_published_since_it_came);
+    tcase_add_test(tests, newest_passes_over_an_old_result_unless_told_not_to);
     tcase_add_test(tests, output_values_outlast_the_messages_that_were_read_after_them);
     tcase_add_test(tests, a_lapped_subscriber_loses_the_oldest_but_not_the_heartbeat);
     tcase_add_loop_test(tests, daemons_killed_in_full_flow_tear_nothing_and_leave_no_old_result, 0, 2);
