@@ -134,7 +134,7 @@ const struct pd_key pd_keys[] = {
       .doc = "`\"auto\"` is `\"fused\"` where there is a GPU, otherwise `\"cpu\"`. `--backend` overrides it." },
 
     { "latency", "budget_us", REAL(budget_us, 1, 6e8), .unset = "none",
-      .doc = "Time that the daemon has from a pair's receipt to its publication." },
+      .doc = "Time that the daemon has from a pair's sending to its result's publication." },
 
     { "sockets", "frames", ENDPOINT(frames_endpoint), .takes_lane = true, .doc = "Where the daemon takes frames." },
     { "sockets", "coefficients", ENDPOINT(coefficients_endpoint), .takes_lane = true,

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "phasediv/client.h"
+#include "phasediv/clock.h"
 #include "proto/lane_frames.h"
 #include "proto/socket.h"
 #include "proto/wire.h"
@@ -170,6 +171,7 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
     camera->acquired = NULL;
     if (notes)
         camera->message.frames.notes = *notes;
+    camera->message.frames.sent_ns = pd_monotonic_ns(); /* before any wait for a daemon, in which the pair ages too */
     size_t size = 0;
     PD_TRY(pd_message_encode(&camera->message, buffer->bytes, buffer->capacity, &size, err));
     PD_TRY(pd_camera_wait(camera, timeout_ms, err));

@@ -16,6 +16,7 @@ static const struct pd_wire_field stamp_fields[] = {
     STAMP(65, replayed),
     STAMP(66, clock),
     STAMP(67, exposure_clock),
+    STAMP(68, waited_us),
     STAMP(72, exposures[0].counter),
     STAMP(80, exposures[0].start_ns),
     STAMP(88, exposures[0].duration_ns),

@@ -10,10 +10,10 @@ static json_t *service_fields(const struct pd_coefficients_message *answer, int6
 {
     const struct pd_stamp *stamp = &answer->stamp;
     json_t *fields =
-        json_pack("{sf sI so so sb sI sI}", "latency_us", (double)answer_latency_ns(answer) / 1e3, "sequence",
-                  (json_int_t)stamp->sequence, "run_id", json_sprintf("%016" PRIx64, stamp->run_id), "tag",
-                  json_sprintf("%" PRIu64, stamp->tag), "replayed", stamp->replayed, "skipped",
-                  (json_int_t)answer->skipped, "dropped", (json_int_t)answer->dropped);
+        json_pack("{sf sI sI so so sb sI sI}", "latency_us", (double)answer_latency_ns(answer) / 1e3, "waited_us",
+                  (json_int_t)stamp->waited_us, "sequence", (json_int_t)stamp->sequence, "run_id",
+                  json_sprintf("%016" PRIx64, stamp->run_id), "tag", json_sprintf("%" PRIu64, stamp->tag), "replayed",
+                  stamp->replayed, "skipped", (json_int_t)answer->skipped, "dropped", (json_int_t)answer->dropped);
     if (round_trip_ns)
         json_object_set_new(fields, "round_trip_us", json_real((double)round_trip_ns / 1e3));
     return fields;

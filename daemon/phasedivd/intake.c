@@ -41,6 +41,7 @@ static void begin(struct intake *intake, const struct pd_config *config, struct 
 {
     intake->config = config;
     intake->tally = tally;
+    vigil_emptied(&intake->vigil, pd_monotonic_ns());
     intake->wait = pd_config_spins(config) ? PD_WAIT_SPIN : PD_WAIT_BLOCK;
     pixel_hold_init_spare(&intake->newest.hold, INTAKE_SPARE_HOLDS);
 }
@@ -70,6 +71,7 @@ enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, con
         side_px = larger(side_px, longer_side_px(&config->settings, c));
     const size_t wanted = pd_lane_pair_bytes(side_px), most = (size_t)config->max_message_bytes;
     begin(intake, config, tally);
+    intake->shares_clock = true;
     return pd_lane_inlet_open(&intake->inlet, lane, INTAKE_SPARE_HOLDS + 1, wanted < most ? wanted : most,
                               pd_config_basis(config), err);
 }
@@ -81,6 +83,7 @@ enum pd_status intake_open(struct intake *intake, void *context, const char *end
     const int depth = QUEUE_BYTES / (PD_CHANNELS * area_px * (int)sizeof(float));
     intake->queue_depth = depth < MIN_QUEUE_DEPTH ? MIN_QUEUE_DEPTH : depth > MAX_QUEUE_DEPTH ? MAX_QUEUE_DEPTH : depth;
     begin(intake, config, tally);
+    intake->shares_clock = pd_endpoint_shares_clock(endpoint);
 
     const struct pd_socket_option options[] = {
         { ZMQ_RCVHWM, intake->queue_depth },
@@ -201,6 +204,7 @@ static enum pd_status admit(struct intake *intake, const void *bytes, size_t siz
 static bool judge(struct intake *intake, const void *bytes, size_t size, int64_t receipt_ns)
 {
     struct pd_message message;
+    message.frames.sent_ns = 0;
     enum pd_counter cause;
     struct pd_error why;
     if (admit(intake, bytes, size, &message, &cause, &why) != PD_OK) {
@@ -210,6 +214,12 @@ static bool judge(struct intake *intake, const void *bytes, size_t size, int64_t
     memcpy(intake->newest.pair.frames, message.frames.frames, sizeof intake->newest.pair.frames);
     intake->newest.notes = message.frames.notes;
     intake->newest.receipt_ns = receipt_ns;
+    const int64_t sent_ns = message.frames.sent_ns;
+    /* A lane's pair may be committed between the reading of the clock and its taking. */
+    const bool is_dated =
+        intake->shares_clock && sent_ns > 0 && (sent_ns <= receipt_ns || sent_ns <= pd_monotonic_ns());
+    const int64_t since_ns = is_dated ? sent_ns : vigil_arrival_ns(&intake->vigil, receipt_ns);
+    intake->newest.waiting_since_ns = since_ns < receipt_ns ? since_ns : receipt_ns;
     return true;
 }
 
@@ -230,7 +240,9 @@ static bool take_from_lane(struct intake *intake)
         status = add_mirror_change(intake, &delivery.overtaken_change, &why);
     if (status != PD_OK)
         tally_note(intake->tally, PD_COUNT_DROPPED_MALFORMED, why.message);
-    return status == PD_OK && judge(intake, delivery.bytes, delivery.size, receipt_ns);
+    const bool found = status == PD_OK && judge(intake, delivery.bytes, delivery.size, receipt_ns);
+    vigil_emptied(&intake->vigil, receipt_ns);
+    return found;
 }
 
 static void discard_parts(struct intake *intake, zmq_msg_t *bytes)
@@ -248,17 +260,21 @@ static enum pd_status drain_socket(struct intake *intake, bool *found, struct pd
     enum pd_status status = PD_OK;
     zmq_msg_t bytes;
     zmq_msg_init(&bytes);
+    int64_t receipt_ns = 0;
     /* Bounded, so that a flood cannot keep the daemon from answering. */
     for (int taken = 0; taken < 2 * intake->queue_depth; taken++) {
         if (zmq_msg_recv(&bytes, intake->socket, ZMQ_DONTWAIT) < 0) {
             if (zmq_errno() != EAGAIN && zmq_errno() != EINTR)
                 status = pd_socket_fail(err, "receive frames");
+            else if (taken && zmq_errno() == EAGAIN)
+                vigil_emptied(&intake->vigil, receipt_ns);
             break;
         }
+        receipt_ns = pd_monotonic_ns();
         tally_add(intake->tally, PD_COUNT_RECEIVED, 1);
         if (zmq_msg_more(&bytes)) {
             discard_parts(intake, &bytes);
-        } else if (judge(intake, zmq_msg_data(&bytes), zmq_msg_size(&bytes), pd_monotonic_ns())) {
+        } else if (judge(intake, zmq_msg_data(&bytes), zmq_msg_size(&bytes), receipt_ns)) {
             tally_add(intake->tally, PD_COUNT_SKIPPED, *found);
             *found = true;
             zmq_msg_move(&intake->newest.hold.bytes, &bytes);
@@ -274,12 +290,34 @@ enum pd_status intake_drain(struct intake *intake, bool *found, struct pd_error 
     return intake->socket ? drain_socket(intake, found, err) : PD_OK;
 }
 
+static int64_t thread_time_ns(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (int64_t)used.tv_sec * 1000000000 + used.tv_nsec;
+}
+
+/* No other thread stands between a lane and this one, so all time outside a wait may count as work, which spares a
+ * system call. */
+static void wait_on_lane(struct intake *intake, int64_t deadline_ns)
+{
+    const int64_t now_ns = pd_monotonic_ns();
+    const bool is_empty = atomic_load(&intake->inlet.lane->header->news) == intake->inlet.news;
+    vigil_look(&intake->vigil, (struct vigil_look){ now_ns, now_ns, deadline_ns, is_empty });
+    pd_lane_wait(intake->inlet.lane, intake->inlet.news, intake->wait, deadline_ns);
+}
+
 enum pd_status intake_wait(struct intake *intake, int64_t deadline_ns, struct pd_error *err)
 {
     if (!intake->socket) {
-        pd_lane_wait(intake->inlet.lane, intake->inlet.news, intake->wait, deadline_ns);
+        wait_on_lane(intake, deadline_ns);
         return PD_OK;
     }
-    const enum pd_status status = pd_socket_await(intake->socket, intake->wait, deadline_ns, err);
+    struct vigil_look look = { .at_ns = pd_monotonic_ns(), .worked_ns = thread_time_ns(), .due_ns = deadline_ns };
+    enum pd_status status = pd_socket_await(intake->socket, PD_WAIT_BLOCK, 0, err);
+    look.is_empty = status == PD_ERR_TIMEOUT;
+    vigil_look(&intake->vigil, look);
+    if (look.is_empty)
+        status = pd_socket_await(intake->socket, intake->wait, deadline_ns, err);
     return status == PD_ERR_TIMEOUT ? PD_OK : status;
 }

@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "daemon/phasedivd/tally.h"
+#include "daemon/phasedivd/vigil.h"
 #include "proto/lane_frames.h"
 
 #define INTAKE_SPARE_HOLDS 3
@@ -26,6 +27,7 @@ struct arrival {
     struct pd_pair pair;
     struct pd_frame_notes notes;
     int64_t receipt_ns;
+    int64_t waiting_since_ns; /* where the budget starts; never after the receipt */
 };
 
 struct intake {
@@ -34,6 +36,8 @@ struct intake {
     struct pd_lane_inlet inlet; /* used if there is no socket */
     uint32_t departed_cameras;  /* the main thread's */
     enum pd_wait wait;
+    bool shares_clock; /* with the senders */
+    struct vigil vigil;
     const struct pd_config *config;
     struct tally *tally;
     int queue_depth;

@@ -23,6 +23,8 @@ static void describe(const struct sensing *sensing, const struct arrival *arriva
     stamp->tag = arrival->notes.tag;
     stamp->replayed = arrival->notes.replayed != 0;
     stamp->receipt_ns = arrival->receipt_ns;
+    const int64_t waited_us = (arrival->receipt_ns - arrival->waiting_since_ns) / 1000;
+    stamp->waited_us = waited_us < UINT32_MAX ? (uint32_t)waited_us : UINT32_MAX;
     stamp->exposure_clock = arrival->notes.exposure_clock;
     memcpy(stamp->exposures, arrival->notes.exposures, sizeof stamp->exposures);
     message->skipped = counts[PD_COUNT_SKIPPED];
@@ -48,7 +50,7 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, const struct
     const double budget_us = sensing->config->budget_us;
     const struct pd_request request = {
         .settling = arrival->notes.settling != 0,
-        .deadline_ns = budget_us > 0 ? arrival->receipt_ns + llround(budget_us * 1000) : 0,
+        .deadline_ns = budget_us > 0 ? arrival->waiting_since_ns + llround(budget_us * 1000) : 0,
         .mirror_change_nm = sensing->intake->mirror_change_count ? sensing->intake->mirror_change_nm : NULL,
         .mirror_change_count = sensing->intake->mirror_change_count,
     };

@@ -1,4 +1,5 @@
-/* The sensing thread: frames in, coefficients out. It allocates nothing of its own and writes no log. */
+/* The sensing thread: frames in, coefficients out. It writes no log. On lanes it also allocates nothing and takes no
+ * lock; ZeroMQ does both for each message. */
 #ifndef PD_PHASEDIVD_SENSING_H
 #define PD_PHASEDIVD_SENSING_H
 

@@ -62,6 +62,7 @@ struct pd_frames_message {
     uint8_t channel_count, first_channel;
     struct pd_frame frames[PD_CHANNELS];
     struct pd_frame_notes notes;
+    int64_t sent_ns; /* the sender's CLOCK_MONOTONIC, or 0 if unknown; the camera's calls set it */
 };
 
 /* Which pair a result is for, and whether it may be used. */
@@ -74,6 +75,7 @@ struct pd_stamp {
     uint32_t flags; /* of enum pd_flag */
     uint8_t valid, replayed;
     uint8_t clock, exposure_clock; /* of enum pd_clock */
+    uint32_t waited_us;            /* by the pair before its receipt, as the budget counts it */
     struct pd_exposure exposures[PD_CHANNELS];
 };
 

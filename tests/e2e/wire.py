@@ -20,12 +20,13 @@ COUNTERS = (
 
 STAMP = [
     (16, "QQQqqII", "run_id sequence tag receipt_ns publication_ns config_generation flags"),
-    (64, "??BB", "valid replayed clock exposure_clock"),
+    (64, "??BBI", "valid replayed clock exposure_clock waited_us"),
     (72, "QqqQqq", "counter0 start0_ns duration0_ns counter1 start1_ns duration1_ns"),
 ]
 HEADERS = {
     FRAMES: [
         (16, "QBBBB??", "tag channel_count first_channel pixel_type exposure_clock settling replayed"),
+        (32, "q", "sent_ns"),
         (64, "QqqII", "counter0 start0_ns duration0_ns width0 height0"),
         (96, "QqqII", "counter1 start1_ns duration1_ns width1 height1"),
     ],

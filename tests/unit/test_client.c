@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "phasediv/client.h"
+#include "phasediv/clock.h"
 #include "proto/socket.h"
 #include "tests/support/suite.h"
 
@@ -55,12 +56,14 @@ START_TEST(a_pair_refused_for_want_of_a_daemon_is_never_delivered)
     for (int i = 0; i < 50; i++)
         ck_assert_int_eq(pd_camera_send(camera, &text_pair, NULL, 0, NULL), PD_ERR_TIMEOUT);
     listen_as(ZMQ_PULL);
+    const int64_t before_ns = pd_monotonic_ns();
     ck_assert_ok(pd_camera_send(camera, &text_pair, &(struct pd_frame_notes){ .tag = 2 }, PATIENCE_MS, &err));
     pd_camera_close(&camera);
     ck_assert_ptr_null(camera);
 
     const struct pd_frames_message *frames = receive_frames();
     ck_assert_uint_eq(frames->notes.tag, 2);
+    ck_assert(frames->sent_ns >= before_ns && frames->sent_ns <= pd_monotonic_ns());
     ck_assert_mem_eq(frames->frames[0].pixels, "abcdef", 6);
     ck_assert_mem_eq(frames->frames[1].pixels, "ghijklmno", 9);
 }
@@ -103,6 +106,7 @@ static struct pd_subscriber *open_subscriber(void)
     listen_as(ZMQ_XPUB);
     ck_assert_int_eq(zmq_setsockopt(daemon_socket, ZMQ_XPUB_VERBOSE, &(int){ 1 }, sizeof(int)), 0);
     ck_assert_ok(pd_subscriber_open(&subscriber, endpoint, &err));
+    pd_subscriber_set_max_age(subscriber, PATIENCE_MS);
     await_subscription();
     return subscriber;
 }
@@ -193,6 +197,56 @@ START_TEST(after_a_long_stall_newest_waits_for_a_fresh_result)
     pd_subscriber_close(&subscriber);
 }
 
+static void publish_aged(int age_ms, bool with_heartbeat)
+{
+    const int64_t then_ns = pd_monotonic_ns() - (int64_t)age_ms * 1000000;
+    const struct pd_stamp stamp = { .publication_ns = then_ns, .clock = PD_CLOCK_MONOTONIC };
+    const struct pd_heartbeat_message heartbeat = {
+        .publication_ns = then_ns, .clock = PD_CLOCK_MONOTONIC, .state = PD_STATE_RUNNING, .interval_ms = 3000
+    };
+    if (with_heartbeat)
+        publish(&(struct pd_message){ PD_MESSAGE_HEARTBEAT, .heartbeat = heartbeat });
+    publish(&(struct pd_message){ PD_MESSAGE_COEFFICIENTS, .coefficients.stamp = stamp });
+    usleep(SETTLE_US);
+}
+
+START_TEST(what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life)
+{
+    struct pd_subscriber *subscriber = open_subscriber();
+    struct pd_message message;
+    pd_subscriber_set_max_age(subscriber, 5000);
+    for (int type = PD_MESSAGE_COEFFICIENTS; type <= PD_MESSAGE_HEARTBEAT; type += 2) {
+        publish_aged(10000, true);
+        ck_assert_int_eq(pd_subscriber_newest(subscriber, type, 0, &message, NULL), PD_ERR_TIMEOUT);
+        ck_assert_ptr_null(pd_subscriber_daemon(subscriber));
+    }
+    publish_aged(10000, false);
+    ck_assert_ok(pd_subscriber_next(subscriber, PATIENCE_MS, &message, &err));
+    ck_assert_ptr_null(pd_subscriber_daemon(subscriber));
+    publish_aged(0, false);
+    ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, PATIENCE_MS, &message, &err));
+    ck_assert_ptr_nonnull(pd_subscriber_daemon(subscriber));
+    pd_subscriber_close(&subscriber);
+}
+
+START_TEST(over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says)
+{
+    char address[128];
+    struct pd_subscriber *subscriber;
+    struct pd_message message;
+    listen_as(ZMQ_XPUB);
+    ck_assert_int_eq(zmq_bind(daemon_socket, "tcp://127.0.0.1:*"), 0);
+    ck_assert_int_eq(zmq_getsockopt(daemon_socket, ZMQ_LAST_ENDPOINT, address, &(size_t){ sizeof address }), 0);
+    ck_assert_ok(pd_subscriber_open(&subscriber, address, &err));
+    await_subscription();
+    publish_aged(0, false);
+    ck_assert_int_eq(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, 0, &message, NULL), PD_ERR_TIMEOUT);
+    pd_subscriber_set_max_age(subscriber, 5000);
+    publish_aged(10000, false);
+    ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, PATIENCE_MS, &message, &err));
+    pd_subscriber_close(&subscriber);
+}
+
 START_TEST(endpoints_are_read_strictly)
 {
     static const char *const good[] = { "ipc://relative", "tcp://*:1", "tcp://[::1]:65535" };
@@ -219,6 +273,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, newest_gives_the_last_once_and_then_tells_no_frames_from_no_daemon);
     tcase_add_test(tests, an_images_pixels_outlive_the_messages_read_after_it);
     tcase_add_test(tests, after_a_long_stall_newest_waits_for_a_fresh_result);
+    tcase_add_test(tests, what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life);
+    tcase_add_test(tests, over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says);
     tcase_add_test(tests, endpoints_are_read_strictly);
     tcase_set_timeout(tests, 60);
     suite_add_tcase(suite, tests);

@@ -6,6 +6,7 @@
 #include "daemon/phasedivd/intake.c"
 #include "daemon/phasedivd/log.c"
 #include "daemon/phasedivd/tally.c"
+#include "daemon/phasedivd/vigil.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 #include "tests/support/suite.h"
 
@@ -112,6 +113,35 @@ START_TEST(only_forward_gaps_in_the_counter_are_missed_frames)
     ck_assert_uint_eq(bench.tally.counts[PD_COUNT_MISSED], 3);
 }
 
+#define MS 1000000LL
+
+START_TEST(an_undated_pair_is_new_only_if_it_ended_a_wait)
+{
+    struct vigil vigil = { 0 };
+    vigil_look(&vigil, (struct vigil_look){ 1000 * MS, 0, 1010 * MS, true });
+    ck_assert_int_eq(vigil_arrival_ns(&vigil, 1008 * MS), 1008 * MS);
+    vigil_emptied(&vigil, 1008 * MS);
+    vigil_look(&vigil, (struct vigil_look){ 3008 * MS, 2000 * MS, 3018 * MS, false }); /* after a long search */
+    ck_assert_int_eq(vigil_arrival_ns(&vigil, 3009 * MS), 1008 * MS);
+    vigil_emptied(&vigil, 3009 * MS);
+    vigil_look(&vigil, (struct vigil_look){ 5009 * MS, 4000 * MS, 5019 * MS, true });
+    ck_assert_int_eq(vigil_arrival_ns(&vigil, 5010 * MS), 5010 * MS);
+}
+
+START_TEST(after_a_pause_an_empty_queue_is_not_believed_at_once)
+{
+    struct vigil vigil = { 0 };
+    vigil_look(&vigil, (struct vigil_look){ 1000 * MS, 0, 1010 * MS, true });
+    ck_assert_int_eq(vigil_arrival_ns(&vigil, 3000 * MS), 1000 * MS); /* paused in the wait */
+    vigil_emptied(&vigil, 3000 * MS);
+    for (int64_t at_ns = 3001 * MS; at_ns <= 3101 * MS; at_ns += 10 * MS)
+        vigil_look(&vigil, (struct vigil_look){ at_ns, MS, at_ns + 10 * MS, true });
+    ck_assert_int_eq(vigil_arrival_ns(&vigil, 3102 * MS), 3102 * MS);
+    vigil_emptied(&vigil, 3102 * MS);
+    vigil_look(&vigil, (struct vigil_look){ 5000 * MS, 2 * MS, 5010 * MS, true }); /* paused in the solve */
+    ck_assert_int_eq(vigil_arrival_ns(&vigil, 5001 * MS), 3101 * MS);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("intake");
@@ -120,6 +150,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, the_newest_usable_pair_wins_once);
     tcase_add_test(tests, mirror_changes_of_skipped_and_unusable_pairs_add_up);
     tcase_add_test(tests, only_forward_gaps_in_the_counter_are_missed_frames);
+    tcase_add_test(tests, an_undated_pair_is_new_only_if_it_ended_a_wait);
+    tcase_add_test(tests, after_a_pause_an_empty_queue_is_not_believed_at_once);
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -49,6 +49,7 @@ static void draw_plane(struct pd_frame *plane, enum pd_pixel_type type, int inde
 static void draw_stamp(struct pd_stamp *stamp)
 {
     scramble(stamp, offsetof(struct pd_stamp, exposure_clock) + 1);
+    SCRAMBLE(stamp->waited_us);
     SCRAMBLE(stamp->exposures);
 }
 
@@ -62,6 +63,7 @@ static void draw_frames(struct pd_frames_message *frames)
         SCRAMBLE(frames->notes.exposures[i]);
     }
     scramble(&frames->notes, offsetof(struct pd_frame_notes, replayed) + 1);
+    SCRAMBLE(frames->sent_ns);
     draw_modes(&frames->notes.mirror_change, draw(2) * draw(PD_MAX_MODE + 1));
 }
 

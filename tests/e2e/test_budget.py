@@ -1,0 +1,61 @@
+"""The latency budget counts the time that a pair waited, on every transport."""
+
+import os
+import signal
+import socket
+import time
+
+import fitsfile
+import wire
+from command_case import SIZE
+from test_lane import LaneCase
+
+BUDGET = "latency = { budget_us = 400000; };"
+PAUSE_S = 0.6
+PAIR = [fitsfile.filled(SIZE, SIZE, 0)] * 2
+
+
+class Waiting(LaneCase):
+    def serve(self, transport: str) -> None:
+        frames = None
+        if transport == "tcp":
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                frames = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        roles = ("frames", "coefficients") if transport == "shm" else ()
+        self.use_lanes(roles, f'frames = "{frames}";' if frames else "", BUDGET)
+        self.daemon = self.start_daemon([*self.place, "--null-solver"])
+        if transport == "shm":
+            self.attach()
+        else:
+            self.connect(frames)
+
+    def test_a_pair_that_waited_for_a_paused_daemon_is_late(self):
+        for transport in "shm", "ipc", "tcp":
+            self.serve(transport)
+            for dated in True, False:
+                with self.subTest(transport=transport, dated=dated):
+                    time.sleep(0.2)
+                    self.assertNotIn("late", self.ask(wire.frames(PAIR, sent_ns=dated * time.monotonic_ns())).flags)
+                    self.daemon.send_signal(signal.SIGSTOP)
+                    os.waitpid(self.daemon.pid, os.WUNTRACED)
+                    self.camera.send(wire.frames(PAIR, sent_ns=dated * time.monotonic_ns()))
+                    time.sleep(PAUSE_S)
+                    resumed_ns = time.monotonic_ns()
+                    self.daemon.send_signal(signal.SIGCONT)
+                    result = self.receive(wire.COEFFICIENTS)
+                    self.assertIn("late", result.flags)
+                    self.assertGreaterEqual(result.waited_us, PAUSE_S * 1e6)
+                    self.assertGreater(result.receipt_ns, resumed_ns)
+            self.stop_if_running(self.daemon)
+
+    def test_a_send_time_counts_only_if_it_can_be_on_the_daemons_clock(self):
+        for transport in "shm", "ipc", "tcp":
+            with self.subTest(transport):
+                self.serve(transport)
+                sent_ns = time.monotonic_ns() - 5 * 10**9
+                old = self.ask(wire.frames(PAIR, sent_ns=sent_ns))
+                self.assertEqual("late" in old.flags, transport != "tcp")
+                self.assertEqual(old.waited_us == (old.receipt_ns - sent_ns) // 1000, transport != "tcp")
+                for impossible_ns in 2**63 - 1, -(2**63):
+                    self.assertNotIn("late", self.ask(wire.frames(PAIR, sent_ns=impossible_ns)).flags)
+                self.stop_if_running(self.daemon)
