@@ -4,7 +4,6 @@
 
 #include <limits.h>
 
-#include "kernels/optics/basis.h"
 #include "phasediv/message.h"
 #include "phasediv/settings.h"
 
@@ -32,6 +31,7 @@ struct pd_config_file {
     int channel, line; /* of the key */
     float *values;     /* [plane][row][column]; owned */
     int width_px, height_px, plane_count;
+    int spare_plane_count;               /* of a basis: they follow in `values`, and only show where the mirror is */
     int first_plane, stored_plane_count; /* in the file, from 0 */
     int other_hdu;                       /* of a further image, which is not used; 0 if there is none */
 };

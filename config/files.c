@@ -9,6 +9,7 @@
 #include "config/keys.h"
 #include "config/output.h"
 #include "config/source.h"
+#include "kernels/optics/basis.h"
 #include "kernels/optics/pupil_image.h"
 #include "proto/image_names.h"
 #include "proto/vector_reader.h"
@@ -81,15 +82,22 @@ static enum pd_status choose_basis_planes(struct pd_config *config, struct pd_co
     if (*last_mode == 0 && range[0] && offered > PD_MAX_BASIS_PLANES)
         return pd_fail(err, PD_ERR_CONFIG, "estimator.basis_planes spans %d planes; at most %d can be fitted", offered,
                        PD_MAX_BASIS_PLANES);
+    const int usable = offered < PD_MAX_BASIS_PLANES ? offered : PD_MAX_BASIS_PLANES;
     if (*last_mode == 0)
-        *last_mode = PD_FIRST_BASIS_MODE - 1 + (offered < PD_MAX_BASIS_PLANES ? offered : PD_MAX_BASIS_PLANES);
+        *last_mode = PD_FIRST_BASIS_MODE - 1 + usable;
     file->first_plane = range[0] ? range[0] - 1 : 0;
     file->plane_count = *last_mode - PD_FIRST_BASIS_MODE + 1;
     if (file->plane_count > offered)
         return pd_fail(err, PD_ERR_CONFIG,
                        "estimator.last_mode is %d, but the basis ends at mode %d, its first plane being mode %d",
                        *last_mode, PD_FIRST_BASIS_MODE - 1 + offered, PD_FIRST_BASIS_MODE);
+    file->spare_plane_count = usable - file->plane_count;
     return PD_OK;
+}
+
+static int planes_held(const struct pd_config_file *file)
+{
+    return file->plane_count + file->spare_plane_count;
 }
 
 /* The shape is judged before any memory is taken. */
@@ -113,7 +121,8 @@ static enum pd_status make_room(struct pd_config *config, struct pd_config_file 
     if (pd_config_file_value_count(file) > PD_CONFIG_MAX_FILE_VALUES)
         return pd_fail(err, PD_ERR_CONFIG, "too large at %d x %d x %d values; the limit is %d in all", file->width_px,
                        file->height_px, file->plane_count, PD_CONFIG_MAX_FILE_VALUES);
-    file->values = calloc(pd_config_file_value_count(file), sizeof *file->values);
+    file->values =
+        calloc((size_t)file->width_px * (size_t)file->height_px * (size_t)planes_held(file), sizeof *file->values);
     return file->values ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
 }
 
@@ -159,7 +168,7 @@ static enum pd_status read_values(struct pd_config *config, struct pd_config_fil
     file->stored_plane_count = (int)image->plane_count;
     PD_TRY(make_room(config, file, err));
     const size_t plane_px = (size_t)file->width_px * (size_t)file->height_px;
-    for (int plane = 0; plane < file->plane_count; plane++)
+    for (int plane = 0; plane < planes_held(file); plane++)
         PD_TRY(pd_fits_read_plane(reader, file->first_plane + plane, file->values + plane * plane_px, err));
     return find_other_image(file, reader, err);
 }
@@ -205,7 +214,7 @@ static void attach(struct pd_settings *settings, const struct pd_config_file fil
     const struct pd_config_file *basis = &files[PD_FILE_BASIS];
     settings->pupil.amplitude = files[PD_FILE_PUPIL].values;
     settings->pupil.side_px = files[PD_FILE_PUPIL].width_px;
-    settings->basis = (struct pd_basis_cube){ basis->values, basis->width_px, basis->plane_count };
+    settings->basis = (struct pd_basis_cube){ basis->values, basis->width_px, planes_held(basis) };
     for (int c = 0; c < PD_CHANNELS; c++) {
         settings->channels[c].dark = image_of(&files[PD_FILE_DARK + c]);
         settings->channels[c].flat = image_of(&files[PD_FILE_FLAT + c]);

@@ -4,6 +4,7 @@
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/instrument.h"
 #include "daemon/phasediv/result_words.h"
+#include "kernels/optics/basis.h"
 
 enum { OPTION_KEYS = 0x100 };
 
@@ -71,15 +72,40 @@ static void print_optics(const struct pd_config *config)
     printf(LABEL "%d for the frames, %d for the optics\n", "transforms", geometry->padded_px, geometry->grid_px);
 }
 
-static void print_estimator(const struct pd_config *config)
+static enum pd_status print_basis_factors(const struct pd_settings *settings, struct pd_error *err)
+{
+    enum { PER_LINE = 6 };
+    struct pd_pupil pupil;
+    struct pd_basis_table table;
+    PD_TRY(pd_pupil_init(&pupil, settings, err));
+    PD_TRY(pd_basis_init(&table, &pupil, err));
+    printf(LABEL "1 nm of a mode is this many nm times its plane, less piston, tip and tilt:", "factors");
+    for (int plane = 0; plane <= settings->last_mode - PD_FIRST_BASIS_MODE; plane++) {
+        if (plane % PER_LINE == 0)
+            printf("\n" LABEL, "");
+        printf("%sM%d %#.5g", plane % PER_LINE ? ", " : "", PD_FIRST_BASIS_MODE + plane, table.planes[plane].factor);
+    }
+    putchar('\n');
+    return PD_OK;
+}
+
+static void print_object(const struct pd_config *config)
+{
+    const struct pd_settings *settings = &config->settings;
+    if (settings->object != PD_OBJECT_POINT)
+        printf(LABEL "an extended scene, which does not reveal tip and tilt\n", "object");
+    else if (!settings->omits_halo && config->geometry.field_lambda_d < PD_MIN_HALO_FIELD_LAMBDA_D)
+        printf(LABEL "a point, without a halo: in a frame under %g lambda/D it counts as background\n", "object",
+               PD_MIN_HALO_FIELD_LAMBDA_D);
+    else
+        printf(LABEL "a point, %s a halo\n", "object", settings->omits_halo ? "without" : "with");
+}
+
+static enum pd_status print_estimator(const struct pd_config *config, struct pd_error *err)
 {
     const struct pd_settings *settings = &config->settings;
     const struct pd_config_file *basis = &config->files[PD_FILE_BASIS];
     const bool is_point = settings->object == PD_OBJECT_POINT;
-    if (is_point)
-        printf(LABEL "a point, %s a halo\n", "object", settings->omits_halo ? "without" : "with");
-    else
-        printf(LABEL "an extended scene, which does not reveal tip and tilt\n", "object");
     if (basis->path) {
         printf(LABEL "%s4 to %d (this pupil supports up to %d)\n", "modes", is_point ? "Z2, Z3, and " : "",
                settings->last_mode, config->geometry.max_mode);
@@ -88,6 +114,7 @@ static void print_estimator(const struct pd_config *config)
         printf(LABEL "%d x %d pixels, flip %s, then rotation %g degrees; sent as %s\n", "", basis->width_px,
                basis->height_px, config->pupil_flip, settings->pupil.rotation_deg,
                label_words(&config->basis_file).text);
+        PD_TRY(print_basis_factors(settings, err));
     } else {
         printf(LABEL "Z%d to Z%d (this pupil supports up to Z%d)\n", "modes", is_point ? PD_FIRST_MODE : 4,
                settings->last_mode, config->geometry.max_mode);
@@ -97,6 +124,7 @@ static void print_estimator(const struct pd_config *config)
         printf("%g electrons a count, read noise %g electrons, ", settings->electrons_per_count,
                settings->read_noise_electrons);
     printf("cosmic rays %s\n", settings->keeps_cosmic_rays ? "kept" : "filled");
+    return PD_OK;
 }
 
 /* The distance along the axis that has this Z4, or NaN without an aperture. The path goes as -dz NA^2 rho^2 / 2n at
@@ -205,7 +233,8 @@ static enum pd_status check(const struct arguments *arguments, struct pd_error *
     PD_TRY(instrument_load(&instrument, arguments->config_path, arguments->backend, err));
     printf("%s is valid\n", arguments->config_path);
     print_optics(&instrument.config);
-    print_estimator(&instrument.config);
+    print_object(&instrument.config);
+    PD_TRY(print_estimator(&instrument.config, err));
     print_channels(&instrument.config);
     print_output(&instrument.config);
     if (instrument.config.budget_us > 0)

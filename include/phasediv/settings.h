@@ -124,6 +124,9 @@ struct pd_pupil_image {
     double rotation_deg; /* after the flip, from +x towards +y */
 };
 
+#define PD_FIRST_BASIS_MODE 4
+#define PD_MAX_BASIS_PLANES (PD_MAX_MODE - PD_FIRST_BASIS_MODE + 1) /* later ones are never read */
+
 /* Modes to fit in place of Z4 and up: plane i is mode 4 + i. Planes are laid out, flipped and turned as the pupil's
  * image is. Over the pupil, each loses its piston, tip and tilt, and is scaled to unit RMS. A call reads the values
  * only until it returns. All zero: Zernike modes. */

@@ -4,8 +4,6 @@
 
 #include "kernels/optics/pupil.h"
 
-#define PD_FIRST_BASIS_MODE 4
-#define PD_MAX_BASIS_PLANES (PD_MAX_MODE - PD_FIRST_BASIS_MODE + 1) /* later ones are never read */
 #define PD_MIN_BASIS_PX 16
 #define PD_MAX_BASIS_PX 1024
 

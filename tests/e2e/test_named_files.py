@@ -4,6 +4,7 @@ import gzip
 import json
 import math
 import os
+import re
 
 import fitsfile
 import wire
@@ -126,6 +127,23 @@ class Loading(NamedFilesCase):
         self.write("dm.fits", fitsfile.primary(fitsfile.filled(20, 7, 1)))
         text = config(estimator='basis_file = "cube.fits"; last_mode = 8;') + 'output = { matrix_file = "dm.fits"; };'
         self.assert_refused(["check", "-c", self.write("sensor.cfg", text)], "dm.fits", "only 5 of those are fitted")
+
+    def test_check_gives_each_planes_factor(self):
+        # Over a disc the RMS of x^2 about its mean is 1/4, and that of x y is 1/sqrt(24).
+        factors = dict(re.findall(r"M(\d+) ([\d.]+)", self.check(config(estimator=BASIS)).stdout))
+        self.assertEqual(list(factors), list("45678"))
+        self.assert_close([float(factors[mode]) for mode in "456"], [4, 4, math.sqrt(24)], 0.02)
+
+    def test_planes_that_are_not_fitted_still_show_where_the_mirror_is(self):
+        halves = [drawn(lambda x, y: max(x, 0) ** 2), drawn(lambda x, y: min(x, 0) ** 2)]
+        self.write("cube.fits", fitsfile.primary(fitsfile.stack(halves)))
+        self.check(config(estimator='basis_file = "cube.fits"; last_mode = 4;'))
+        alone = config(estimator='basis_file = "cube.fits"; basis_planes = [1, 1];')
+        self.assert_refused(["check", "-c", self.write("sensor.cfg", alone)], "does not cover the pupil")
+
+    def test_check_says_when_a_frame_is_too_narrow_for_a_halo(self):
+        self.assertIn("a point, with a halo", self.check(STAR).stdout)
+        self.assertIn("without a halo: in a frame under 24 ", self.check(STAR.replace("[64, 48]", "[64, 46]")).stdout)
 
     def test_no_command_writes_over_one(self):
         self.write("dark.fits", fitsfile.primary(fitsfile.filled(128, 128, 100)))
