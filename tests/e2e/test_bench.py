@@ -89,9 +89,12 @@ class InProcess(BenchCase):
         slowdown = max(sizes[1024][name] / sizes[256][name] for name in ("gradient_us", "normal_us"))
         self.assert_close(self.targets["growth_1024"]["measured"], slowdown / (16 * 10 / 8))
 
-        scene, star, *corrected = scan["instruments"]
+        scene, star, bright, *corrected = scan["instruments"]
         self.assertEqual((scene["instrument"], star["instrument"]), ("scene", "star"))
-        self.assertEqual([row["frame_px"] for row in (star, scene, *corrected)], [128, 256, 256, 256, 256])
+        self.assertEqual([row["frame_px"] for row in (star, bright, scene, *corrected)], [128, 128, 256, 256, 256, 256])
+        self.assertTrue(0.85 < star["sigma_norm_nm"] / scene["sigma_norm_nm"] < 1.15, (star, scene))
+        self.assertLess(bright["sigma_norm_nm"], star["sigma_norm_nm"] / 3)
+        self.assertGreater(bright["iterations"], star["iterations"])
         for row in scan["instruments"]:
             self.assertEqual((row["tracked_percent"], row["allocations_per_pair"]), (100, 0), row["instrument"])
         for call in "estimate", "prepare":

@@ -18,11 +18,14 @@
 #define ROTATION_DEG 1.0
 #define BANDWIDTH_SHARE 0.18
 
-enum instrument { SCENE, STAR, DETECTOR, WARP, PASSBAND, INSTRUMENTS };
+/* The tracker refines until a step's error is under half the error bars, so a bright star takes more iterations than
+ * the scene. STAR has about the scene's error bars, and is the one that the targets judge. */
+enum instrument { SCENE, STAR, BRIGHT_STAR, DETECTOR, WARP, PASSBAND, INSTRUMENTS };
 
 static const char *const names[INSTRUMENTS] = {
     [SCENE] = "scene",
     [STAR] = "star",
+    [BRIGHT_STAR] = "bright star",
     [DETECTOR] = "scene, with dark, flat and bad pixels",
     [WARP] = "scene, with scale and rotation",
     [PASSBAND] = "scene, with an 18% passband",
@@ -61,7 +64,7 @@ static void add_maps(struct pd_settings *settings, float *maps)
 
 static void adapt(struct pd_settings *settings, enum instrument instrument, float *maps)
 {
-    if (instrument == STAR) {
+    if (instrument == STAR || instrument == BRIGHT_STAR) {
         settings->object = PD_OBJECT_POINT;
         settings->frame_px = STAR_PX;
     } else if (instrument == DETECTOR) {
@@ -80,7 +83,8 @@ static enum pd_status set_up(const struct bench *bench, struct trial *trial, enu
     struct pd_config config = bench->standard;
     struct workload *workload = &trial->workloads[instrument];
     adapt(&config.settings, instrument, trial->maps);
-    PD_TRY(workload_simulate(workload, &config, WORKLOAD_SUNSPOT, PATH_PAIRS, err));
+    PD_TRY(workload_simulate(workload, &config, instrument == STAR ? WORKLOAD_FAINT_STAR : WORKLOAD_SUNSPOT, PATH_PAIRS,
+                             err));
     PD_TRY(workload_solve(workload, bench->reference, err));
     return timed_sensor_open(&trial->players[instrument], workload, bench->backends[0], err);
 }
@@ -155,6 +159,7 @@ void instruments_print(const json_t *rows)
         { "prepare", "prepare.median_us" },
         { "/ scene", "prepare_over_scene" },
         { "iterations", "iterations" },
+        { "error bars, nm", "sigma_norm_nm" },
         { "tracked %", "tracked_percent" },
         { "samples", "estimate.count" },
         { 0 },

@@ -39,6 +39,7 @@ enum pd_status timed_sensor_step(struct timed_sensor *timed, enum start start, b
         latency_add(&record->estimate, estimated_ns - start_ns);
         latency_add(&record->prepare, prepared_ns - estimated_ns);
         record->iterations += result.iterations;
+        record->sigma_nm += workload_distance_nm(workload, result.sigma_nm, NULL);
         record->tracked += result.lock == PD_LOCK_TRACKING;
     }
     return workload_check(workload, sample, &result, timed->backend, err);
@@ -48,8 +49,9 @@ json_t *timed_sensor_figures(const struct timed_sensor *timed, enum start start)
 {
     const struct sensor_record *record = &timed->records[start];
     const double pairs = (double)record->estimate.count;
-    json_t *row = json_pack("{ss so sf so}", "backend", timed->backend, "estimate", figure_times(&record->estimate),
-                            "iterations", (double)record->iterations / pairs, "allocations_per_pair",
+    json_t *row = json_pack("{ss so sf sf so}", "backend", timed->backend, "estimate", figure_times(&record->estimate),
+                            "iterations", (double)record->iterations / pairs, "sigma_norm_nm", record->sigma_nm / pairs,
+                            "allocations_per_pair",
                             figure_number(allocations_are_counted() ? (double)record->allocations / pairs : NAN));
     if (start == START_TRACKING)
         json_object_update_new(row, json_pack("{so sf}", "prepare", figure_times(&record->prepare), "tracked_percent",

@@ -16,6 +16,7 @@ struct timed_sensor {
     struct sensor_record {
         struct latency estimate, prepare;
         int64_t iterations, tracked;
+        double sigma_nm; /* the sum of the error bars' norms */
         uint64_t allocations;
     } records[STARTS];
 };
@@ -28,7 +29,8 @@ void timed_sensor_close(struct timed_sensor *timed);
 /* Estimates the next pair and, when tracking, prepares for the one after. */
 enum pd_status timed_sensor_step(struct timed_sensor *timed, enum start start, bool recorded, struct pd_error *err);
 
-/* backend, estimate, iterations and allocations_per_pair; then device_bytes, or prepare and tracked_percent. */
+/* backend, estimate, iterations, sigma_norm_nm and allocations_per_pair; then device_bytes, or prepare and
+ * tracked_percent. */
 json_t *timed_sensor_figures(const struct timed_sensor *timed, enum start start);
 
 #endif

@@ -89,6 +89,8 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
     if (settings->object == PD_OBJECT_POINT) { /* an Airy pattern peaks at pi / (4 sampling^2) of its sum */
         simulation.scene.kind = PD_SCENE_STAR;
         simulation.scene.total_electrons = simulation.scene.peak_electrons * 4 * pow(settings->sampling, 2) / M_PI;
+        if (scene == WORKLOAD_FAINT_STAR)
+            simulation.scene.total_electrons = WORKLOAD_FAINT_STAR_ELECTRONS;
     }
     simulation.electrons_per_count = settings->electrons_per_count;
     simulation.read_noise_electrons = settings->read_noise_electrons;

@@ -25,9 +25,12 @@ struct workload {
     bool simulated, solved;
 };
 
-enum workload_scene { WORKLOAD_SUNSPOT, WORKLOAD_SATELLITE };
+#define WORKLOAD_FAINT_STAR_ELECTRONS 35000
 
-/* uint16 pairs of 0.5 rad, on a closed path of 0.1 rad steps. A config for a point gets a star in the scene's place. */
+enum workload_scene { WORKLOAD_SUNSPOT, WORKLOAD_SATELLITE, WORKLOAD_FAINT_STAR };
+
+/* uint16 pairs of 0.5 rad, on a closed path of 0.1 rad steps. A config for a point gets a star in the scene's place,
+ * which nearly fills a pixel unless it is to be faint. */
 enum pd_status workload_simulate(struct workload *workload, const struct pd_config *config, enum workload_scene scene,
                                  int count, struct pd_error *err);
 /* The files' first pairs, in the pixel type that replay would send. */
