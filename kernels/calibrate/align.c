@@ -100,8 +100,8 @@ static float sample(const struct grid *grid, int channel, int pair, const struct
                      step_px);
 }
 
-static enum pd_status grid_init(struct grid *grid, const struct pd_alignment_images *images, double step_px,
-                                int most_cells, struct pd_error *err)
+/* False if there is no memory. */
+static bool grid_init(struct grid *grid, const struct pd_alignment_images *images, double step_px, int most_cells)
 {
     const struct pd_image *image = &images->channels[0];
     /* A scene must fill the least grid, whereas a dark sky goes on past the frame. */
@@ -112,13 +112,13 @@ static enum pd_status grid_init(struct grid *grid, const struct pd_alignment_ima
     grid->size = grid->width * grid->height;
     grid->smoothed = calloc((size_t)grid->size * (size_t)(1 + (PD_CHANNELS + 1) * images->pair_count), sizeof(float));
     if (!grid->smoothed)
-        return pd_fail(err, PD_ERR_NOMEM, "no memory to compare the channels");
+        return false;
     for (int channel = 0; channel < PD_CHANNELS; channel++)
         grid->cells[channel] = grid->smoothed + grid->size * (1 + channel * images->pair_count);
     grid->first_samples = grid->cells[1] + grid->size * images->pair_count;
     for (int cell = 0; cell < grid->size * images->pair_count; cell++)
         grid->first_samples[cell] = sample(grid, 0, cell / grid->size, &unmoved, cell % grid->size);
-    return PD_OK;
+    return true;
 }
 
 static float cell_at(const struct grid *grid, const float *cells, int x, int y)
@@ -328,11 +328,13 @@ enum pd_status pd_align(const struct pd_alignment_images *images, struct pd_alig
 {
     *alignment = unmoved;
     struct grid grid;
-    PD_TRY(grid_init(&grid, images, images->blur_px / START_CELLS_PER_BLUR, MAX_START_CELLS, err));
+    if (!grid_init(&grid, images, images->blur_px / START_CELLS_PER_BLUR, MAX_START_CELLS))
+        return pd_fail(err, PD_ERR_NOMEM, "no memory to compare the channels");
     find_start(&grid, alignment);
     free(grid.smoothed);
 
-    PD_TRY(grid_init(&grid, images, images->blur_px / CELLS_PER_BLUR, MAX_FIT_CELLS, err));
+    if (!grid_init(&grid, images, images->blur_px / CELLS_PER_BLUR, MAX_FIT_CELLS))
+        return pd_fail(err, PD_ERR_NOMEM, "no memory to compare the channels");
     double moved = INFINITY;
     for (int iteration = 0; iteration < MAX_ITERATIONS && moved > SETTLED_CELLS; iteration++) {
         const double before = alignment->unexplained_share;

@@ -85,9 +85,9 @@ static enum pd_status align_all(const struct pd_recording *recording, const stru
 
 static bool maps_cover(const struct pd_channel *channel, const struct pd_frame *frame)
 {
-    const struct pd_image *maps[] = { &channel->dark, &channel->flat, &channel->bad_pixels };
+    const struct pd_image maps[] = { channel->dark, channel->flat, channel->bad_pixels };
     for (size_t i = 0; i < sizeof maps / sizeof *maps; i++)
-        if (maps[i]->pixels && (maps[i]->width_px != frame->width_px || maps[i]->height_px != frame->height_px))
+        if (maps[i].pixels && (maps[i].width_px != frame->width_px || maps[i].height_px != frame->height_px))
             return false;
     return true;
 }

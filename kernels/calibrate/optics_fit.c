@@ -6,13 +6,17 @@
 
 #include "kernels/calibrate/matrix.h"
 #include "kernels/calibrate/profile.h"
+#include "kernels/optics/zernike.h"
 
 #define DIFFERENCE 0.01
-#define MOST_ROUNDS 20
+#define MOST_ROUNDS 15
 #define MOST_HALVINGS 4
 #define SETTLED_STEP 2e-4
 #define SETTLED_SIGMAS 0.2
-#define BETTER_MINIMUM_SHARE 0.9 /* of the misfit */
+#define BETTER_MISFIT_SHARE 0.9
+#define MOST_WIDENINGS 3
+#define LEAST_MISFIT_DROP 0.02 /* added modes take under half of this from noise alone */
+#define LEAST_EXPLAINED_SHARE 0.3
 
 static const double longest_steps[PD_OPTICS] = { 0.15, PD_PROFILE_REACH - DIFFERENCE };
 static const double widest_factors[PD_OPTICS] = { 2, 1.25 };
@@ -22,6 +26,7 @@ struct pd_settings pd_fitted_settings(const struct pd_settings *settings, const 
     const double defocus = fit->factors[PD_OPTIC_DEFOCUS], sampling = fit->factors[PD_OPTIC_SAMPLING];
     const double narrowing = fit->aperture_follows ? sampling : 1;
     struct pd_settings fitted = *settings;
+    fitted.last_mode = fit->last_mode;
     fitted.sampling *= sampling;
     fitted.numerical_aperture /= narrowing;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
@@ -153,10 +158,9 @@ static enum pd_status improve(struct descent *descent, bool *moved, struct pd_er
     }
     for (int i = 0; i < PD_OPTICS && rise < 0; i++)
         fit->factors[i] *= exp(step[i]);
-    *moved = rise < 0 && !fit->converged;
-    /* A slope that no step can follow is the cost's own roughness. */
-    fit->converged |= !*moved && is_worth_taking && isfinite(fit->sigmas[0] + fit->sigmas[1]) &&
-                      fmax(fabs(step[0]), fabs(step[1])) < SETTLED_STEP;
+    *moved = rise < -SETTLED_SIGMAS * SETTLED_SIGMAS * descent->here.variance && !fit->converged;
+    /* A slope that no step can follow far is the cost's own roughness. */
+    fit->converged |= !*moved && !fit->at_bound[0] && !fit->at_bound[1] && isfinite(fit->sigmas[0] + fit->sigmas[1]);
     return PD_OK;
 }
 
@@ -169,7 +173,7 @@ static enum pd_status descend(struct descent *descent, struct pd_error *err)
         PD_TRY(pd_profile_weigh(descent->profile, &settings, &descent->here, err));
         fit->pair_count = descent->here.pair_count;
         fit->misfit = descent->here.misfit;
-        fit->first_misfit = round ? fit->first_misfit : fit->misfit;
+        fit->first_misfit = fit->first_misfit > 0 ? fit->first_misfit : fit->misfit;
         if (fit->pair_count == 0)
             break;
         PD_TRY(improve(descent, &moved, err));
@@ -177,6 +181,27 @@ static enum pd_status descend(struct descent *descent, struct pd_error *err)
     return PD_OK;
 }
 
+/* Modes that are left out pass for a wrong defocus. This adds two radial orders at a time, for as long as they explain
+ * a good part of what is left above the noise. */
+static enum pd_status add_modes(struct descent *descent, struct pd_error *err)
+{
+    struct pd_optics_fit *fit = descent->fit;
+    for (int round = 0; round < MOST_WIDENINGS && fit->misfit > 1 && !descent->settings->basis.planes; round++) {
+        struct pd_settings wider = pd_fitted_settings(descent->settings, fit);
+        wider.last_mode = pd_zernike_last_of_order(pd_zernike_order(fit->last_mode) + 2);
+        if (pd_settings_check(&wider, NULL, NULL) != PD_OK)
+            break;
+        struct pd_profile_cost cost;
+        PD_TRY(pd_profile_weigh(descent->profile, &wider, &cost, err));
+        if (fit->misfit - cost.misfit < fmax(LEAST_MISFIT_DROP, LEAST_EXPLAINED_SHARE * (fit->misfit - 1)))
+            break;
+        fit->last_mode = wider.last_mode;
+        PD_TRY(descend(descent, err));
+    }
+    return PD_OK;
+}
+
+/* Goes on from the fit so far, with each pair at the wavefront that `start` found. */
 static enum pd_status fit_from(const struct pd_recording *recording, const struct pd_settings *settings,
                                const struct pd_trial *start, struct pd_optics_fit *fit, struct pd_error *err)
 {
@@ -184,8 +209,19 @@ static enum pd_status fit_from(const struct pd_recording *recording, const struc
     enum pd_status status = pd_profile_create(&descent.profile, recording, start, err);
     if (status == PD_OK)
         status = descend(&descent, err);
+    if (status == PD_OK)
+        status = add_modes(&descent, err);
     pd_profile_destroy(&descent.profile);
     return status;
+}
+
+static enum pd_status check(const struct pd_recording *recording, const struct pd_settings *settings,
+                            struct pd_optics_fit *fit, struct pd_error *err)
+{
+    const struct pd_settings fitted = pd_fitted_settings(settings, fit);
+    if (fit->pair_count == 0 || pd_settings_check(&fitted, NULL, NULL) != PD_OK)
+        return PD_OK;
+    return pd_try_settings(recording, recording->pair_count, &fitted, false, &fit->check, err);
 }
 
 enum pd_status pd_fit_optics(const struct pd_recording *recording, const struct pd_settings *settings,
@@ -193,6 +229,7 @@ enum pd_status pd_fit_optics(const struct pd_recording *recording, const struct 
 {
     *fit = (struct pd_optics_fit){ .is_free = { fit->is_free[0], fit->is_free[1] },
                                    .aperture_follows = fit->aperture_follows,
+                                   .last_mode = settings->last_mode,
                                    .factors = { 1, 1 } };
     /* The differences must not go under the least sampling. */
     if (fit->is_free[PD_OPTIC_SAMPLING])
@@ -203,15 +240,9 @@ enum pd_status pd_fit_optics(const struct pd_recording *recording, const struct 
     PD_TRY(fit_from(recording, settings, &start, fit, err));
 
     /* Wrong optics can lead a pair into a wrong minimum, which a full search under the better ones gets out of. */
-    const struct pd_settings fitted = pd_fitted_settings(settings, fit);
-    if (fit->pair_count == 0 || pd_settings_check(&fitted, NULL, NULL) != PD_OK)
+    PD_TRY(check(recording, settings, fit, err));
+    if (fit->check.fitted_count < fit->pair_count || fit->check.misfit >= BETTER_MISFIT_SHARE * fit->misfit)
         return PD_OK;
-    PD_TRY(pd_try_settings(recording, recording->pair_count, &fitted, false, &fit->check, err));
-    if (fit->check.misfit > BETTER_MINIMUM_SHARE * fit->misfit)
-        return PD_OK;
-    const double first_misfit = fit->first_misfit;
     PD_TRY(fit_from(recording, settings, &fit->check, fit, err));
-    fit->first_misfit = first_misfit;
-    const struct pd_settings refitted = pd_fitted_settings(settings, fit);
-    return pd_try_settings(recording, recording->pair_count, &refitted, false, &fit->check, err);
+    return check(recording, settings, fit, err);
 }

@@ -15,6 +15,7 @@ struct pd_optics_fit {
 
     int pair_count; /* 0 if no pair could be fitted */
     uint32_t flags; /* of those that could not */
+    int last_mode;  /* the settings', or more if the frames hold more */
     bool converged, at_bound[PD_OPTICS];
     double factors[PD_OPTICS];
     double sigmas[PD_OPTICS]; /* as shares; 0 for one that is held, and infinite if the cost has no minimum */

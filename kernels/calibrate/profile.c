@@ -5,10 +5,13 @@
 
 #include "kernels/solver/object.h"
 
-#define MOST_STEPS 30
-#define SETTLED_COST_SHARE 3e-6 /* just above the rounding of a cost */
+#define MOST_STEPS 20
+#define SETTLED_VARIANCE_SHARE 0.04
 /* Past a model's cutoff a scene's residual is zero, so a smaller pupil would gain by hiding frequencies. */
 #define COMPARED_CUTOFF_SHARE 0.9
+/* What the model lacks does not average out over the pixels or the pairs. It counts as this many smooth patterns, of
+ * which any one may mimic a parameter. */
+#define MODEL_ERROR_PATTERNS 100
 
 struct followed_pair {
     const struct pd_pair *frames;
@@ -100,7 +103,8 @@ static enum pd_status descend(struct pd_profile *profile, const struct pd_weight
             pd_fit_step(here, &slope, weighting, &fit);
             least->variance = pow(fit.sigma_rad / pd_modes_distance_rad(rig, NULL, here->sigma), 2);
             const double drop = least->cost - (double)fit.misfit * weighting->expected_cost;
-            if (drop < fmax(SETTLED_COST_SHARE * least->cost, 0.05)) {
+            const double unexplained = least->cost - rig->settings.gates.trusted_misfit * weighting->expected_cost;
+            if (drop < SETTLED_VARIANCE_SHARE * (least->variance + fmax(unexplained, 0) / MODEL_ERROR_PATTERNS)) {
                 least->cost -= drop;
                 break;
             }
@@ -142,9 +146,11 @@ static enum pd_status weigh_pair(struct pd_profile *profile, struct followed_pai
 {
     struct pd_rig *rig = &profile->rig;
     const struct pd_shape *shape = &rig->optics.shape;
+    for (int noll = 4; noll <= rig->settings.last_mode; noll++)
+        pair->at[pd_slot_of_mode(shape, noll)] = (float)(pair->modes_nm[noll - PD_FIRST_MODE] / pd_rig_nm_per_rad(rig));
     struct pd_sight sight;
     PD_TRY(load(rig, pair->frames, err));
-    PD_TRY(rig->model->look(rig, false, NULL, &pair->weighting, &sight, err));
+    PD_TRY(rig->model->look(rig, false, pair->at, &pair->weighting, &sight, err));
     pair->is_weighed = !sight.failed;
     if (!pair->is_weighed)
         return PD_OK;
@@ -156,9 +162,7 @@ static enum pd_status weigh_pair(struct pd_profile *profile, struct followed_pai
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a noise filter");
     memcpy(pair->root_filter, rig->root_filter, filter_bytes);
 
-    memcpy(pair->at, sight.start, sizeof pair->at);
-    for (int noll = 4; noll <= rig->settings.last_mode; noll++)
-        pair->at[pd_slot_of_mode(shape, noll)] = (float)(pair->modes_nm[noll - PD_FIRST_MODE] / pd_rig_nm_per_rad(rig));
+    memcpy(pair->at, sight.start, (size_t)shape->mode_slot * sizeof *pair->at);
     rig->model->centre(rig, pair->at);
     return pd_apply_weighting(rig, &pair->weighting, err);
 }
@@ -170,6 +174,7 @@ enum pd_status pd_profile_weigh(struct pd_profile *profile, const struct pd_sett
     PD_TRY(build_rig(profile, settings, err));
     const struct pd_rig *rig = &profile->rig;
     *cost = (struct pd_profile_cost){ 0 };
+    double unexplained = 0;
     for (struct followed_pair *pair = profile->pairs; pair < profile->pairs + profile->pair_count; pair++) {
         PD_TRY(weigh_pair(profile, pair, err));
         if (!pair->is_weighed)
@@ -183,7 +188,9 @@ enum pd_status pd_profile_weigh(struct pd_profile *profile, const struct pd_sett
         cost->cost += own.cost;
         cost->misfit += (own.cost / pair->weighting.expected_cost - cost->misfit) / cost->pair_count;
         cost->variance += (own.variance - cost->variance) / cost->pair_count;
+        unexplained += own.cost - settings->gates.trusted_misfit * pair->weighting.expected_cost;
     }
+    cost->variance += fmax(unexplained, 0) / MODEL_ERROR_PATTERNS;
     return PD_OK;
 }
 

@@ -3,13 +3,14 @@
 #include "kernels/solver/sensor.h"
 
 #define ANY_MISFIT 1e9
+#define LENIENT_ITERATIONS 200 /* a few attempts at a strong aberration */
+#define HOPELESS_PAIRS 2
 
-static enum pd_status try_pair(struct pd_sensor *sensor, const struct pd_pair *pair, int index, struct pd_trial *trial,
-                               struct pd_error *err)
+static enum pd_status try_pair(struct pd_sensor *sensor, const struct pd_pair *pair, const struct pd_request *request,
+                               int index, struct pd_trial *trial, struct pd_error *err)
 {
-    const struct pd_request request = { .cold = true, .max_iterations = PD_TRIAL_ITERATIONS };
     struct pd_result result;
-    PD_TRY(pd_sensor_estimate(sensor, pair, &request, &result, err));
+    PD_TRY(pd_sensor_estimate(sensor, pair, request, &result, err));
     trial->valid_count += result.valid;
     trial->registration = result.valid ? result.registration : trial->registration;
     trial->flags |= result.valid ? 0 : result.flags;
@@ -35,11 +36,14 @@ enum pd_status pd_try_settings(const struct pd_recording *recording, int pair_co
     if (lenient)
         tried.gates.trusted_misfit = tried.gates.max_misfit = ANY_MISFIT;
     *trial = (struct pd_trial){ 0 };
+    const struct pd_request request = { .cold = true, .max_iterations = lenient ? LENIENT_ITERATIONS : 0 };
     struct pd_sensor *sensor;
     enum pd_status status = pd_sensor_create(&sensor, &tried, recording->backend, err);
     for (int index = 0; status == PD_OK && index < pair_count; index++) {
-        status = try_pair(sensor, &recording->pairs[index], index, trial, err);
+        status = try_pair(sensor, &recording->pairs[index], &request, index, trial, err);
         pd_recording_tick(recording);
+        if (!lenient && trial->fitted_count == HOPELESS_PAIRS && trial->valid_count == 0)
+            break;
     }
     pd_sensor_destroy(&sensor);
     return status;

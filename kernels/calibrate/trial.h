@@ -4,9 +4,6 @@
 
 #include "kernels/calibrate/recording.h"
 
-/* Enough for a few attempts at a strong aberration. */
-#define PD_TRIAL_ITERATIONS 200
-
 struct pd_trial {
     int fitted_count, valid_count;
     uint32_t flags;                      /* of the pairs that are not valid */
@@ -16,7 +13,8 @@ struct pd_trial {
     float modes_nm[PD_MAX_RECORDED_PAIRS][PD_MAX_MODE]; /* the best that was found, from PD_FIRST_MODE on */
 };
 
-/* Solves the first `pair_count` pairs from zero. If `lenient`, the first minimum is taken however badly it fits. */
+/* Solves the first `pair_count` pairs from zero. If `lenient`, the search is short, and takes a minimum however badly
+ * it fits. Otherwise it is the sensor's own, and the trial ends early if the first pairs are all refused. */
 enum pd_status pd_try_settings(const struct pd_recording *recording, int pair_count, const struct pd_settings *settings,
                                bool lenient, struct pd_trial *trial, struct pd_error *err);
 

@@ -31,7 +31,9 @@ class Detector(CalibrationCase):
         for name, values in (("d.fits", self.dark), ("f.fits", self.flat)):
             self.write(name, fitsfile.primary(fitsfile.Image((64, 64), values)))
         maps = 'dark_file = "d.fits"; flat_file = "f.fits";'
-        self.write("true.cfg", star_config(second=maps, detector="bias = 153; electrons_per_count = 2; read_noise = 6;"))
+        self.write(
+            "true.cfg", star_config(second=maps, detector="bias = 153; electrons_per_count = 2; read_noise = 6;")
+        )
         self.flaws = ("--hot-pixels", "4", "--cosmic-rays", "2", "--flaw-electrons", "5000")
         for seed, scene in enumerate(("dark", "flat")):
             options = ("--scene", scene, "--pairs", "12", "--noise-seed", str(seed), *self.flaws)
@@ -52,7 +54,9 @@ class Detector(CalibrationCase):
         self.assertAlmostEqual(result["misfit"], 1, delta=0.2)
         self.assertLess(error_nm(result, truth), 1.5)
         # The config now names the masters, which makes them inputs.
-        self.assert_refused(["calibrate", "detector", "-c", "sensor.cfg", "darks.fits"], "sensor-dark0.fits", "--prefix")
+        self.assert_refused(
+            ["calibrate", "detector", "-c", "sensor.cfg", "darks.fits"], "sensor-dark0.fits", "--prefix"
+        )
 
     def test_a_strange_prefix_stays_text_and_is_found_from_the_config(self):
         (self.folder / "configs").mkdir()
@@ -112,7 +116,10 @@ class Optics(CalibrationCase):
         truth = self.simulate("pair.fits", config="true.cfg")[0]
         for optics, defocus in (
             ("sampling = 2.625;", "defocus_waves_pv = 0.9;"),
-            ("sampling = 2.38; diameter_m = 1; pixel_arcsec = 0.0546;", "zernike_nm = ((4, 100)); defocus_nm_rms = 100;"),
+            (
+                "sampling = 2.38; diameter_m = 1; pixel_arcsec = 0.0546;",
+                "zernike_nm = ((4, 100)); defocus_nm_rms = 100;",
+            ),
             ("f_number = 27; pixel_um = 6.5;", "defocus_mm = -3.4;"),
             ("numerical_aperture = 0.02; pixel_um = 6.6;", "defocus_mm = -3.4;"),
         ):

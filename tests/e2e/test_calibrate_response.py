@@ -29,7 +29,9 @@ class PokedCase(CalibrationCase):
         self.write("pokes.txt", table(POKES))
         for row, poke in enumerate(POKES):
             terms = ",".join(f"{noll}={nm}" for noll, nm in zip(NOLLS, poke, strict=True))
-            self.simulate(FILES[row], "--rms", "30", "--zernike", terms, "--noise-seed", str(row), *options, config=config)
+            self.simulate(
+                FILES[row], "--rms", "30", "--zernike", terms, "--noise-seed", str(row), *options, config=config
+            )
 
     def assert_reads(self, pokes, most_nm=1.5):
         """The sensor fits every pair, and reads the pokes as they are given."""
@@ -79,7 +81,10 @@ class Verdict(PokedCase):
                 self.assert_reads(pokes)
 
     def test_a_scene_shows_a_wrong_sign_and_a_flip(self):
-        self.write("true.cfg", CONFIG.replace("pv = 1.0;", "pv = -1.0; flip_y = true;").replace("pv = 0.0;", "pv = 0; flip_y = true;"))
+        self.write(
+            "true.cfg",
+            CONFIG.replace("pv = 1.0;", "pv = -1.0; flip_y = true;").replace("pv = 0.0;", "pv = 0; flip_y = true;"),
+        )
         self.record("true.cfg")
         findings = " ".join(self.calibrate_and_paste(*RESPONSE)["findings"])
         for words in ("WRONG: the sign", "flipped in y", "mirror's own sign"):

@@ -56,6 +56,28 @@ START_TEST(a_scene_gives_both)
 }
 END_TEST
 
+START_TEST(modes_past_the_last_are_added)
+{
+    recorded_use_star();
+    bench.settings.last_mode = 28;
+    record_pairs(1);
+    bench.settings.last_mode = 11;
+    assert_recovers(errors[0]);
+}
+END_TEST
+
+START_TEST(what_the_model_lacks_widens_the_uncertainties)
+{
+    recorded_use_star();
+    bench.settings.bandwidth_nm = 0.18 * BENCH_WAVELENGTH_NM;
+    record_pairs(1);
+    bench.settings.bandwidth_nm = 0;
+    const struct pd_optics_fit fit = fit_with((struct error){ 1, 1 }, true);
+    for (int i = 0; i < PD_OPTICS; i++)
+        ck_assert_double_eq_tol(fit.factors[i], 1, 3 * fit.sigmas[i]);
+}
+END_TEST
+
 START_TEST(a_held_sampling_stays)
 {
     recorded_use_star();
@@ -81,6 +103,8 @@ Suite *test_suite(void)
     TCase *tests = recorded_case(&suite, "calibrate_optics");
     tcase_add_loop_test(tests, a_star_gives_both, 0, COUNT(errors));
     tcase_add_loop_test(tests, a_scene_gives_both, 0, 2);
+    tcase_add_test(tests, modes_past_the_last_are_added);
+    tcase_add_test(tests, what_the_model_lacks_widens_the_uncertainties);
     tcase_add_test(tests, a_held_sampling_stays);
     tcase_add_test(tests, a_fit_that_cannot_go_far_enough_is_at_a_bound);
     return suite;

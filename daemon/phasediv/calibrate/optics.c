@@ -41,12 +41,12 @@ static bool is_determined(const struct pd_optics_fit *fit)
 }
 
 /* Says why, if the fit is not to be used. */
-static bool is_sound(struct advice *advice, const struct pd_optics_fit *fit)
+static bool is_sound(struct advice *advice, const struct pd_optics_fit *fit, double trusted_misfit)
 {
     const int bounded = fit->at_bound[PD_OPTIC_SAMPLING] ? PD_OPTIC_SAMPLING : PD_OPTIC_DEFOCUS;
     const int last_free = fit->is_free[PD_OPTIC_SAMPLING] ? PD_OPTIC_SAMPLING : PD_OPTIC_DEFOCUS;
-    static const char causes[] = "Check the channels' order and geometry, the pupil and estimator.last_mode, and that "
-                                 "the config's units are right.";
+    static const char causes[] =
+        "Check the channels' order and geometry, the pupil, the passband, and the config's units.";
     if (fit->pair_count == 0)
         advice_say(advice, "No pair can be fitted: %s.", calibration_flag_words(fit->flags).text);
     else if (fit->at_bound[bounded] && !fit->converged)
@@ -55,6 +55,10 @@ static bool is_sound(struct advice *advice, const struct pd_optics_fit *fit)
             "The fit is at a bound: the %s is still improving at %.3g times the config's, which is as far as the "
             "fit or the sensor goes. Start from a nearer value. %s",
             optics[bounded].name, fit->factors[bounded], causes);
+    else if (!is_determined(fit) && fit->misfit > trusted_misfit)
+        advice_say(advice,
+                   "The best fit has a misfit of %.3g, and what the model lacks could move the %s by over %g%%. %s",
+                   fit->misfit, optics[last_free].name, 100 * optics[last_free].most_sigma, causes);
     else if (!is_determined(fit))
         advice_say(advice,
                    "These pairs do not give the %s even to %g%%. Record more light, more pairs, or finer structure.",
@@ -104,19 +108,24 @@ static enum pd_status advise(struct job *job, struct pd_error *err)
         if (!fit->is_free[i])
             continue;
         const double sigma = fabs(values[i]) * fit->sigmas[i];
-        advice_say(advice, "The %s is %.7g +- %.2g %s: %+.2f%% from the config's.", optics[i].name,
-                   advice_round(values[i], sigma), sigma, units[i], 100 * (fit->factors[i] - 1));
+        advice_say(advice, "The %s is %.7g +- %.2g %s: %+.2f%% from the config's%s.", optics[i].name,
+                   advice_round(values[i], sigma), sigma, units[i], 100 * (fit->factors[i] - 1),
+                   fabs(fit->factors[i] - 1) < 2 * fit->sigmas[i] ? ", which is within the uncertainty" : "");
         json_object_set_new(advice->figures, members[i], advice_measurement(values[i], sigma));
     }
     advice_say(advice, "On %d pair%s, the misfit goes from %.3g to %.3g.", fit->pair_count,
                fit->pair_count > 1 ? "s" : "", fit->first_misfit, fit->misfit);
+    if (fit->last_mode > config->settings.last_mode)
+        advice_say(advice,
+                   "That took modes up to Z%d. The frames hold more than estimator.last_mode allows for: raise it, or "
+                   "the sensor's readings will be biased.",
+                   fit->last_mode);
     if (fit->misfit > fitted.gates.trusted_misfit)
         advice_say(advice,
-                   "What is left is more than noise, and may pull these figures by more than their uncertainties. "
-                   "Try a higher estimator.last_mode, and check the pupil and the passband.");
-    json_object_update_new(advice->figures,
-                           json_pack("{si sf sf sf}", "pairs", fit->pair_count, "first_misfit", fit->first_misfit,
-                                     "misfit", fit->misfit, "correlation", fit->correlation));
+                   "What is left is more than noise, and widens the uncertainties. Check the pupil and the passband.");
+    json_object_update_new(advice->figures, json_pack("{si si sf sf sf}", "pairs", fit->pair_count, "last_mode",
+                                                      fit->last_mode, "first_misfit", fit->first_misfit, "misfit",
+                                                      fit->misfit, "correlation", fit->correlation));
 
     if (fit->is_free[PD_OPTIC_SAMPLING])
         advise_sampling(advice, config, fit);
@@ -150,7 +159,7 @@ static enum pd_status run(struct job *job, struct pd_error *err)
     PD_TRY(pd_fit_optics(&calibration->recording, &config->settings, fit, err));
 
     if (fit->pair_count && fit->is_free[PD_OPTIC_DEFOCUS] && fit->is_free[PD_OPTIC_SAMPLING] && !is_determined(fit) &&
-        !fit->at_bound[PD_OPTIC_DEFOCUS]) {
+        fit->misfit <= config->settings.gates.trusted_misfit) {
         fit->is_free[PD_OPTIC_SAMPLING] = false;
         PD_TRY(pd_fit_optics(&calibration->recording, &config->settings, fit, err));
         if (is_determined(fit))
@@ -158,7 +167,7 @@ static enum pd_status run(struct job *job, struct pd_error *err)
                                "any error in it passes into the defocus. More light, more pairs, finer structure or a "
                                "point source would separate them.");
     }
-    advice->inconclusive = !is_sound(advice, fit);
+    advice->inconclusive = !is_sound(advice, fit, config->settings.gates.trusted_misfit);
     return advice->inconclusive ? PD_OK : advise(job, err);
 }
 

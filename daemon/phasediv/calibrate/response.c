@@ -9,7 +9,6 @@
 #include "daemon/phasediv/calibrate/pupil_verdict.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/report.h"
-#include "kernels/calibrate/trial.h"
 
 #define DEFAULT_CUTOFF_SHARE 0.02
 #define NOTABLE_SCATTER 3.0 /* times the error bars */
@@ -122,7 +121,7 @@ static enum pd_status measure(struct job *job, struct pd_error *err)
     for (int row = 0; row < job->pokes.row_count; row++) {
         struct pd_pair pair;
         PD_TRY(pair_source_next(calibration->source, &pair, err));
-        const struct pd_request request = { .cold = !result.valid, .max_iterations = PD_TRIAL_ITERATIONS };
+        const struct pd_request request = { .cold = !result.valid };
         PD_TRY(pd_sensor_estimate(job->sensor, &pair, &request, &result, err));
         if (result.valid) {
             pd_response_add(&job->response, poke_table_row(&job->pokes, row), &result);
@@ -191,9 +190,9 @@ static void describe_fit(struct job *job)
                        ? " The bench drifts, the mirror is not linear or had not settled, or the table is out of step "
                          "with the frames."
                        : "");
-    advice_say(advice,
-               "The inverse keeps %d singular values, down to %.2g of the largest. %d more are lost in the noise.",
-               inversion->kept, inversion->weakest_share, inversion->lost_in_noise);
+    advice_say(advice, "The inverse keeps %d singular values, down to %.2g of the largest.%s", inversion->kept,
+               inversion->weakest_share,
+               inversion->lost_in_noise ? " The next are lost in the noise: poke harder to keep them." : "");
     json_object_update_new(
         advice->figures,
         json_pack("{so so so sI sI sf so? si}", "response_file", report_json_text(job->files[PRODUCT_RESPONSE].path),
