@@ -30,13 +30,16 @@ class CalibrationCase(CommandCase):
         return found
 
     def calibrate_and_paste(self, command: str, *arguments: str, config: str = "sensor.cfg") -> dict:
-        """Puts the groups that are printed in place of the config's, which must then load."""
         found = self.calibrate(command, *arguments, config=config)
-        groups = re.split(r"^(?=\w+ = )", (self.folder / config).read_text(), flags=re.MULTILINE)
-        replaced = re.findall(r"^\w+ = ", found["config"], flags=re.MULTILINE)
-        self.write(config, "".join(group for group in groups if not group.startswith(tuple(replaced))) + found["config"])
-        self.succeeds("check", "-c", config)
+        self.paste(found["config"], config)
         return found
+
+    def paste(self, lines: str, config: str = "sensor.cfg") -> None:
+        """Puts the groups in place of the config's, which must then load."""
+        groups = re.split(r"^(?=\w+ += )", (self.folder / config).read_text(), flags=re.MULTILINE)
+        replaced = tuple(re.findall(r"^\w+ (?== )", lines, flags=re.MULTILINE))
+        self.write(config, "".join(group for group in groups if not group.startswith(replaced)) + lines)
+        self.succeeds("check", "-c", config)
 
     def assert_inconclusive(self, arguments: list[str], *words: str) -> None:
         """The command fails, and prints only comments, which have every one of the words."""
