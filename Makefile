@@ -26,12 +26,13 @@ ALL_CFLAGS := -std=c11 $(DEFINES) $(PACKAGE_CFLAGS) $(WARNINGS) $(SANITIZERS) -f
 ALL_NVCCFLAGS := -std=c++17 -Xfatbin -compress-all $(DEFINES) -Xcompiler -fPIC,-Wall,-Wextra $(if $(WERROR),-Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS)) $(NVCCFLAGS)
-LIBS := -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
+LIBS := -Wl,--as-needed $(if $(filter 1,$(FFTW)),-lfftw3f_threads) $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '$(2)'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
 
-KERNEL_SOURCES := $(filter-out $(if $(filter 0,$(FFTW)),kernels/backends/cpu/%),$(call sources,kernels,*.c))
+FFTW_SOURCES := kernels/backends/cpu/% kernels/operators/homomorphic_host.c
+KERNEL_SOURCES := $(filter-out $(if $(filter 0,$(FFTW)),$(FFTW_SOURCES)),$(call sources,kernels,*.c))
 ifeq ($(CUDA),1)
 KERNEL_SOURCES += $(call sources,kernels,*.cu)
 # The runtime is linked statically and cuFFT is opened on demand, so the programs start where CUDA is not installed.

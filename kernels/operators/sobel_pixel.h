@@ -4,19 +4,36 @@
 
 #include <stddef.h>
 
-#include "kernels/math/complex.h"
+#include "kernels/operators/floats.h"
 
 /* White noise of variance 1 adds this to the mean of pd_sobel_square: the sum of both stencils' squared weights. */
 #define PD_SOBEL_NOISE_GAIN 24
 
-/* gx^2 + gy^2 from three rows of three values. Differences come first, so that a high level costs no precision. The
- * centre has no weight, but a NaN there is passed on like any other. */
-PD_SHARED float pd_sobel_square(const float *above, const float *level, const float *below)
+struct pd_sobel_slopes {
+    float x, y;
+};
+
+/* From three rows of three values. Differences come first, so that a high level costs no precision. The centre has no
+ * weight, but a NaN there is passed on like any other. */
+PD_SHARED struct pd_sobel_slopes pd_sobel_slopes_of(const float *above, const float *level, const float *below)
 {
     const float falling = below[2] - above[0], rising = above[2] - below[0];
-    const float gx = (falling + rising) + 2 * (level[2] - level[0]);
-    const float gy = (falling - rising) + 2 * (below[1] - above[1]);
-    return gx * gx + gy * gy + 0 * level[1];
+    const struct pd_sobel_slopes slopes = { (falling + rising) + 2 * (level[2] - level[0]) + 0 * level[1],
+                                            (falling - rising) + 2 * (below[1] - above[1]) };
+    return slopes;
+}
+
+PD_SHARED float pd_sobel_magnitude(const float *above, const float *level, const float *below)
+{
+    const struct pd_sobel_slopes slopes = pd_sobel_slopes_of(above, level, below);
+    return pd_hypot(slopes.x, slopes.y);
+}
+
+/* gx^2 + gy^2. */
+PD_SHARED float pd_sobel_square(const float *above, const float *level, const float *below)
+{
+    const struct pd_sobel_slopes slopes = pd_sobel_slopes_of(above, level, below);
+    return slopes.x * slopes.x + slopes.y * slopes.y;
 }
 
 /* The same at (x, y) of an image whose rows are `pitch` values apart. Beyond an edge the nearest pixel stands in. */

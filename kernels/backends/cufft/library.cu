@@ -50,10 +50,20 @@ pd_status open_cufft(pd_error *err)
 
 pd_status Plan::open(int length, int batch, cudaStream_t stream, pd_error *err)
 {
+    return open_with_rank(2, length, batch, stream, err);
+}
+
+pd_status Plan::open_lines(int length, int batch, cudaStream_t stream, pd_error *err)
+{
+    return open_with_rank(1, length, batch, stream, err);
+}
+
+pd_status Plan::open_with_rank(int rank, int length, int batch, cudaStream_t stream, pd_error *err)
+{
     int lengths[2] = { length, length };
     PD_TRY(open_cufft(err));
-    PD_TRY(check(library().plan_many(&handle, 2, lengths, nullptr, 1, 0, nullptr, 1, 0, CUFFT_C2C, batch), "planning",
-                 err));
+    PD_TRY(check(library().plan_many(&handle, rank, lengths, nullptr, 1, 0, nullptr, 1, 0, CUFFT_C2C, batch),
+                 "planning", err));
     opened = true;
     return check(library().set_stream(handle, stream), "planning", err);
 }
