@@ -58,6 +58,11 @@ struct pd_stage pd_route_stage(int attempt, int stage)
     return later;
 }
 
+bool pd_route_is_independent(int attempt)
+{
+    return attempt != PD_ATTEMPT_POLISH && route_of(attempt).kick_rad == 0;
+}
+
 void pd_route_start(int attempt, const float *best, const struct pd_shape *shape, float *at)
 {
     const struct route route = route_of(attempt);

@@ -23,6 +23,9 @@ struct pd_stage {
 /* Any stage from 0 on exists; past the last they are all the final one. */
 struct pd_stage pd_route_stage(int attempt, int stage);
 
+/* Whether its start owes nothing to the search's other attempts. */
+bool pd_route_is_independent(int attempt);
+
 /* Writes the modes that the attempt starts from. `best` is the best state so far, or the warm one. */
 void pd_route_start(int attempt, const float *best, const struct pd_shape *shape, float *at);
 

@@ -86,6 +86,7 @@ static bool is_in_range(const struct pd_memory *memory, const struct pd_shape *s
     const int most_px = pd_shorter_side_px(shape) / 4;
     return (unsigned)memory->phase <= PD_PHASE_READY && memory->phase != PD_PHASE_FITTED &&
            memory->search.attempt >= PD_ATTEMPT_NEXT_FIELD && memory->search.attempt < PD_MOST_ATTEMPTS &&
+           memory->search.verdict.count >= 0 && memory->search.verdict.count <= PD_MOST_ATTEMPTS + 2 &&
            memory->search.stage >= 0 && memory->search.stage < PD_MOST_ATTEMPTS && weights->reach_bins >= 0 &&
            weights->reach_bins <= shape->band_bins && weights->view.shift_x_px >= -most_px &&
            weights->view.shift_x_px <= most_px && weights->view.shift_y_px >= -most_px &&

@@ -4,7 +4,6 @@
 
 #include "kernels/optics/zernike.h"
 #include "kernels/solver/gates.h"
-#include "kernels/solver/routes.h"
 
 #define FIRST_DAMPING 1e-3f
 #define LEAST_DAMPING 1e-7f
@@ -12,15 +11,6 @@
 #define STEPS_AT_NOISE 40
 #define LEVELLING_STEPS 10
 #define ROUGH_STEP_RAD 0.1f /* ends a stage that only leads to the next */
-/* Distinct minima lie further apart than this, and one minimum moves less between pairs that can be tracked. */
-#define SAME_MINIMUM_RAD 0.3f
-/* A minimum under this RMS that fits, and was reached briskly, is the right one. Otherwise there are wrong ones, with
- * misfits down to 1.0, that many routes reach. It must then outlast more attempts: a few if it is at the noise, and
- * otherwise many. */
-#define BRISK_STEPS 14
-#define STRONG_RAD 1.0f
-#define FEW_CHALLENGES 4
-#define MANY_CHALLENGES 9
 /* Wrong minima lie a radian or more from the right one, and fit several times worse. */
 #define NEXT_FIELD_RAD 0.8f
 #define NEXT_FIELD_MISFIT_FACTOR 2.5f
@@ -38,8 +28,8 @@ static void begin_attempt(struct pd_search *search, const struct pd_rig *rig, in
     search->attempt = attempt;
     begin_stage(search, 0);
     const bool polishes = attempt == PD_ATTEMPT_POLISH;
-    memcpy(search->at, polishes ? search->best_at : search->start, sizeof search->at);
-    pd_route_start(attempt, search->best_at, &rig->optics.shape, search->at);
+    memcpy(search->at, polishes ? search->verdict.best_at : search->start, sizeof search->at);
+    pd_route_start(attempt, search->verdict.best_at, &rig->optics.shape, search->at);
     if (!polishes)
         rig->model->centre(rig, search->at);
 }
@@ -47,10 +37,10 @@ static void begin_attempt(struct pd_search *search, const struct pd_rig *rig, in
 void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const struct pd_sight *sight,
                      const float *warm, float next_field_misfit)
 {
-    *search = (struct pd_search){ .best_misfit = next_field_misfit };
+    *search = (struct pd_search){ .next_field_misfit = next_field_misfit };
     memcpy(search->start, sight->start, sizeof search->start);
     if (warm)
-        memcpy(search->best_at, warm, sizeof search->best_at);
+        memcpy(search->verdict.best_at, warm, sizeof search->verdict.best_at);
     begin_attempt(search, rig,
                   !warm                   ? PD_ATTEMPT_FIRST_COLD
                   : next_field_misfit > 0 ? PD_ATTEMPT_NEXT_FIELD
@@ -59,7 +49,7 @@ void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const s
 
 const float *pd_search_best(const struct pd_search *search)
 {
-    return search->has_best ? search->best_at : search->at;
+    return search->verdict.has_best ? search->verdict.best_at : search->at;
 }
 
 /* What one descent works with. */
@@ -176,47 +166,11 @@ static enum pd_status descend(struct descent *descent, enum ending *ending, stru
     }
 }
 
-/* Counts the attempt that has ended at search->at, and says whether it converged at the lowest minimum so far. One that
- * stalled has no vote, but still shows that every higher minimum is wrong. */
-static bool count_attempt(struct pd_search *search, const struct pd_rig *rig, float misfit, bool converged)
-{
-    const struct pd_gates *gates = &rig->settings.gates;
-    /* What a descent under the final prior makes least. */
-    const float size_rad = pd_modes_distance_rad(rig, NULL, search->at);
-    const float score = logf(fmaxf(misfit, 1e-6f)) +
-                        PD_FINAL_PRIOR * fmaxf(0, 1 - (float)gates->trusted_misfit / misfit) * size_rad * size_rad;
-    const bool same = search->has_best && pd_modes_distance_rad(rig, search->best_at, search->at) < SAME_MINIMUM_RAD;
-    const bool lower = isfinite(misfit) && (!search->has_best || score < search->best_score);
-    search->best_survived++;
-    if (lower && !same) {
-        search->best_votes = search->best_survived = 0;
-        search->is_rugged =
-            search->steps > BRISK_STEPS || (search->has_best && search->best_misfit <= gates->trusted_misfit);
-    }
-    if (lower || (same && converged && search->best_votes == 0)) {
-        search->has_best = true;
-        memcpy(search->best_at, search->at, sizeof search->best_at);
-        search->best_misfit = misfit;
-        search->best_score = score;
-    }
-    search->best_votes += converged && (same || lower);
-    return converged && (same || lower);
-}
-
-static bool can_be_trusted(const struct pd_search *search, const struct pd_rig *rig)
-{
-    const bool at_noise = search->best_misfit <= rig->settings.gates.trusted_misfit;
-    const bool doubtful = pd_modes_distance_rad(rig, NULL, search->best_at) > STRONG_RAD || search->is_rugged;
-    const int challenges = at_noise ? FEW_CHALLENGES : MANY_CHALLENGES;
-    return search->best_votes >= (at_noise ? rig->model->least_votes : 2) &&
-           (!doubtful || search->best_survived >= challenges);
-}
-
 static bool next_field_vouches(const struct pd_search *search, const struct pd_rig *rig, const struct pd_fit *fit)
 {
     return search->attempt == PD_ATTEMPT_NEXT_FIELD &&
-           pd_modes_distance_rad(rig, search->best_at, search->at) < NEXT_FIELD_RAD &&
-           fit->misfit <= NEXT_FIELD_MISFIT_FACTOR * fmaxf(search->best_misfit, 1);
+           pd_modes_distance_rad(rig, search->verdict.best_at, search->at) < NEXT_FIELD_RAD &&
+           fit->misfit <= NEXT_FIELD_MISFIT_FACTOR * search->next_field_misfit;
 }
 
 /* Decides what follows an attempt: PD_SEARCH_OUT_OF_TIME stands for a search that goes on. */
@@ -226,16 +180,22 @@ static enum pd_search_outcome end_attempt(struct pd_search *search, const struct
     const struct pd_gates *gates = &rig->settings.gates;
     if (converged && next_field_vouches(search, rig, fit))
         return PD_SEARCH_FOUND;
-    const bool at_best = count_attempt(search, rig, fit->misfit, converged), trusted = can_be_trusted(search, rig);
+    struct pd_ending ending = { .misfit = fit->misfit,
+                                .steps = search->steps,
+                                .converged = converged,
+                                .independent = pd_route_is_independent(search->attempt) };
+    memcpy(ending.at, search->at, sizeof ending.at);
+    const bool at_best = pd_verdict_count(&search->verdict, rig, &ending);
+    const bool trusted = pd_verdict_is_trusted(&search->verdict, rig);
     /* A fit at the noise whose error bars are too wide cannot be bettered, and the gates will refuse it. */
     if ((trusted && at_best) || (fit->misfit <= gates->trusted_misfit && pd_is_too_uncertain(rig, fit)))
         return PD_SEARCH_FOUND;
     const int next = search->attempt < PD_ATTEMPT_FIRST_COLD ? PD_ATTEMPT_FIRST_COLD : search->attempt + 1;
     if (search->attempt == PD_ATTEMPT_POLISH || (!trusted && next == PD_MOST_ATTEMPTS) ||
         (next >= rig->model->hopeless_attempts &&
-         !(search->has_best && search->best_misfit <= weighting->most_misfit))) {
-        fit->misfit = search->best_misfit;
-        return search->best_votes ? PD_SEARCH_AMBIGUOUS : PD_SEARCH_UNSOLVABLE;
+         !(search->verdict.has_best && search->verdict.best_misfit <= weighting->most_misfit))) {
+        fit->misfit = search->verdict.best_misfit;
+        return search->verdict.best_votes ? PD_SEARCH_AMBIGUOUS : PD_SEARCH_UNSOLVABLE;
     }
     begin_attempt(search, rig, trusted ? PD_ATTEMPT_POLISH : next);
     return PD_SEARCH_OUT_OF_TIME;
@@ -246,7 +206,8 @@ static bool needs_wider_margin(const struct pd_search *search, const struct pd_r
                                const struct pd_weighting *weighting, const struct pd_fit *fit)
 {
     return rig->model->is_its_own_reference && !weighting->weights.mask_is_flat &&
-           search->attempt != PD_ATTEMPT_NEXT_FIELD && (!search->has_best || fit->misfit < search->best_misfit) &&
+           search->attempt != PD_ATTEMPT_NEXT_FIELD &&
+           (!search->verdict.has_best || fit->misfit < search->verdict.best_misfit) &&
            pd_margin_for(rig, search->at) > fmaxf(weighting->extra_margin, pd_margin_for(rig, NULL)) + MARGIN_SLACK;
 }
 
@@ -258,9 +219,11 @@ static enum pd_status widen_margin(struct descent *descent, struct pd_weighting 
     weighting->extra_margin = pd_margin_for(descent->rig, search->at);
     PD_TRY(pd_weigh(descent->rig, pd_weighting_shift(weighting), weighting, err));
     descent->expected_cost = weighting->expected_cost;
-    search->has_best = false;
+    search->verdict.has_best = false;
+    search->verdict.count = 0;
     search->attempt = search->attempt == PD_ATTEMPT_POLISH ? PD_ATTEMPT_WARM : search->attempt;
-    begin_stage(search, search->stage);
+    search->steps = search->steps > PD_BRISK_STEPS ? PD_BRISK_STEPS + 1 : 0;
+    search->damping = FIRST_DAMPING;
     return PD_OK;
 }
 

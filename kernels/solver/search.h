@@ -3,7 +3,7 @@
 #ifndef PD_SOLVER_SEARCH_H
 #define PD_SOLVER_SEARCH_H
 
-#include "kernels/solver/object.h"
+#include "kernels/solver/verdict.h"
 
 /* Plain data, so that it can be saved. */
 struct pd_search {
@@ -11,13 +11,8 @@ struct pd_search {
     float damping;
     float at[PD_MAX_SLOTS];
     float start[PD_MAX_SLOTS]; /* of the slots before the modes */
-
-    /* The lowest minimum so far. */
-    bool has_best;
-    bool is_rugged; /* it was slow to converge, or another minimum is at the noise too */
-    float best_at[PD_MAX_SLOTS], best_misfit, best_score;
-    int best_votes;    /* attempts that converged there */
-    int best_survived; /* attempts that have ended since it was found */
+    struct pd_verdict verdict; /* until it has a best, best_at is the warm state */
+    float next_field_misfit;
 };
 
 enum pd_search_outcome {

@@ -179,7 +179,7 @@ static enum pd_status solve(struct pd_sensor *sensor, const struct pd_cut *cuts,
     for (int slot = 0; slot < PD_MAX_SLOTS; slot++) {
         memory->at[slot] += memory->mirror_rad[slot];
         memory->search.at[slot] += memory->mirror_rad[slot];
-        memory->search.best_at[slot] += memory->mirror_rad[slot];
+        memory->search.verdict.best_at[slot] += memory->mirror_rad[slot];
         memory->mirror_rad[slot] = 0;
     }
 

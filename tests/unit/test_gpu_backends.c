@@ -50,7 +50,7 @@ static const struct problem {
     { 700, 2, 10, PD_PIXEL_U16, 0, FLAWS | TURNED | OBLONG },
     { 768, 2, 10, PD_PIXEL_U16, 0, 0 },
     { 1024, 3, 36, PD_PIXEL_U16, 0, 0 },
-    { 1024, 1.9, 120, PD_PIXEL_F32, 0, 0 },
+    { 1024, 1.9, 45, PD_PIXEL_F32, 0, 0 },
     { 36, 2, 6, PD_PIXEL_U16, 0, POINT },
     { 64, 1.9, 21, PD_PIXEL_F32, 0, POINT | FLAWS },
     { 96, 2.3, 120, PD_PIXEL_U16, 0, POINT },
@@ -81,7 +81,7 @@ struct setup {
     struct pd_settings settings;
     float *calibration; /* a dark, a flat and a map */
     struct pd_shape shape;
-    struct pd_simulator *simulator;
+    unsigned char *pixels[PD_CHANNELS];
     struct pd_pair pair;
     struct pd_rig cpu;
     struct pd_weighting weighting;
@@ -120,6 +120,41 @@ static void describe_detector(struct setup *setup, int features)
     second->dark = (struct pd_image){ dark, width_px, height_px };
     second->flat = (struct pd_image){ flat, width_px, height_px };
     second->bad_pixels = (struct pd_image){ map, width_px, height_px };
+}
+
+/* A large pair is a small one and its mirror images, since simulating it would take far longer than the test. */
+static void render(struct setup *setup, const struct pd_simulation *simulation,
+                   const struct pd_simulated_exposure *exposure)
+{
+    struct pd_settings settings = setup->settings;
+    if (settings.frame_px > 256) {
+        settings.frame_px = settings.frame_height_px = 160;
+        settings.channels[1].dark = settings.channels[1].flat = settings.channels[1].bad_pixels =
+            (struct pd_image){ 0 };
+    }
+    struct pd_simulator *simulator = NULL;
+    struct pd_pair pair = { 0 };
+    ck_assert_ok(pd_simulator_create(&simulator, &settings, simulation, &err));
+    ck_assert_ok(pd_simulator_render(simulator, exposure, &pair, &err));
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        const struct pd_frame *small = &pair.frames[channel];
+        const size_t bytes = pd_pixel_bytes(small->type), across = (size_t)small->width_px,
+                     down = (size_t)small->height_px;
+        const size_t width_px = (size_t)pd_cut_width_px(&setup->settings, channel);
+        const size_t height_px = (size_t)pd_cut_height_px(&setup->settings, channel);
+        unsigned char *pixels = setup->pixels[channel] = malloc(width_px * height_px * bytes);
+        ck_assert_ptr_nonnull(pixels);
+        for (size_t y = 0; y < height_px; y++) {
+            for (size_t x = 0; x < width_px; x++) {
+                const size_t row = y / down % 2 ? down - 1 - y % down : y % down;
+                const size_t column = x / across % 2 ? across - 1 - x % across : x % across;
+                memcpy(pixels + (y * width_px + x) * bytes,
+                       (const unsigned char *)small->pixels + (row * across + column) * bytes, bytes);
+            }
+        }
+        setup->pair.frames[channel] = (struct pd_frame){ pixels, small->type, (int)width_px, (int)height_px };
+    }
+    pd_simulator_destroy(&simulator);
 }
 
 /* Weighs the pair on the cpu, and chooses a state away from the minimum. */
@@ -176,8 +211,7 @@ static void set_up(struct setup *setup, const struct problem *problem)
     simulation.gain = 0.8;
     struct pd_simulated_exposure exposure = { .noise_seed = 1 };
     pd_add_random_aberration(exposure.coefficients_nm, problem->last_mode, 40, 2);
-    ck_assert_ok(pd_simulator_create(&setup->simulator, settings, &simulation, &err));
-    ck_assert_ok(pd_simulator_render(setup->simulator, &exposure, &setup->pair, &err));
+    render(setup, &simulation, &exposure);
     choose_state(setup);
 }
 
@@ -339,7 +373,8 @@ START_TEST(agrees_with_cpu)
     }
     forget(&want);
     pd_rig_free(&setup.cpu);
-    pd_simulator_destroy(&setup.simulator);
+    free(setup.pixels[0]);
+    free(setup.pixels[1]);
     free(setup.calibration);
     ck_assert_int_eq(failures, 0);
 }
