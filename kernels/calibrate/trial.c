@@ -24,8 +24,9 @@ static enum pd_status try_pair(struct pd_sensor *sensor, const struct pd_pair *p
         trial->modes_nm[index][noll - PD_FIRST_MODE] =
             (float)(best[pd_slot_of_mode(&sensor->rig.optics.shape, noll)] * pd_rig_nm_per_rad(&sensor->rig));
     trial->fitted[index] = true;
-    trial->misfit += ((result.valid || !search->has_best ? result.misfit : search->best_misfit) - trial->misfit) /
-                     ++trial->fitted_count;
+    trial->misfit +=
+        ((result.valid || !search->verdict.has_best ? result.misfit : search->verdict.best_misfit) - trial->misfit) /
+        ++trial->fitted_count;
     return PD_OK;
 }
 
