@@ -1,6 +1,7 @@
 /* phasediv: the list of commands. */
 #include "daemon/phasediv/calibrate/calibrate.h"
 #include "daemon/phasediv/command.h"
+#include "daemon/phasediv/filter.h"
 #include "daemon/phasediv/menu.h"
 #include "phasediv/version.h"
 
@@ -22,6 +23,7 @@ int main(int argc, char **argv)
             { "check", "Check a config, and print what follows from it", command_check },
             { "calibrate", "Measure the instrument, and print lines for its config", command_calibrate },
             { "simulate", "Write frame pairs with a known wavefront", command_simulate },
+            { "filter", "Run an image operator on a FITS file", command_filter },
             { "bench", "Check the results, then measure speed and latency", command_bench },
         },
     };
