@@ -151,7 +151,7 @@ START_TEST(the_warps_of_a_gpu_give_the_same_with_any_tile)
     for (int variant = 0; variant < 8 * COUNT(tiles); variant++) {
         const struct pd_wavelet_options options = options_of(variant, 1);
         const struct pd_lifting lifting = { options.kind, options.scheme, variant / 4 % 2 };
-        const struct pd_plane from = { image, size.width_px }, to = { other, size.width_px };
+        const struct pd_raster from = { image, size.width_px }, to = { other, size.width_px };
         const struct pd_level level =
             pd_level_of(lifting.inverse ? to : from, lifting.inverse ? from : to, size.width_px, size.height_px);
         const struct size tile = tiles[variant / 8];

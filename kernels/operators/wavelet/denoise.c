@@ -32,7 +32,7 @@ static enum pd_status sum_squared_taps(const struct pd_wavelet_options *options,
             const int length = LENGTH >> depth;
             float *from = lines[depth % 2], *to = lines[1 - depth % 2];
             const struct pd_level level =
-                pd_level_of((struct pd_plane){ from, 0 }, (struct pd_plane){ to, 0 }, length, 1);
+                pd_level_of((struct pd_raster){ from, 0 }, (struct pd_raster){ to, 0 }, length, 1);
             pd_lift_level_on_host(&level, (struct pd_lifting){ .kind = options->kind }, tile);
             for (int i = 0; i < length; i++)
                 sums[depth][i >= length / 2] += (2 << depth) * to[i] * to[i];

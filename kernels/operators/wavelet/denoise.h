@@ -10,7 +10,7 @@ extern "C" {
 
 #define PD_DENOISE_MAX_LEVELS 6
 #define PD_DENOISE_DEFAULT_LEVELS 4
-#define PD_DENOISE_DEFAULT_SIGMAS 1.3 /* for white noise */
+#define PD_DENOISE_DEFAULT_SIGMAS 1.3
 
 struct pd_denoiser;
 

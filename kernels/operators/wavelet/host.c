@@ -57,7 +57,7 @@ PD_SHARED void mirror_ends(float *line, struct run run, const float *pixels, int
 
 PD_SHARED void read_pixels(const struct pd_level *level, struct run run, int y, float *even, float *odd)
 {
-    const float *pixels = pd_plane_row(level->image, pd_mirrored(y, level->height_px));
+    const float *pixels = pd_raster_row(level->image, pd_mirrored(y, level->height_px));
     const float *inside = pixels + (ptrdiff_t)2 * (run.first + run.start);
     PD_ALONG_LINE
     for (ptrdiff_t i = 0; i < run.stop - run.start; i++) {
@@ -75,7 +75,7 @@ PD_SHARED void read_band(const struct pd_level *level, struct run run, int y, in
         memset(line, 0, PD_LINE_QUADS * sizeof *line);
         return;
     }
-    const float *band = pd_plane_row(level->bands[phase], pd_mirrored(y, level->height_px) / 2);
+    const float *band = pd_raster_row(level->bands[phase], pd_mirrored(y, level->height_px) / 2);
     PD_ALONG_LINE
     for (int i = run.start; i < run.stop; i++)
         line[i] = scale * band[run.first + i];
@@ -85,7 +85,7 @@ PD_SHARED void read_band(const struct pd_level *level, struct run run, int y, in
 
 PD_SHARED void write_pixels(const struct pd_level *level, int first_kept, int y, const float *even, const float *odd)
 {
-    float *pixels = pd_plane_row(level->image, y) + (ptrdiff_t)2 * first_kept;
+    float *pixels = pd_raster_row(level->image, y) + (ptrdiff_t)2 * first_kept;
     const int count_px = least(level->width_px - 2 * first_kept, 2 * KEPT_QUADS);
     PD_ALONG_LINE
     for (ptrdiff_t i = 0; i < count_px / 2; i++) {
@@ -100,7 +100,7 @@ PD_SHARED void write_pixels(const struct pd_level *level, int first_kept, int y,
 PD_SHARED void write_band(const struct pd_level *level, int first_kept, int y, int phase, float scale,
                           const float *line)
 {
-    float *band = pd_plane_row(level->bands[phase], y / 2) + first_kept;
+    float *band = pd_raster_row(level->bands[phase], y / 2) + first_kept;
     const int left = (level->width_px + 1 - (phase & PD_ODD_COLUMN)) / 2 - first_kept, count = least(left, KEPT_QUADS);
     PD_ALONG_LINE
     for (int i = 0; i < count; i++)

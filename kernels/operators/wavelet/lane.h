@@ -21,16 +21,16 @@ struct pd_lane {
     bool is_wide; /* its columns are all inside, and aligned for one access */
 };
 
-static inline bool pd_plane_is_aligned(struct pd_plane plane, int floats)
+static inline bool pd_raster_is_aligned(struct pd_raster raster, int floats)
 {
-    return (uintptr_t)plane.values % (floats * sizeof(float)) == 0 && plane.pitch % floats == 0;
+    return (uintptr_t)raster.values % (floats * sizeof(float)) == 0 && raster.pitch % floats == 0;
 }
 
 static inline bool pd_level_is_aligned(const struct pd_level *level)
 {
-    bool aligned = pd_plane_is_aligned(level->image, PD_LANE_PX);
+    bool aligned = pd_raster_is_aligned(level->image, PD_LANE_PX);
     for (int phase = 0; phase < PD_PHASES; phase++)
-        aligned = aligned && pd_plane_is_aligned(level->bands[phase], PD_LANE_QUADS);
+        aligned = aligned && pd_raster_is_aligned(level->bands[phase], PD_LANE_QUADS);
     return aligned;
 }
 
@@ -80,7 +80,7 @@ PD_SHARED void pd_lane_read_wide(const struct pd_level *level, bool inverse, str
         const int y = pd_walk_on(&walk);
         if (!inverse) {
             const struct pd_four_floats pixels =
-                *(const struct pd_four_floats *)(pd_plane_row(level->image, y) + lane.x_px);
+                *(const struct pd_four_floats *)(pd_raster_row(level->image, y) + lane.x_px);
             PD_UNROLLED
             for (int column = 0; column < PD_LANE_PX; column++)
                 *pd_lane_value(tile, row, column) = pixels.at[column];
@@ -88,9 +88,9 @@ PD_SHARED void pd_lane_read_wide(const struct pd_level *level, bool inverse, str
         }
         PD_UNROLLED
         for (int odd = 0; odd < 2; odd++) {
-            const struct pd_plane band = level->bands[row % 2 * PD_ODD_ROW + odd];
+            const struct pd_raster band = level->bands[row % 2 * PD_ODD_ROW + odd];
             const struct pd_two_floats pair =
-                *(const struct pd_two_floats *)(pd_plane_row(band, y >> 1) + (lane.x_px >> 1));
+                *(const struct pd_two_floats *)(pd_raster_row(band, y >> 1) + (lane.x_px >> 1));
             *pd_lane_value(tile, row, odd) = pair.at[0];
             *pd_lane_value(tile, row, odd + 2) = pair.at[1];
         }
@@ -112,10 +112,10 @@ PD_SHARED void pd_lane_read_narrow(const struct pd_level *level, bool inverse, s
             const int phase = row % 2 * PD_ODD_ROW + column % 2;
             float *value = pd_lane_value(tile, row, column);
             if (!inverse)
-                *value = pd_plane_row(level->image, y)[xs[column]];
+                *value = pd_raster_row(level->image, y)[xs[column]];
             else
                 *value =
-                    pd_level_has_band(level, phase) ? pd_plane_row(level->bands[phase], y >> 1)[xs[column] >> 1] : 0;
+                    pd_level_has_band(level, phase) ? pd_raster_row(level->bands[phase], y >> 1)[xs[column] >> 1] : 0;
         }
     }
 }
@@ -149,14 +149,14 @@ PD_SHARED void pd_lane_write_wide(const struct pd_level *level, bool inverse, st
     if (inverse) {
         const struct pd_four_floats pixels = { { *pd_lane_value(kept, row, 0), *pd_lane_value(kept, row, 1),
                                                  *pd_lane_value(kept, row, 2), *pd_lane_value(kept, row, 3) } };
-        *(struct pd_four_floats *)(pd_plane_row(level->image, lane.top_px + row) + lane.x_px) = pixels;
+        *(struct pd_four_floats *)(pd_raster_row(level->image, lane.top_px + row) + lane.x_px) = pixels;
         return;
     }
     PD_UNROLLED
     for (int odd = 0; odd < 2; odd++) {
-        const struct pd_plane band = level->bands[row % 2 * PD_ODD_ROW + odd];
+        const struct pd_raster band = level->bands[row % 2 * PD_ODD_ROW + odd];
         const struct pd_two_floats pair = { { *pd_lane_value(kept, row, odd), *pd_lane_value(kept, row, odd + 2) } };
-        *(struct pd_two_floats *)(pd_plane_row(band, (lane.top_px >> 1) + row / 2) + (lane.x_px >> 1)) = pair;
+        *(struct pd_two_floats *)(pd_raster_row(band, (lane.top_px >> 1) + row / 2) + (lane.x_px >> 1)) = pair;
     }
 }
 
@@ -165,9 +165,9 @@ PD_SHARED void pd_lane_write_narrow(const struct pd_level *level, bool inverse, 
 {
     PD_UNROLLED
     for (int column = 0; column < PD_LANE_PX; column++) {
-        const struct pd_plane band = level->bands[row % 2 * PD_ODD_ROW + column % 2];
-        float *place = inverse ? pd_plane_row(level->image, lane.top_px + row) + lane.x_px + column
-                               : pd_plane_row(band, (lane.top_px >> 1) + row / 2) + (lane.x_px >> 1) + column / 2;
+        const struct pd_raster band = level->bands[row % 2 * PD_ODD_ROW + column % 2];
+        float *place = inverse ? pd_raster_row(level->image, lane.top_px + row) + lane.x_px + column
+                               : pd_raster_row(band, (lane.top_px >> 1) + row / 2) + (lane.x_px >> 1) + column / 2;
         if (lane.x_px + column < level->width_px)
             *place = *pd_lane_value(kept, row, column);
     }

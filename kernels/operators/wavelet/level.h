@@ -15,7 +15,7 @@ extern "C" {
 enum pd_phase { PD_PHASE_LL, PD_PHASE_HL, PD_PHASE_LH, PD_PHASE_HH, PD_PHASES };
 enum { PD_ODD_COLUMN = 1, PD_ODD_ROW = 2 }; /* the bits of a phase */
 
-struct pd_plane {
+struct pd_raster {
     float *values;
     int pitch; /* from row to row, in values */
 };
@@ -23,7 +23,7 @@ struct pd_plane {
 /* The forward transform only reads the image, and the inverse only the bands. */
 struct pd_level {
     int width_px, height_px;
-    struct pd_plane image, bands[PD_PHASES];
+    struct pd_raster image, bands[PD_PHASES];
 };
 
 struct pd_lifting {
@@ -58,16 +58,16 @@ PD_SHARED bool pd_level_has_band(const struct pd_level *level, int phase)
     return (level->width_px > 1 || !(phase & PD_ODD_COLUMN)) && (level->height_px > 1 || !(phase & PD_ODD_ROW));
 }
 
-PD_SHARED float *pd_plane_row(struct pd_plane plane, int row)
+PD_SHARED float *pd_raster_row(struct pd_raster raster, int row)
 {
-    return plane.values + (ptrdiff_t)row * plane.pitch;
+    return raster.values + (ptrdiff_t)row * raster.pitch;
 }
 
 /* Where Mallat's layout has the bands of an image's first level. */
-static inline struct pd_level pd_level_of(struct pd_plane image, struct pd_plane coefficients, int width_px,
+static inline struct pd_level pd_level_of(struct pd_raster image, struct pd_raster coefficients, int width_px,
                                           int height_px)
 {
-    float *const top = coefficients.values, *const bottom = pd_plane_row(coefficients, pd_low_length(height_px, 1));
+    float *const top = coefficients.values, *const bottom = pd_raster_row(coefficients, pd_low_length(height_px, 1));
     const int left = pd_low_length(width_px, 1), pitch = coefficients.pitch;
     const struct pd_level level = {
         width_px,

@@ -3,11 +3,28 @@
 
 #include "kernels/math/simd.h"
 
+/* Returns whether all are finite. */
+PD_VECTORISED static bool copy_row(float *restrict to, const float *restrict from, int count)
+{
+    int others = 0;
+    for (int x = 0; x < count; x++) {
+        to[x] = from[x];
+        others += !isfinite(from[x]);
+    }
+    return !others;
+}
+
 static void spin(struct pd_shrinkage job)
 {
-    for (int y = 0; y < job.canvas_height_px; y++)
-        for (int x = 0; x < job.canvas_width_px; x++)
+    for (int y = 0; y < job.canvas_height_px; y++) {
+        const ptrdiff_t from_y = pd_mirrored(y - pd_spin_y_px(job.spin), job.height_px);
+        const bool copied = copy_row(job.canvas + (ptrdiff_t)y * job.canvas_width_px + job.spin,
+                                     job.source + from_y * job.width_px, job.width_px);
+        for (int x = 0; x < job.spin; x++)
             pd_shrink_spin(&job, x, y);
+        for (int x = job.spin + (copied ? job.width_px : 0); x < job.canvas_width_px; x++)
+            pd_shrink_spin(&job, x, y);
+    }
 }
 
 static void count(struct pd_shrinkage job, struct pd_band band)

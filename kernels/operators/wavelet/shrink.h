@@ -42,6 +42,20 @@ struct pd_shrinkage {
     float *noises;        /* [band] */
 };
 
+PD_SHARED uint32_t pd_bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+PD_SHARED float pd_float_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 /* Bands are numbered from the finest level's HL, LH and HH. The last low band follows them all. */
 struct pd_band {
     int index, level;
@@ -114,9 +128,7 @@ PD_SHARED void pd_shrink_count(const struct pd_shrinkage *job, struct pd_band ba
     if (!isfinite(magnitude) || x - band.left >= pd_low_length(job->width_px, band.level + 1) ||
         y - band.top >= pd_low_length(job->height_px, band.level + 1))
         return;
-    uint32_t bits;
-    memcpy(&bits, &magnitude, sizeof bits);
-    unsigned *count = &job->histograms[band.index * PD_MAGNITUDE_BINS + (bits >> PD_MAGNITUDE_SHIFT)];
+    unsigned *count = &job->histograms[band.index * PD_MAGNITUDE_BINS + (pd_bits_of(magnitude) >> PD_MAGNITUDE_SHIFT)];
 #ifdef __CUDA_ARCH__
     atomicAdd(count, 1);
 #else
@@ -139,9 +151,7 @@ PD_SHARED void pd_shrink_measure(const struct pd_shrinkage *job, int band)
         below += counts[bin];
         counts[bin] = 0;
     }
-    float median;
-    memcpy(&median, &bits, sizeof median);
-    job->noises[band] = median / 0.67449f;
+    job->noises[band] = pd_float_of(bits) / 0.67449f;
 }
 
 /* Infinite where nothing is to be removed. */
@@ -167,8 +177,9 @@ PD_SHARED float pd_noise_part(const float *above, const float *row, const float 
                           pd_row_energy(row, before, x, after, inverse_threshold) +
                           pd_row_energy(below, before, x, after, inverse_threshold)) *
                          (1.0f / 9);
-    const float part = row[x] / (energy > 1 ? energy * energy : 1);
-    return energy < INFINITY ? part : 0;
+    /* Arithmetic in place of branches, which would keep the host's loop from being vectorised. */
+    const float at_least_one = (energy + 1 + fabsf(energy - 1)) / 2;
+    return pd_float_of(pd_bits_of(row[x] / (at_least_one * at_least_one)) & -(uint32_t)(energy < INFINITY));
 }
 
 /* The row nearest to y that lies in the band. */

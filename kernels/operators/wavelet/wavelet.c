@@ -6,7 +6,7 @@
 struct pd_wavelet {
     struct pd_device *device;
     int width_px, height_px;
-    struct pd_plane lows[2]; /* after an odd and an even number of levels */
+    struct pd_raster lows[2]; /* after an odd and an even number of levels */
     float *host_tile;
 };
 
@@ -14,7 +14,7 @@ static enum pd_status allocate(struct pd_wavelet *wavelet, struct pd_error *err)
 {
     const int aligned_floats = 8;
     for (int i = 0; i < 2; i++) {
-        struct pd_plane *low = &wavelet->lows[i];
+        struct pd_raster *low = &wavelet->lows[i];
         low->pitch = (pd_low_length(wavelet->width_px, i + 1) + aligned_floats - 1) / aligned_floats * aligned_floats;
         const size_t floats = (size_t)low->pitch * (size_t)pd_low_length(wavelet->height_px, i + 1);
         PD_TRY(pd_device_allocate(wavelet->device, &low->values, floats * sizeof(float), err));
@@ -94,7 +94,7 @@ static enum pd_status transform(struct pd_wavelet *wavelet, const struct pd_wave
     PD_TRY(check_options(options, err));
     if (d_image == d_coefficients)
         return pd_fail(err, PD_ERR_INPUT, "a wavelet transform cannot work in place");
-    const struct pd_plane image = { d_image, wavelet->width_px }, coefficients = { d_coefficients, wavelet->width_px };
+    const struct pd_raster image = { d_image, wavelet->width_px }, coefficients = { d_coefficients, wavelet->width_px };
     const struct pd_lifting lifting = { options->kind, options->scheme, inverse };
     for (int turn = 0; turn < options->levels; turn++) {
         const int depth = inverse ? options->levels - 1 - turn : turn;
