@@ -2,12 +2,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/solver/cleaner.h"
 #include "kernels/solver/weighting.h"
 #include "phasediv/sensor.h"
 
 struct pd_restorer {
     struct pd_rig rig;
+    struct pd_cleaner cleaner;
 };
+
+static bool denoises(const struct pd_rig *rig)
+{
+    return rig->settings.denoise_sigmas > 0 && !rig->optics.shape.is_point;
+}
 
 enum pd_status pd_restorer_create(struct pd_restorer **restorer, const struct pd_settings *settings,
                                   const char *backend, struct pd_error *err)
@@ -17,7 +24,9 @@ enum pd_status pd_restorer_create(struct pd_restorer **restorer, const struct pd
     *restorer = calloc(1, sizeof **restorer);
     if (!*restorer)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a restorer");
-    const enum pd_status status = pd_rig_init(&(*restorer)->rig, settings, NULL, backend, PD_PURPOSE_RESTORING, err);
+    enum pd_status status = pd_rig_init(&(*restorer)->rig, settings, NULL, backend, PD_PURPOSE_RESTORING, err);
+    if (status == PD_OK && denoises(&(*restorer)->rig))
+        status = pd_cleaner_init(&(*restorer)->cleaner, &(*restorer)->rig, err);
     if (status != PD_OK)
         pd_restorer_destroy(restorer);
     return status;
@@ -27,6 +36,7 @@ void pd_restorer_destroy(struct pd_restorer **restorer)
 {
     if (!*restorer)
         return;
+    pd_cleaner_free(&(*restorer)->cleaner);
     pd_rig_free(&(*restorer)->rig);
     free(*restorer);
     *restorer = NULL;
@@ -39,7 +49,8 @@ static int whole_pixels(const struct pd_rig *rig, float shift_px)
 }
 
 /* Weighs the loaded pair, and writes the state that the result stands for. */
-static enum pd_status take_result(struct pd_rig *rig, const struct pd_result *result, float *at, struct pd_error *err)
+static enum pd_status take_result(struct pd_rig *rig, const struct pd_result *result, float *at,
+                                  struct pd_weighting *weighting, struct pd_error *err)
 {
     if (result->first_mode != PD_FIRST_MODE || result->mode_count != rig->settings.last_mode - 1)
         return pd_fail(err, PD_ERR_INPUT, "the result has %d modes from Z%d; the settings have Z%d to Z%d",
@@ -55,8 +66,7 @@ static enum pd_status take_result(struct pd_rig *rig, const struct pd_result *re
         at[pd_slot_of_mode(shape, noll)] =
             (float)(result->coefficients_nm[noll - PD_FIRST_MODE] / pd_rig_nm_per_rad(rig));
 
-    struct pd_weighting weighting = { 0 };
-    return pd_weigh(rig, shift, &weighting, err);
+    return pd_weigh(rig, shift, weighting, err);
 }
 
 enum pd_status pd_restorer_restore(struct pd_restorer *restorer, const struct pd_pair *pair,
@@ -74,6 +84,8 @@ enum pd_status pd_restorer_restore(struct pd_restorer *restorer, const struct pd
         return PD_OK;
     }
     float at[PD_MAX_SLOTS] = { 0 };
-    PD_TRY(take_result(rig, result, at, err));
-    return rig->backend->restore(rig->state, at, image, err);
+    struct pd_weighting weighting = { 0 };
+    PD_TRY(take_result(rig, result, at, &weighting, err));
+    PD_TRY(rig->backend->restore(rig->state, at, image, err));
+    return denoises(rig) ? pd_clean(&restorer->cleaner, rig, &weighting.weights.view, at, image, err) : PD_OK;
 }

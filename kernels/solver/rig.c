@@ -7,6 +7,7 @@
 #include "kernels/solver/finder.h"
 #include "kernels/solver/object.h"
 #include "kernels/solver/shift.h"
+#include "kernels/solver/survey.h"
 
 static int count_noise_bins(const struct pd_shape *shape)
 {
@@ -133,6 +134,7 @@ enum pd_status pd_rig_init(struct pd_rig *rig, const struct pd_settings *setting
         return pd_fail(err, PD_ERR_NOMEM, "no memory for the noise filter");
     pd_moments_init(rig->moments, &rig->optics, settings);
 
+    PD_TRY(pd_survey_prepare(rig, err));
     PD_TRY(rig->backend->create(&rig->state, &rig->optics, rig->detector, purpose, err));
     return warm_up(rig, purpose, err);
 }
@@ -143,6 +145,7 @@ void pd_rig_free(struct pd_rig *rig)
         rig->backend->destroy(rig->state);
     pd_optics_free(&rig->optics);
     pd_detector_free(&rig->detector);
+    pd_wavelet_noise_destroy(&rig->wavelet_noise);
     free(rig->moments);
     free(rig->root_filter);
     free(rig->pending_bins);

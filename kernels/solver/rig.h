@@ -24,6 +24,8 @@ struct pd_rig {
     double noise_shares[PD_CHANNELS];     /* what resampling leaves of the noise's power, where that is measured */
     double margin_px;                     /* at the frame's edges, that it spoils */
     int *pending_bins;
+    struct pd_wavelet_noise *wavelet_noise; /* NULL where only the spectrum gives the noise */
+    double noise_discount;                  /* the share of the noise's power that the filter leaves to a denoiser */
 };
 
 /* The settings must have passed pd_settings_check. A NULL shape is the one that suits the backend. After a failure
