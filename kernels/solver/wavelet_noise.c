@@ -71,7 +71,7 @@ static double gain_at(const struct pd_wavelet_noise *noise, const struct pd_dete
  * from place to place, so the gain is a mean over points spread by two irrational steps. */
 static void find_gains(struct pd_wavelet_noise *noise, const struct pd_detector *detector, int channel)
 {
-    const int points = detector->resamples ? 64 : 1;
+    const int points = detector->resamples ? 512 : 1;
     float taps[2][FILTER_TAPS];
     for (int i = 0; i < 2 * FILTER_TAPS; i++)
         taps[i % 2][i / 2] = filter_tap(noise, i % 2, i / 2 - FILTER_TAPS / 2);
