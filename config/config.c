@@ -276,6 +276,14 @@ static enum pd_status check_together(const struct loader *loader, const config_s
     if (config->basis_planes[0] && !basis->path)
         return REFUSE(loader, find(root, "estimator", "basis_planes"),
                       "estimator.basis_planes needs estimator.basis_file");
+    if (config->settings.gates.min_sharpness > 0 && !config->settings.measures_sharpness)
+        return REFUSE(loader, find(root, "validity", "min_sharpness"),
+                      "validity.min_sharpness needs estimator.sharpness = true");
+    if (config->output.takes_motion && !config->settings.motion.is_tracked)
+        return REFUSE(loader, find(root, "output", "motion"), "output.motion needs motion.track = true");
+    if (config->settings.motion.is_tracked && strcmp(config->object, "point") == 0)
+        return REFUSE(loader, find(root, "motion", "track"),
+                      "motion.track is only for a scene; a point has its tip and tilt in Z2 and Z3");
     const bool has_gain = find(root, "detector", "electrons_per_count"),
                has_noise = find(root, "detector", "read_noise");
     if (strcmp(config->object, "point") == 0 && !(has_gain && has_noise))

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "kernels/operators/preview.h"
 #include "phasediv/message.h"
 #include "phasediv/settings.h"
 
@@ -45,6 +46,7 @@ static inline size_t pd_config_file_value_count(const struct pd_config_file *fil
 struct pd_config_output {
     double terms_nm[PD_MAX_MODE + 1];            /* as typed, by mode */
     int first_mode;                              /* as typed */
+    bool takes_motion;                           /* as a scene's tip and tilt */
     int reference_first_mode, matrix_first_mode; /* of each file's entries */
 
     int count;                       /* of values; 0 if the config asks for none */
@@ -72,6 +74,8 @@ struct pd_config {
     char object[PD_CONFIG_TEXT_BYTES];
     char metric[PD_CONFIG_TEXT_BYTES];
     char pupil_flip[PD_CONFIG_TEXT_BYTES];
+    char noise_estimate[PD_CONFIG_TEXT_BYTES];
+    char census_window[PD_CONFIG_TEXT_BYTES];
 
     struct pd_config_file files[PD_CONFIG_FILES]; /* the settings point to their values */
     struct pd_label basis_file;
@@ -83,11 +87,19 @@ struct pd_config {
     char frames_endpoint[PD_CONFIG_TEXT_BYTES];
     char coefficients_endpoint[PD_CONFIG_TEXT_BYTES];
     char images_endpoint[PD_CONFIG_TEXT_BYTES];
+    char previews_endpoint[PD_CONFIG_TEXT_BYTES];
     char run_dir[PD_CONFIG_TEXT_BYTES];
     int shm_frame_px;
     int heartbeat_ms;
     int max_message_bytes;
     double image_rate_hz; /* 0: no images */
+
+    struct pd_config_preview {
+        double rate_hz; /* 0: no previews */
+        double gamma;
+        bool inverts, flattens;
+        double sigma_px, low_gain, high_gain;
+    } preview;
 
     struct pd_config_realtime {
         char wait[PD_CONFIG_TEXT_BYTES];
@@ -121,6 +133,8 @@ static inline enum pd_basis pd_config_basis(const struct pd_config *config)
 }
 
 bool pd_config_spins(const struct pd_config *config);
+
+struct pd_preview_settings pd_config_preview_settings(const struct pd_config *config);
 
 /* Writes every key with its default, range and meaning, as a Markdown table. */
 void pd_config_print_keys(FILE *out);

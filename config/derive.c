@@ -81,6 +81,17 @@ bool pd_config_spins(const struct pd_config *config)
     return strcmp(config->realtime.wait, "spin") == 0;
 }
 
+struct pd_preview_settings pd_config_preview_settings(const struct pd_config *config)
+{
+    const struct pd_config_preview *given = &config->preview;
+    return (struct pd_preview_settings){
+        .gamma = (float)given->gamma,
+        .inverts = given->inverts,
+        .flattens = given->flattens,
+        .flattening = { (float)given->sigma_px, (float)given->low_gain, (float)given->high_gain },
+    };
+}
+
 static void derive_choices(struct pd_config *config)
 {
     struct pd_settings *settings = &config->settings;
@@ -89,6 +100,12 @@ static void derive_choices(struct pd_config *config)
     settings->pupil.flip = strcmp(config->pupil_flip, "x") == 0   ? PD_FLIP_X
                            : strcmp(config->pupil_flip, "y") == 0 ? PD_FLIP_Y
                                                                   : PD_FLIP_NONE;
+    settings->noise_estimate = strcmp(config->noise_estimate, "spectrum") == 0  ? PD_NOISE_SPECTRUM
+                               : strcmp(config->noise_estimate, "wavelet") == 0 ? PD_NOISE_WAVELET
+                                                                                : PD_NOISE_AUTO;
+    settings->motion.window = strcmp(config->census_window, "dense") == 0    ? PD_CENSUS_DENSE
+                              : strcmp(config->census_window, "sparse") == 0 ? PD_CENSUS_SPARSE
+                                                                             : PD_CENSUS_SYMMETRIC;
     settings->omits_halo = !config->fits_halo;
     settings->keeps_cosmic_rays = !config->fills_cosmic_rays;
     for (int c = 0; c < PD_CHANNELS; c++) {

@@ -21,6 +21,8 @@ static const char *const objects[] = { "extended", "point", NULL };
 static const char *const metrics[] = { "masked", "fourier", NULL };
 static const char *const backends[] = { "auto", "fused", "cufft", "cpu", NULL };
 static const char *const flips[] = { "none", "x", "y", NULL };
+static const char *const noise_estimates[] = { "auto", "spectrum", "wavelet", NULL };
+static const char *const census_windows[] = { "symmetric", "dense", "sparse", NULL };
 static const char *const waits[] = { "block", "spin", NULL };
 
 const struct pd_key pd_keys[] = {
@@ -104,6 +106,18 @@ const struct pd_key pd_keys[] = {
              "dark sky." },
     { "estimator", "psf_window_px", INTEGER(settings.psf_window_px, 16, PD_MAX_FRAME_PX), .unset = "the whole PSF",
       .doc = "The model keeps only this central square of the PSF, at some loss of accuracy." },
+    { "estimator", "noise_estimate", TEXT(noise_estimate), .choices = noise_estimates,
+      .doc = "Where a scene's noise is measured: past the cutoff, or in the finest wavelets. `\"auto\"` takes wavelets "
+             "only where too few frequencies lie past the cutoff." },
+    { "estimator", "sharpness", BOOLEAN(settings.measures_sharpness),
+      .doc = "Give each result the sharpness of channel 0." },
+
+    { "motion", "track", BOOLEAN(settings.motion.is_tracked),
+      .doc = "Give each result the motion of a scene's image against a reference frame." },
+    { "motion", "window", TEXT(census_window), .choices = census_windows,
+      .doc = "Which pixels the census transform compares: 31, 62 or 30 pairs." },
+    { "motion", "range_px", INTEGER(settings.motion.range_px, 1, PD_MAX_MOTION_RANGE_PX),
+      .doc = "The farthest that is searched along each axis." },
 
     { GATE(min_light, 0, 1e6), .doc = "Each channel's mean above the bias, over one pixel's noise (`no_light`)." },
     { GATE(min_contrast, 0, 1e9), .doc = "Each channel's power at low frequencies, over the noise's (`no_contrast`)." },
@@ -121,6 +135,7 @@ const struct pd_key pd_keys[] = {
     { GATE(max_point_saturated, 0, 1), .doc = "`max_saturated` for a point (`saturated`)." },
     { GATE(max_point_unexplained, 0, 1e9),
       .doc = "A point's cost above that of `trusted_misfit`, over its electrons (`misfit_high`)." },
+    { GATE(min_sharpness, 0, 1e9), .doc = "Of channel 0 (`blurred`). 0 is no gate. Needs `estimator.sharpness`." },
 
     { "output", "reference_file", FITS(PD_FILE_REFERENCE), .doc = "The wavefront to subtract: nm RMS for each mode." },
     { "output", "reference_nm", FIELD(output.terms_nm), .type = PD_KEY_ZERNIKE, .min = -1e6, .max = 1e6,
@@ -129,6 +144,8 @@ const struct pd_key pd_keys[] = {
       .doc = "Multiplies the difference: a column for each mode, and a row for each output." },
     { "output", "first_mode", INTEGER(output.first_mode, 1, PD_FIRST_BASIS_MODE), .unset = "by their length",
       .doc = "The mode that those two files start with." },
+    { "output", "motion", BOOLEAN(output.takes_motion),
+      .doc = "Take a scene's tip and tilt from its image motion. Needs `motion.track`." },
 
     { "compute", "backend", TEXT(backend), .choices = backends,
       .doc = "`\"auto\"` is `\"fused\"` where there is a GPU, otherwise `\"cpu\"`. `--backend` overrides it." },
@@ -140,6 +157,7 @@ const struct pd_key pd_keys[] = {
     { "sockets", "coefficients", ENDPOINT(coefficients_endpoint), .takes_lane = true,
       .doc = "Where it publishes coefficients and heartbeats." },
     { "sockets", "images", ENDPOINT(images_endpoint), .doc = "Where it publishes restored images." },
+    { "sockets", "previews", ENDPOINT(previews_endpoint), .doc = "Where it publishes previews." },
     { "sockets", "run_dir", TEXT(run_dir), .unset = "`$XDG_RUNTIME_DIR/phasediv`",
       .doc = "The run directory, for the ipc files. `--run-dir` overrides it." },
     { "sockets", "shm_frame_px", INTEGER(shm_frame_px, 16, PD_MAX_PLANE_PX),
@@ -160,13 +178,35 @@ const struct pd_key pd_keys[] = {
 
     { "images", "rate_hz", REAL(image_rate_hz, 0, 10000), .initial = 10,
       .doc = "The most restored images that the daemon publishes in a second. 0 turns them off." },
+    { "images", "denoise_sigmas", REAL(settings.denoise_sigmas, 0, 10),
+      .doc = "The wavelet threshold on a restored image, over its noise. 0 is no denoising." },
+
+    { "preview", "rate_hz", REAL(preview.rate_hz, 0, 10000),
+      .doc = "The most 8-bit previews that the daemon publishes in a second. 0 turns them off." },
+    { "preview", "gamma", REAL(preview.gamma, PD_MIN_GAMMA, PD_MAX_GAMMA),
+      .doc = "Above 1 brightens the middle tones, and 1 is linear." },
+    { "preview", "invert", BOOLEAN(preview.inverts), .doc = "Show a negative." },
+    { "preview", "flatten", BOOLEAN(preview.flattens),
+      .doc = "Even out limb darkening and vignetting, by the homomorphic filter." },
+    { "preview", "flatten_sigma_px", REAL(preview.sigma_px, PD_HOMOMORPHIC_MIN_SIGMA_PX, PD_MAX_FRAME_PX),
+      .unset = "a sixteenth of the shorter side", .doc = "Of the Gaussian that parts the lighting from the detail." },
+    { "preview", "flatten_low_gain", REAL(preview.low_gain, 0, PD_HOMOMORPHIC_MAX_GAIN),
+      .doc = "Scales the contrast of the lighting." },
+    { "preview", "flatten_high_gain", REAL(preview.high_gain, 0, PD_HOMOMORPHIC_MAX_GAIN),
+      .doc = "Scales the contrast of the detail." },
 };
 
 const size_t pd_key_count = sizeof pd_keys / sizeof *pd_keys;
 
 struct pd_config pd_keys_defaults(void)
 {
-    struct pd_config config = { .settings = pd_settings_default() };
+    const struct pd_preview_settings preview = PD_PREVIEW_DEFAULTS;
+    struct pd_config config = {
+        .settings = pd_settings_default(),
+        .preview = { .gamma = preview.gamma,
+                     .low_gain = preview.flattening.low_gain,
+                     .high_gain = preview.flattening.high_gain },
+    };
     for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++) {
         void *field = pd_key_field(key, &config, 0);
         if (key->choices)
@@ -301,7 +341,8 @@ void pd_config_print_keys(FILE *out)
         else if (key->type == PD_KEY_TEXT)
             fprintf(out, "\"%s\"", (const char *)field);
         else
-            fprintf(out, "%.10g", key->type == PD_KEY_INTEGER ? *(const int *)field : *(const double *)field);
+            fprintf(out, key->type == PD_KEY_INTEGER ? "%.0f" : "%g",
+                    key->type == PD_KEY_INTEGER ? *(const int *)field : *(const double *)field);
         fprintf(out, " | %s | %s |\n", pd_key_expectation(key).text, key->doc);
     }
 }

@@ -27,7 +27,7 @@ struct pd_key {
     bool required;
     bool takes_lane; /* of an endpoint */
     double min, max;
-    double initial;             /* 0 leaves what pd_settings_default() gives */
+    double initial;             /* 0 leaves the library's default */
     const char *const *choices; /* of a text, up to a NULL; the first is the default */
     const char *unset;          /* for a key with no default: what leaving it out means */
     const char *doc;

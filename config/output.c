@@ -12,6 +12,8 @@
 #define MAX_REFERENCE_NM 1e6
 #define MAX_MATRIX_VALUE 1e20
 
+#define TILTS (PD_FIRST_BASIS_MODE - PD_FIRST_MODE)
+
 /* The mode that a list of this length starts with, or 0 if it fits none. Lists end at last_mode. */
 static int first_mode_of(const struct pd_config *config, int length)
 {
@@ -80,6 +82,10 @@ enum pd_status pd_output_fit_matrix(struct pd_config *config, struct pd_error *e
             rows, columns, by_columns, config->settings.last_mode, by_columns);
     if (rows > PD_MAX_OUTPUTS)
         return pd_fail(err, PD_ERR_CONFIG, "it has %d rows; the limit is %d outputs", rows, PD_MAX_OUTPUTS);
+    if (config->output.takes_motion && by_columns > PD_FIRST_MODE)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "its columns start at mode %d, but output.motion needs those of tip and tilt, modes 2 and 3",
+                       by_columns);
     config->output.matrix_first_mode = by_columns;
     return check_against_planes(config, columns, err);
 }
@@ -111,8 +117,9 @@ static enum pd_status prepare_reference(struct pd_config *config, const char *co
         output->reference_nm[mode - PD_FIRST_MODE] =
             (float)(output->terms_nm[mode] + (in_file ? file->values[mode - output->reference_first_mode] : 0));
     }
-    if (file->path || terms_line) {
+    if (file->path || terms_line || output->takes_motion)
         output->count = last_mode - PD_FIRST_MODE + 1;
+    if (file->path || terms_line) {
         output->reference =
             pd_config_label(file->path ? file->path : "reference_nm", output->reference_nm, (size_t)output->count);
     }
@@ -151,16 +158,21 @@ PD_VECTORISED static void add_column(float *restrict values, const float *restri
         values[i] += weight * column[i];
 }
 
-void pd_output_apply(const struct pd_config_output *output, const struct pd_result *result, float *values)
+int pd_output_apply(const struct pd_config_output *output, const struct pd_result *result, float *values)
 {
     memset(values, 0, (size_t)output->count * sizeof *values);
     if (!result->valid || output->count == 0)
-        return;
-    for (int i = result->has_tip_tilt ? 0 : PD_FIRST_BASIS_MODE - PD_FIRST_MODE; i < result->mode_count; i++) {
-        const float difference_nm = result->coefficients_nm[i] - output->reference_nm[i];
+        return output->count;
+    if (output->takes_motion && result->motion.status != PD_MOTION_VALID)
+        return 0;
+    const float motion_nm[TILTS] = { result->motion.z2_nm, result->motion.z3_nm };
+    for (int i = result->has_tip_tilt || output->takes_motion ? 0 : TILTS; i < result->mode_count; i++) {
+        const float mode_nm = output->takes_motion && i < TILTS ? motion_nm[i] : result->coefficients_nm[i];
+        const float difference_nm = mode_nm - output->reference_nm[i];
         if (output->columns)
             add_column(values, output->columns + (size_t)i * (size_t)output->count, difference_nm, output->count);
         else
             values[i] = difference_nm;
     }
+    return output->count;
 }

@@ -220,11 +220,60 @@ static void print_output(const struct pd_config *config)
     }
     if (reference_path)
         printf(LABEL "modes %d to %d from %s\n", "", output->reference_first_mode, last_mode, reference_path);
+    if (output->takes_motion)
+        printf(LABEL "takes tip and tilt from image motion, and is left out while that is not valid\n", "output");
     if (output->columns) {
         printf(LABEL "%d outputs; sent as %s\n", "matrix", output->count, label_words(&output->matrix).text);
         printf(LABEL "columns for modes %d to %d from %s\n", "", output->matrix_first_mode, last_mode,
                config->files[PD_FILE_MATRIX].path);
     }
+}
+
+static void print_image_figures(const struct pd_config *config)
+{
+    static const char *const noise_sources[] = {
+        [PD_NOISE_AUTO] = "past the cutoff, or by wavelets if too few frequencies lie there",
+        [PD_NOISE_SPECTRUM] = "past the cutoff",
+        [PD_NOISE_WAVELET] = "by wavelets",
+    };
+    const struct pd_settings *settings = &config->settings;
+    if (settings->object != PD_OBJECT_POINT)
+        printf(LABEL "measured %s\n", "noise", noise_sources[settings->noise_estimate]);
+    if (settings->gates.min_sharpness > 0)
+        printf(LABEL "measured; a pair under %g is refused\n", "sharpness", settings->gates.min_sharpness);
+    else
+        printf(LABEL "%s\n", "sharpness", settings->measures_sharpness ? "measured, with no gate" : "off");
+    if (settings->motion.is_tracked)
+        printf(LABEL "tracked over %d pixels each way, by the %s census window\n", "motion", settings->motion.range_px,
+               config->census_window);
+    else
+        printf(LABEL "off\n", "motion");
+}
+
+static void print_rate(const char *label, double rate_hz)
+{
+    if (rate_hz > 0)
+        printf(LABEL "up to %g a second", label, rate_hz);
+    else
+        printf(LABEL "not published", label);
+}
+
+static void print_images(const struct pd_config *config)
+{
+    const struct pd_settings *settings = &config->settings;
+    const struct pd_preview_settings preview = pd_config_preview_settings(config);
+    print_rate("images", config->image_rate_hz);
+    if (settings->denoise_sigmas > 0)
+        printf(", denoised at %g sigmas", settings->denoise_sigmas);
+    putchar('\n');
+    print_rate("previews", config->preview.rate_hz);
+    if (config->preview.rate_hz > 0)
+        printf(", gamma %g%s", preview.gamma, preview.inverts ? ", inverted" : "");
+    if (config->preview.rate_hz > 0 && preview.flattens)
+        printf(", flattened at a sigma of %g pixels with gains of %g and %g",
+               pd_homomorphic_sigma_px(&preview.flattening, settings->frame_px, pd_frame_height_px(settings)),
+               preview.flattening.low_gain, preview.flattening.high_gain);
+    putchar('\n');
 }
 
 static enum pd_status check(const struct arguments *arguments, struct pd_error *err)
@@ -236,7 +285,9 @@ static enum pd_status check(const struct arguments *arguments, struct pd_error *
     print_object(&instrument.config);
     PD_TRY(print_estimator(&instrument.config, err));
     print_channels(&instrument.config);
+    print_image_figures(&instrument.config);
     print_output(&instrument.config);
+    print_images(&instrument.config);
     if (instrument.config.budget_us > 0)
         printf(LABEL "%g us\n", "budget", instrument.config.budget_us);
     printf(LABEL "%s (%s)\n", "backend", instrument.backend.name, instrument.backend.reason);

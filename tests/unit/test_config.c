@@ -107,6 +107,29 @@ START_TEST(a_point_and_its_detector_reach_the_settings)
 }
 END_TEST
 
+START_TEST(the_image_operators_are_off_until_their_keys_are_set)
+{
+    const struct pd_config plain = parsed(MINIMAL);
+    ck_assert(!plain.settings.measures_sharpness && !plain.settings.motion.is_tracked);
+    ck_assert(plain.settings.denoise_sigmas == 0 && plain.settings.noise_estimate == PD_NOISE_AUTO);
+    ck_assert(plain.preview.rate_hz == 0 && pd_config_preview_settings(&plain).gamma == 2.2F);
+    const struct pd_config given = parsed(
+        MINIMAL "estimator = { sharpness = true; noise_estimate = \"wavelet\"; }; validity = { min_sharpness = 0.5; };"
+                "motion = { track = true; window = \"sparse\"; range_px = 12; }; images = { denoise_sigmas = 3; };"
+                "preview = { rate_hz = 5; gamma = 0.5; invert = true; flatten = true; flatten_sigma_px = 9;"
+                " flatten_low_gain = 0; flatten_high_gain = 2; };");
+    const struct pd_settings *settings = &given.settings;
+    ck_assert(settings->measures_sharpness && settings->gates.min_sharpness == 0.5);
+    ck_assert(settings->noise_estimate == PD_NOISE_WAVELET && settings->denoise_sigmas == 3);
+    ck_assert(settings->motion.is_tracked && settings->motion.range_px == 12);
+    ck_assert_int_eq(settings->motion.window, PD_CENSUS_SPARSE);
+    const struct pd_preview_settings preview = pd_config_preview_settings(&given);
+    ck_assert(given.preview.rate_hz == 5 && preview.gamma == 0.5F && preview.inverts && preview.flattens);
+    ck_assert(preview.flattening.sigma_px == 9 && preview.flattening.low_gain == 0 &&
+              preview.flattening.high_gain == 2);
+}
+END_TEST
+
 START_TEST(every_gate_has_a_key)
 {
     const size_t first = offsetof(struct pd_config, settings.gates);
@@ -317,6 +340,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, keys_reach_their_own_fields);
     tcase_add_test(tests, the_metric_and_the_psf_window_reach_the_settings);
     tcase_add_test(tests, a_point_and_its_detector_reach_the_settings);
+    tcase_add_test(tests, the_image_operators_are_off_until_their_keys_are_set);
     tcase_add_test(tests, every_gate_has_a_key);
     tcase_add_loop_test(tests, sampling_can_be_given_four_ways, 0, COUNT(samplings));
     tcase_add_test(tests, diversity_keys_add_up);
