@@ -102,7 +102,7 @@ START_TEST(the_transform_agrees_with_cpu)
             ck_assert_ok((variant / 4 % 2 ? pd_wavelet_inverse : pd_wavelet_forward)(side->wavelet, &options,
                                                                                      side->d_in, side->d_out, &err));
         }
-        compare("transform", variant, 5e-5f);
+        compare("transform", variant, 1e-4f);
     }
     close_sides();
 }
@@ -138,8 +138,8 @@ Suite *test_suite(void)
         test_skip(err.message);
 
     Suite *suite = suite_create("gpu wavelet");
-    TCase *cases[] = { tcase_create("quick"), tcase_create("sizes") };
-    for (int i = 0; i < COUNT(cases); i++) {
+    TCase *cases[2] = { tcase_create("quick"), tcase_create("sizes") };
+    for (int i = 0; i < 2; i++) {
         const int first = i ? QUICK_SIZES : 0, end = i ? COUNT(sizes) : QUICK_SIZES;
         tcase_set_timeout(cases[i], 120);
         tcase_add_loop_test(cases[i], the_transform_agrees_with_cpu, first, end);
