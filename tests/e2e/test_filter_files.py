@@ -58,7 +58,9 @@ class Files(FilterCase):
         self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)
 
     def test_too_large_a_plane_is_refused(self):
-        self.write("big.fits", fitsfile.header({"SIMPLE": True, "BITPIX": 8, "NAXIS": 2, "NAXIS1": 8640, "NAXIS2": 8192}))
+        self.write(
+            "big.fits", fitsfile.header({"SIMPLE": True, "BITPIX": 8, "NAXIS": 2, "NAXIS1": 8640, "NAXIS2": 8192})
+        )
         os.truncate(self.folder / "big.fits", fitsfile.BLOCK * (1 + 3 * 8192))
         self.assert_refused(["filter", "sobel", "big.fits", "out.fits"], "8640 x 8192", "8192 x 8192")
 
