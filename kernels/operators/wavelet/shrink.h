@@ -2,9 +2,7 @@
 #ifndef PD_OPERATORS_WAVELET_SHRINK_H
 #define PD_OPERATORS_WAVELET_SHRINK_H
 
-#include <math.h>
-#include <string.h>
-
+#include "kernels/operators/floats.h"
 #include "kernels/operators/wavelet/denoise.h"
 #include "kernels/operators/wavelet/level.h"
 
@@ -41,20 +39,6 @@ struct pd_shrinkage {
     unsigned *histograms; /* [band][bin] */
     float *noises;        /* [band] */
 };
-
-PD_SHARED uint32_t pd_bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-PD_SHARED float pd_float_of(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 /* Bands are numbered from the finest level's HL, LH and HH. The last low band follows them all. */
 struct pd_band {
@@ -151,7 +135,7 @@ PD_SHARED void pd_shrink_measure(const struct pd_shrinkage *job, int band)
         below += counts[bin];
         counts[bin] = 0;
     }
-    job->noises[band] = pd_float_of(bits) / 0.67449f;
+    job->noises[band] = pd_float_of((int32_t)bits) / 0.67449f;
 }
 
 /* Infinite where nothing is to be removed. */
@@ -177,9 +161,7 @@ PD_SHARED float pd_noise_part(const float *above, const float *row, const float 
                           pd_row_energy(row, before, x, after, inverse_threshold) +
                           pd_row_energy(below, before, x, after, inverse_threshold)) *
                          (1.0f / 9);
-    /* Arithmetic in place of branches, which would keep the host's loop from being vectorised. */
-    const float at_least_one = (energy + 1 + fabsf(energy - 1)) / 2;
-    return pd_float_of(pd_bits_of(row[x] / (at_least_one * at_least_one)) & -(uint32_t)(energy < INFINITY));
+    return pd_select(energy < INFINITY, row[x] / pd_select(energy > 1, energy * energy, 1), 0);
 }
 
 /* The row nearest to y that lies in the band. */
