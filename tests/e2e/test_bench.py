@@ -80,7 +80,7 @@ class InProcess(BenchCase):
         self.assertTrue(whole < narrow / 10 and 0 < wide < narrow, methods)
         self.assertLess(methods[1]["from_truth_nm"], 5)
 
-    def test_the_scan_covers_sizes_modes_and_instruments(self):
+    def test_the_scan_covers_sizes_and_modes(self):
         scan = self.report("scan")["scan"]
         sizes = {row["frame_px"]: row for row in scan["sizes"]}
         self.assertEqual(list(sizes), [64, 128, 256, 512, 1024])
@@ -89,18 +89,50 @@ class InProcess(BenchCase):
         slowdown = max(sizes[1024][name] / sizes[256][name] for name in ("gradient_us", "normal_us"))
         self.assert_close(self.targets["growth_1024"]["measured"], slowdown / (16 * 10 / 8))
 
-        scene, star, bright, *corrected = scan["instruments"]
+    def test_each_instrument_is_tracked_beside_the_scene(self):
+        rows = self.report("instruments")["instruments"]["tracking"]
+        scene, star, bright, *corrected = rows
         self.assertEqual((scene["instrument"], star["instrument"]), ("scene", "star"))
-        self.assertEqual([row["frame_px"] for row in (star, bright, scene, *corrected)], [128, 128, 256, 256, 256, 256])
+        self.assertEqual([row["frame_px"] for row in (star, bright, scene, *corrected)], [128] * 2 + [256] * 7)
         self.assertTrue(0.85 < star["sigma_norm_nm"] / scene["sigma_norm_nm"] < 1.15, (star, scene))
         self.assertLess(bright["sigma_norm_nm"], star["sigma_norm_nm"] / 3)
         self.assertGreater(bright["iterations"], star["iterations"])
-        for row in scan["instruments"]:
+        for row in rows:
             self.assertEqual((row["tracked_percent"], row["allocations_per_pair"]), (100, 0), row["instrument"])
         for call in "estimate", "prepare":
             target, ratio = self.targets[f"star_{call}"], star[call]["median_us"] / scene[call]["median_us"]
             self.assert_close(target["measured"], ratio)
             self.assertEqual(target["verdict"], "missed" if ratio > 1 else "must met")
+        for name, row in zip(("sharpness_adds", "motion_adds", "both_add"), rows[-3:], strict=True):
+            self.assertEqual(self.targets[name]["measured"], row["estimate_added_us"])
+
+    def test_operators_are_timed_against_their_twins_a_copy_and_npp(self):
+        report = self.report("operators")
+        figures = report["operators"]
+        on_gpu = figures["backend"] != "cpu"
+        sides = [256, 512, 1024, 2048, 4096] if on_gpu else [256, 512]
+        bandwidth = {row["operator"]: row for row in figures["bandwidth"]}
+        sizes = {(row["operator"], row["side_px"]): row for row in figures["sizes"]}
+        self.assertEqual(len(bandwidth), 16)
+        self.assertEqual(list(sizes), [(name, side) for side in sides for name in bandwidth])
+        for name, row in bandwidth.items():
+            bytes_per_px = 12 if name == "census, dense" else 8
+            self.assert_close(row["gb_per_s"], bytes_per_px * sides[-1] ** 2 / row["device_us"] / 1e3)
+            self.assert_close(row["share_percent"], 100 * row["gb_per_s"] / row["copy_gb_per_s"])
+        for (name, _), row in sizes.items():
+            self.assert_close(row["speedup_with_transfers"], row["cpu_us"] / row["with_transfers_us"])
+            self.assertEqual(row["published_speedup"], {"sobel": 25, "homomorphic": 49}.get(name))
+        self.assertEqual(len(figures["schemes"]), 4 * len(sides))
+        for row in figures["schemes"]:
+            for scheme, suffix in ("separable_us", ""), ("non_separable_us", ", non-separable"):
+                self.assertEqual(row[scheme], sizes[row["operator"] + suffix, row["side_px"]]["device_us"])
+        self.assertEqual([row["operator"] for row in figures["npp"]], ["invert", "gamma", "sobel"])
+        for row in figures["npp"]:
+            self.assertEqual(row["npp_us"] is None, row["remark"].startswith("absent"), row)
+        self.assertEqual((bool(figures["blocks"]), len(self.targets)), (on_gpu, 8 if on_gpu else 0))
+        if on_gpu:
+            slowest = min(row["share_percent"] for name, row in bandwidth.items() if name.startswith("census"))
+            self.assertEqual(self.targets["census_share"]["measured"], slowest)
 
     def test_the_sensor_tracks_and_allocates_nothing(self):
         sensor = self.report("sensor", *SMALL)["sensor"]

@@ -11,7 +11,7 @@
 #include "phasediv/version.h"
 
 #define PATH_PAIRS 12
-#define SECTION_NAMES "kernels, paper, scan, sensor and service"
+#define SECTION_NAMES "kernels, paper, scan, instruments, sensor, service and operators"
 
 static const char standard_config[] = "optics = { wavelength_nm = 630.0; sampling = 3.0; };\n"
                                       "frame = { size = 256; };\n"
@@ -20,7 +20,8 @@ static const char standard_config[] = "optics = { wavelength_nm = 630.0; samplin
                                       "estimator = { last_mode = 36; };\n";
 
 static const struct section *const sections[] = {
-    &section_kernels, &section_paper, &section_scan, &section_sensor, &section_service, NULL,
+    &section_kernels, &section_paper,   &section_scan,      &section_instruments,
+    &section_sensor,  &section_service, &section_operators, NULL,
 };
 static const char *const backend_names[BENCH_MAX_BACKENDS] = { "fused", "cufft", "cpu" };
 
@@ -164,13 +165,28 @@ static void print_heading(const json_t *report)
     const char *gpu = json_string_value(json_object_get(machine, "gpu"));
     printf("phasediv %s\nGPU: %s\nCPU: %s, %g cores\n", PD_VERSION, gpu ? gpu : "none",
            json_string_value(json_object_get(machine, "cpu")), figure_at(machine, "cores"));
+    printf("Results are checked against: %s\n", json_string_value(json_object_get(report, "reference")));
+    if (!input)
+        return;
     const bool is_point = strcmp(json_string_value(json_object_get(input, "object")), "point") == 0;
     const char *simulated = is_point ? "of a simulated star" : "of a simulated sunspot";
-    printf("Input: %g pairs %s, %g x %g px, %s, sampling %.3g, modes to %g\nResults are checked against: %s\n",
-           figure_at(input, "pairs"), json_is_true(json_object_get(input, "simulated")) ? simulated : "from files",
-           figure_at(input, "frame_px"), figure_at(input, "frame_height_px"),
-           json_string_value(json_object_get(input, "pixel_type")), figure_at(input, "sampling"),
-           figure_at(input, "last_mode"), json_string_value(json_object_get(report, "reference")));
+    printf("Input: %g pairs %s, %g x %g px, %s, sampling %.3g, modes to %g\n", figure_at(input, "pairs"),
+           json_is_true(json_object_get(input, "simulated")) ? simulated : "from files", figure_at(input, "frame_px"),
+           figure_at(input, "frame_height_px"), json_string_value(json_object_get(input, "pixel_type")),
+           figure_at(input, "sampling"), figure_at(input, "last_mode"));
+}
+
+static bool is_chosen(const struct arguments *arguments, int section)
+{
+    return !arguments->sections || arguments->sections & 1u << section;
+}
+
+static bool needs_input(const struct arguments *arguments)
+{
+    for (int i = 0; sections[i]; i++)
+        if (is_chosen(arguments, i) && sections[i]->uses_input)
+            return true;
+    return false;
 }
 
 /* A section that fails does not stop the others. */
@@ -179,7 +195,7 @@ static enum pd_status run_sections(struct bench *bench, const struct arguments *
 {
     char failed[sizeof SECTION_NAMES] = "";
     for (int i = 0; sections[i]; i++) {
-        if (arguments->sections && !(arguments->sections & 1u << i))
+        if (!is_chosen(arguments, i))
             continue;
         fflush(stdout);
         json_t *figures = json_object();
@@ -215,10 +231,11 @@ static enum pd_status run(struct bench *bench, const struct arguments *arguments
     command_defer_signals();
     if (arguments->files.path_count > 0)
         PD_TRY(workload_read(&bench->workload, &bench->config.settings, &arguments->files, err));
-    else
+    else if (needs_input(arguments))
         PD_TRY(workload_simulate(&bench->workload, &bench->config, WORKLOAD_SUNSPOT, PATH_PAIRS, err));
     json_object_set_new(report, "reference", json_string(bench->reference));
-    json_object_set_new(report, "input", workload_figures(&bench->workload));
+    if (bench->workload.count > 0)
+        json_object_set_new(report, "input", workload_figures(&bench->workload));
     if (!arguments->json)
         print_heading(report);
     return run_sections(bench, arguments, report, err);
@@ -243,12 +260,15 @@ int command_bench(int argc, char **argv)
         .args_doc = "[SECTION...] [-c CFG [FILE...]]",
         .doc = "Checks the results, then measures speed and latency, and compares them with the project's targets.\v"
                "Sections (default: all):\n"
-               "  kernels  cost and gradient, and the normal matrix, on each backend\n"
-               "  paper    the published metric by cuFFT, and with a window on the PSF\n"
-               "  scan     frames of 64 to 1024 px, modes to 15 up to 120, and tracking for a\n"
-               "           scene, two stars, and each correction\n"
-               "  sensor   cold starts, tracking, memory and allocations\n"
-               "  service  latency and rate of a private phasedivd, on ZeroMQ and shm\n\n"
+               "  kernels      cost and gradient, and the normal matrix, on each backend\n"
+               "  paper        the published metric by cuFFT, and with a window on the PSF\n"
+               "  scan         frames of 64 to 1024 px, and modes to 15 up to 120\n"
+               "  instruments  tracking for a scene, two stars, each correction, and with\n"
+               "               sharpness and image motion\n"
+               "  sensor       cold starts, tracking, memory and allocations\n"
+               "  service      latency and rate of a private phasedivd, on ZeroMQ and shm\n"
+               "  operators    image operators against the CPU, a copy and NPP, by size and\n"
+               "               block: up to 4096 px on a GPU, and 512 px without\n\n"
                "The star's targets are judged on one whose error bars are like the scene's. The bright star's are "
                "smaller, so the tracker takes more iterations to reach them.\n\n"
                "A rate is sustained if under 0.1% of pairs are skipped, both at that rate and over it and all lower "

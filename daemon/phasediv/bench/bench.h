@@ -33,8 +33,10 @@ struct section {
     /* What it has put into `figures` before a failure was checked, and stays. */
     enum pd_status (*measure)(struct bench *bench, json_t *figures, struct pd_error *err);
     void (*print)(const json_t *figures);
+    bool uses_input; /* the workload, which is made only if some section does */
 };
 
-extern const struct section section_kernels, section_paper, section_scan, section_sensor, section_service;
+extern const struct section section_kernels, section_paper, section_scan, section_instruments, section_sensor,
+    section_service, section_operators;
 
 #endif

@@ -111,6 +111,7 @@ void figure_print_table(const char *title, const struct column *columns, const j
             printf("  %*s", widths[i], cell_of(find(json_array_get(rows, row), columns[i].path)).text);
         putchar('\n');
     }
+    fflush(stdout);
 }
 
 void figure_print_histogram(const char *title, const json_t *bins)

@@ -1,7 +1,9 @@
-#include "daemon/phasediv/bench/instruments.h"
-
+/* What the instrument costs while tracking, on the first backend: a star in place of the scene, and each correction and
+ * extra measurement beside the plain scene. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "daemon/phasediv/bench/bench.h"
 #include "daemon/phasediv/bench/timed_sensor.h"
 #include "daemon/phasediv/bench/turns.h"
 #include "kernels/math/random.h"
@@ -19,8 +21,9 @@
 #define BANDWIDTH_SHARE 0.18
 
 /* The tracker refines until a step's error is under half the error bars, so a bright star takes more iterations than
- * the scene. STAR has about the scene's error bars, and is the one that the targets judge. */
-enum instrument { SCENE, STAR, BRIGHT_STAR, DETECTOR, WARP, PASSBAND, INSTRUMENTS };
+ * the scene. STAR has about the scene's error bars, and is the one that the targets judge. Those from SHARPNESS on
+ * borrow the scene's samples. */
+enum instrument { SCENE, STAR, BRIGHT_STAR, DETECTOR, WARP, PASSBAND, SHARPNESS, MOTION, BOTH, INSTRUMENTS };
 
 static const char *const names[INSTRUMENTS] = {
     [SCENE] = "scene",
@@ -29,6 +32,9 @@ static const char *const names[INSTRUMENTS] = {
     [DETECTOR] = "scene, with dark, flat and bad pixels",
     [WARP] = "scene, with scale and rotation",
     [PASSBAND] = "scene, with an 18% passband",
+    [SHARPNESS] = "scene, with sharpness",
+    [MOTION] = "scene, with motion",
+    [BOTH] = "scene, with sharpness and motion",
 };
 
 enum map { MAP_DARK, MAP_FLAT, MAP_BAD, MAPS };
@@ -75,6 +81,8 @@ static void adapt(struct pd_settings *settings, enum instrument instrument, floa
     } else if (instrument == PASSBAND) {
         settings->bandwidth_nm = BANDWIDTH_SHARE * settings->wavelength_nm;
     }
+    settings->measures_sharpness = instrument == SHARPNESS || instrument == BOTH;
+    settings->motion.is_tracked = instrument == MOTION || instrument == BOTH;
 }
 
 static enum pd_status set_up(const struct bench *bench, struct trial *trial, enum instrument instrument,
@@ -83,9 +91,14 @@ static enum pd_status set_up(const struct bench *bench, struct trial *trial, enu
     struct pd_config config = bench->standard;
     struct workload *workload = &trial->workloads[instrument];
     adapt(&config.settings, instrument, trial->maps);
-    PD_TRY(workload_simulate(workload, &config, instrument == STAR ? WORKLOAD_FAINT_STAR : WORKLOAD_SUNSPOT, PATH_PAIRS,
-                             err));
-    PD_TRY(workload_solve(workload, bench->reference, err));
+    if (instrument >= SHARPNESS) {
+        *workload = trial->workloads[SCENE];
+        workload->settings = config.settings;
+    } else {
+        PD_TRY(workload_simulate(workload, &config, instrument == STAR ? WORKLOAD_FAINT_STAR : WORKLOAD_SUNSPOT,
+                                 PATH_PAIRS, err));
+        PD_TRY(workload_solve(workload, bench->reference, err));
+    }
     return timed_sensor_open(&trial->players[instrument], workload, bench->backends[0], err);
 }
 
@@ -102,6 +115,17 @@ static enum pd_status track_once(void *context, int instrument, bool timed, stru
     return status == PD_OK ? PD_OK : fail_for(instrument, &cause, err);
 }
 
+/* NaN unless most results had what the instrument is to measure, since the median would then be without it. */
+static double added_us(const struct trial *trial, enum instrument instrument)
+{
+    const struct pd_settings *settings = &trial->workloads[instrument].settings;
+    const struct sensor_record *own = &trial->players[instrument].records[START_TRACKING];
+    if ((settings->measures_sharpness && 2 * own->with_sharpness <= own->estimate.count) ||
+        (settings->motion.is_tracked && 2 * own->with_motion <= own->estimate.count))
+        return NAN;
+    return figure_median_us(&own->estimate) - figure_median_us(&trial->players[SCENE].records[START_TRACKING].estimate);
+}
+
 static json_t *row_of(const struct trial *trial, enum instrument instrument)
 {
     const struct sensor_record *own = &trial->players[instrument].records[START_TRACKING];
@@ -110,6 +134,7 @@ static json_t *row_of(const struct trial *trial, enum instrument instrument)
         "{ss si so so}", "instrument", names[instrument], "frame_px", trial->workloads[instrument].settings.frame_px,
         "estimate_over_scene", figure_number(figure_median_us(&own->estimate) / figure_median_us(&scene->estimate)),
         "prepare_over_scene", figure_number(figure_median_us(&own->prepare) / figure_median_us(&scene->prepare)));
+    json_object_set_new(row, "estimate_added_us", figure_number(added_us(trial, instrument)));
     json_object_update_new(row, timed_sensor_figures(&trial->players[instrument], START_TRACKING));
     return row;
 }
@@ -129,25 +154,29 @@ static enum pd_status run(struct bench *bench, struct trial *trial, json_t *rows
         json_array_append_new(rows, row_of(trial, i));
     targets_set(&bench->targets, TARGET_STAR_ESTIMATE, figure_at(json_array_get(rows, STAR), "estimate_over_scene"));
     targets_set(&bench->targets, TARGET_STAR_PREPARE, figure_at(json_array_get(rows, STAR), "prepare_over_scene"));
+    targets_set(&bench->targets, TARGET_SHARPNESS_ADDS, added_us(trial, SHARPNESS));
+    targets_set(&bench->targets, TARGET_MOTION_ADDS, added_us(trial, MOTION));
+    targets_set(&bench->targets, TARGET_BOTH_ADD, added_us(trial, BOTH));
     return PD_OK;
 }
 
-enum pd_status instruments_measure(struct bench *bench, json_t *rows, struct pd_error *err)
+static enum pd_status measure(struct bench *bench, json_t *figures, struct pd_error *err)
 {
     struct trial *trial = calloc(1, sizeof *trial);
     if (!trial)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory");
-    const enum pd_status status = run(bench, trial, rows, err);
+    const enum pd_status status = run(bench, trial, figure_rows(figures, "tracking"), err);
     for (int i = 0; i < INSTRUMENTS; i++) {
         timed_sensor_close(&trial->players[i]);
-        workload_free(&trial->workloads[i]);
+        if (i < SHARPNESS)
+            workload_free(&trial->workloads[i]);
     }
     free(trial->maps);
     free(trial);
     return status;
 }
 
-void instruments_print(const json_t *rows)
+static void print(const json_t *figures)
 {
     static const struct column columns[] = {
         { "instrument", "instrument" },
@@ -155,6 +184,7 @@ void instruments_print(const json_t *rows)
         { "backend", "backend" },
         { "estimate", "estimate.median_us" },
         { "/ scene", "estimate_over_scene" },
+        { "- scene", "estimate_added_us" },
         { "99%", "estimate.p99_us" },
         { "prepare", "prepare.median_us" },
         { "/ scene", "prepare_over_scene" },
@@ -164,5 +194,8 @@ void instruments_print(const json_t *rows)
         { "samples", "estimate.count" },
         { 0 },
     };
-    figure_print_table("Tracking by instrument, in us: medians, from frames in ordinary memory", columns, rows);
+    figure_print_table("Tracking by instrument, in us: medians, from frames in ordinary memory", columns,
+                       json_object_get(figures, "tracking"));
 }
+
+const struct section section_instruments = { "instruments", measure, print, false };

@@ -76,4 +76,4 @@ static void print(const json_t *figures)
     }
 }
 
-const struct section section_kernels = { "kernels", measure, print };
+const struct section section_kernels = { "kernels", measure, print, true };

@@ -120,4 +120,4 @@ static void print(const json_t *figures)
         columns, json_object_get(figures, "methods"));
 }
 
-const struct section section_paper = { "paper", measure, print };
+const struct section section_paper = { "paper", measure, print, false };

@@ -1,6 +1,5 @@
-/* How time grows with the frame, the modes and the instrument. The first two run below the sensor, which refuses a
- * scene of 64 px. */
-#include "daemon/phasediv/bench/instruments.h"
+/* How time grows with the frame and the modes. It runs below the sensor, which refuses a scene of 64 px. Only the time
+ * and the backends' agreement matter, so every frame is cut or mirrored from one simulated pair. */
 #include "daemon/phasediv/bench/race.h"
 
 #define SECONDS_EACH 0.03
@@ -25,18 +24,16 @@ static json_t *row_of(const struct entrant *entrant)
                      per_n2_log_n_ps(normal_us, shape->width_px), "relative_error", entrant->error);
 }
 
-static enum pd_status measure_point(const struct bench *bench, int frame_px, int last_mode, json_t *rows,
-                                    struct pd_error *err)
+static enum pd_status measure_point(const struct bench *bench, const struct workload *source, int frame_px,
+                                    int last_mode, json_t *rows, struct pd_error *err)
 {
-    struct pd_config config = bench->standard;
-    config.settings.frame_px = frame_px;
-    config.settings.last_mode = last_mode;
     const int backend_count = bench->compares_fused_with_cufft ? 2 : bench->backend_count; /* cpu would take seconds */
     struct workload workload = { 0 };
     struct race race = { 0 };
-    enum pd_status status = workload_simulate(&workload, &config, WORKLOAD_SUNSPOT, 1, err);
+    enum pd_status status = workload_mirror(&workload, source, frame_px, err);
     if (status == PD_OK) {
-        const struct course course = { &config.settings, pd_shape_of(&config.settings), &workload.samples[0].pair };
+        workload.settings.last_mode = last_mode;
+        const struct course course = { &workload.settings, pd_shape_of(&workload.settings), &workload.samples[0].pair };
         status = race_enter(&race, bench, &course, bench->backends, backend_count, err);
     }
     for (int evaluation = 0; evaluation < RACE_EVALUATIONS && status == PD_OK; evaluation++)
@@ -65,17 +62,27 @@ static double growth(const json_t *rows, int from_px, int to_px)
                 at_size(rows, to_px, normal) / at_size(rows, from_px, normal));
 }
 
-static enum pd_status measure(struct bench *bench, json_t *figures, struct pd_error *err)
+static enum pd_status run(struct bench *bench, const struct workload *source, json_t *figures, struct pd_error *err)
 {
     const struct pd_settings *standard = &bench->standard.settings;
     json_t *by_size = figure_rows(figures, "sizes"), *by_modes = figure_rows(figures, "modes");
     for (int i = 0; i < COUNT(sizes_px); i++)
-        PD_TRY(measure_point(bench, sizes_px[i], standard->last_mode, by_size, err));
+        PD_TRY(measure_point(bench, source, sizes_px[i], standard->last_mode, by_size, err));
     targets_set(&bench->targets, TARGET_GROWTH_512, growth(by_size, standard->frame_px, 512));
     targets_set(&bench->targets, TARGET_GROWTH_1024, growth(by_size, standard->frame_px, 1024));
     for (int i = 0; i < COUNT(last_modes); i++)
-        PD_TRY(measure_point(bench, standard->frame_px, last_modes[i], by_modes, err));
-    return instruments_measure(bench, figure_rows(figures, "instruments"), err);
+        PD_TRY(measure_point(bench, source, standard->frame_px, last_modes[i], by_modes, err));
+    return PD_OK;
+}
+
+static enum pd_status measure(struct bench *bench, json_t *figures, struct pd_error *err)
+{
+    struct workload source = { 0 };
+    enum pd_status status = workload_simulate(&source, &bench->standard, WORKLOAD_SUNSPOT, 1, err);
+    if (status == PD_OK)
+        status = run(bench, &source, figures, err);
+    workload_free(&source);
+    return status;
 }
 
 static void print(const json_t *figures)
@@ -100,7 +107,6 @@ static void print(const json_t *figures)
     figure_print_table("Device time by frame size, in us, and over N^2 log2 N in ps", by_size,
                        json_object_get(figures, "sizes"));
     figure_print_table("Device time by modes, in us", by_modes, json_object_get(figures, "modes"));
-    instruments_print(json_object_get(figures, "instruments"));
 }
 
-const struct section section_scan = { "scan", measure, print };
+const struct section section_scan = { "scan", measure, print, false };

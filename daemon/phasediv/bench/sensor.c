@@ -73,4 +73,4 @@ static void print(const json_t *figures)
     figure_print_table("Tracking, in us: preparing for the next pair", preparing, json_object_get(figures, "tracking"));
 }
 
-const struct section section_sensor = { "sensor", measure, print };
+const struct section section_sensor = { "sensor", measure, print, true };

@@ -194,4 +194,4 @@ static void print(const json_t *figures)
     }
 }
 
-const struct section section_service = { "service", measure, print };
+const struct section section_service = { "service", measure, print, true };

@@ -32,6 +32,17 @@ static const struct goal {
     [TARGET_GROWTH_1024] = { "growth_1024", "Time over N^2 log N: 1024 px over 256", "x", AT_MOST, 1, NO_AIM },
     [TARGET_STAR_ESTIMATE] = { "star_estimate", "Estimate: 128 px star over 256 px scene", "x", AT_MOST, 1, NO_AIM },
     [TARGET_STAR_PREPARE] = { "star_prepare", "Prepare: 128 px star over 256 px scene", "x", AT_MOST, 1, NO_AIM },
+    [TARGET_SHARPNESS_ADDS] = { "sharpness_adds", "Estimate: what sharpness adds", "us", AT_MOST, 10, NO_AIM },
+    [TARGET_MOTION_ADDS] = { "motion_adds", "Estimate: what image motion adds", "us", AT_MOST, 10, NO_AIM },
+    [TARGET_BOTH_ADD] = { "both_add", "Estimate: what the two add together", "us", AT_MOST, 10, NO_AIM },
+    [TARGET_INVERT_SHARE] = { "invert_share", "Inversion: of a copy's bandwidth", "%", AT_LEAST, 70, 90 },
+    [TARGET_GAMMA_SHARE] = { "gamma_share", "Gamma: of a copy's bandwidth", "%", AT_LEAST, 70, 90 },
+    [TARGET_SOBEL_SHARE] = { "sobel_share", "Sobel: of a copy's bandwidth", "%", AT_LEAST, 70, 90 },
+    [TARGET_WAVELET_SHARE] = { "wavelet_share", "Slowest wavelet: of a copy's bandwidth", "%", AT_LEAST, 70, 90 },
+    [TARGET_CENSUS_SHARE] = { "census_share", "Slowest census: of a copy's bandwidth", "%", AT_LEAST, 40, NO_AIM },
+    [TARGET_INVERT_NPP] = { "invert_npp", "Inversion: NPP's time over ours", "x", AT_LEAST, 1, NO_AIM },
+    [TARGET_GAMMA_NPP] = { "gamma_npp", "Gamma: NPP's time over ours", "x", AT_LEAST, 1, NO_AIM },
+    [TARGET_SOBEL_NPP] = { "sobel_npp", "Sobel: NPP's time over ours", "x", AT_LEAST, 1, NO_AIM },
 };
 
 void targets_set(struct targets *targets, enum target target, double value)

@@ -41,6 +41,8 @@ enum pd_status timed_sensor_step(struct timed_sensor *timed, enum start start, b
         record->iterations += result.iterations;
         record->sigma_nm += workload_distance_nm(workload, result.sigma_nm, NULL);
         record->tracked += result.lock == PD_LOCK_TRACKING;
+        record->with_sharpness += result.has_sharpness;
+        record->with_motion += result.motion.status == PD_MOTION_VALID;
     }
     return workload_check(workload, sample, &result, timed->backend, err);
 }

@@ -16,7 +16,8 @@ struct timed_sensor {
     struct sensor_record {
         struct latency estimate, prepare;
         int64_t iterations, tracked;
-        double sigma_nm; /* the sum of the error bars' norms */
+        int64_t with_sharpness, with_motion; /* results that had them */
+        double sigma_nm;                     /* the sum of the error bars' norms */
         uint64_t allocations;
     } records[STARTS];
 };

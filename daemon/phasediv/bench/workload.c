@@ -8,6 +8,7 @@
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/pair_feed.h"
 #include "daemon/phasediv/simulate_plane.h"
+#include "kernels/operators/wavelet/level.h"
 #include "phasediv/simulate.h"
 
 #define ABERRATION_RAD 0.5
@@ -105,6 +106,26 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
     free(plane.pixels);
     pd_simulator_destroy(&simulator);
     return status;
+}
+
+enum pd_status workload_mirror(struct workload *workload, const struct workload *source, int frame_px,
+                               struct pd_error *err)
+{
+    PD_TRY(make_room(workload, &source->settings, 1, err));
+    workload->settings.frame_px = frame_px;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        const struct pd_frame *from = &source->samples[0].pair.frames[channel];
+        const uint16_t *counts = from->pixels;
+        uint16_t *pixels = malloc((size_t)frame_px * (size_t)frame_px * sizeof *pixels);
+        if (!pixels)
+            return pd_fail(err, PD_ERR_NOMEM, "no memory for a frame of %d px", frame_px);
+        workload->samples[0].pixels[channel] = pixels;
+        workload->samples[0].pair.frames[channel] = (struct pd_frame){ pixels, PD_PIXEL_U16, frame_px, frame_px };
+        for (int y = 0; y < frame_px; y++)
+            for (int x = 0; x < frame_px; x++)
+                *pixels++ = counts[pd_mirrored(y, from->height_px) * from->width_px + pd_mirrored(x, from->width_px)];
+    }
+    return PD_OK;
 }
 
 static enum pd_status read_pairs(struct workload *workload, const struct pd_settings *settings,

@@ -36,6 +36,9 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
 /* The files' first pairs, in the pixel type that replay would send. */
 enum pd_status workload_read(struct workload *workload, const struct pd_settings *settings,
                              const struct pair_files *files, struct pd_error *err);
+/* The first pair of a simulated workload, cut down or mirrored out to a square of another size. It has no truth. */
+enum pd_status workload_mirror(struct workload *workload, const struct workload *source, int frame_px,
+                               struct pd_error *err);
 void workload_free(struct workload *workload);
 
 /* What the input is, for the report. */
