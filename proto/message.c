@@ -150,6 +150,7 @@ const char *pd_counter_name(enum pd_counter counter)
         "late",
         "images",
         "disconnects",
+        "previews",
     };
     return (size_t)counter < PD_KNOWN_COUNTERS ? names[counter] : "unknown";
 }

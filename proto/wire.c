@@ -104,6 +104,14 @@ enum pd_status pd_wire_take_block(struct pd_wire_reader *reader, struct pd_wire_
 }
 
 /* With no early exit, so that thousands of outputs are checked in vectors. */
+enum pd_status pd_wire_check_block_size(const struct pd_wire_block *block, size_t least, const char *what,
+                                        struct pd_error *err)
+{
+    if (block->size < least)
+        return pd_fail(err, PD_ERR_INPUT, "%s has %u bytes; expected at least %zu", what, block->size, least);
+    return PD_OK;
+}
+
 enum pd_status pd_wire_check_finite(const void *values, size_t count, const char *what, struct pd_error *err)
 {
     const uint32_t exponent = 0x7F800000;

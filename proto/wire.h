@@ -58,6 +58,8 @@ enum pd_block_type {
     PD_BLOCK_PROVISIONAL = 3,
     PD_BLOCK_BASIS_FILE = 4,
     PD_BLOCK_OUTPUT = 5,
+    PD_BLOCK_SHARPNESS = 6,
+    PD_BLOCK_MOTION = 7,
 };
 
 struct pd_wire_block {
@@ -69,6 +71,8 @@ struct pd_wire_block {
 void pd_wire_begin_block(struct pd_wire_writer *writer, enum pd_block_type type, size_t size);
 void pd_wire_put_block(struct pd_wire_writer *writer, enum pd_block_type type, const void *payload, size_t size);
 enum pd_status pd_wire_take_block(struct pd_wire_reader *reader, struct pd_wire_block *block, struct pd_error *err);
+enum pd_status pd_wire_check_block_size(const struct pd_wire_block *block, size_t least, const char *what,
+                                        struct pd_error *err);
 
 /* Of floats at any alignment. */
 enum pd_status pd_wire_check_finite(const void *values, size_t count, const char *what, struct pd_error *err);
@@ -87,6 +91,14 @@ enum pd_status pd_wire_check_output(const struct pd_output *output, struct pd_er
 /* Writes nothing for a count of 0. */
 void pd_wire_put_output_block(struct pd_wire_writer *writer, const struct pd_output *output);
 enum pd_status pd_wire_read_output_block(const struct pd_wire_block *block, struct pd_output *output,
+                                         struct pd_error *err);
+
+enum pd_status pd_wire_check_figures(const struct pd_coefficients_message *result, struct pd_error *err);
+/* The sharpness and the image motion, each if it was measured. */
+void pd_wire_put_figure_blocks(struct pd_wire_writer *writer, const struct pd_coefficients_message *result);
+enum pd_status pd_wire_read_sharpness_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
+                                            struct pd_error *err);
+enum pd_status pd_wire_read_motion_block(const struct pd_wire_block *block, struct pd_motion *motion,
                                          struct pd_error *err);
 
 /* One message type. The preamble at the start of its header is handled for it. */

@@ -9,6 +9,7 @@ _Static_assert(sizeof(struct pd_label) == LABEL_BYTES, "a label is copied to the
 
 static const struct pd_wire_field output_fields[] = {
     PD_WIRE_FIELD(0, struct pd_output, count),
+    PD_WIRE_FIELD(4, struct pd_output, takes_motion),
     PD_WIRE_FIELD(8, struct pd_output, reference),
     PD_WIRE_FIELD(8 + LABEL_BYTES, struct pd_output, matrix),
     { 0 },
@@ -28,8 +29,7 @@ enum pd_status pd_wire_check_label(const struct pd_label *label, const char *wha
 enum pd_status pd_wire_read_label_block(const struct pd_wire_block *block, struct pd_label *label, const char *what,
                                         struct pd_error *err)
 {
-    if (block->size < sizeof *label)
-        return pd_fail(err, PD_ERR_INPUT, "%s has %u bytes; expected at least %zu", what, block->size, sizeof *label);
+    PD_TRY(pd_wire_check_block_size(block, sizeof *label, what, err));
     memcpy(label, block->payload, sizeof *label);
     return PD_OK;
 }

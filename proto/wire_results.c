@@ -79,6 +79,7 @@ static enum pd_status check_coefficients(const struct pd_message *message, struc
                                 "the misfit, flux, registration, Strehl ratio or halo", err));
     PD_TRY(pd_wire_check_label(&result->basis_file, "the basis", err));
     PD_TRY(pd_wire_check_output(&result->output, err));
+    PD_TRY(pd_wire_check_figures(result, err));
     return pd_wire_check_modes(&result->provisional, "the provisional result", err);
 }
 
@@ -101,6 +102,7 @@ static void put_coefficients(const struct pd_message *message, struct pd_wire_wr
     pd_wire_put_modes_block(writer, PD_BLOCK_PROVISIONAL, &result->provisional);
     if (result->basis_file.name[0])
         pd_wire_put_block(writer, PD_BLOCK_BASIS_FILE, &result->basis_file, sizeof result->basis_file);
+    pd_wire_put_figure_blocks(writer, result);
     pd_wire_put_output_block(writer, &result->output);
 }
 
@@ -129,10 +131,12 @@ static enum pd_status read_coefficients_block(struct pd_message *message, const 
         return pd_wire_read_label_block(block, &result->basis_file, "the basis's label", err);
     if (block->type == PD_BLOCK_OUTPUT)
         return pd_wire_read_output_block(block, &result->output, err);
+    if (block->type == PD_BLOCK_SHARPNESS)
+        return pd_wire_read_sharpness_block(block, result, err);
+    if (block->type == PD_BLOCK_MOTION)
+        return pd_wire_read_motion_block(block, &result->motion, err);
     if (block->type == PD_BLOCK_REGISTRATION) {
-        if (block->size < REGISTRATION_BYTES)
-            return pd_fail(err, PD_ERR_INPUT, "the registration has %u bytes; expected at least %d", block->size,
-                           REGISTRATION_BYTES);
+        PD_TRY(pd_wire_check_block_size(block, REGISTRATION_BYTES, "the registration", err));
         pd_wire_load(block->payload, registration_fields, result);
         result->has_registration = 1;
     }
@@ -194,6 +198,8 @@ static const struct pd_wire_field heartbeat_fields[] = {
     BEAT(58, clock),
     BEAT(59, images_wanted),
     BEAT(60, image_rate_hz),
+    BEAT(68, previews_wanted),
+    BEAT(72, preview_rate_hz),
     BEAT(80, backend),
     { 0 },
 };
@@ -201,6 +207,7 @@ static const struct pd_wire_field heartbeat_fields[] = {
 static enum pd_status check_heartbeat(const struct pd_message *message, struct pd_error *err)
 {
     PD_TRY(pd_wire_check_finite(&message->heartbeat.image_rate_hz, 1, "the image rate", err));
+    PD_TRY(pd_wire_check_finite(&message->heartbeat.preview_rate_hz, 1, "the preview rate", err));
     return check_backend(message->heartbeat.backend, err);
 }
 

@@ -28,6 +28,9 @@ void result_to_message(const struct pd_result *result, const struct pd_config *c
     memcpy(message->cosmic_px, result->cosmic_px, sizeof message->cosmic_px);
     message->strehl = result->strehl;
     message->halo_share = result->halo_share;
+    message->has_sharpness = result->has_sharpness;
+    message->sharpness = result->sharpness;
+    message->motion = result->motion;
     message->basis_file = config->basis_file;
     set_modes(&message->coefficients, pd_config_basis(config), result, result->coefficients_nm);
     memcpy(message->sigma_nm, result->sigma_nm, message->coefficients.count * sizeof(float));
@@ -38,11 +41,10 @@ void result_to_message(const struct pd_result *result, const struct pd_config *c
     if (result->lock == PD_LOCK_SEARCHING)
         set_modes(&message->provisional, pd_config_basis(config), result, result->provisional_nm);
     const struct pd_config_output *output = &config->output;
-    if (output->count) {
-        pd_output_apply(output, result, output_values);
-        message->output =
-            (struct pd_output){ (uint32_t)output->count, output->reference, output->matrix, output_values };
-    }
+    const int count = output->count ? pd_output_apply(output, result, output_values) : 0;
+    if (count)
+        message->output = (struct pd_output){ (uint32_t)count, output->takes_motion, output->reference, output->matrix,
+                                              output_values };
 }
 
 struct pd_result result_from_message(const struct pd_coefficients_message *message)
@@ -59,6 +61,9 @@ struct pd_result result_from_message(const struct pd_coefficients_message *messa
         .registration = { message->shift_x_px, message->shift_y_px, message->gain },
         .strehl = message->strehl,
         .halo_share = message->halo_share,
+        .has_sharpness = message->has_sharpness != 0,
+        .sharpness = message->sharpness,
+        .motion = message->motion,
     };
     memcpy(result.coefficients_nm, message->coefficients.nm, sizeof result.coefficients_nm);
     memcpy(result.sigma_nm, message->sigma_nm, sizeof result.sigma_nm);

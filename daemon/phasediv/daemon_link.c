@@ -84,6 +84,7 @@ enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *
         .exposure_clock = PD_CLOCK_MONOTONIC,
         .replayed = 1,
         .exposures = { exposure, exposure },
+        .motion_epoch = (uint32_t)link->first_tag | 1,
     };
     PD_TRY(pd_camera_send(link->camera, pair, &notes, 0, err));
     if (link->answered_count == link->sent_count)

@@ -23,7 +23,8 @@ struct daemon_link {
 enum pd_status daemon_link_open(struct daemon_link *link, bool with_images, struct pd_error *err);
 void daemon_link_close(struct daemon_link *link);
 
-/* Sends a pair, marked as replayed and as exposed now. PD_ERR_TIMEOUT if the daemon takes none just now. */
+/* Sends a pair, marked as replayed and as exposed now. Image motion counts from the link's first pair. PD_ERR_TIMEOUT
+ * if the daemon takes none just now. */
 enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *pair, struct pd_error *err);
 
 /* Waits up to `timeout_ms` for one message. If it is the result or the image of a pair of ours, *pair is its number,

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "daemon/phasediv/answer.h"
+#include "daemon/phasediv/figure_words.h"
 #include "daemon/phasediv/latency.h"
-#include "daemon/phasediv/result_words.h"
 
 #define CURSOR_HOME "\033[H"
 #define CLEAR_LINE "\033[2K"
@@ -87,6 +87,11 @@ static void put_result(struct screen *screen, const struct live_view *view)
     for (int bit = 0; pd_flag_text(bit); bit++)
         if (result->stamp.flags >> bit & 1)
             put_line(screen, style, "  %s: %s", pd_flag_text(bit)->name, pd_flag_text(bit)->meaning);
+    for (enum image_figure figure = 0; figure < IMAGE_FIGURES; figure++) {
+        const struct words words = figure_words(result, figure);
+        if (words.text[0])
+            put_line(screen, style, "%s", words.text);
+    }
     for (enum result_remark remark = 0; remark < RESULT_REMARKS; remark++) {
         const struct words words = remark_words(result, remark);
         if (words.text[0])

@@ -8,7 +8,7 @@
 
 #include "daemon/common/result_message.h"
 #include "daemon/phasediv/command.h"
-#include "daemon/phasediv/result_words.h"
+#include "daemon/phasediv/figure_words.h"
 
 #define FLAG_BITS 32
 #define OUTPUTS_IN_LINE 8
@@ -85,8 +85,21 @@ static json_t *json_output(const struct pd_output *output)
 {
     if (output->count == 0)
         return json_null();
-    return json_pack("{sososo}", "reference", json_label(&output->reference), "matrix", json_label(&output->matrix),
-                     "values", json_floats(output->values, (int)output->count));
+    return json_pack("{sososbso}", "reference", json_label(&output->reference), "matrix", json_label(&output->matrix),
+                     "takes_motion", output->takes_motion, "values", json_floats(output->values, (int)output->count));
+}
+
+/* A distance that was not found is null, so that it cannot be taken for none. */
+static json_t *json_motion(const struct pd_motion *motion)
+{
+    if (motion->status == PD_MOTION_OFF)
+        return json_null();
+    const bool valid = motion->status == PD_MOTION_VALID;
+    return json_pack("{sb ss so so so so so sI}", "valid", valid, "status", pd_motion_status_name(motion->status),
+                     "x_px", json_finite(valid ? motion->x_px : NAN), "y_px", json_finite(valid ? motion->y_px : NAN),
+                     "z2_nm", json_finite(valid ? motion->z2_nm : NAN), "z3_nm",
+                     json_finite(valid ? motion->z3_nm : NAN), "quality", json_finite(motion->quality), "reference",
+                     (json_int_t)motion->reference);
 }
 
 static enum pd_status print_json(const struct pd_result *result, const struct pd_coefficients_message *message,
@@ -109,6 +122,8 @@ static enum pd_status print_json(const struct pd_result *result, const struct pd
         { "has_tip_tilt", json_boolean(result->has_tip_tilt) },
         { "strehl", json_finite(result->strehl) },
         { "halo_share", json_finite(result->halo_share) },
+        { "sharpness", result->has_sharpness ? json_finite(result->sharpness) : json_null() },
+        { "motion", json_motion(&result->motion) },
         { "misfit", json_finite(result->misfit) },
         { "iterations", json_integer(result->iterations) },
         { "flux_counts", json_floats(result->flux_counts, PD_CHANNELS) },
@@ -189,6 +204,11 @@ static void print_table(const struct pd_result *result, const struct pd_coeffici
     }
     if (result->valid)
         print_modes(result, message->coefficients.basis, context->wavelength_nm);
+    for (enum image_figure figure = 0; figure < IMAGE_FIGURES; figure++) {
+        const struct words words = figure_words(message, figure);
+        if (words.text[0])
+            printf("  %s\n", words.text);
+    }
     for (enum result_remark remark = 0; remark < RESULT_REMARKS; remark++) {
         const struct words words = remark_words(message, remark);
         if (words.text[0])

@@ -7,21 +7,23 @@
 #include "daemon/phasediv/answer.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/live_table.h"
+#include "daemon/phasediv/preview_file.h"
 #include "phasediv/client.h"
 #include "phasediv/clock.h"
 
 #define REDRAW_MS 100
 #define CONNECTING_NS 1000000000 /* silence for this long after the start is not yet "no daemon" */
 
-enum { OPTION_JSON = 0x100, OPTION_COUNT, OPTION_TIMEOUT };
+enum { OPTION_JSON = 0x100, OPTION_COUNT, OPTION_TIMEOUT, OPTION_PREVIEW };
 
 struct watch {
-    const char *config_path, *run_dir;
+    const char *config_path, *run_dir, *preview_path;
     int64_t wanted_count; /* 0: no end */
     double timeout_s;     /* 0: none */
 
     const char *endpoint;
-    struct pd_subscriber *subscriber;
+    struct pd_subscriber *subscriber, *previews;
+    int64_t preview_ns; /* when the last was saved; 0 before the first */
     struct report report;
     bool live;
     struct pd_coefficients_message result;
@@ -44,6 +46,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         return 0;
     case OPTION_TIMEOUT:
         watch->timeout_s = command_parse_real(state, "--timeout", arg, 1e-3, 1e9);
+        return 0;
+    case OPTION_PREVIEW:
+        watch->preview_path = arg;
         return 0;
     case OPTION_JSON:
         watch->report.json = true;
@@ -72,6 +77,11 @@ static bool update_status(struct watch *watch)
     return running;
 }
 
+static bool has_all_results(const struct watch *watch)
+{
+    return watch->wanted_count && watch->result_count == watch->wanted_count;
+}
+
 static enum pd_status receive(struct watch *watch, struct pd_error *err)
 {
     struct pd_message message;
@@ -79,7 +89,7 @@ static enum pd_status receive(struct watch *watch, struct pd_error *err)
     if (status != PD_OK)
         return status == PD_ERR_TIMEOUT ? PD_OK : status;
     watch->result_is_latest = message.type == PD_MESSAGE_COEFFICIENTS;
-    if (!watch->result_is_latest)
+    if (!watch->result_is_latest || has_all_results(watch))
         return PD_OK;
     watch->result = message.coefficients;
     struct pd_output *output = &watch->result.output;
@@ -92,12 +102,31 @@ static enum pd_status receive(struct watch *watch, struct pd_error *err)
     return answer_print(&watch->report, &watch->result, (int64_t)(watch->result.stamp.sequence - 1), 0, err);
 }
 
+/* No more often than the table is drawn, so that encoding does not make the results fall behind. */
+static enum pd_status save_preview(struct watch *watch, struct pd_error *err)
+{
+    const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(watch->subscriber);
+    if (daemon && daemon->preview_rate_hz == 0)
+        return pd_fail(err, PD_ERR_CONFIG, "the daemon publishes no previews, as its preview.rate_hz is 0");
+    if (pd_monotonic_ns() - watch->preview_ns < (int64_t)REDRAW_MS * 1000000)
+        return PD_OK;
+    struct pd_message message;
+    const enum pd_status status = pd_subscriber_newest(watch->previews, PD_MESSAGE_IMAGE, 0, &message, err);
+    if (status != PD_OK || message.image.kind != PD_IMAGE_PREVIEW)
+        return status == PD_ERR_TIMEOUT ? PD_OK : status;
+    PD_TRY(preview_file_save(watch->preview_path, &message.image.image, err));
+    watch->preview_ns = pd_monotonic_ns();
+    return PD_OK;
+}
+
 static enum pd_status follow(struct watch *watch, struct pd_error *err)
 {
     watch->start_ns = watch->result_ns = pd_monotonic_ns();
-    for (bool done = false; !done;) {
+    for (bool done = false; !done && !command_interrupted();) {
         PD_TRY(receive(watch, err));
-        done = watch->wanted_count && watch->result_count == watch->wanted_count;
+        if (watch->previews)
+            PD_TRY(save_preview(watch, err));
+        done = has_all_results(watch) && (!watch->previews || watch->preview_ns);
         const bool running = update_status(watch);
         const int64_t now_ns = pd_monotonic_ns(), age_ns = now_ns - watch->result_ns;
         if (watch->live && (done || now_ns - watch->drawn_ns >= (int64_t)REDRAW_MS * 1000000)) {
@@ -106,8 +135,21 @@ static enum pd_status follow(struct watch *watch, struct pd_error *err)
                                                  watch->result_count ? &watch->result : NULL, age_ns, !running });
         }
         if (!done && watch->timeout_s > 0 && (double)age_ns > watch->timeout_s * 1e9)
-            return pd_fail(err, PD_ERR_TIMEOUT, "no result for %g s (%s)", watch->timeout_s, watch->status);
+            return pd_fail(err, PD_ERR_TIMEOUT, "no %s for %g s (%s)", has_all_results(watch) ? "preview" : "result",
+                           watch->timeout_s, watch->status);
     }
+    return PD_OK;
+}
+
+static enum pd_status open_previews(struct watch *watch, const char *endpoint, struct pd_error *err)
+{
+    if (!endpoint[0])
+        return pd_fail(err, PD_ERR_CONFIG, "%s: there are no previews, as preview.rate_hz is 0", watch->config_path);
+    PD_TRY(command_protect_input(watch->preview_path, watch->config_path, err));
+    PD_TRY(preview_file_check(watch->preview_path, err));
+    command_defer_signals();
+    PD_TRY(pd_subscriber_open(&watch->previews, endpoint, err));
+    pd_subscriber_set_max_age(watch->previews, -1);
     return PD_OK;
 }
 
@@ -123,6 +165,8 @@ static enum pd_status run(struct watch *watch, struct endpoints *endpoints, stru
     watch->endpoint = endpoints->of[ENDPOINT_COEFFICIENTS];
     const char *terminal = getenv("TERM");
     watch->live = !watch->report.json && isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+    if (watch->preview_path)
+        PD_TRY(open_previews(watch, endpoints->of[ENDPOINT_PREVIEWS], err));
     PD_TRY(pd_subscriber_open(&watch->subscriber, watch->endpoint, err));
     return follow(watch, err);
 }
@@ -133,6 +177,8 @@ static const struct argp argp = {
             { "json", OPTION_JSON, NULL, 0, "Print one JSON line a result, and nothing else", 0 },
             { "count", OPTION_COUNT, "N", 0, "Stop after N results", 0 },
             { "timeout", OPTION_TIMEOUT, "SECONDS", 0, "Fail when no result has come for this long", 0 },
+            { "preview", OPTION_PREVIEW, "OUT.png", 0, "Subscribe to the previews, and keep the newest in this file",
+              0 },
             { 0 },
         },
     .parser = parse_option,
@@ -142,6 +188,7 @@ static const struct argp argp = {
            "Examples:\n"
            "  phasediv watch\n"
            "  phasediv watch --run-dir /run/phasediv/bench\n"
+           "  phasediv watch --count 1 --preview now.png\n"
            "  phasediv watch -c sensor.cfg --json --count 100 --timeout 5 > results.jsonl",
     .children =
         (const struct argp_child[]){ { .argp = &command_optional_config_argp }, { .argp = &run_dir_argp }, { 0 } },
@@ -156,5 +203,6 @@ int command_watch(int argc, char **argv)
     struct pd_error err = { 0 };
     const enum pd_status status = run(&watch, &endpoints, &err);
     pd_subscriber_close(&watch.subscriber);
+    pd_subscriber_close(&watch.previews);
     return command_finish(status, &err);
 }

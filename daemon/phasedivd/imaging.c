@@ -1,22 +1,24 @@
 #include "daemon/phasedivd/imaging.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "phasediv/clock.h"
 #include "proto/socket.h"
 
-#define FRESH 4 /* in `between`, beside the index: nobody has taken this job yet */
-#define QUEUED_IMAGES 4
-#define LONGEST_INTERVAL_NS 1e15
+#define FRESH 4            /* in `between`, beside the index: nobody has taken this job yet */
 #define PAUSED_NS 20000000 /* with no pair for this long, none is about to come */
 #define WATCH_NS 2500000   /* how long a due image looks out for an offer before it asks to be woken */
 #define NAP_NS 20000
 
+static bool is_any_wanted(const struct imaging *imaging)
+{
+    return atomic_load(&imaging->tally->images_wanted) || atomic_load(&imaging->tally->previews_wanted);
+}
+
 void imaging_offer(struct imaging *imaging, struct arrival *arrival, const struct pd_result *result,
                    const struct pd_stamp *stamp)
 {
-    if (!atomic_load(&imaging->tally->images_wanted))
+    if (!is_any_wanted(imaging))
         return;
     struct image_job *job = &imaging->jobs[imaging->offering];
     pixel_hold_pass(&arrival->hold, &job->hold);
@@ -29,86 +31,97 @@ void imaging_offer(struct imaging *imaging, struct arrival *arrival, const struc
         worker_ring(&imaging->worker);
 }
 
-static struct image_job *take_job(struct imaging *imaging)
+static bool has_fresh_job(struct imaging *imaging)
 {
-    if (!(atomic_load(&imaging->between) & FRESH))
-        return NULL;
-    imaging->restoring = atomic_exchange(&imaging->between, imaging->restoring) & ~FRESH;
-    return &imaging->jobs[imaging->restoring];
+    return atomic_load(&imaging->between) & FRESH;
 }
 
-/* XPUB reports each topic's first subscriber (a byte 1, then the topic) and the loss of its last (a byte 0). */
+/* Each stream is owed the new job until it has published it. */
+static void take_job(struct imaging *imaging, bool is_owed)
+{
+    imaging->restoring = atomic_exchange(&imaging->between, imaging->restoring) & ~FRESH;
+    imaging->is_restored = false;
+    for (int s = 0; s < IMAGING_STREAMS; s++)
+        imaging->is_owed[s] = is_owed;
+}
+
 static void follow_subscriptions(struct imaging *imaging)
 {
-    uint8_t topic[PD_TOPIC_BYTES], event[1 + PD_TOPIC_BYTES];
-    pd_message_topic(PD_MESSAGE_IMAGE, topic);
-    for (int size; (size = zmq_recv(imaging->socket, event, sizeof event, ZMQ_DONTWAIT)) >= 0;) {
-        const size_t kept = (size_t)size < sizeof event ? (size_t)size : sizeof event;
-        if (kept == 0 || memcmp(event + 1, topic, kept - 1) != 0)
+    atomic_bool *const told[IMAGING_STREAMS] = { &imaging->tally->images_wanted, &imaging->tally->previews_wanted };
+    if (!is_any_wanted(imaging) && has_fresh_job(imaging))
+        take_job(imaging, false); /* one left over from an earlier subscriber is stale */
+    for (int s = 0; s < IMAGING_STREAMS; s++) {
+        image_stream_follow_subscriptions(&imaging->streams[s]);
+        const bool wanted = image_stream_is_wanted(&imaging->streams[s]);
+        if (wanted == atomic_load(told[s]))
             continue;
-        if (event[0] == 1)
-            imaging->topic_count++;
-        else if (event[0] == 0 && imaging->topic_count > 0)
-            imaging->topic_count--;
+        imaging->is_owed[s] = false;
+        atomic_store(told[s], wanted);
     }
-    const bool wanted = imaging->restorer && imaging->topic_count > 0;
-    if (wanted == atomic_load(&imaging->tally->images_wanted))
-        return;
-    take_job(imaging); /* one left over from an earlier subscriber is stale */
-    atomic_store(&imaging->tally->images_wanted, wanted);
 }
 
-static struct pd_message image_message(const struct imaging *imaging)
+/* One restoration serves both streams. */
+static enum pd_status publish(struct imaging *imaging, enum imaging_stream s, struct pd_error *err)
 {
-    return (struct pd_message){
-        .type = PD_MESSAGE_IMAGE,
-        .image = { .kind = PD_IMAGE_RESTORED, .image = { NULL, PD_PIXEL_F32, imaging->width_px, imaging->height_px } },
-    };
-}
-
-static enum pd_status publish_image(struct imaging *imaging, const struct image_job *job, struct pd_error *err)
-{
-    struct pd_message message = image_message(imaging);
-    float *pixels = (float *)(imaging->message_bytes + pd_message_plane_offset(&message, 0));
-    PD_TRY(pd_restorer_restore(imaging->restorer, &job->pair, &job->result, pixels, err));
-    message.image.stamp = job->stamp;
-    message.image.stamp.publication_ns = pd_monotonic_ns();
-    size_t size = 0;
-    PD_TRY(pd_message_encode(&message, imaging->message_bytes, imaging->message_capacity, &size, err));
-    tally_add(imaging->tally, PD_COUNT_IMAGES, 1);
-    if (zmq_send(imaging->socket, imaging->message_bytes, size, ZMQ_DONTWAIT) < 0)
-        return pd_socket_fail(err, "publish an image");
-    return PD_OK;
+    const struct image_job *job = &imaging->jobs[imaging->restoring];
+    struct image_stream *stream = &imaging->streams[s];
+    if (!imaging->is_restored)
+        PD_TRY(pd_restorer_restore(imaging->restorer, &job->pair, &job->result, imaging->restored, err));
+    imaging->is_restored = true;
+    imaging->is_owed[s] = false;
+    if (s == IMAGING_PREVIEWS)
+        PD_TRY(pd_preview_render(imaging->preview, image_stream_pixels(stream), imaging->restored, err));
+    else
+        stream->message.image.image.pixels = imaging->restored;
+    tally_add(imaging->tally, s == IMAGING_PREVIEWS ? PD_COUNT_PREVIEWS : PD_COUNT_IMAGES, 1);
+    return image_stream_publish(stream, &job->stamp, err);
 }
 
 /* A restoration shares the GPU and its driver with the sensor, so it starts just after a pair has been answered, when
  * the next is furthest off. A job that came too soon is restored only if no other follows: the last of a burst. */
-static int64_t start_time_ns(struct imaging *imaging)
+static int64_t start_time_ns(struct imaging *imaging, enum imaging_stream s)
 {
-    const int64_t offered_ns = atomic_load(&imaging->offered_ns);
-    if (!(atomic_load(&imaging->between) & FRESH) || !atomic_load(&imaging->tally->images_wanted))
+    const int64_t offered_ns = atomic_load(&imaging->offered_ns), next_ns = imaging->streams[s].next_ns;
+    if (!image_stream_is_wanted(&imaging->streams[s]) || !(has_fresh_job(imaging) || imaging->is_owed[s]))
         return INT64_MAX;
-    if (offered_ns >= imaging->next_image_ns)
+    if (offered_ns >= next_ns)
         return offered_ns;
-    return offered_ns + PAUSED_NS > imaging->next_image_ns ? offered_ns + PAUSED_NS : imaging->next_image_ns;
+    return offered_ns + PAUSED_NS > next_ns ? offered_ns + PAUSED_NS : next_ns;
+}
+
+static int64_t earlier(int64_t a_ns, int64_t b_ns)
+{
+    return a_ns < b_ns ? a_ns : b_ns;
+}
+
+static int64_t first_start_ns(struct imaging *imaging)
+{
+    return earlier(start_time_ns(imaging, IMAGING_RESTORED), start_time_ns(imaging, IMAGING_PREVIEWS));
 }
 
 /* A ring costs the sensing thread a system call, so in a fast stream this thread watches for the offer instead. */
 static enum pd_status wait_for_work(struct imaging *imaging, struct pd_error *err)
 {
-    zmq_pollitem_t items[] = {
-        { .socket = imaging->socket, .events = ZMQ_POLLIN },
-        { .fd = imaging->worker.bell_fd, .events = ZMQ_POLLIN },
-    };
-    int64_t now_ns = pd_monotonic_ns();
-    const bool due = now_ns >= imaging->next_image_ns;
-    for (; due && now_ns < imaging->next_image_ns + WATCH_NS && now_ns < start_time_ns(imaging);
-         now_ns = pd_monotonic_ns())
+    zmq_pollitem_t items[1 + IMAGING_STREAMS] = { { .fd = imaging->worker.bell_fd, .events = ZMQ_POLLIN } };
+    int item_count = 1;
+    int64_t now_ns = pd_monotonic_ns(), watch_end_ns = 0, next_due_ns = INT64_MAX;
+    for (const struct image_stream *stream = imaging->streams; stream < imaging->streams + IMAGING_STREAMS; stream++) {
+        if (stream->socket)
+            items[item_count++] = (zmq_pollitem_t){ .socket = stream->socket, .events = ZMQ_POLLIN };
+        if (!image_stream_is_wanted(stream))
+            continue;
+        if (now_ns < stream->next_ns)
+            next_due_ns = earlier(next_due_ns, stream->next_ns);
+        else if (stream->next_ns + WATCH_NS > watch_end_ns)
+            watch_end_ns = stream->next_ns + WATCH_NS;
+    }
+    const bool due = watch_end_ns > 0;
+    for (; now_ns < earlier(watch_end_ns, first_start_ns(imaging)); now_ns = pd_monotonic_ns())
         nanosleep(&(struct timespec){ .tv_nsec = NAP_NS }, NULL);
-    atomic_store(&imaging->wants_ring, due && now_ns < start_time_ns(imaging));
-    const enum pd_status status = pd_socket_poll(items, 2, due ? start_time_ns(imaging) : imaging->next_image_ns, err);
+    atomic_store(&imaging->wants_ring, due && now_ns < first_start_ns(imaging));
+    const enum pd_status status = pd_socket_poll(items, item_count, earlier(first_start_ns(imaging), next_due_ns), err);
     atomic_store(&imaging->wants_ring, false);
-    if (items[1].revents)
+    if (items[0].revents)
         worker_hush(&imaging->worker);
     return status == PD_ERR_TIMEOUT ? PD_OK : status;
 }
@@ -119,11 +132,18 @@ static enum pd_status step(void *state, struct pd_error *err)
     PD_TRY(wait_for_work(imaging, err));
     follow_subscriptions(imaging);
     const int64_t now_ns = pd_monotonic_ns();
-    const struct image_job *job = now_ns >= start_time_ns(imaging) ? take_job(imaging) : NULL;
-    if (!job)
+    if (now_ns < first_start_ns(imaging))
         return PD_OK;
-    imaging->next_image_ns = now_ns + imaging->interval_ns;
-    return publish_image(imaging, job, err);
+    if (has_fresh_job(imaging))
+        take_job(imaging, true);
+    for (int s = 0; s < IMAGING_STREAMS; s++) {
+        struct image_stream *stream = &imaging->streams[s];
+        if (!image_stream_is_wanted(stream) || !imaging->is_owed[s] || now_ns < stream->next_ns)
+            continue;
+        stream->next_ns = now_ns + stream->interval_ns;
+        PD_TRY(publish(imaging, s, err));
+    }
+    return PD_OK;
 }
 
 enum pd_status imaging_create(struct imaging *imaging, const struct pd_config *config, const char *backend,
@@ -132,41 +152,40 @@ enum pd_status imaging_create(struct imaging *imaging, const struct pd_config *c
     for (int i = 0; i < INTAKE_SPARE_HOLDS; i++)
         pixel_hold_init_spare(&imaging->jobs[i].hold, i);
     imaging->tally = tally;
-    imaging->width_px = config->settings.frame_px;
-    imaging->height_px = pd_frame_height_px(&config->settings);
     imaging->restoring = 1;
     atomic_store(&imaging->between, 2);
     PD_TRY(worker_init(&imaging->worker, step, imaging, err));
-    if (config->image_rate_hz == 0)
+    if (config->image_rate_hz == 0 && config->preview.rate_hz == 0)
         return PD_OK;
 
-    const double interval_ns = 1e9 / config->image_rate_hz;
-    imaging->interval_ns = (int64_t)(interval_ns < LONGEST_INTERVAL_NS ? interval_ns : LONGEST_INTERVAL_NS);
-    const struct pd_message message = image_message(imaging);
-    PD_TRY(pd_message_measure(&message, &imaging->message_capacity, err));
-    imaging->message_bytes = aligned_alloc(PD_PIXEL_ALIGNMENT, imaging->message_capacity);
-    if (!imaging->message_bytes)
+    const int width_px = config->settings.frame_px, height_px = pd_frame_height_px(&config->settings);
+    PD_TRY(image_stream_create(&imaging->streams[IMAGING_RESTORED], PD_IMAGE_RESTORED,
+                               (struct pd_frame){ NULL, PD_PIXEL_F32, width_px, height_px }, config->image_rate_hz,
+                               err));
+    PD_TRY(image_stream_create(&imaging->streams[IMAGING_PREVIEWS], PD_IMAGE_PREVIEW,
+                               (struct pd_frame){ NULL, PD_PIXEL_U8, width_px, height_px }, config->preview.rate_hz,
+                               err));
+    imaging->restored = calloc((size_t)width_px * (size_t)height_px, sizeof(float));
+    if (!imaging->restored)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for an image");
-    return pd_restorer_create(&imaging->restorer, &config->settings, backend, err);
-}
+    PD_TRY(pd_restorer_create(&imaging->restorer, &config->settings, backend, err));
+    if (config->preview.rate_hz == 0)
+        return PD_OK;
 
-enum pd_status imaging_bind(struct imaging *imaging, void *context, const char *endpoint, struct pd_error *err)
-{
-    static const struct pd_socket_option options[] = {
-        { ZMQ_SNDHWM, QUEUED_IMAGES },
-        { ZMQ_MAXMSGSIZE, PD_MAX_SUBSCRIPTION_BYTES },
-        { 0 },
-    };
-    PD_TRY(pd_socket_open(&imaging->socket, context, ZMQ_XPUB, options, err));
-    return pd_socket_bind(imaging->socket, endpoint, err);
+    const struct pd_preview_settings settings = pd_config_preview_settings(config);
+    PD_TRY(pd_device_open(&imaging->device, backend, PD_PRIORITY_BACKGROUND, err));
+    return pd_preview_create(&imaging->preview, imaging->device, width_px, height_px, &settings, err);
 }
 
 void imaging_close(struct imaging *imaging)
 {
     for (int i = 0; imaging->tally && i < INTAKE_SPARE_HOLDS; i++)
         zmq_msg_close(&imaging->jobs[i].hold.bytes);
-    pd_socket_close(&imaging->socket);
+    for (int s = 0; s < IMAGING_STREAMS; s++)
+        image_stream_close(&imaging->streams[s]);
+    pd_preview_destroy(&imaging->preview);
+    pd_device_close(&imaging->device);
     pd_restorer_destroy(&imaging->restorer);
     worker_release(&imaging->worker);
-    free(imaging->message_bytes);
+    free(imaging->restored);
 }

@@ -1,7 +1,9 @@
-/* The image thread: restores the newest answered pair, at a limited rate, while someone subscribes. */
+/* The image thread: restores the newest answered pair, and publishes it as floats and as a preview, each at its own
+ * rate and while someone subscribes to it. */
 #ifndef PD_PHASEDIVD_IMAGING_H
 #define PD_PHASEDIVD_IMAGING_H
 
+#include "daemon/phasedivd/image_stream.h"
 #include "daemon/phasedivd/intake.h"
 #include "daemon/phasedivd/worker.h"
 #include "phasediv/sensor.h"
@@ -13,28 +15,29 @@ struct image_job {
     struct pd_stamp stamp;
 };
 
+enum imaging_stream { IMAGING_RESTORED, IMAGING_PREVIEWS, IMAGING_STREAMS };
+
 struct imaging {
     struct worker worker;
     struct tally *tally;
-    void *socket;
-    struct pd_restorer *restorer; /* NULL while images are turned off */
-    int width_px, height_px;
-    int topic_count; /* subscriptions that an image would match */
-    int64_t interval_ns, next_image_ns;
+    struct image_stream streams[IMAGING_STREAMS]; /* for the caller to bind */
+    struct pd_restorer *restorer;                 /* NULL while both are turned off */
+    struct pd_device *device;
+    struct pd_preview *preview;
     /* A triple buffer: each thread has a job of its own, and swaps it for the one in between. */
     struct image_job jobs[INTAKE_SPARE_HOLDS];
     int offering, restoring;
     atomic_int between;
     _Atomic int64_t offered_ns;
     atomic_bool wants_ring; /* at the next offer */
-    uint8_t *message_bytes;
-    size_t message_capacity;
+    /* Of the job that this thread holds. */
+    float *restored;
+    bool is_restored, is_owed[IMAGING_STREAMS];
 };
 
 /* `imaging` starts as zeros, and imaging_close accepts it in any state, once its worker has stopped. */
 enum pd_status imaging_create(struct imaging *imaging, const struct pd_config *config, const char *backend,
                               struct tally *tally, struct pd_error *err);
-enum pd_status imaging_bind(struct imaging *imaging, void *context, const char *endpoint, struct pd_error *err);
 void imaging_close(struct imaging *imaging);
 
 /* For the sensing thread. If an image is wanted it takes the arrival's pixels, without copying or waiting. */

@@ -25,6 +25,7 @@ enum pd_status publisher_init(struct publisher *publisher, const struct pd_confi
         .config_generation = 1,
         .interval_ms = (uint32_t)config->heartbeat_ms,
         .image_rate_hz = (float)config->image_rate_hz,
+        .preview_rate_hz = (float)config->preview.rate_hz,
     };
     snprintf(heartbeat->backend, sizeof heartbeat->backend, "%s", backend);
     if (getrandom(&heartbeat->run_id, sizeof heartbeat->run_id, 0) != sizeof heartbeat->run_id)
@@ -74,6 +75,7 @@ static enum pd_status send_heartbeat(struct publisher *publisher, enum pd_daemon
     heartbeat->state = (uint8_t)state;
     heartbeat->lock = (uint8_t)atomic_load(&publisher->tally->lock);
     heartbeat->images_wanted = atomic_load(&publisher->tally->images_wanted);
+    heartbeat->previews_wanted = atomic_load(&publisher->tally->previews_wanted);
     tally_read(publisher->tally, heartbeat->counters);
     atomic_store(&publisher->heartbeat_due_ns, heartbeat->publication_ns + (int64_t)heartbeat->interval_ms * 1000000);
     return publisher_send(publisher, &publisher->heartbeat, err);
@@ -93,7 +95,9 @@ static bool has_new_subscriber(struct publisher *publisher)
 enum pd_status publisher_beat(struct publisher *publisher, int64_t now_ns, struct pd_error *err)
 {
     const int64_t receipt_ns = atomic_load(&publisher->tally->last_receipt_ns);
-    const bool has_news = atomic_load(&publisher->tally->images_wanted) != publisher->heartbeat.heartbeat.images_wanted;
+    const struct pd_heartbeat_message *last = &publisher->heartbeat.heartbeat;
+    const bool has_news = atomic_load(&publisher->tally->images_wanted) != last->images_wanted ||
+                          atomic_load(&publisher->tally->previews_wanted) != last->previews_wanted;
     if (!has_new_subscriber(publisher) && !has_news && now_ns < atomic_load(&publisher->heartbeat_due_ns))
         return PD_OK;
     const bool has_frames = receipt_ns && now_ns - receipt_ns < NO_FRAMES_NS;

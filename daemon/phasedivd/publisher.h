@@ -30,7 +30,8 @@ void publisher_close(struct publisher *publisher);
 
 /* For the sensing thread, while it holds the socket. A subscriber that is not keeping up loses the message. */
 enum pd_status publisher_send(struct publisher *publisher, const struct pd_message *message, struct pd_error *err);
-/* Sends a heartbeat if one is due, if someone has just subscribed, or if images have come to be wanted or ceased to. */
+/* Sends a heartbeat if one is due, if someone has just subscribed, or if images or previews have come to be wanted or
+ * ceased to. */
 enum pd_status publisher_beat(struct publisher *publisher, int64_t now_ns, struct pd_error *err);
 
 void publisher_lend(struct publisher *publisher, int64_t now_ns);

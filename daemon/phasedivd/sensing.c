@@ -48,16 +48,19 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, const struct
                                            struct pd_result *result, struct pd_stamp *published, struct pd_error *err)
 {
     const double budget_us = sensing->config->budget_us;
+    const uint32_t motion_epoch = arrival->notes.motion_epoch;
     const struct pd_request request = {
         .settling = arrival->notes.settling != 0,
         .deadline_ns = budget_us > 0 ? arrival->waiting_since_ns + llround(budget_us * 1000) : 0,
         .mirror_change_nm = sensing->intake->mirror_change_count ? sensing->intake->mirror_change_nm : NULL,
         .mirror_change_count = sensing->intake->mirror_change_count,
+        .new_reference = motion_epoch != 0 && motion_epoch != sensing->motion_epoch,
     };
     publisher_lend(sensing->publisher, arrival->receipt_ns);
     const enum pd_status status = estimate(sensing, &arrival->pair, &request, result, err);
     publisher_reclaim(sensing->publisher);
     PD_TRY(status);
+    sensing->motion_epoch = motion_epoch;
 
     struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
     struct pd_stamp *stamp = &message.coefficients.stamp;

@@ -15,7 +15,8 @@ struct sensing {
     struct intake *intake;
     struct publisher *publisher;
     struct imaging *imaging;
-    int64_t chores_ns; /* when they were last done */
+    uint32_t motion_epoch; /* of the last pair that was answered */
+    int64_t chores_ns;     /* when they were last done */
     float output_values[PD_MAX_OUTPUTS];
 };
 

@@ -100,13 +100,19 @@ static enum pd_status open_endpoints(struct service *service, struct pd_error *e
     PD_TRY(frames->endpoint ? pd_lane_serve(frames, err)
                             : intake_open(&service->intake, service->context, endpoints->of[ENDPOINT_FRAMES],
                                           &service->config, &service->tally, err));
-    PD_TRY(imaging_bind(&service->imaging, service->context, endpoints->of[ENDPOINT_IMAGES], err));
+    struct image_stream *images = &service->imaging.streams[IMAGING_RESTORED];
+    struct image_stream *previews = &service->imaging.streams[IMAGING_PREVIEWS];
+    PD_TRY(image_stream_bind(images, service->context, endpoints->of[ENDPOINT_IMAGES], err));
+    if (endpoints->of[ENDPOINT_PREVIEWS][0])
+        PD_TRY(image_stream_bind(previews, service->context, endpoints->of[ENDPOINT_PREVIEWS], err));
     PD_TRY(results->endpoint
                ? pd_lane_serve(results, err)
                : publisher_bind(&service->publisher, service->context, endpoints->of[ENDPOINT_COEFFICIENTS], err));
     log_endpoint(service, ENDPOINT_FRAMES, service->intake.socket);
     log_endpoint(service, ENDPOINT_COEFFICIENTS, service->publisher.socket);
-    log_endpoint(service, ENDPOINT_IMAGES, service->imaging.socket);
+    log_endpoint(service, ENDPOINT_IMAGES, images->socket);
+    if (previews->socket)
+        log_endpoint(service, ENDPOINT_PREVIEWS, previews->socket);
     return PD_OK;
 }
 
@@ -127,7 +133,7 @@ static enum pd_status start(struct service *service, const char *backend, struct
     if (backend)
         PD_TRY(pd_backend_choose(backend, &choice, err));
     else
-        service->config.image_rate_hz = 0;
+        service->config.image_rate_hz = service->config.preview.rate_hz = 0;
     log_settings(config, &choice);
     if (backend)
         PD_TRY(pd_sensor_create(&sensing->sensor, &config->settings, choice.name, err));

@@ -12,7 +12,7 @@ struct tally {
     _Atomic uint64_t counts[PD_KNOWN_COUNTERS];
     _Atomic int64_t last_receipt_ns;
     atomic_int lock; /* of enum pd_lock */
-    atomic_bool images_wanted;
+    atomic_bool images_wanted, previews_wanted;
     atomic_bool channels_look_swapped; /* in any result so far */
     bool warned_of_swap;
     struct tally_note {

@@ -37,7 +37,7 @@ enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair 
 enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,
                                 struct pd_error *err);
 
-/* Of the coefficient endpoint, which also carries heartbeats, or of the image endpoint. */
+/* Of the coefficient endpoint, which also carries heartbeats, or of the endpoint of images or previews. */
 struct pd_subscriber;
 
 enum pd_status pd_subscriber_open(struct pd_subscriber **subscriber, const char *endpoint, struct pd_error *err);

@@ -32,7 +32,7 @@ enum pd_basis {
     PD_BASIS_NOLL = 1,
     PD_BASIS_FILE = 2, /* modes 2 and 3 are Noll's tip and tilt, and those from 4 on are planes of the daemon's file */
 };
-enum pd_image_kind { PD_IMAGE_RESTORED = 1 };
+enum pd_image_kind { PD_IMAGE_RESTORED = 1, PD_IMAGE_PREVIEW = 2 };
 
 struct pd_exposure {
     uint64_t counter; /* the camera's, rising by one a frame */
@@ -54,6 +54,9 @@ struct pd_frame_notes {
     uint8_t replayed;       /* 1: not from a live camera */
     struct pd_exposure exposures[PD_CHANNELS];
     struct pd_modes mirror_change; /* the change of wavefront since the last message; none if its count is 0 */
+    /* A change to any value but 0 asks for a new reference of image motion. Keep sending that value, so that the
+     * request outlives a skipped pair. */
+    uint32_t motion_epoch;
     uint64_t reserved[16];
 };
 
@@ -87,7 +90,8 @@ struct pd_label {
 
 /* matrix x (coefficients - reference), or without a matrix the difference, for the same modes. */
 struct pd_output {
-    uint32_t count; /* 0: the daemon's config asks for none */
+    uint32_t count; /* 0: the daemon's config asks for none, or for a tip and tilt that image motion did not give */
+    uint8_t takes_motion; /* 1: its tip and tilt are those of the image motion */
     struct pd_label reference, matrix;
     const void
         *values; /* borrowed floats; zeros when invalid. A subscriber's are aligned, as decoded ones may not be */
@@ -113,6 +117,9 @@ struct pd_coefficients_message {
     float strehl, halo_share;   /* of a point source; otherwise 0 */
     struct pd_label basis_file; /* under PD_BASIS_FILE */
     struct pd_output output;
+    uint8_t has_sharpness;
+    float sharpness;         /* of channel 0 */
+    struct pd_motion motion; /* valid by its own status, whatever the stamp says */
     uint64_t reserved[32];
 };
 
@@ -147,6 +154,7 @@ enum pd_counter {
     PD_COUNT_LATE = 12,
     PD_COUNT_IMAGES = 13,
     PD_COUNT_DISCONNECTS = 14, /* of senders */
+    PD_COUNT_PREVIEWS = 15,
     PD_KNOWN_COUNTERS
 };
 #define PD_MAX_COUNTERS 64
@@ -164,6 +172,8 @@ struct pd_heartbeat_message {
     float image_rate_hz;
     char backend[PD_BACKEND_NAME_BYTES];
     uint64_t counters[PD_MAX_COUNTERS]; /* by enum pd_counter */
+    uint8_t previews_wanted;
+    float preview_rate_hz;
     uint64_t reserved[32];
 };
 

@@ -8,14 +8,16 @@ NO_FRAMES, RUNNING, BUSY, STOPPING = 1, 2, 3, 4
 LOCK_NONE, SEARCHING, ACQUIRED, TRACKING = range(4)
 UINT8, UINT16, FLOAT32 = 1, 2, 3
 PIXEL_CODES = {UINT8: "B", UINT16: "H", FLOAT32: "f"}
-MIRROR_CHANGE, REGISTRATION, PROVISIONAL, BASIS_FILE, OUTPUT = 1, 2, 3, 4, 5
+MIRROR_CHANGE, REGISTRATION, PROVISIONAL, BASIS_FILE, OUTPUT, SHARPNESS, MOTION = range(1, 8)
+RESTORED, PREVIEW = 1, 2
+MOTION_STATUSES = "off valid no_reference refused weak ambiguous out_of_range".split()
 FLAGS = (
     "no_light no_contrast saturated bad_pixels different_scenes misfit_low misfit_high ambiguous uncertain "
-    "unconverged late settling channels_swapped not_solved"
+    "unconverged late settling channels_swapped not_solved blurred"
 ).split()
 COUNTERS = (
     "received published skipped dropped_short dropped_oversize dropped_multipart dropped_version dropped_malformed "
-    "dropped_unsupported dropped_frame_size missed invalid late images disconnects"
+    "dropped_unsupported dropped_frame_size missed invalid late images disconnects previews"
 ).split()
 
 STAMP = [
@@ -26,7 +28,7 @@ STAMP = [
 HEADERS = {
     FRAMES: [
         (16, "QBBBB??", "tag channel_count first_channel pixel_type exposure_clock settling replayed"),
-        (32, "q", "sent_ns"),
+        (32, "qI", "sent_ns motion_epoch"),
         (64, "QqqII", "counter0 start0_ns duration0_ns width0 height0"),
         (96, "QqqII", "counter1 start1_ns duration1_ns width1 height1"),
     ],
@@ -40,6 +42,7 @@ HEADERS = {
     HEARTBEAT: [
         (16, "QqqqII", "run_id publication_ns started_ns last_receipt_ns config_generation interval_ms"),
         (56, "BBB?fI", "state lock clock images_wanted image_rate_hz counter_count"),
+        (68, "?3xf", "previews_wanted preview_rate_hz"),
         (80, "16s", "backend"),
     ],
 }
@@ -72,9 +75,20 @@ def label(payload: bytes, at: int = 0) -> tuple[str, int]:
 
 
 def output(payload: bytes) -> SimpleNamespace:
-    (count,) = struct.unpack_from("<I", payload)
+    count, takes_motion = struct.unpack_from("<I?", payload)
     values = list(struct.unpack_from(f"<{count}f", payload, 136))
-    return SimpleNamespace(reference=label(payload, 8), matrix=label(payload, 72), values=values)
+    labels = {"reference": label(payload, 8), "matrix": label(payload, 72)}
+    return SimpleNamespace(**labels, takes_motion=takes_motion, values=values)
+
+
+def sharpness(payload: bytes) -> float:
+    return struct.unpack_from("<f", payload)[0]
+
+
+def motion(payload: bytes) -> SimpleNamespace:
+    status, *values = struct.unpack_from("<II5f", payload)
+    fields = dict(zip("reference x_px y_px z2_nm z3_nm quality".split(), values, strict=True))
+    return SimpleNamespace(status=MOTION_STATUSES[status], **fields)
 
 
 def frames(planes: list, pixel_type: int = UINT16, blocks: bytes = b"", **fields) -> bytes:

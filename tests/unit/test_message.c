@@ -64,6 +64,7 @@ static void draw_frames(struct pd_frames_message *frames)
     }
     scramble(&frames->notes, offsetof(struct pd_frame_notes, replayed) + 1);
     SCRAMBLE(frames->sent_ns);
+    SCRAMBLE(frames->notes.motion_epoch);
     draw_modes(&frames->notes.mirror_change, draw(2) * draw(PD_MAX_MODE + 1));
 }
 
@@ -79,6 +80,7 @@ static void draw_output(struct pd_output *output, int count)
     draw_label(&output->reference);
     draw_label(&output->matrix);
     output->count = (uint32_t)count;
+    output->takes_motion = (uint8_t)draw(2);
     output->values = outputs;
     for (int i = 0; i < count; i++)
         outputs[i] = (float)(draw(2001) - 1000) / 9;
@@ -116,6 +118,10 @@ static void draw_coefficients(struct pd_coefficients_message *result)
         draw_label(&result->basis_file);
     if (draw(2))
         draw_output(&result->output, 1 + draw(200));
+    result->has_sharpness = (uint8_t)draw(2);
+    result->sharpness = result->has_sharpness ? 0.375F : 0;
+    if (draw(2))
+        result->motion = (struct pd_motion){ 1 + draw(6), (uint32_t)draw(1000), 1.5F, -2.5F, 80, -130, 0.625F };
 }
 
 static void draw_message(struct pd_message *message, enum pd_message_type type)
@@ -134,6 +140,8 @@ static void draw_message(struct pd_message *message, enum pd_message_type type)
         scramble(&message->heartbeat, offsetof(struct pd_heartbeat_message, image_rate_hz));
         scramble(message->heartbeat.counters, PD_KNOWN_COUNTERS * sizeof(uint64_t));
         message->heartbeat.image_rate_hz = 2.5F;
+        message->heartbeat.preview_rate_hz = 25;
+        SCRAMBLE(message->heartbeat.previews_wanted);
         snprintf(message->heartbeat.backend, sizeof message->heartbeat.backend, "cpu");
     }
 }
@@ -272,11 +280,14 @@ START_TEST(the_longest_result_has_room_and_its_output_is_checked)
     draw_modes(&result->provisional, PD_MAX_MODE);
     draw_label(&result->basis_file);
     draw_output(&result->output, PD_MAX_OUTPUTS);
-    result->has_registration = 1;
+    result->has_registration = result->has_sharpness = 1;
+    result->motion.status = PD_MOTION_VALID;
     static uint8_t bytes[PD_WIRE_RESULT_BYTES(PD_MAX_OUTPUTS)];
     size_t size = 0;
     ck_assert_ok(pd_message_encode(&message, bytes, sizeof bytes, &size, &err));
 
+    result->motion.y_px = NAN;
+    assert_unsendable(&message, "image motion");
     outputs[PD_MAX_OUTPUTS - 1] = -INFINITY;
     assert_unsendable(&message, "the output is not finite");
     result->output.matrix.name[0] = '\033';
