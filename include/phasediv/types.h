@@ -93,8 +93,8 @@ enum pd_motion_status {
     PD_MOTION_OFF = 0,          /* the settings do not ask for it */
     PD_MOTION_VALID = 1,        /* the only one to steer by */
     PD_MOTION_NO_REFERENCE = 2, /* no pair has been fit to be one yet */
-    PD_MOTION_REFUSED = 3,      /* the pair's pixels were refused, or the mirror was settling */
-    PD_MOTION_WEAK = 4,         /* nothing within the range is much like the reference */
+    PD_MOTION_REFUSED = 3,      /* the pair was refused for a fault of its frames, or was settling */
+    PD_MOTION_WEAK = 4,         /* nothing in the range is enough like the reference to place it well */
     PD_MOTION_AMBIGUOUS = 5,    /* more than one shift matches, or the match fixes only one direction */
     PD_MOTION_OUT_OF_RANGE = 6, /* the best match lies past the range */
 };

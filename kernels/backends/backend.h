@@ -42,6 +42,13 @@ enum pd_purpose {
 
 enum pd_evaluation { PD_EVALUATION_GRADIENT, PD_EVALUATION_NORMAL };
 
+/* Told of each load as soon as the corrected pair lies in the backend's memory, where it stays until the next. On a GPU
+ * that is well before a gradient in the same launch ends. The tally is channel 0's. */
+struct pd_listener {
+    enum pd_status (*loaded)(void *context, const struct pd_tally *tally, struct pd_error *err);
+    void *context;
+};
+
 /* Only `create` allocates. `at` is a state, by slot. */
 struct pd_backend {
     const char *name;
@@ -58,6 +65,9 @@ struct pd_backend {
 
     /* Lets later loads read frames inside this memory where they lie. It replaces any earlier region; NULL ends it. */
     enum pd_status (*share_memory)(void *state, void *memory, size_t bytes, struct pd_error *err);
+
+    /* Returns where channel 0 of every loaded pair lies, as [y][x]: on the GPU, if the backend has one. */
+    const float *(*listen)(void *state, struct pd_listener listener);
 
     /* Takes a copy of the pair, which every later call uses. */
     enum pd_status (*load)(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, struct pd_error *err);

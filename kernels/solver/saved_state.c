@@ -6,9 +6,9 @@
 #include "kernels/solver/routes.h"
 #include "kernels/solver/sensor.h"
 
-#define STATE_VERSION 1
+#define STATE_VERSION 2
 
-/* The root filter follows it. */
+/* The root filter follows it, and then the reference frame's codes. */
 struct saved {
     uint64_t checksum; /* of all that follows it */
     uint64_t version;
@@ -33,7 +33,8 @@ static uint64_t optics_checksum(const struct pd_rig *rig)
     const struct pd_settings *settings = &rig->settings;
     const struct pd_optics *optics = &rig->optics;
     const size_t plane_bytes = (size_t)pd_pupil_samples(&optics->shape) * sizeof(float);
-    const double rest[] = { settings->wavelength_nm, settings->metric, settings->electrons_per_count };
+    const double rest[] = { settings->wavelength_nm, settings->metric, settings->electrons_per_count,
+                            settings->motion.is_tracked ? (double)settings->motion.window : -1 };
     uint64_t checksum = add_to_checksum(0, &optics->shape, sizeof optics->shape);
     checksum = add_to_checksum(checksum, optics->amplitude, plane_bytes);
     checksum = add_to_checksum(checksum, optics->diversity_rad, PD_CHANNELS * plane_bytes);
@@ -55,7 +56,7 @@ static size_t filter_bytes(const struct pd_sensor *sensor)
 
 size_t pd_sensor_state_bytes(const struct pd_sensor *sensor)
 {
-    return sizeof(struct saved) + filter_bytes(sensor);
+    return sizeof(struct saved) + filter_bytes(sensor) + pd_meters_reference_bytes(&sensor->meters);
 }
 
 static enum pd_status check_size(const struct pd_sensor *sensor, size_t bytes, struct pd_error *err)
@@ -66,6 +67,24 @@ static enum pd_status check_size(const struct pd_sensor *sensor, size_t bytes, s
     return PD_OK;
 }
 
+static enum pd_status save_reference(const struct pd_meters *meters, void *codes, struct pd_error *err)
+{
+    if (!meters->motion_device)
+        return PD_OK;
+    PD_TRY(pd_device_download(meters->motion_device, codes, meters->matcher.d_reference,
+                              pd_meters_reference_bytes(meters), err));
+    return pd_device_wait(meters->motion_device, err);
+}
+
+static enum pd_status load_reference(struct pd_meters *meters, const void *codes, struct pd_error *err)
+{
+    if (!meters->motion_device)
+        return PD_OK;
+    PD_TRY(pd_device_upload(meters->motion_device, meters->matcher.d_reference, codes,
+                            pd_meters_reference_bytes(meters), err));
+    return pd_device_wait(meters->motion_device, err);
+}
+
 enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_t bytes, struct pd_error *err)
 {
     PD_TRY(check_size(sensor, bytes, err));
@@ -74,6 +93,7 @@ enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_
                                  sensor->work[0].normal };
     memcpy(state, &saved, sizeof saved);
     memcpy((char *)state + sizeof saved, sensor->rig.root_filter, filter_bytes(sensor));
+    PD_TRY(save_reference(&sensor->meters, (char *)state + sizeof saved + filter_bytes(sensor), err));
     const uint64_t checksum = state_checksum(state, bytes);
     memcpy(state, &checksum, sizeof checksum);
     return PD_OK;
@@ -84,7 +104,7 @@ static bool is_in_range(const struct pd_memory *memory, const struct pd_shape *s
 {
     const struct pd_weights *weights = &memory->weighting.weights;
     const int most_px = pd_shorter_side_px(shape) / 4;
-    return (unsigned)memory->phase <= PD_PHASE_READY && memory->phase != PD_PHASE_FITTED &&
+    return (unsigned)memory->phase <= PD_PHASE_READY && memory->phase != PD_PHASE_FITTED && !memory->reference.is_due &&
            memory->search.attempt >= PD_ATTEMPT_NEXT_FIELD && memory->search.attempt < PD_MOST_ATTEMPTS &&
            memory->search.verdict.count >= 0 && memory->search.verdict.count <= PD_MOST_ATTEMPTS + 2 &&
            memory->search.stage >= 0 && memory->search.stage < PD_MOST_ATTEMPTS && weights->reach_bins >= 0 &&
@@ -105,20 +125,15 @@ enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state,
         return pd_fail(err, PD_ERR_INPUT, "a state of version %lu; expected %d", (unsigned long)saved.version,
                        STATE_VERSION);
     if (saved.optics_checksum != optics_checksum(rig))
-        return pd_fail(err, PD_ERR_INPUT, "the state was saved with other optics, another frame size or other modes");
+        return pd_fail(
+            err, PD_ERR_INPUT,
+            "the state was saved with other optics, another frame size, other modes or another census window");
     if (!is_in_range(&saved.memory, &rig->optics.shape))
         return pd_fail(err, PD_ERR_INPUT, "the state is damaged");
 
     sensor->memory = saved.memory;
     memcpy(rig->root_filter, (const char *)state + sizeof saved, filter_bytes(sensor));
-    if (saved.memory.phase != PD_PHASE_READY)
-        return PD_OK;
-
-    struct pd_linearisation *ahead = &sensor->work[0];
-    memcpy(ahead->at, saved.memory.at, sizeof ahead->at);
-    pd_linearisation_free_all(ahead, rig, &saved.memory.weighting);
-    ahead->normal = saved.ahead;
-    pd_linearisation_factor(ahead);
-    pd_weighting_set_shift(&sensor->memory.weighting, rig, pd_weighting_shift(&saved.memory.weighting));
-    return pd_apply_weighting(rig, &sensor->memory.weighting, err);
+    PD_TRY(load_reference(&sensor->meters, (const char *)state + sizeof saved + filter_bytes(sensor), err));
+    sensor->spare_ahead = saved.ahead;
+    return saved.memory.phase == PD_PHASE_READY ? pd_sensor_resume(sensor, err) : PD_OK;
 }

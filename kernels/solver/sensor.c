@@ -14,7 +14,9 @@ enum pd_status pd_sensor_create(struct pd_sensor **sensor, const struct pd_setti
     *sensor = calloc(1, sizeof **sensor);
     if (!*sensor)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a sensor");
-    const enum pd_status status = pd_rig_init(&(*sensor)->rig, settings, NULL, backend, PD_PURPOSE_SENSING, err);
+    enum pd_status status = pd_rig_init(&(*sensor)->rig, settings, NULL, backend, PD_PURPOSE_SENSING, err);
+    if (status == PD_OK)
+        status = pd_meters_init(&(*sensor)->meters, &(*sensor)->rig, err);
     if (status != PD_OK)
         pd_sensor_destroy(sensor);
     return status;
@@ -24,6 +26,7 @@ void pd_sensor_destroy(struct pd_sensor **sensor)
 {
     if (!*sensor)
         return;
+    pd_meters_free(&(*sensor)->meters);
     pd_rig_free(&(*sensor)->rig);
     free(*sensor);
     *sensor = NULL;
@@ -31,7 +34,7 @@ void pd_sensor_destroy(struct pd_sensor **sensor)
 
 size_t pd_sensor_device_bytes(const struct pd_sensor *sensor)
 {
-    return sensor->rig.backend->device_bytes(sensor->rig.state);
+    return sensor->rig.backend->device_bytes(sensor->rig.state) + pd_meters_device_bytes(&sensor->meters);
 }
 
 enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, size_t bytes, struct pd_error *err)
@@ -42,6 +45,7 @@ enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, si
 enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
 {
     struct pd_memory *memory = &sensor->memory;
+    PD_TRY(pd_motion_prepare(&memory->reference, &sensor->meters, err));
     if (memory->phase != PD_PHASE_FITTED)
         return PD_OK;
     bool held = false;
@@ -49,7 +53,22 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
     PD_TRY(pd_track_prepare(&memory->track, &sensor->rig, &memory->weighting, &sensor->work[0], &sensor->budget, &held,
                             err));
     memory->phase = held ? PD_PHASE_READY : PD_PHASE_LOST;
+    if (sensor->rig.settings.gates.min_sharpness > 0)
+        sensor->spare_ahead = sensor->work[0].normal;
     return PD_OK;
+}
+
+enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err)
+{
+    struct pd_memory *memory = &sensor->memory;
+    struct pd_linearisation *ahead = &sensor->work[0];
+    memory->phase = PD_PHASE_READY;
+    memcpy(ahead->at, memory->at, sizeof ahead->at);
+    pd_linearisation_free_all(ahead, &sensor->rig, &memory->weighting);
+    ahead->normal = sensor->spare_ahead;
+    pd_linearisation_factor(ahead);
+    pd_weighting_set_shift(&memory->weighting, &sensor->rig, pd_weighting_shift(&memory->weighting));
+    return pd_apply_weighting(&sensor->rig, &memory->weighting, err);
 }
 
 /* A scene does not reveal the tip and tilt that the channels share. */
@@ -164,18 +183,41 @@ static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, stru
     return PD_OK;
 }
 
+/* Cloud and bad seeing pass. The lock is left as though the pair had not come, and the next step has to prove it. */
+static enum pd_status pass_over(struct pd_sensor *sensor, bool was_locked, uint32_t flags, struct pd_result *result,
+                                struct pd_error *err)
+{
+    if (!was_locked) {
+        refuse(sensor, flags, result);
+        return PD_OK;
+    }
+    result->flags |= flags;
+    result->lock = PD_LOCK_TRACKING;
+    return pd_sensor_resume(sensor, err);
+}
+
 static enum pd_status solve(struct pd_sensor *sensor, const struct pd_cut *cuts, struct pd_fit *fit,
                             struct pd_result *result, struct pd_error *err)
 {
     struct pd_memory *memory = &sensor->memory;
     enum pd_track_outcome outcome = PD_TRACK_LOST;
-    if (memory->phase == PD_PHASE_READY) {
+    const bool was_locked = memory->phase == PD_PHASE_READY;
+    if (was_locked) {
         memory->phase = PD_PHASE_LOST;
         PD_TRY(pd_track_step(&memory->track, &sensor->rig, &memory->weighting, cuts, memory->mirror_rad,
                              &sensor->work[0], &sensor->budget, &outcome, fit, err));
     }
     if (outcome != PD_TRACK_HELD) /* a search always has a mended pair */
         PD_TRY(pd_rig_load(&sensor->rig, cuts, err));
+    const uint32_t failed = pd_gate_pixels(&sensor->rig);
+    if (!failed) {
+        PD_TRY(pd_measure_sharpness(&sensor->meters, &sensor->rig, outcome == PD_TRACK_HELD ? &memory->weighting : NULL,
+                                    result, err));
+        const uint32_t dull = pd_gate_sharpness(&sensor->rig, result);
+        if (dull)
+            return pass_over(sensor, was_locked, dull, result, err);
+    }
+
     for (int slot = 0; slot < PD_MAX_SLOTS; slot++) {
         memory->at[slot] += memory->mirror_rad[slot];
         memory->search.at[slot] += memory->mirror_rad[slot];
@@ -183,7 +225,6 @@ static enum pd_status solve(struct pd_sensor *sensor, const struct pd_cut *cuts,
         memory->mirror_rad[slot] = 0;
     }
 
-    const uint32_t failed = pd_gate_pixels(&sensor->rig);
     if (failed)
         refuse(sensor, failed, result);
     else if (outcome == PD_TRACK_HELD)
@@ -225,6 +266,8 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
         sensor->memory.phase = has_neighbour ? PD_PHASE_NEXT_FIELD : PD_PHASE_IDLE;
     PD_TRY(pd_sensor_prepare(sensor, err));
     note_mirror_change(sensor, request);
+    if (request->new_reference)
+        sensor->memory.reference.is_held = false;
     sensor->budget.deadline_ns = request->deadline_ns;
     sensor->budget.max_iterations = request->max_iterations;
     sensor->budget.iterations = 0;
@@ -234,7 +277,7 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     if (request->settling) {
         result->flags = PD_FLAG_SETTLING;
         result->lock = sensor->memory.phase == PD_PHASE_READY ? PD_LOCK_TRACKING : PD_LOCK_NONE;
-        return PD_OK;
+        return pd_motion_measure(&sensor->memory.reference, &sensor->meters, result, err);
     }
 
     struct pd_fit fit = { 0 };
@@ -247,5 +290,5 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
         result->bad_px[channel] = (uint32_t)rig->tallies[channel].bad_px;
         result->cosmic_px[channel] = (uint32_t)rig->tallies[channel].spike_px;
     }
-    return PD_OK;
+    return pd_motion_measure(&sensor->memory.reference, &sensor->meters, result, err);
 }

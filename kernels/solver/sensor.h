@@ -2,6 +2,7 @@
 #ifndef PD_SOLVER_SENSOR_H
 #define PD_SOLVER_SENSOR_H
 
+#include "kernels/solver/motion.h"
 #include "kernels/solver/search.h"
 #include "kernels/solver/track.h"
 #include "phasediv/sensor.h"
@@ -15,7 +16,7 @@ enum pd_phase {
     PD_PHASE_READY,      /* locked */
 };
 
-/* With rig.root_filter and the linearisation ahead, all that one pair hands to the next. */
+/* With rig.root_filter, the linearisation ahead and the reference's codes, all that one pair hands to the next. */
 struct pd_memory {
     enum pd_phase phase;
     float at[PD_MAX_SLOTS];         /* the last state */
@@ -25,6 +26,7 @@ struct pd_memory {
     struct pd_weighting weighting;
     struct pd_search search;
     struct pd_track track;
+    struct pd_reference reference;
 };
 
 struct pd_sensor {
@@ -32,6 +34,11 @@ struct pd_sensor {
     struct pd_memory memory;
     struct pd_linearisation work[2]; /* the first is the one ahead; a search uses both */
     struct pd_budget budget;
+    struct pd_meters meters;
+    struct pd_normal spare_ahead; /* with a gate on sharpness: what a refused pair's steps are undone from */
 };
+
+/* Rebuilds a lock from the sensor's memory and `spare_ahead`. */
+enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err);
 
 #endif

@@ -113,6 +113,13 @@ static enum pd_status set_weights(void *state, const struct pd_weights *weights,
     return PD_OK;
 }
 
+static const float *listen_to_loads(void *state, struct pd_listener listener)
+{
+    struct pd_cpu *cpu = state;
+    cpu->listener = listener;
+    return cpu->frames;
+}
+
 static enum pd_status read_frames(void *state, const float **frames, struct pd_error *err)
 {
     (void)err;
@@ -162,6 +169,7 @@ const struct pd_backend pd_backend_cpu = {
     .destroy = destroy,
     .device_bytes = device_bytes,
     .share_memory = share_memory,
+    .listen = listen_to_loads,
     .load = pd_cpu_load,
     .read_frames = read_frames,
     .survey = pd_cpu_survey,

@@ -10,6 +10,7 @@ struct pd_cpu {
     struct pd_shape shape;
     struct pd_detector detector;
     struct pd_weights weights;
+    struct pd_listener listener;
     float *root_filter;
     struct pd_transform *frame_transform, *grid_transform;
 

@@ -89,7 +89,6 @@ PD_VECTORISED static void mend(struct pd_cpu *cpu, const struct pd_cut *cut, int
 
 enum pd_status pd_cpu_load(void *state, const struct pd_cut *cuts, struct pd_tally *tallies, struct pd_error *err)
 {
-    (void)err;
     struct pd_cpu *cpu = state;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         struct pd_tally tally = pd_tally_empty();
@@ -106,5 +105,5 @@ enum pd_status pd_cpu_load(void *state, const struct pd_cut *cuts, struct pd_tal
         cpu->mean_counts[channel] = tally.sum_counts / (float)pd_frame_pixels(&cpu->shape);
     }
     cpu->data_is_current = false;
-    return PD_OK;
+    return cpu->listener.loaded ? cpu->listener.loaded(cpu->listener.context, &tallies[0], err) : PD_OK;
 }

@@ -46,6 +46,16 @@ struct alignas(16) Cell {
  * host watches the words themselves, so it waits for no fence, no copy and no end of a kernel. */
 using Letter = unsigned long long;
 
+/* A letter has room for the low half of the number, and zero there is a word never written. */
+constexpr unsigned long long call_after(unsigned long long call)
+{
+    return call + (uint32_t(call + 1) == 0 ? 2 : 1);
+}
+
+/* Waits until each of the letters is from that call, which runs on `stream`, and gives their values. */
+pd_status collect_letters(const Letter *letters, int count, unsigned long long call, cudaStream_t stream, float *values,
+                          pd_error *err);
+
 enum Mailbox : int {
     tally_words = 5,
     mail_tallies = 0,
@@ -175,6 +185,7 @@ class Gpu
     static void destroy(void *state);
     static size_t bytes_on_device(const void *state);
     static pd_status share_memory(void *state, void *memory, size_t bytes, pd_error *err);
+    static const float *listen(void *state, pd_listener listener);
     static pd_status load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err);
     static pd_status read_frames(void *state, const float **frames, pd_error *err);
     static pd_status survey(void *state, const pd_view *view, pd_survey *survey, pd_error *err);
@@ -204,6 +215,7 @@ class Gpu
     int taken_count = 0;
     size_t taken_device_bytes = 0;
 
+    pd_listener listener = {};
     bool launches_early = false;
     bool copies_during_launch = false;
     unsigned *copied_parts = nullptr;
@@ -226,7 +238,6 @@ class Gpu
     void copy_frames(const pd_cut *cuts, const Source &source);
 
     /* These wait for the latest call's words. */
-    pd_status await(int word, uint32_t *bits, pd_error *err) const;
     pd_status collect(int first_word, int count, float *values, pd_error *err) const;
     pd_status collect_tallies(const pd_cut *cuts, pd_tally *tallies, pd_error *err) const;
 };
@@ -253,6 +264,7 @@ constexpr pd_backend backend_table(const char *name, decltype(pd_backend::probe)
              Gpu::destroy,
              Gpu::bytes_on_device,
              Gpu::share_memory,
+             Gpu::listen,
              Gpu::load,
              Gpu::read_frames,
              Gpu::survey,

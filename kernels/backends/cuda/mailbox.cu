@@ -9,19 +9,17 @@ namespace pd
 
 unsigned long long Gpu::next_call()
 {
-    /* A letter has room for the low half of the number, and zero there is a word never written. */
-    call += uint32_t(call + 1) == 0 ? 2 : 1;
-    return call;
+    return call = call_after(call);
 }
 
-pd_status Gpu::await(int word, uint32_t *bits, pd_error *err) const
+static pd_status await(const Letter *word, unsigned long long call, cudaStream_t stream, uint32_t *bits, pd_error *err)
 {
     /* Asking the driver takes microseconds, so it is asked only when a word is overdue. */
     constexpr int64_t patience_ns = 2000000;
     int64_t ask_at_ns = 0;
     bool finished = false;
     for (unsigned spins = 1;; spins++) {
-        const Letter letter = __atomic_load_n(&arrays.mailbox[word], __ATOMIC_ACQUIRE);
+        const Letter letter = __atomic_load_n(word, __ATOMIC_ACQUIRE);
         if (uint32_t(letter >> 32) == uint32_t(call)) {
             *bits = uint32_t(letter);
             return PD_OK;
@@ -42,14 +40,20 @@ pd_status Gpu::await(int word, uint32_t *bits, pd_error *err) const
     }
 }
 
-pd_status Gpu::collect(int first_word, int count, float *values, pd_error *err) const
+pd_status collect_letters(const Letter *letters, int count, unsigned long long call, cudaStream_t stream, float *values,
+                          pd_error *err)
 {
     for (int i = 0; i < count; i++) {
         uint32_t bits = 0;
-        PD_TRY(await(first_word + i, &bits, err));
+        PD_TRY(await(letters + i, call, stream, &bits, err));
         memcpy(&values[i], &bits, sizeof bits);
     }
     return PD_OK;
+}
+
+pd_status Gpu::collect(int first_word, int count, float *values, pd_error *err) const
+{
+    return collect_letters(arrays.mailbox + first_word, count, call, stream, values, err);
 }
 
 pd_status Gpu::collect_tallies(const pd_cut *cuts, pd_tally *tallies, pd_error *err) const
@@ -67,7 +71,15 @@ pd_status Gpu::collect_tallies(const pd_cut *cuts, pd_tally *tallies, pd_error *
             tallies[channel] = pd_tally_merge(tallies[channel], tally);
         }
     }
-    return PD_OK;
+    /* A block posts its tally only after a fence on its pixels. */
+    return listener.loaded ? listener.loaded(listener.context, &tallies[0], err) : PD_OK;
+}
+
+const float *Gpu::listen(void *state, pd_listener listener)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    gpu.listener = listener;
+    return gpu.arrays.d_frames;
 }
 
 pd_status Gpu::load(void *state, const pd_cut *cuts, pd_tally *tallies, pd_error *err)
