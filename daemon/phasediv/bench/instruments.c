@@ -1,6 +1,7 @@
 /* What the instrument costs while tracking, on the first backend: a star in place of the scene, and each correction and
  * extra measurement beside the plain scene. */
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "daemon/phasediv/bench/bench.h"
@@ -85,26 +86,56 @@ static void adapt(struct pd_settings *settings, enum instrument instrument, floa
     settings->motion.is_tracked = instrument == MOTION || instrument == BOTH;
 }
 
-static enum pd_status set_up(const struct bench *bench, struct trial *trial, enum instrument instrument,
-                             struct pd_error *err)
+/* Simulating and solving take seconds, so each instrument's is done on a thread of its own. */
+struct preparation {
+    const struct bench *bench;
+    struct trial *trial;
+    enum instrument instrument;
+    pthread_t thread;
+    bool has_thread;
+    enum pd_status status;
+    struct pd_error cause;
+};
+
+static void *prepare_workload(void *context)
 {
-    struct pd_config config = bench->standard;
-    struct workload *workload = &trial->workloads[instrument];
-    adapt(&config.settings, instrument, trial->maps);
-    if (instrument >= SHARPNESS) {
-        *workload = trial->workloads[SCENE];
-        workload->settings = config.settings;
-    } else {
-        PD_TRY(workload_simulate(workload, &config, instrument == STAR ? WORKLOAD_FAINT_STAR : WORKLOAD_SUNSPOT,
-                                 PATH_PAIRS, err));
-        PD_TRY(workload_solve(workload, bench->reference, err));
-    }
-    return timed_sensor_open(&trial->players[instrument], workload, bench->backends[0], err);
+    struct preparation *own = context;
+    struct pd_config config = own->bench->standard;
+    struct workload *workload = &own->trial->workloads[own->instrument];
+    adapt(&config.settings, own->instrument, own->trial->maps);
+    own->status = workload_simulate(workload, &config, own->instrument == STAR ? WORKLOAD_FAINT_STAR : WORKLOAD_SUNSPOT,
+                                    PATH_PAIRS, &own->cause);
+    if (own->status == PD_OK)
+        own->status = workload_solve(workload, own->bench->reference, &own->cause);
+    return NULL;
 }
 
 static enum pd_status fail_for(int instrument, const struct pd_error *cause, struct pd_error *err)
 {
     return pd_fail(err, cause->status, "%s: %.900s", names[instrument], cause->message);
+}
+
+static enum pd_status prepare_workloads(const struct bench *bench, struct trial *trial, struct pd_error *err)
+{
+    struct preparation preparations[SHARPNESS];
+    for (int i = 0; i < SHARPNESS; i++) {
+        struct preparation *own = &preparations[i];
+        *own = (struct preparation){ .bench = bench, .trial = trial, .instrument = i };
+        own->has_thread = pthread_create(&own->thread, NULL, prepare_workload, own) == 0;
+        if (!own->has_thread)
+            prepare_workload(own);
+    }
+    for (int i = 0; i < SHARPNESS; i++)
+        if (preparations[i].has_thread)
+            pthread_join(preparations[i].thread, NULL);
+    for (int i = 0; i < SHARPNESS; i++)
+        if (preparations[i].status != PD_OK)
+            return fail_for(i, &preparations[i].cause, err);
+    for (int i = SHARPNESS; i < INSTRUMENTS; i++) {
+        trial->workloads[i] = trial->workloads[SCENE];
+        adapt(&trial->workloads[i].settings, i, trial->maps);
+    }
+    return PD_OK;
 }
 
 static enum pd_status track_once(void *context, int instrument, bool timed, struct pd_error *err)
@@ -144,9 +175,10 @@ static enum pd_status run(struct bench *bench, struct trial *trial, json_t *rows
     trial->maps = calloc(map_px(&bench->standard.settings) * MAPS * PD_CHANNELS, sizeof *trial->maps);
     if (!trial->maps)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a detector's maps");
+    PD_TRY(prepare_workloads(bench, trial, err));
     struct pd_error cause;
     for (int i = 0; i < INSTRUMENTS; i++)
-        if (set_up(bench, trial, i, &cause) != PD_OK)
+        if (timed_sensor_open(&trial->players[i], &trial->workloads[i], bench->backends[0], &cause) != PD_OK)
             return fail_for(i, &cause, err);
     PD_TRY(take_turns(INSTRUMENTS, SECONDS_EACH * bench->seconds, track_once, trial, err));
 
