@@ -113,8 +113,8 @@ class InProcess(BenchCase):
         sides = [256, 512, 1024, 2048, 4096] if on_gpu else [256, 512]
         bandwidth = {row["operator"]: row for row in figures["bandwidth"]}
         sizes = {(row["operator"], row["side_px"]): row for row in figures["sizes"]}
-        self.assertEqual(len(bandwidth), 16)
-        self.assertEqual(list(sizes), [(name, side) for side in sides for name in bandwidth])
+        self.assertEqual(len(bandwidth), 15 if on_gpu else 16)  # denoising stops at 2048 px
+        self.assertLessEqual({(name, side) for side in sides for name in bandwidth}, set(sizes))
         for name, row in bandwidth.items():
             bytes_per_px = 12 if name == "census, dense" else 8
             self.assert_close(row["gb_per_s"], bytes_per_px * sides[-1] ** 2 / row["device_us"] / 1e3)

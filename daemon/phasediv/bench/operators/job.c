@@ -47,7 +47,7 @@ const struct job jobs[] = {
     WAVELETS("idwt 5/3", PD_WAVELET_CDF53, true),
     WAVELETS("dwt 9/7", PD_WAVELET_CDF97, false),
     WAVELETS("idwt 9/7", PD_WAVELET_CDF97, true),
-    { .name = "denoise", .kind = JOB_DENOISE, .share_target = NO_TARGET },
+    { .name = "denoise", .kind = JOB_DENOISE, .share_target = NO_TARGET, .largest_px = 2048 },
 };
 const int job_count = COUNT(jobs);
 

@@ -18,6 +18,7 @@ struct job {
     enum pd_npp_operator npp;
     enum target npp_target; /* only with a counterpart */
     double published_ratio; /* of a CPU's time to a GPU's with transfers; 0: none */
+    int largest_px;         /* where the CPU twin would take seconds on larger images; 0: no limit */
     enum pd_census_window window;
     struct pd_wavelet_options wavelet;
     bool is_inverse;

@@ -203,6 +203,8 @@ static void compare_schemes(struct trial *trial, const struct job *separable)
 
 static enum pd_status measure_job(struct trial *trial, const struct job *job, bool is_largest, struct pd_error *err)
 {
+    if (job->largest_px && trial->stand.side_px > job->largest_px)
+        return PD_OK;
     PD_TRY(measure_size(trial, job, err));
     if (job->wavelet.scheme == PD_LIFTING_NON_SEPARABLE)
         compare_schemes(trial, job - 1);
