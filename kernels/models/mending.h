@@ -43,10 +43,13 @@ PD_SHARED int pd_patch_start(int index, int count)
 
 /* The optics pass no detail of one pixel's width, so a pixel that lies outside its neighbours' range by several times
  * that range is a cosmic ray, or hot, or dead. The test needs no knowledge of the noise or the unit. A marked neighbour
- * could have been anything, and counts against the verdict. */
-PD_SHARED float pd_mark_pixel(const struct pd_detector *detector, struct pd_plane loaded, int x, int y)
+ * could have been anything, and counts against the verdict. A saturated pixel had at least `ceiling_counts` of light.
+ */
+PD_SHARED float pd_mark_pixel(const struct pd_detector *detector, struct pd_plane loaded, float ceiling_counts, int x,
+                              int y)
 {
-    const float value = loaded.values[y * loaded.width_px + x];
+    const float held = loaded.values[y * loaded.width_px + x],
+                value = held == PD_MARK_SATURATED ? ceiling_counts : held;
     float highest[PD_SPIKE_TRIM + 1], lowest[PD_SPIKE_TRIM + 1]; /* the second is negated */
     for (int i = 0; i <= PD_SPIKE_TRIM; i++)
         highest[i] = lowest[i] = -INFINITY;
@@ -62,13 +65,13 @@ PD_SHARED float pd_mark_pixel(const struct pd_detector *detector, struct pd_plan
     const float spread = high > low ? high - low : 1; /* a flat patch of whole counts */
     const float margin =
         detector->spike_ratio * (spread > detector->least_spread_counts ? spread : detector->least_spread_counts);
-    return pd_is_light(value) && (value > high + margin || value < low - margin) ? PD_MARK_SPIKE : value;
+    return pd_is_light(value) && (value > high + margin || value < low - margin) ? PD_MARK_SPIKE : held;
 }
 
 #define PD_FILL_REACH_PX 4
 
-/* By a cubic along each axis that allows one; else the mean of the nearest light. NaN if there is none. */
-PD_SHARED float pd_interpolate_hole(struct pd_plane marked, int x, int y)
+/* By a cubic along each axis that allows one. NaN if neither does. */
+PD_SHARED float pd_interpolate_cubic(struct pd_plane marked, int x, int y)
 {
     float sum = 0, weight = 0;
     for (int dx = 0, dy = 1; dx <= 1; dx++, dy--) {
@@ -78,8 +81,13 @@ PD_SHARED float pd_interpolate_hole(struct pd_plane marked, int x, int y)
         sum += pd_is_light(cubic) ? cubic : 0;
         weight += pd_is_light(cubic) ? 1.0f : 0;
     }
-    if (weight > 0)
-        return sum / weight;
+    return weight > 0 ? sum / weight : PD_MARK_BAD;
+}
+
+/* The mean of the nearest light. NaN if there is none. */
+PD_SHARED float pd_interpolate_hole(struct pd_plane marked, int x, int y)
+{
+    float sum = 0, weight = 0;
     for (int dy = -PD_FILL_REACH_PX; dy <= PD_FILL_REACH_PX; dy++) {
         for (int dx = -PD_FILL_REACH_PX; dx <= PD_FILL_REACH_PX; dx++) {
             const float neighbour = pd_plane_at(marked, x + dx, y + dy), distance2 = (float)(dx * dx + dy * dy);
@@ -91,17 +99,17 @@ PD_SHARED float pd_interpolate_hole(struct pd_plane marked, int x, int y)
     return weight > 0 ? sum / weight : PD_MARK_BAD;
 }
 
-/* A saturated pixel in bright surroundings had at least `ceiling_counts` of light. One in dark surroundings is a hit.
- */
+/* A saturated pixel keeps the ceiling, unless it stands alone and its neighbours say that it had more, or far less. */
 PD_SHARED float pd_fill_pixel(const struct pd_detector *detector, struct pd_plane marked, float ceiling_counts, int x,
                               int y)
 {
     const float value = marked.values[y * marked.width_px + x];
     if (pd_is_light(value) || (detector->masks && !detector->resamples))
         return value;
-    const float filled = pd_interpolate_hole(marked, x, y);
-    return value == PD_MARK_SATURATED && !(filled < ceiling_counts / 2 || filled > ceiling_counts) ? ceiling_counts
-                                                                                                   : filled;
+    const float cubic = pd_interpolate_cubic(marked, x, y);
+    if (value == PD_MARK_SATURATED)
+        return cubic > ceiling_counts || cubic < 0.9f * ceiling_counts ? cubic : ceiling_counts;
+    return pd_is_light(cubic) ? cubic : pd_interpolate_hole(marked, x, y);
 }
 
 /* Where a channel has the sensor's pixel (x, y). */
@@ -162,7 +170,8 @@ PD_SHARED struct pd_loaded_pixel pd_finish_pixel(const struct pd_detector *detec
     const bool is_light = pd_is_light(mended);
     const struct pd_loaded_pixel pixel = {
         is_light || detector->masks ? mended : 0,
-        { is_light ? mended : 0, -FLT_MAX, 0, 0, 0, marked == PD_MARK_SPIKE, !is_light && !detector->masks },
+        { is_light ? mended : 0, -FLT_MAX, 0, marked == PD_MARK_SATURATED, 0, marked == PD_MARK_SPIKE,
+          !is_light && !detector->masks },
     };
     return pixel;
 }

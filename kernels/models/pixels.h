@@ -47,7 +47,7 @@ struct pd_tally {
     float sum_counts;  /* of its light */
     float peak_counts; /* as the camera gives them */
     int at_peak_px, saturated_px, bad_px;
-    int spike_px, unfilled_px; /* only mending finds these */
+    int spike_px, unfilled_px; /* only mending finds these; a spike then no longer counts as saturated */
 };
 
 PD_SHARED struct pd_tally pd_tally_empty(void)

@@ -192,11 +192,16 @@ float pd_modes_distance_rad(const struct pd_rig *rig, const float *from, const f
     return sqrtf(sum);
 }
 
-/* The residual's variance where the Jacobian is large, over its variance under the whole mask. Photon noise makes this
- * well above 1 for a bright object on a dark sky. */
+/* The residual's variance where the Jacobian is large. */
+static float lit_misfit(const struct pd_normal *normal, const struct pd_weighting *weighting)
+{
+    return normal->informed_cost / (normal->informed_weight * weighting->filter_sum);
+}
+
+/* That over its variance everywhere. Photon noise makes this well above 1 for a bright object on a dark sky. */
 static float noise_concentration(const struct pd_normal *normal, const struct pd_weighting *weighting)
 {
-    const float informed = normal->informed_cost / (normal->informed_weight * weighting->filter_sum);
+    const float informed = lit_misfit(normal, weighting);
     const float overall = fmaxf(normal->gram[0] / weighting->expected_cost, 1);
     return informed > overall ? informed / overall : 1;
 }
@@ -220,6 +225,7 @@ void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_s
     fit->step_rad = sqrtf(squares);
     fit->sigma_rad = pd_modes_distance_rad(linearisation->rig, NULL, fit->sigma);
     fit->imbalance = linearisation->imbalance;
+    fit->lit_misfit = lit_misfit(&linearisation->normal, weighting);
     fit->dilution = 1;
     fit->error_rad = 0;
 }

@@ -32,12 +32,13 @@ struct pd_linearisation {
 struct pd_fit {
     float at[PD_MAX_SLOTS];
     float sigma[PD_MAX_SLOTS];
-    float sigma_rad; /* the norm over the modes */
-    float step_rad;  /* the length of the step that led here */
-    float misfit;    /* predicted */
-    float imbalance; /* how much worse the weakest mixtures of modes are measured than a typical mode; near 1 */
-    float dilution;  /* by which the error bars have grown; see pd_measure_dilution */
-    float error_rad; /* what stopping early may have left; 0 once converged */
+    float sigma_rad;  /* the norm over the modes */
+    float step_rad;   /* the length of the step that led here */
+    float misfit;     /* predicted */
+    float lit_misfit; /* where the information lies, at the state that was linearised */
+    float imbalance;  /* how much worse the weakest mixtures of modes are measured than a typical mode; near 1 */
+    float dilution;   /* by which the error bars have grown; see pd_measure_dilution */
+    float error_rad;  /* what stopping early may have left; 0 once converged */
 };
 
 /* One pair's allowance of iterations. An iteration is one gradient or one linearisation. */

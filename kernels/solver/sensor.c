@@ -84,16 +84,10 @@ static void write_modes_nm(const struct pd_rig *rig, const float *by_slot, float
             (float)(by_slot[pd_slot_of_mode(&rig->optics.shape, noll)] * pd_rig_nm_per_rad(rig));
 }
 
-static void forget(struct pd_memory *memory)
-{
-    memory->phase = PD_PHASE_IDLE;
-    memory->was_in_order = false;
-}
-
 /* A refused pair never seeds the next. */
 static void refuse(struct pd_sensor *sensor, uint32_t flags, struct pd_result *result)
 {
-    forget(&sensor->memory);
+    sensor->memory.phase = PD_PHASE_IDLE;
     result->flags |= flags;
 }
 
@@ -122,7 +116,8 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
         pd_fit_widen(fit, hypotf(1, fit->error_rad / fit->sigma_rad));
     }
     result->flags |= pd_check_channel_order(rig, &memory->weighting, fit, sensor->work[0].normal.sharpness);
-    memory->was_in_order = !(result->flags & PD_FLAG_CHANNELS_SWAPPED);
+    memory->was_in_order =
+        !(result->flags & PD_FLAG_CHANNELS_SWAPPED) && pd_modes_distance_rad(rig, NULL, fit->at) <= PD_STRONG_RAD;
     result->valid = true;
     result->lock = lock;
     write_modes_nm(rig, fit->at, result->coefficients_nm);
@@ -168,7 +163,7 @@ static enum pd_status acquire(struct pd_sensor *sensor, struct pd_fit *fit, stru
     }
     result->flags |= pd_check_channel_order(rig, &memory->weighting, fit, sensor->work[0].normal.sharpness);
     uint32_t failed = pd_gate_unexplained(rig, &memory->weighting, fit->misfit);
-    /* From the start this is only a warning, but a lock does not jump there: a frame has gone missing. */
+    /* From the start this is only a warning, but a weak wavefront does not jump there: a frame has gone missing. */
     failed |= memory->was_in_order ? result->flags & PD_FLAG_CHANNELS_SWAPPED : 0;
     failed |= fit->misfit > memory->weighting.most_misfit ? PD_FLAG_MISFIT_HIGH : 0;
     failed |= outcome == PD_SEARCH_AMBIGUOUS    ? PD_FLAG_AMBIGUOUS
@@ -258,8 +253,10 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     struct pd_cut cuts[PD_CHANNELS];
     PD_TRY(pd_rig_cut(rig, pair, cuts, err));
 
-    if (request->cold)
-        forget(&sensor->memory);
+    if (request->cold) {
+        sensor->memory.phase = PD_PHASE_IDLE;
+        sensor->memory.was_in_order = false;
+    }
     /* Another field has another scene, so there is nothing to track. */
     const bool has_neighbour = request->next_field && sensor->memory.phase >= PD_PHASE_FITTED;
     if (request->next_field)

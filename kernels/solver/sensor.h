@@ -22,7 +22,7 @@ struct pd_memory {
     float at[PD_MAX_SLOTS];         /* the last state */
     float misfit;                   /* there */
     float mirror_rad[PD_MAX_SLOTS]; /* the change announced since */
-    bool was_in_order;              /* the last lock gave no warning of swapped channels */
+    bool was_in_order;              /* the last valid wavefront was weak, with no warning of swapped channels */
     struct pd_weighting weighting;
     struct pd_search search;
     struct pd_track track;

@@ -4,10 +4,7 @@
 
 /* Distinct minima lie further apart than this, and one minimum moves less between pairs that can be tracked. */
 #define SAME_MINIMUM_RAD 0.3f
-/* A minimum under this RMS that fits, and was reached briskly, is the right one. Otherwise there are wrong ones, with
- * misfits down to 1.0, that many routes reach. It must then outlast more attempts: a few if it is at the noise, and
- * otherwise many. */
-#define STRONG_RAD 1.0f
+/* A minimum that is strong, or rugged, must outlast more attempts: a few if it is at the noise, and otherwise many. */
 #define FEW_CHALLENGES 4
 #define MANY_CHALLENGES 9
 /* What the model leaves out splits the right minimum into several, within about this. */
@@ -63,7 +60,7 @@ bool pd_verdict_is_trusted(const struct pd_verdict *verdict, const struct pd_rig
     const bool at_noise = verdict->best_misfit <= rig->settings.gates.trusted_misfit;
     if (verdict->best_votes < (at_noise ? rig->model->least_votes : 2))
         return false;
-    if (pd_modes_distance_rad(rig, NULL, verdict->best_at) <= STRONG_RAD && !verdict->is_rugged)
+    if (pd_modes_distance_rad(rig, NULL, verdict->best_at) <= PD_STRONG_RAD && !verdict->is_rugged)
         return true;
     if (at_noise)
         return verdict->best_survived >= FEW_CHALLENGES;

@@ -26,6 +26,9 @@ struct pd_verdict {
     int best_survived; /* attempts that have ended since it was found */
 };
 
+/* A minimum under this RMS that fits, and was reached briskly, is the right one. Otherwise there are wrong ones, with
+ * misfits down to 1.0, that many routes reach. */
+#define PD_STRONG_RAD 1.0f
 /* A descent that takes more steps than this is on a rugged cost. */
 #define PD_BRISK_STEPS 14
 

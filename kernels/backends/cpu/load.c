@@ -42,7 +42,8 @@ PD_VECTORISED static struct pd_tally load_row(const struct pd_cpu *cpu, const st
 }
 
 /* A spike has no more than PD_SPIKE_TRIM neighbours beyond it, which rules out most pixels, several at a time. */
-PD_VECTORISED static void mark_row(const struct pd_detector *detector, struct pd_plane loaded, int y, float *marked)
+PD_VECTORISED static void mark_row(const struct pd_detector *detector, struct pd_plane loaded, float ceiling_counts,
+                                   int y, float *marked)
 {
     const int width_px = loaded.width_px;
     const float *row = loaded.values + (ptrdiff_t)y * width_px;
@@ -55,8 +56,9 @@ PD_VECTORISED static void mark_row(const struct pd_detector *detector, struct pd
         }
     }
     for (int x = 0; x < width_px; x++)
-        marked[x] =
-            above[x] <= PD_SPIKE_TRIM || below[x] <= PD_SPIKE_TRIM ? pd_mark_pixel(detector, loaded, x, y) : row[x];
+        marked[x] = above[x] <= PD_SPIKE_TRIM || below[x] <= PD_SPIKE_TRIM
+                        ? pd_mark_pixel(detector, loaded, ceiling_counts, x, y)
+                        : row[x];
 }
 
 PD_VECTORISED static void mend(struct pd_cpu *cpu, const struct pd_cut *cut, int channel, struct pd_tally *tally)
@@ -68,18 +70,20 @@ PD_VECTORISED static void mend(struct pd_cpu *cpu, const struct pd_cut *cut, int
                           filled = { cpu->filled, width_px, height_px };
     const float ceiling_counts = cut->saturation_counts - detector->bias_counts[channel];
     for (int y = 0; y < height_px; y++)
-        mark_row(detector, loaded, y, cpu->marked + (ptrdiff_t)y * width_px);
+        mark_row(detector, loaded, ceiling_counts, y, cpu->marked + (ptrdiff_t)y * width_px);
     for (int y = 0; y < height_px; y++)
         for (int x = 0; x < width_px; x++)
             cpu->filled[y * width_px + x] = pd_fill_pixel(detector, marked, ceiling_counts, x, y);
 
     double sum_counts = 0;
+    tally->saturated_px = 0;
     for (int y = 0; y < height_px; y++) {
         for (int x = 0; x < width_px; x++) {
             const struct pd_loaded_pixel pixel = pd_finish_pixel(
                 detector, cpu->marked[y * width_px + x], pd_resample_pixel(detector, channel, marked, filled, x, y));
             frame[y * width_px + x] = pixel.value;
             sum_counts += pixel.tally.sum_counts;
+            tally->saturated_px += pixel.tally.saturated_px;
             tally->spike_px += pixel.tally.spike_px;
             tally->unfilled_px += pixel.tally.unfilled_px;
         }

@@ -59,7 +59,7 @@ pd_status collect_letters(const Letter *letters, int count, unsigned long long c
 enum Mailbox : int {
     tally_words = 5,
     mail_tallies = 0,
-    mend_words = 3,
+    mend_words = 4,
     mail_mending = load_tasks * tally_words,
     mail_channel_sums = mail_mending + load_tasks * mend_words, /* sharpness, or a survey's noise power */
     mail_results = mail_channel_sums + PD_CHANNELS, /* a slope, or a Gram matrix and the two informed sums */

@@ -63,10 +63,10 @@ pd_status Gpu::collect_tallies(const pd_cut *cuts, pd_tally *tallies, pd_error *
         for (int part = 0; part < load_parts; part++) {
             float words[tally_words];
             PD_TRY(collect(mail_tallies + (channel * load_parts + part) * tally_words, tally_words, words, err));
-            float mended[mend_words] = { words[0] };
+            float mended[mend_words] = { words[0], 0, 0, words[3] };
             if (pd_cuts_mend(cuts))
                 PD_TRY(collect(mail_mending + (channel * load_parts + part) * mend_words, mend_words, mended, err));
-            const pd_tally tally = { mended[0],     words[1],       int(words[2]), int(words[3]),
+            const pd_tally tally = { mended[0],     words[1],       int(words[2]), int(mended[3]),
                                      int(words[4]), int(mended[1]), int(mended[2]) };
             tallies[channel] = pd_tally_merge(tallies[channel], tally);
         }

@@ -26,11 +26,12 @@ static __device__ __forceinline__ pd_plane plane_of(const pd_shape &shape, const
     return { d_pair + channel * pd_frame_pixels(&shape), shape.width_px, shape.height_px };
 }
 
-static __global__ void __launch_bounds__(pixel_threads) mark_kernel(const __grid_constant__ Arrays arrays)
+static __global__ void __launch_bounds__(pixel_threads)
+    mark_kernel(const __grid_constant__ Arrays arrays, float2 ceilings_counts)
 {
     with_pixel(arrays.shape, [&](const Pixel &at) {
-        arrays.d_marked[at.index] =
-            pd_mark_pixel(&arrays.detector, plane_of(arrays.shape, arrays.d_frames, at.channel), at.x, at.y);
+        arrays.d_marked[at.index] = pd_mark_pixel(&arrays.detector, plane_of(arrays.shape, arrays.d_frames, at.channel),
+                                                  at.channel ? ceilings_counts.y : ceilings_counts.x, at.x, at.y);
     });
 }
 
@@ -68,6 +69,7 @@ static __global__ void __launch_bounds__(finishing_threads)
         sums[0] += pixel.tally.sum_counts;
         sums[1] += float(pixel.tally.spike_px);
         sums[2] += float(pixel.tally.unfilled_px);
+        sums[3] += float(pixel.tally.saturated_px);
     }
     const float sum = block_sums<finishing_threads>(sums);
     if (threadIdx.x == 0)
@@ -82,7 +84,7 @@ cudaError_t Gpu::launch_mending(const pd_cut *cuts) const
     const dim3 blocks(groups_of(pd_frame_pixels(&arrays.shape), pixel_threads), PD_CHANNELS);
     const float2 ceilings_counts = { cuts[0].saturation_counts - detector.bias_counts[0],
                                      cuts[1].saturation_counts - detector.bias_counts[1] };
-    chain(mark_kernel, blocks, pixel_threads, 0, arrays);
+    chain(mark_kernel, blocks, pixel_threads, 0, arrays, ceilings_counts);
     chain(fill_kernel, blocks, pixel_threads, 0, arrays, ceilings_counts,
           detector.resamples ? arrays.d_filled : arrays.d_frames);
     if (detector.resamples)
