@@ -63,6 +63,8 @@ static enum pd_status check_ranges(const struct pd_settings *settings, struct pd
     PD_TRY(check_range("the metric", settings->metric, PD_METRIC_MASKED, PD_METRIC_FOURIER, err));
     if (settings->psf_window_px != 0)
         PD_TRY(check_range("the PSF window", settings->psf_window_px, 16, PD_MAX_FRAME_PX, err));
+    PD_TRY(check_range("the denoising threshold", settings->denoise_sigmas, 0, 100, err));
+    PD_TRY(check_range("the noise estimate", settings->noise_estimate, PD_NOISE_AUTO, PD_NOISE_WAVELET, err));
     PD_TRY(check_range("the bias", settings->bias_counts, -1e30, 1e30, err));
     PD_TRY(check_range("the saturation level", settings->saturation_counts, 0, 1e30, err));
     if (settings->saturation_counts > 0 && settings->saturation_counts <= settings->bias_counts)

@@ -190,6 +190,21 @@ START_TEST(unannounced_flaws_are_mended_and_counted)
 }
 END_TEST
 
+/* More of them than may be saturated, all at the converter's top, on a scene over half as bright. */
+START_TEST(clipped_cosmic_rays_are_no_saturation)
+{
+    bench_change_scene(PD_SCENE_GRANULATION, 1);
+    bench.simulation.scene.peak_electrons = 36000;
+    const struct pd_result clean = bench_step(NULL);
+    for (int i = 0; i < 30; i++)
+        bench.pixels[1][200 + 523 * i] = 65535;
+    const struct pd_result struck = bench_estimate_as(&bench.settings);
+    assert_right(struck);
+    ck_assert_uint_eq(struck.cosmic_px[1] + struck.saturated_px[1], 30);
+    ck_assert_double_lt(bench_sigma_nm(&struck), 1.1 * bench_sigma_nm(&clean));
+}
+END_TEST
+
 START_TEST(the_sharpest_star_is_no_cosmic_ray)
 {
     bench_use_star();
@@ -255,6 +270,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_map_of_the_good_pixels_is_refused);
     tcase_add_loop_test(tests, unannounced_flaws_are_mended_and_counted, 0, 6);
     tcase_add_loop_test(tests, the_sharpest_star_is_no_cosmic_ray, 0, 3);
+    tcase_add_test(tests, clipped_cosmic_rays_are_no_saturation);
     tcase_add_test(tests, cosmic_rays_can_be_kept);
     tcase_add_test(tests, the_next_field_needs_no_new_search);
     tcase_add_test(tests, a_strong_wavefront_widens_the_mask);

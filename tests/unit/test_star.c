@@ -208,6 +208,39 @@ START_TEST(junk_is_refused_in_the_middle_of_tracking)
 }
 END_TEST
 
+/* Its misfit over all pixels is near 1, as a good pair's is. */
+START_TEST(a_faint_star_with_a_stuck_stage_is_refused)
+{
+    const struct pd_settings told = bench.settings;
+    bench.settings.channels[1].zernike_nm[4] = 0;
+    bench.simulation.scene.total_electrons = 4e3;
+    bench_expose();
+    const struct pd_result result = bench_estimate_as(&told);
+    ck_assert(!result.valid);
+    ck_assert_float_lt(result.misfit, 1.3f);
+}
+END_TEST
+
+START_TEST(a_star_off_the_frame_is_refused)
+{
+    bench.exposure.scene_x_px = 33 + _i;
+    ck_assert(!bench_step(&(struct pd_request){ .max_iterations = 300 }).valid);
+}
+END_TEST
+
+START_TEST(a_swap_is_refused_for_as_long_as_it_lasts)
+{
+    bench_lock();
+    for (int pair = 0; pair < 3; pair++) {
+        bench_expose();
+        bench.pair = (struct pd_pair){ { bench.pair.frames[1], bench.pair.frames[0] } };
+        const struct pd_result result = bench_estimate(NULL);
+        ck_assert(!result.valid && result.flags & PD_FLAG_CHANNELS_SWAPPED);
+    }
+    assert_right(bench_step(NULL));
+}
+END_TEST
+
 START_TEST(swapped_channels_are_warned_of)
 {
     bench_expose();
@@ -245,6 +278,9 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_announced_tilt_keeps_the_lock);
     tcase_add_loop_test(tests, two_radians_are_found_a_few_steps_a_pair, 0, 2);
     tcase_add_loop_test(tests, junk_is_refused_in_the_middle_of_tracking, 0, COUNT(junk));
+    tcase_add_test(tests, a_faint_star_with_a_stuck_stage_is_refused);
+    tcase_add_loop_test(tests, a_star_off_the_frame_is_refused, 0, 3);
+    tcase_add_test(tests, a_swap_is_refused_for_as_long_as_it_lasts);
     tcase_add_test(tests, swapped_channels_are_warned_of);
     tcase_add_test(tests, a_saved_state_goes_on_to_the_bit);
     return suite;
