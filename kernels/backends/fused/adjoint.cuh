@@ -26,7 +26,7 @@ __device__ __forceinline__ void send_adjoint_lines(const Stage &stage, int kx)
 /* A line of the residual. It goes on to the mask or, where that is flat, straight back. */
 __device__ __forceinline__ void residual_lines(Stage &stage)
 {
-    const bool turns_back = stage.call.weights.mask_is_flat;
+    const bool turns_back = stage.route.mask_is_flat;
     for_each_task(stage.kept_lines, [&](int kx) {
         for_each_bin(stage, kx, [&](int i, const BinInput &in) {
             const pd_scene_bin bin = pd_scene_bin_at(stage.call.state.balance, in.root_filter, in.zero_frequency,

@@ -78,7 +78,7 @@ __device__ __forceinline__ void frame_rows(const Stage &stage)
     const int length = shape.padded_px;
     for_each_task_from_last(groups_of(shape.height_px, line_count), [&](int task) {
         const int y = line_count * task;
-        const float2 means = await_frames(stage.arrays, stage.call.loads ? stage.call.number : 0);
+        const float2 means = await_frames(stage.arrays, stage.route.loads ? stage.call.number : 0);
         for_each_value<1>(length, [&](int, int x) {
             pd_complex pixels[line_count];
 #pragma unroll
@@ -121,7 +121,7 @@ __device__ __forceinline__ void spectrum_lines(Stage &stage)
     const pd_shape &shape = stage.shape;
     const Arrays &arrays = stage.arrays;
     const int length = shape.padded_px;
-    const bool surveys = stage.call.job == Job::survey;
+    const bool surveys = stage.route.job == Job::survey;
     pd_complex *band = surveys ? arrays.surveyed : arrays.d_data;
     for_each_task(stage.kept_lines, [&](int kx) {
         receive_frame_lines(stage, kx, 0);
@@ -158,7 +158,7 @@ __device__ __forceinline__ void for_each_bin(Stage &stage, int kx, Body body)
     const pd_shape &shape = stage.shape;
     const Arrays &arrays = stage.arrays;
     const int grid_px = shape.grid_px, band_size = pd_band_size(&shape);
-    const bool transforms = stage.call.transforms;
+    const bool transforms = stage.route.transforms;
 
     /* The first round's inputs are fetched before the wait for the cells, which hides their latency. */
     const auto fetch = [&](int i) {

@@ -58,16 +58,20 @@ struct Fused : Gpu {
 
     pd_status evaluate(Job job, const pd_cut *cuts, const float *at, pd_error *err)
     {
-        Call launch = { job, next_call(), cuts != nullptr, cuts || !data_is_current, weights, {}, state_at(at) };
+        Call launch = { { job, cuts != nullptr, cuts || !data_is_current, weights.mask_is_flat },
+                        next_call(),
+                        weights,
+                        {},
+                        state_at(at) };
         if (cuts && pd_cuts_mend(cuts)) { /* mending needs the whole pair first */
             PD_CUDA(launch_load(cuts));
-            launch.loads = false;
+            launch.route.loads = false;
         }
         const auto run = [&](const Source &source) {
             launch.source = source;
             return launch_pipeline(*this, space, launch, blocks);
         };
-        PD_CUDA(launch.loads ? hand_over(cuts, run) : run({}));
+        PD_CUDA(launch.route.loads ? hand_over(cuts, run) : run({}));
         data_is_current = true;
         return PD_OK;
     }
@@ -75,9 +79,8 @@ struct Fused : Gpu {
     pd_status start_survey(const pd_view &view, pd_error *err) override
     {
         Call launch = {};
-        launch.job = Job::survey;
+        launch.route = { Job::survey, false, true, false };
         launch.number = next_call();
-        launch.transforms = true;
         launch.weights.view = view;
         PD_CUDA(launch_pipeline(*this, space, launch, blocks));
         return PD_OK;

@@ -31,12 +31,18 @@ struct Workspace {
 
 enum class Job { survey, spectra, gradient, restore };
 
+/* Which stages a launch runs. */
+struct Route {
+    Job job;
+    bool loads;      /* the pair at the source first */
+    bool transforms; /* the frames, where the spectra of an earlier launch will not do */
+    bool mask_is_flat;
+};
+
 /* One launch of the cooperative kernel. */
 struct Call {
-    Job job;
+    Route route;
     unsigned long long number;
-    bool loads;         /* the pair at `source` first */
-    bool transforms;    /* the frames, where the spectra of an earlier launch will not do */
     pd_weights weights; /* a survey uses only the view */
     Source source;
     State state;

@@ -1,6 +1,8 @@
 /* The cooperative kernel. A stage does one axis of a two-dimensional transform, the arithmetic that follows, and the
  * first axis of the next transform, and hands its lines to the next stage through cells. Every block runs the stages in
  * the same order and waits only for earlier ones, so none can wait for ever. */
+#include <climits>
+
 #include "kernels/backends/fused/restore.cuh"
 #include "kernels/backends/fused/star.cuh"
 
@@ -34,37 +36,49 @@ static __device__ __forceinline__ void post_sums(const Stage &stage, int count)
 /* A scene's stages up to the gradient by OTF. False if the job ends there with no sums. */
 static __device__ __forceinline__ bool scene_stages(Stage &stage)
 {
-    const Call &call = stage.call;
-    if (call.transforms)
+    const Route route = stage.route;
+    if (route.transforms)
         frame_rows(stage);
-    if (call.job == Job::restore) {
+    if (route.job == Job::restore) {
         object_lines(stage);
         restored_rows(stage);
         return false;
     }
-    if (call.job != Job::gradient) {
+    if (route.job != Job::gradient) {
         spectrum_lines(stage);
         return true;
     }
     residual_lines(stage);
-    if (!call.weights.mask_is_flat) {
+    if (!route.mask_is_flat) {
         masked_rows(stage);
         pull_lines(stage);
     }
     return true;
 }
 
-template <bool is_point, bool has_colours>
+/* Every instruction is fetched about once, so a jump over a stage costs a miss of the instruction cache. A scene's
+ * gradients in one wavelength therefore have kernels that hold nothing else. */
+enum Shortcut { no_shortcut, new_pair, loaded_pair, loaded_pair_flat, shortcuts };
+
+static constexpr __host__ __device__ Route route_of(int shortcut)
+{
+    return { Job::gradient, shortcut == new_pair, shortcut == new_pair, shortcut == loaded_pair_flat };
+}
+
+template <bool is_point, bool has_colours, int shortcut = no_shortcut>
 static __global__ void __launch_bounds__(pipeline_threads, 1)
     pipeline_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ Workspace space,
                     const __grid_constant__ Call call)
 {
-    const int kept_lines = call.job == Job::survey ? arrays.shape.padded_px / 2 : call.weights.reach_bins + 1;
-    Stage stage = { arrays, arrays.shape, space, call, kept_lines, has_colours ? arrays.shape.colours : 1, {}, {} };
-    const bool has_optics = call.job == Job::gradient || call.job == Job::restore;
+    const Route route = shortcut == no_shortcut ? call.route : route_of(shortcut);
+    const int kept_lines = route.job == Job::survey ? arrays.shape.padded_px / 2 : call.weights.reach_bins + 1;
+    Stage stage = {
+        arrays, arrays.shape, space, call, route, kept_lines, has_colours ? arrays.shape.colours : 1, {}, {}
+    };
+    const bool has_optics = route.job == Job::gradient || route.job == Job::restore;
     fetch_factors(arrays.shape, space.d_factors);
 
-    if (call.loads)
+    if (route.loads)
         for_each_task_from_last(load_tasks,
                                 [&](int task) { load_part<pipeline_threads>(arrays, call.source, task, call.number); });
     if (has_optics) {
@@ -96,11 +110,26 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
     post_sums(stage, count);
 }
 
-static auto kernel_for(const pd_shape &shape)
+static auto kernel_for(const pd_shape &shape, int shortcut)
 {
     if (shape.is_point)
         return shape.colours > 1 ? pipeline_kernel<true, true> : pipeline_kernel<true, false>;
-    return shape.colours > 1 ? pipeline_kernel<false, true> : pipeline_kernel<false, false>;
+    return shape.colours > 1              ? pipeline_kernel<false, true>
+           : shortcut == new_pair         ? pipeline_kernel<false, false, new_pair>
+           : shortcut == loaded_pair      ? pipeline_kernel<false, false, loaded_pair>
+           : shortcut == loaded_pair_flat ? pipeline_kernel<false, false, loaded_pair_flat>
+                                          : pipeline_kernel<false, false>;
+}
+
+static int shortcut_for(const Route &route)
+{
+    for (int shortcut = new_pair; shortcut < shortcuts; shortcut++) {
+        const Route own = route_of(shortcut);
+        if (route.job == own.job && route.loads == own.loads && route.transforms == own.transforms &&
+            route.mask_is_flat == own.mask_is_flat)
+            return shortcut;
+    }
+    return no_shortcut;
 }
 
 pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *most_blocks, pd_error *err)
@@ -111,17 +140,21 @@ pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *most_blocks, pd_
     fill_factors(shape.padded_px, table + factor_room(shape.grid_px));
     PD_TRY(gpu.upload(&workspace.d_factors, table, all_factors(shape), err));
 
-    PD_CUDA(cudaFuncSetAttribute(kernel_for(shape), cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof table));
-    PD_CUDA(
-        cudaOccupancyMaxActiveBlocksPerMultiprocessor(most_blocks, kernel_for(shape), pipeline_threads, sizeof table));
-    *most_blocks *= gpu.multiprocessors;
+    *most_blocks = INT_MAX;
+    for (int shortcut = 0; shortcut < shortcuts; shortcut++) {
+        const auto kernel = kernel_for(shape, shortcut);
+        int each = 0;
+        PD_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof table));
+        PD_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, pipeline_threads, sizeof table));
+        *most_blocks = min(*most_blocks, each * gpu.multiprocessors);
+    }
     return PD_OK;
 }
 
 cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks)
 {
     const void *arguments[] = { &gpu.arrays, &workspace, &call };
-    return cudaLaunchCooperativeKernel(kernel_for(gpu.arrays.shape), blocks, pipeline_threads,
+    return cudaLaunchCooperativeKernel(kernel_for(gpu.arrays.shape, shortcut_for(call.route)), blocks, pipeline_threads,
                                        const_cast<void **>(arguments),
                                        all_factors(gpu.arrays.shape) * sizeof(pd_complex), gpu.stream);
 }

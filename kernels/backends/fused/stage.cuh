@@ -14,6 +14,7 @@ struct Stage {
     const pd_shape &shape;
     const Workspace &space;
     const Call &call;
+    Route route;    /* the call's; a constant in a kernel for one route */
     int kept_lines; /* 0 <= kx < kept_lines is all that a spectrum needs */
     int colours;    /* a constant in a kernel for one wavelength */
     float sums[star_sums];

@@ -39,7 +39,7 @@ __device__ __forceinline__ void pixel_rows(Stage &stage)
     const pd_shape &shape = stage.shape;
     for_each_task(shape.psf_half_px, [&](int task) {
         const int y = 2 * task;
-        if (stage.call.loads && y < shape.height_px)
+        if (stage.route.loads && y < shape.height_px)
             await_frames(stage.arrays, stage.call.number);
         float counts[line_count]; /* 2 row + channel */
         const auto fetch = [&](int x) {
