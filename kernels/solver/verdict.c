@@ -42,17 +42,18 @@ bool pd_verdict_count(struct pd_verdict *verdict, const struct pd_rig *rig, cons
 }
 
 /* A scene's misfit cannot tell a wrong minimum from the right one of real frames. But wrong minima are many and much
- * alike, so the best of them is not where independent starts keep arriving, and does not stand out from the rest. */
+ * alike, so the best of them is not where most independent starts arrive, and does not stand out from the rest. */
 static bool is_unrivalled(const struct pd_verdict *verdict, const struct pd_rig *rig)
 {
-    int arrivals = 0;
+    int arrivals = 0, starts = 0;
     bool stands_out = true;
     for (const struct pd_ending *ending = verdict->endings; ending < verdict->endings + verdict->count; ending++) {
         const bool is_near = pd_modes_distance_rad(rig, verdict->best_at, ending->at) < SAME_BASIN_RAD;
+        starts += ending->independent;
         arrivals += is_near && ending->independent;
         stands_out &= is_near || !(ending->misfit - 1 < STANDING_OUT_FACTOR * (verdict->best_misfit - 1));
     }
-    return arrivals >= LEAST_ARRIVALS || (arrivals > 0 && stands_out);
+    return (arrivals >= LEAST_ARRIVALS && 3 * arrivals >= 2 * starts) || (arrivals > 0 && stands_out);
 }
 
 bool pd_verdict_is_trusted(const struct pd_verdict *verdict, const struct pd_rig *rig)

@@ -39,6 +39,36 @@ __device__ __forceinline__ void convert_word(const Arrays &arrays, const pd_cut 
     }
 }
 
+/* Whether the channel has only a bias, keeps its rows, and fills whole words. */
+__device__ __forceinline__ bool is_plain(const pd_detector &detector, int channel, int word_px)
+{
+    const pd_placement &place = detector.placements[channel];
+    return !detector.corrections && place.x_step == 1 && place.cut_width_px % word_px == 0;
+}
+
+/* The same for such a channel, with fewer instructions. They are on the way to every result. */
+template <class Pixel>
+__device__ __forceinline__ void convert_plain_word(const Arrays &arrays, const pd_cut &cut, int channel, uint4 word,
+                                                   int x, int y, pd_tally &tally)
+{
+    constexpr int word_px = sizeof(uint4) / sizeof(Pixel);
+    const pd_placement &place = arrays.detector.placements[channel];
+    const pd_correction bias = { arrays.detector.bias_counts[channel], 1 };
+    float *d_out = arrays.d_frames + channel * pd_frame_pixels(&arrays.shape) + place.first + y * place.y_step + x;
+    Pixel pixels[word_px];
+    float values[word_px];
+    memcpy(pixels, &word, sizeof word);
+#pragma unroll
+    for (int i = 0; i < word_px; i++) {
+        const pd_loaded_pixel pixel = pd_load_pixel(float(pixels[i]), bias, cut.saturation_counts);
+        values[i] = pixel.value;
+        tally = pd_tally_merge(tally, pixel.tally);
+    }
+#pragma unroll
+    for (int i = 0; i < word_px; i += 4)
+        *reinterpret_cast<float4 *>(d_out + i) = make_float4(values[i], values[i + 1], values[i + 2], values[i + 3]);
+}
+
 template <int threads, class Pixel>
 __device__ __forceinline__ pd_tally load_rows(const Arrays &arrays, const pd_cut &cut, int channel, int first_row,
                                               int rows)
@@ -48,7 +78,7 @@ __device__ __forceinline__ pd_tally load_rows(const Arrays &arrays, const pd_cut
     pd_tally tally = pd_tally_empty();
 #pragma unroll 1
     for (int first = threadIdx.x; first < rows * row_words; first += in_flight * threads) {
-        uint4 words[in_flight];
+        uint4 words[in_flight] = {};
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
             const int i = first + k * threads, row = first_row + i / row_words;
@@ -56,12 +86,15 @@ __device__ __forceinline__ pd_tally load_rows(const Arrays &arrays, const pd_cut
                 words[k] =
                     __ldcv(reinterpret_cast<const uint4 *>(cut.first_pixel + row * cut.row_bytes) + i % row_words);
         }
-#pragma unroll
-        for (int k = 0; k < in_flight; k++) {
-            const int i = first + k * threads;
-            if (i < rows * row_words)
-                convert_word<Pixel>(arrays, cut, channel, words[k], i % row_words * word_px, first_row + i / row_words,
-                                    tally);
+#pragma unroll 1
+        for (int i = first; i < min(first + in_flight * threads, rows * row_words); i += threads) {
+            static_assert(in_flight == 2, "one copy of the code serves both words");
+            const uint4 word = i == first ? words[0] : words[1];
+            const int x = i % row_words * word_px, y = first_row + i / row_words;
+            if (is_plain(arrays.detector, channel, word_px))
+                convert_plain_word<Pixel>(arrays, cut, channel, word, x, y, tally);
+            else
+                convert_word<Pixel>(arrays, cut, channel, word, x, y, tally);
         }
     }
     return tally;

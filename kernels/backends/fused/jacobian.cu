@@ -89,7 +89,9 @@ static __global__ void __launch_bounds__(group_lanes *b)
 /* blockIdx is a group, and a row of the focal plane.
  * Out: both PSFs or their derivatives, packed, along x, [group][kx, wrapped][y][lane]. */
 template <int a, int b>
-static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 7 : 1)
+static __global__ void __launch_bounds__(group_lanes *b, a <= 11   ? 8
+                                                         : b <= 16 ? 7
+                                                                   : 1)
     psf_pass(const __grid_constant__ Arrays arrays, const __grid_constant__ Pass pass)
 {
     using T = Team<a, b, group_lanes>;
