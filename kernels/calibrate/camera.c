@@ -67,14 +67,20 @@ static void read_darks(struct pd_camera *camera, const struct pd_stack *darks)
 {
     const size_t count = darks->count_px;
     float *standing_out = camera->dark_counts;
-    for (size_t i = 0; i < count; i++)
-        standing_out[i] = fabsf(darks->mean_counts[i] - local_median(darks, i));
+    float brightest_patch = -INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        const float around = local_median(darks, i);
+        standing_out[i] = fabsf(darks->mean_counts[i] - around);
+        brightest_patch = fmaxf(brightest_patch, around);
+    }
     const double pattern = SIGMA_PER_MEDIAN_DEVIATION * pd_sampled_quantile(standing_out, count, 0.5);
     const double noise = sqrt(pd_clamped_mean(darks->variance_counts, count, 0,
                                               4 * pd_sampled_quantile(darks->variance_counts, count, 0.99)));
     /* Whole counts make a quiet camera's pixels jump by one. */
     const double unit = fmax(noise, darks->has_fractions ? 0 : 0.5);
     const double noisy = unit * fmax(3, 1 + 6 / sqrt(2 * (double)(darks->frame_count - 1)));
+    const double glow = brightest_patch - pd_sampled_quantile(darks->mean_counts, count, 0.5);
+    camera->glow_counts = glow > HOT_SIGMAS * fmax(unit, pattern) ? glow : 0;
 
     struct moments bias = { 0 }, variance = { 0 };
     for (size_t i = 0; i < count; i++) {

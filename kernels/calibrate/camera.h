@@ -29,6 +29,7 @@ struct pd_camera {
 
     double bias_counts, bias_sigma_counts;
     double read_noise_counts, read_noise_sigma_counts;
+    double glow_counts;      /* the darks' brightest patch above their median; 0 unless it stands far out */
     double flat_counts;      /* the median of the flats' light */
     double flat_noise_share; /* in the master flat */
     enum pd_gain_verdict gain_verdict;

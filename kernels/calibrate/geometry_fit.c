@@ -190,20 +190,15 @@ static enum pd_status choose_by_model(const struct pd_recording *recording, cons
 }
 
 /* Coma pulls the images' shift by a pixel or two, and the model's not at all. */
-static enum pd_status refine_shift(const struct pd_recording *recording, const struct pd_settings *settings,
-                                   struct pd_geometry_fit *fit, struct pd_error *err)
+static void refine_shift(const struct pd_recording *recording, const struct pd_settings *settings,
+                         const struct pd_registration *fitted, struct pd_geometry_fit *fit)
 {
-    struct pd_trial trial;
-    PD_TRY(try_orientation(recording, 1, true, settings, fit->best, fit, &trial, err));
-    if (!trial.valid_count)
-        return PD_OK;
     struct pd_alignment *alignment = &fit->alignments[fit->best];
-    double x_px = trial.registration.shift_x_px, y_px = trial.registration.shift_y_px;
+    double x_px = fitted->shift_x_px, y_px = fitted->shift_y_px;
     pd_turn_point((struct pd_turn){ false, alignment->rotation_deg }, &x_px, &y_px);
     alignment->shift_x_px += alignment->scale * x_px - fit->shift_x_px;
     alignment->shift_y_px += alignment->scale * y_px - fit->shift_y_px;
     adopt(recording, settings, fit->best, fit);
-    return PD_OK;
 }
 
 static bool is_undecided(const struct pd_geometry_fit *fit)
@@ -250,5 +245,14 @@ enum pd_status pd_fit_geometry(const struct pd_recording *recording, const struc
     }
     if (is_undecided(fit))
         PD_TRY(break_tie(recording, settings, fit, err));
-    return fit->candidates && !is_undecided(fit) ? refine_shift(recording, settings, fit, err) : PD_OK;
+    if (fit->best < 0)
+        return PD_OK;
+
+    /* Swapped channels may be why nothing matched, so the best is tried even then. */
+    struct pd_trial trial;
+    PD_TRY(try_orientation(recording, 1, true, settings, fit->best, fit, &trial, err));
+    fit->looks_swapped = trial.looks_swapped;
+    if (trial.valid_count && fit->candidates && !is_undecided(fit))
+        refine_shift(recording, settings, &trial.registration, fit);
+    return PD_OK;
 }

@@ -12,6 +12,7 @@ struct pd_geometry_fit {
     struct pd_alignment alignments[PD_ORIENTATIONS]; /* of the cut that the settings give */
     double misfits[PD_ORIENTATIONS];                 /* 0 unless the model was tried */
     int best, runner_up;                             /* -1 if there is no other */
+    bool looks_swapped;                              /* in the best orientation */
 
     /* For the best, if it is the only candidate. */
     struct pd_channel channel;

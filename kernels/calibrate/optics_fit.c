@@ -221,7 +221,10 @@ static enum pd_status check(const struct pd_recording *recording, const struct p
     const struct pd_settings fitted = pd_fitted_settings(settings, fit);
     if (fit->pair_count == 0 || pd_settings_check(&fitted, NULL, NULL) != PD_OK)
         return PD_OK;
-    return pd_try_settings(recording, recording->pair_count, &fitted, false, &fit->check, err);
+    PD_TRY(pd_try_settings(recording, recording->pair_count, &fitted, false, &fit->check, err));
+    if (fit->check.valid_count)
+        fit->looks_swapped = fit->check.looks_swapped;
+    return PD_OK;
 }
 
 enum pd_status pd_fit_optics(const struct pd_recording *recording, const struct pd_settings *settings,
@@ -237,6 +240,7 @@ enum pd_status pd_fit_optics(const struct pd_recording *recording, const struct 
     struct pd_trial start;
     PD_TRY(pd_try_settings(recording, recording->pair_count, settings, true, &start, err));
     fit->flags = start.flags;
+    fit->looks_swapped = start.looks_swapped;
     PD_TRY(fit_from(recording, settings, &start, fit, err));
 
     /* Wrong optics can lead a pair into a wrong minimum, which a full search under the better ones gets out of. */

@@ -13,9 +13,10 @@ struct pd_optics_fit {
     bool is_free[PD_OPTICS];
     bool aperture_follows; /* the sampling is wrong because the numerical aperture is */
 
-    int pair_count; /* 0 if no pair could be fitted */
-    uint32_t flags; /* of those that could not */
-    int last_mode;  /* the settings', or more if the frames hold more */
+    int pair_count;     /* 0 if no pair could be fitted */
+    uint32_t flags;     /* of those that could not */
+    bool looks_swapped; /* under the best settings that gave a valid pair */
+    int last_mode;      /* the settings', or more if the frames hold more */
     bool converged, at_bound[PD_OPTICS];
     double factors[PD_OPTICS];
     double sigmas[PD_OPTICS]; /* as shares; 0 for one that is held, and infinite if the cost has no minimum */

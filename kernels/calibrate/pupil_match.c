@@ -23,6 +23,11 @@ static bool is_measured(const struct pokes *pokes, int noll)
     return noll >= pokes->first_mode && noll <= pokes->last_mode;
 }
 
+static bool is_telling(const struct pokes *pokes, int command)
+{
+    return !pokes->response->is_held[command] && is_measured(pokes, pokes->nolls[command]);
+}
+
 static double entry(const struct pokes *pokes, const double *matrix, int noll, int command)
 {
     return is_measured(pokes, noll) ? matrix[(noll - PD_FIRST_MODE) * pokes->response->command_count + command] : 0;
@@ -44,7 +49,7 @@ static double agreement(const struct pokes *pokes, int explanation)
     double sum = 0;
     for (int k = 0; k < pokes->response->command_count; k++) {
         const int noll = pokes->nolls[k];
-        if (!is_measured(pokes, noll))
+        if (!is_telling(pokes, k))
             continue;
         double same, other;
         const int partner = pd_turn_mode(turn_of(explanation), noll, &same, &other);
@@ -61,7 +66,7 @@ struct pd_pupil_match pd_match_pupil(const struct pd_response *response, const i
     struct pd_pupil_match match = { 0 };
     double power = 0, noise_power = 0, azimuth_squares = 0;
     for (int k = 0; k < response->command_count; k++) {
-        if (!is_measured(&pokes, nolls[k]))
+        if (!is_telling(&pokes, k))
             continue;
         match.poke_count++;
         azimuth_squares += pow(pd_zernike_azimuth(nolls[k]), 2);

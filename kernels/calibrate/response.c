@@ -35,6 +35,14 @@ void pd_response_free(struct pd_response *response)
     *response = (struct pd_response){ 0 };
 }
 
+/* A 1 on the diagonal of an empty row keeps the equations solvable, and gives that term a zero. */
+void pd_response_hold(struct pd_response *response, int command)
+{
+    const int terms = response->command_count + 1, term = command + 1;
+    response->normal[term * terms + term] = 1;
+    response->is_held[command] = true;
+}
+
 void pd_response_add(struct pd_response *response, const double *commands, const struct pd_result *result)
 {
     const int terms = response->command_count + 1;
@@ -78,7 +86,10 @@ int pd_response_solve(struct pd_response *response)
     if (independent < terms)
         return independent ? independent - 1 : 0;
 
-    const double pairs = (double)response->pair_count, spare = pairs - terms;
+    const double pairs = (double)response->pair_count;
+    double spare = pairs - terms;
+    for (int k = 0; k < response->command_count; k++)
+        spare += response->is_held[k];
     double pair_sigma_nm[PD_MAX_MODE];
     response->scatter_nm = spare > 0 ? 0 : NAN;
     for (int mode = 0; mode < response->mode_count; mode++) {
@@ -90,7 +101,7 @@ int pd_response_solve(struct pd_response *response)
     }
     for (int term = 0; term < terms; term++) {
         double column[PD_MAX_COMMANDS + 1] = { 0 };
-        column[term] = 1;
+        column[term] = term == 0 || !response->is_held[term - 1];
         pd_cholesky_solve(response->normal, terms, column);
         for (int mode = 0; mode < response->mode_count; mode++) {
             double *sigma = term ? &response->sigma_nm[mode * (terms - 1) + term - 1] : &response->rest_sigma_nm[mode];

@@ -19,6 +19,7 @@ struct pd_response {
 
     /* The sums. Term 0 is the rest, and term 1 + k is command k. */
     int64_t pair_count;
+    bool is_held[PD_MAX_COMMANDS];
     double *normal, *moments; /* [term][term] and [mode][term] */
     double squares[PD_MAX_MODE], variances[PD_MAX_MODE];
 };
@@ -26,6 +27,9 @@ struct pd_response {
 /* After a failure pd_response_free is still due. */
 enum pd_status pd_response_init(struct pd_response *response, int mode_count, int command_count, struct pd_error *err);
 void pd_response_free(struct pd_response *response);
+
+/* Leaves out a command that is zero in every pair. Its response, and its row of the inverse, are zeros. */
+void pd_response_hold(struct pd_response *response, int command);
 
 /* Adds a pair's commands and its valid result. */
 void pd_response_add(struct pd_response *response, const double *commands, const struct pd_result *result);

@@ -14,6 +14,7 @@ static enum pd_status try_pair(struct pd_sensor *sensor, const struct pd_pair *p
     trial->valid_count += result.valid;
     trial->registration = result.valid ? result.registration : trial->registration;
     trial->flags |= result.valid ? 0 : result.flags;
+    trial->looks_swapped |= result.valid && result.flags & PD_FLAG_CHANNELS_SWAPPED;
     if (result.iterations == 0)
         return PD_OK;
 

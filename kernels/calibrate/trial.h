@@ -7,6 +7,7 @@
 struct pd_trial {
     int fitted_count, valid_count;
     uint32_t flags;                      /* of the pairs that are not valid */
+    bool looks_swapped;                  /* a valid pair has the flag channels_swapped */
     double misfit;                       /* the mean over the fitted pairs */
     struct pd_registration registration; /* of the last valid pair */
     bool fitted[PD_MAX_RECORDED_PAIRS];

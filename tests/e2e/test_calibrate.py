@@ -58,6 +58,12 @@ class Detector(CalibrationCase):
             ["calibrate", "detector", "-c", "sensor.cfg", "darks.fits"], "sensor-dark0.fits", "--prefix"
         )
 
+    def test_a_source_in_the_darks_brings_a_warning(self):
+        self.simulate("lit.fits", "--pairs", "4", "--electrons", "20000", config="true.cfg")
+        for name in ("darks.fits", "lit.fits"):
+            findings = " ".join(self.calibrate("detector", name)["findings"])
+            self.assertEqual("light reached it" in findings, name == "lit.fits")
+
     def test_a_strange_prefix_stays_text_and_is_found_from_the_config(self):
         (self.folder / "configs").mkdir()
         os.rename(self.folder / "sensor.cfg", self.folder / "configs/sensor.cfg")
@@ -99,6 +105,14 @@ class Geometry(CalibrationCase):
     def test_aligned_channels_need_no_lines(self):
         self.simulate("pair.fits")
         self.assertEqual(self.calibrate("geometry", "pair.fits")["config"], "")
+
+    def test_faint_frames_neither_remove_a_scale_nor_rule_one_out(self):
+        self.write("true.cfg", CONFIG.replace("pv = 1.0;", "pv = 1.0; scale = 1.005;"))
+        self.simulate("pair.fits", "--electrons", "2000", config="true.cfg")
+        found = self.calibrate("geometry", "pair.fits", config="true.cfg")
+        self.assertEqual(found["config"], "")
+        self.assertIn("agrees with the config's", found["findings"][-1])
+        self.assertIn("too uncertain", self.calibrate("geometry", "pair.fits")["findings"][-1])
 
     def test_a_symmetric_star_cannot_tell(self):
         self.write("sensor.cfg", star_config())

@@ -80,6 +80,43 @@ class Verdict(PokedCase):
                 self.calibrate_and_paste(*RESPONSE)
                 self.assert_reads(pokes)
 
+    def test_a_pupil_image_on_the_mirrors_axes_stays(self):
+        side = range(-24, 24)
+        pupil = [float(math.hypot(x + 0.5, y + 0.5) < 24 and math.hypot(x - 12, y - 5) > 3) for y in side for x in side]
+        self.write("pupil.fits", fitsfile.primary(fitsfile.Image((48, 48), pupil)))
+        optics = 'sampling = 2.5; pupil_file = "pupil.fits";'
+        self.write("true.cfg", star_config(optics))
+        self.record("true.cfg", "--electrons", "100000")
+        for sign, keys in ((-1, ""), (1, "flip_y = true;")):
+            with self.subTest(sign=sign):
+                defocus = f"defocus_waves_pv = {sign};"
+                self.write("sensor.cfg", star_config(optics, first=keys, second=keys, defocus=defocus))
+                self.assertNotIn("pupil_", self.calibrate_and_paste(*RESPONSE)["config"])
+                self.assert_reads(POKES, most_nm=3)
+
+    def test_pokes_of_a_basis_that_read_negated_bring_a_warning(self):
+        places = [((x + 0.5) / 16, (y + 0.5) / 16) for y in range(-16, 16) for x in range(-16, 16)]
+        planes = [x * x + y * y for x, y in places] + [x * y for x, y in places]
+        self.write("basis.fits", fitsfile.primary(fitsfile.Image((2, 32, 32), planes)))
+        config = star_config().replace("last_mode = 11;", 'basis_file = "basis.fits";')
+        self.write("true.cfg", config)
+        self.write("pokes.txt", table([(0, 0), (30, 0), (0, 30)], ""))
+        for name, terms in zip(FILES, ("4=0", "4=30", "5=30"), strict=False):
+            self.simulate(name, "--zernike", terms, config="true.cfg")
+        for sign in (1, -1):
+            self.write("sensor.cfg", config.replace("pv = 1;", f"pv = {sign};"))
+            findings = " ".join(self.calibrate(*RESPONSE[:-2])["findings"])
+            self.assertEqual("2 of them read negated" in findings, sign < 0)
+
+    def test_swapped_channels_are_named_by_every_command(self):
+        self.write("true.cfg", star_config(first="defocus_waves_pv = 1;", defocus="defocus_waves_pv = 0;"))
+        self.write("sensor.cfg", star_config())
+        self.record("true.cfg")
+        for arguments in (RESPONSE, ("optics", FILES[0]), ("geometry", FILES[0])):
+            with self.subTest(arguments[0]):
+                self.assert_inconclusive(list(arguments), "channels look swapped")
+        self.assertFalse((self.folder / "sensor-matrix.fits").exists())
+
     def test_a_scene_shows_a_wrong_sign_and_a_flip(self):
         self.write(
             "true.cfg",
@@ -90,6 +127,18 @@ class Verdict(PokedCase):
         for words in ("WRONG: the sign", "flipped in y", "mirror's own sign"):
             self.assertIn(words, findings)
         self.assert_reads(POKES, most_nm=6)
+
+
+class Motion(CalibrationCase):
+    def test_a_scenes_motion_gives_the_columns_of_tip_and_tilt(self):
+        self.write("sensor.cfg", CONFIG + "motion = { track = true; };\noutput = { motion = true; };\n")
+        pokes = [(0, 0, 0), (150, 0, 0), (0, 150, 0), (0, 0, 30)]
+        self.write("pokes.txt", table(pokes, "Z2 Z3 Z4\n"))
+        for row, (z2, z3, z4) in enumerate(pokes):
+            self.simulate(FILES[row], "--zernike", f"2={z2},3={z3},4={z4}", "--noise-seed", str(row))
+        self.calibrate_and_paste(*RESPONSE[:-1])
+        for result, poke in zip(self.solve(*FILES[:-1]), pokes, strict=True):
+            self.assertLess(math.dist(result["output"]["values"], poke), 8)
 
 
 class Matrix(PokedCase):
@@ -130,6 +179,17 @@ class Matrix(PokedCase):
                 self.assertEqual((self.folder / "sensor-matrix.fits").read_bytes(), expected)
                 self.assertEqual("gain" in found, content[:1] not in ("0", b"S"))
 
+    def test_a_bias_and_unused_actuators_change_nothing_else(self):
+        def written(name):
+            return fitsfile.read_primary(self.folder / f"sensor-{name}.fits")[0].values
+
+        self.calibrate(*RESPONSE)
+        matrix, rest = written("matrix"), written("rest")
+        self.write("pokes.txt", table([(0, 32768 + z4, 500 + z7, z8 - 10, 32768) for z4, z7, z8 in POKES], ""))
+        self.assertIn("medians are from -10 to 32768", " ".join(self.calibrate(*RESPONSE)["findings"]))
+        self.assertLess(math.dist(written("matrix"), [0] * 10 + list(matrix) + [0] * 10), 1e-5)
+        self.assertLess(math.dist(written("rest"), rest), 1e-3)
+
     def test_an_option_names_unnamed_columns(self):
         self.write("pokes.txt", table([(z7 / 2, z8 / 2) for _, z7, z8 in POKES], ""))
         found = self.calibrate(*RESPONSE, "--zernike", "7")
@@ -146,6 +206,7 @@ class Matrix(PokedCase):
             (table(POKES).replace("30", "nan"), "'nan'"),
             (table([(i, *row) for i, row in enumerate(POKES)], ",Z4,Z7,Z8\n", ","), "index"),
             (table([POKES[1], POKES[1], POKES[2], POKES[3], POKES[3]]), "column 3 cannot be told"),
+            (table([POKES[1]] * 5), "nothing was poked"),
             ("", "no row"),
             (fitsfile.primary() + fitsfile.table(5), "not as a FITS table"),
         ):
@@ -161,9 +222,11 @@ class Matrix(PokedCase):
         self.simulate(FILES[3], "--scene", "dark")
         self.assert_refused(["calibrate", *RESPONSE, "-c", "sensor.cfg"], "2 of 5 pairs are invalid", "no_light")
 
-    def test_modes_under_other_numbers_get_no_verdict(self):
+    def test_modes_under_other_numbers_get_no_verdict_and_replace_no_file(self):
+        names = [self.write(f"sensor-{name}.fits", "earlier") for name in ("response", "matrix", "rest")]
         self.write("pokes.txt", table(POKES, "Z5 Z9 Z10\n"))
-        self.assert_inconclusive(list(RESPONSE), "numbered as Noll's")
+        self.assert_inconclusive(list(RESPONSE), "numbered as Noll's", "No file was written")
+        self.assertEqual([(self.folder / name).read_bytes() for name in names], [b"earlier"] * 3)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What phasediv solve --tile finds in a field, and the mosaic that it makes."""
 
+import json
 import math
 import random
 
@@ -22,6 +23,14 @@ class Fields(TilesCase):
         self.assertEqual((mosaic.shape, len(results)), ((219, 301), 4 * 3))
         self.assert_recovered(results, truth)
         self.assert_seamless(mosaic, self.untiled(), frames[0], range(RIM, 301 - RIM), range(RIM, 219 - RIM))
+
+    def test_tiles_report_no_image_motion(self):
+        self.render(config([134, 128]))
+        self.write("sensor.cfg", CONFIG + "motion = { track = true; };\noutput = { motion = true; };\n")
+        done = self.succeeds(*TILED, "128", "--json", "field.fits")
+        self.assertIn("no image motion", done.stderr)
+        results = [json.loads(line) for line in done.stdout.splitlines()]
+        self.assertEqual([(r["valid"], r.get("motion"), r.get("output")) for r in results], [(True, None, None)] * 2)
 
     def test_a_shift_between_the_channels_is_followed(self):
         frames, truth = self.render(config(256), "--shift", "26,-17")

@@ -169,6 +169,14 @@ struct flag_words calibration_flag_words(uint32_t flags)
     return words;
 }
 
+void calibration_report_swap(struct advice *advice)
+{
+    advice->inconclusive = true;
+    advice_say(advice, "The channels look swapped: the one that the config gives less defocus is the blurrier "
+                       "(channels_swapped). Give the frames in the config's order, or exchange its two channels. If "
+                       "the order is right, a real defocus cancels the diversity: refocus, or poke less.");
+}
+
 int calibration_finish(struct calibration *calibration, enum pd_status status, struct pd_error *err)
 {
     progress_clear(&calibration->progress);

@@ -60,6 +60,9 @@ struct flag_words {
     char text[512];
 } calibration_flag_words(uint32_t flags);
 
+/* Makes the advice inconclusive. Swapped channels fit as well as the right order does, with another wavefront. */
+void calibration_report_swap(struct advice *advice);
+
 /* Prints the advice if `status` is PD_OK, releases everything, and gives the exit status. */
 int calibration_finish(struct calibration *calibration, enum pd_status status, struct pd_error *err);
 

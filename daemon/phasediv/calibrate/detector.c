@@ -130,6 +130,11 @@ static void describe_camera(struct job *job, int channel, json_t *list)
         advice_say(advice,
                    "That is %.0f%% of the frame. If it is as much of the cut, validity.max_bad refuses every pair.",
                    100 * (double)bad_px / (double)all_px);
+    if (camera->glow_counts > 0)
+        advice_say(advice,
+                   "WARNING: a patch of its darks is %.0f counts above the rest. Unless that is the camera's own glow, "
+                   "light reached it, and would be taken off every frame: block the source, and record them again.",
+                   camera->glow_counts);
     if (camera->read_noise_counts == 0)
         advice_say(advice, "The darks do not vary: they are copies, or the camera clips them. Raise its black level.");
     if (camera->flat)

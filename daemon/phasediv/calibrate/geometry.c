@@ -81,6 +81,18 @@ static void advise_origin(struct advice *advice, const struct pd_geometry_fit *f
                         json_pack("[ii]", fit->channel.origin_x_px, fit->channel.origin_y_px));
 }
 
+static bool agrees_with(const struct pd_alignment *found, double scale, double rotation_deg)
+{
+    return hypot((found->scale - scale) / found->scale_sigma,
+                 (found->rotation_deg - rotation_deg) / found->rotation_sigma_deg) < LEAST_SIGMAS;
+}
+
+static bool is_negligible(const struct pd_settings *settings, double scale_error, double rotation_deg)
+{
+    const double edge_lambda_d = fmax(settings->frame_px, pd_frame_height_px(settings)) / 2 / settings->sampling;
+    return hypot(scale_error, rotation_deg * M_PI / 180) * edge_lambda_d < LEAST_DISPLACEMENT_LAMBDA_D;
+}
+
 static void advise_warp(struct advice *advice, const struct pd_geometry_fit *fit, const struct pd_settings *settings)
 {
     const struct pd_alignment *found = &fit->alignments[fit->best];
@@ -98,16 +110,20 @@ static void advise_warp(struct advice *advice, const struct pd_geometry_fit *fit
     advice_say(advice, "Its scale is %.7g +- %.2g, and it is turned by %g +- %.2g degrees.", scale, found->scale_sigma,
                rotation_deg + 0.0, found->rotation_sigma_deg);
 
-    const double edge_lambda_d = fmax(settings->frame_px, pd_frame_height_px(settings)) / 2 / settings->sampling;
-    const double sigmas =
-        hypot((found->scale - 1) / found->scale_sigma, found->rotation_deg / found->rotation_sigma_deg);
+    const struct pd_channel *given = &settings->channels[1];
+    const double given_scale = given->scale != 0 ? given->scale : 1;
     if (fabs(scale - 1) > PD_MAX_SCALE_ERROR || fabs(rotation_deg) > PD_MAX_ROTATION_DEG) {
         advice->inconclusive = true;
         advice_say(advice, "The sensor corrects at most %g%% and %g degrees: adjust the camera.",
                    100 * PD_MAX_SCALE_ERROR, PD_MAX_ROTATION_DEG);
-    } else if (sigmas < LEAST_SIGMAS ||
-               hypot(scale - 1, rotation_deg * M_PI / 180) * edge_lambda_d < LEAST_DISPLACEMENT_LAMBDA_D) {
-        advice_say(advice, "That needs no correction.");
+    } else if ((given_scale != 1 || given->rotation_deg != 0) && agrees_with(found, given_scale, given->rotation_deg)) {
+        advice_say(advice, "That agrees with the config's scale and rotation, which stay.");
+    } else if (agrees_with(found, 1, 0) || is_negligible(settings, scale - 1, rotation_deg)) {
+        advice_say(advice,
+                   is_negligible(settings, found->scale_sigma, found->rotation_sigma_deg)
+                       ? "That needs no correction."
+                       : "That is too uncertain to tell whether a correction would help. Record more light, more "
+                         "pairs, or finer structure.");
         advice_remove(channel, "scale");
         advice_remove(channel, "rotation_deg");
     } else {
@@ -126,7 +142,9 @@ static enum pd_status run(struct calibration *calibration, struct pd_settings *a
     struct pd_geometry_fit fit;
     PD_TRY(pd_fit_geometry(&calibration->recording, settings, &fit, err));
 
-    if (!fit.candidates) {
+    if (fit.looks_swapped) {
+        calibration_report_swap(advice);
+    } else if (!fit.candidates) {
         report_no_match(advice, settings->object == PD_OBJECT_POINT);
     } else if (fit.candidates != 1u << fit.best) {
         report_tie(advice, &fit, settings);

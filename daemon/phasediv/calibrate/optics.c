@@ -157,6 +157,10 @@ static enum pd_status run(struct job *job, struct pd_error *err)
     fit->aperture_follows = config->f_number > 0 && config->pixel_um > 0;
     PD_TRY(calibration_record(calibration, &config->settings, err));
     PD_TRY(pd_fit_optics(&calibration->recording, &config->settings, fit, err));
+    if (fit->looks_swapped) {
+        calibration_report_swap(advice);
+        return PD_OK;
+    }
 
     if (fit->pair_count && fit->is_free[PD_OPTIC_DEFOCUS] && fit->is_free[PD_OPTIC_SAMPLING] && !is_determined(fit) &&
         fit->misfit <= config->settings.gates.trusted_misfit) {

@@ -202,3 +202,30 @@ void poke_table_free(struct poke_table *table)
     free(table->values);
     table->values = NULL;
 }
+
+static int compare_commands(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+enum pd_status poke_table_centre(struct poke_table *table, struct pd_error *err)
+{
+    const size_t rows = (size_t)table->row_count, columns = (size_t)table->column_count;
+    double *sorted = malloc(rows * sizeof *sorted);
+    if (!sorted)
+        return pd_fail(err, PD_ERR_NOMEM, "out of memory");
+    for (size_t k = 0; k < columns; k++) {
+        for (size_t row = 0; row < rows; row++)
+            sorted[row] = poke_table_row(table, (int)row)[k];
+        qsort(sorted, rows, sizeof *sorted, compare_commands);
+        /* Anything between the two middle values is a median. A lone poke after a zero rests at the zero. */
+        const double lower = sorted[(rows - 1) / 2], upper = sorted[rows / 2];
+        table->rest[k] = lower == 0 || upper == 0 ? 0 : (lower + upper) / 2;
+        table->is_constant[k] = sorted[0] == sorted[rows - 1];
+        table->constant_count += table->is_constant[k];
+        for (size_t row = 0; row < rows; row++)
+            table->values[row * columns + k] -= table->rest[k];
+    }
+    free(sorted);
+    return PD_OK;
+}

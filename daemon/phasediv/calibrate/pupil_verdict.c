@@ -3,10 +3,12 @@
 #include <math.h>
 
 #include "daemon/phasediv/calibrate/channel_keys.h"
+#include "kernels/calibrate/trial.h"
 #include "kernels/optics/zernike.h"
 
 #define NOTABLE_ANGLE_DEG 1.0
 #define NOTABLE_GAIN_ERROR 0.15
+#define LEAST_DIAGONAL_SHARE 0.7 /* of a poke's whole response */
 
 /* A wrong sign reads every wavefront as its twin, the diversity included. */
 static void change_diversity(config_setting_t *channel, bool negates_even, struct pd_turn turn)
@@ -25,19 +27,56 @@ static void change_diversity(config_setting_t *channel, bool negates_even, struc
     channel_set_terms(channel, after_nm);
 }
 
-static void turn_pupil_image(struct advice *advice, const struct pd_pupil_image *image, struct pd_turn turn)
+static struct pd_pupil_image turned_image(struct pd_pupil_image image, struct pd_turn turn)
 {
-    const struct pd_turn flip = { image->flip != PD_FLIP_NONE, image->flip == PD_FLIP_X ? 180 : 0 };
-    const struct pd_turn now = pd_turn_then(pd_turn_then(flip, (struct pd_turn){ false, image->rotation_deg }), turn);
+    const struct pd_turn flip = { image.flip != PD_FLIP_NONE, image.flip == PD_FLIP_X ? 180 : 0 };
+    const struct pd_turn now = pd_turn_then(pd_turn_then(flip, (struct pd_turn){ false, image.rotation_deg }), turn);
+    image.flip = now.mirrored ? PD_FLIP_Y : PD_FLIP_NONE;
+    image.rotation_deg = now.angle_deg;
+    return image;
+}
+
+/* The image was drawn either as the frames show the pupil, and must turn with the sensor's axes, or on the mirror's
+ * axes, and must stay. On the axes as they still are, an image that stays is one that is turned back. */
+static enum pd_status place_pupil_image(struct advice *advice, const struct pd_settings *settings, struct pd_turn turn,
+                                        const struct pd_recording *recording, struct pd_error *err)
+{
+    struct pd_settings turned_back = *settings;
+    turned_back.pupil = turned_image(settings->pupil, pd_turn_inverse(turn));
+    struct pd_trial carried, left;
+    PD_TRY(pd_try_settings(recording, 1, settings, false, &carried, err));
+    PD_TRY(pd_try_settings(recording, 1, &turned_back, false, &left, err));
+    if (left.fitted_count && (!carried.fitted_count || left.misfit < carried.misfit)) {
+        advice_say(advice, "The pupil's image stays as it is: that gives a misfit of %.3g, and turning it along %.3g.",
+                   left.misfit, carried.misfit);
+        return PD_OK;
+    }
+    const struct pd_pupil_image image = turned_image(settings->pupil, turn);
     config_setting_t *optics = advice_group(advice, "optics");
-    advice_set_text(optics, "pupil_flip", now.mirrored ? "y" : "none");
-    advice_comment(advice_set_number(optics, "pupil_rotation_deg", now.angle_deg),
+    advice_set_text(optics, "pupil_flip", image.flip == PD_FLIP_Y ? "y" : "none");
+    advice_comment(advice_set_number(optics, "pupil_rotation_deg", image.rotation_deg),
                    "keeps the image where the frames show the pupil");
+    return PD_OK;
+}
+
+static bool has_wrong_sign(const struct pd_pupil_match *match)
+{
+    return match->knows_sign && match->sign_is_wrong;
+}
+
+/* The orientation that brings the sensor's axes nearest to the mirror's. */
+static int needed_orientation(const struct pd_pupil_match *match)
+{
+    return match->knows_turn ? pd_nearest_orientation(pd_turn_inverse(match->turn)) : 0;
 }
 
 /* Turns the sensor's axes, and with them all that the config gives on those axes. */
-static void correct(struct advice *advice, const struct pd_settings *settings, bool sign_is_wrong, int orientation)
+enum pd_status pupil_verdict_correct(struct advice *advice, const struct pd_settings *settings,
+                                     const struct pd_pupil_match *match, const struct pd_recording *recording,
+                                     struct pd_error *err)
 {
+    const bool sign_is_wrong = has_wrong_sign(match);
+    const int orientation = needed_orientation(match);
     const struct pd_turn turn = pd_turn_of_orientation(orientation);
     for (int c = 0; c < PD_CHANNELS; c++) {
         config_setting_t *channel = advice_channel(advice, c);
@@ -51,9 +90,8 @@ static void correct(struct advice *advice, const struct pd_settings *settings, b
         advice_append_pair(advice_set_list(advice_group(advice, "frame"), "size"), pd_frame_height_px(settings),
                            settings->frame_px);
     /* The twin's pupil is turned by half. */
-    if (settings->pupil.amplitude)
-        turn_pupil_image(advice, &settings->pupil,
-                         pd_turn_then((struct pd_turn){ false, sign_is_wrong ? 180 : 0 }, turn));
+    const struct pd_turn pupil_turn = pd_turn_then((struct pd_turn){ false, sign_is_wrong ? 180 : 0 }, turn);
+    return settings->pupil.amplitude ? place_pupil_image(advice, settings, pupil_turn, recording, err) : PD_OK;
 }
 
 static void judge_sign(struct advice *advice, const struct pd_pupil_match *match)
@@ -67,8 +105,7 @@ static void judge_sign(struct advice *advice, const struct pd_pupil_match *match
         advice_say(advice, "The sign of the defocus is right.");
 }
 
-/* Returns the orientation that brings the sensor's axes nearest to the mirror's. */
-static int judge_turn(struct advice *advice, const struct pd_pupil_match *match)
+static void judge_turn(struct advice *advice, const struct pd_pupil_match *match)
 {
     static const char *const looks[PD_ORIENTATIONS] = {
         NULL,
@@ -82,9 +119,9 @@ static int judge_turn(struct advice *advice, const struct pd_pupil_match *match)
     };
     if (!match->knows_turn) {
         advice_say(advice, "These pokes cannot tell whether the pupil is flipped or turned. Poke Z4, Z7 and Z8.");
-        return 0;
+        return;
     }
-    const int orientation = pd_nearest_orientation(pd_turn_inverse(match->turn));
+    const int orientation = needed_orientation(match);
     if (orientation)
         advice_say(advice, "WRONG: the pupil's orientation. The sensor sees the mirror %s.", looks[orientation]);
     else
@@ -97,10 +134,9 @@ static int judge_turn(struct advice *advice, const struct pd_pupil_match *match)
     json_object_update_new(advice->figures,
                            json_pack("{sb so}", "pupil_is_mirrored", match->turn.mirrored, "pupil_rotation_deg",
                                      advice_measurement(match->turn.angle_deg, match->angle_sigma_deg)));
-    return orientation;
 }
 
-bool pupil_verdict_give(struct advice *advice, const struct pd_config *config, const struct pd_pupil_match *match)
+bool pupil_verdict_give(struct advice *advice, const struct pd_pupil_match *match)
 {
     if (match->poke_count == 0) {
         advice_say(advice,
@@ -117,8 +153,8 @@ bool pupil_verdict_give(struct advice *advice, const struct pd_config *config, c
         return false;
     }
     judge_sign(advice, match);
-    const bool sign_is_wrong = match->knows_sign && match->sign_is_wrong;
-    const int orientation = judge_turn(advice, match);
+    judge_turn(advice, match);
+    const bool sign_is_wrong = has_wrong_sign(match);
     if (match->knows_sign)
         json_object_set_new(advice->figures, "sign_is_wrong", json_boolean(sign_is_wrong));
     json_object_set_new(advice->figures, "gain", advice_measurement(match->gain, match->gain_sigma));
@@ -134,7 +170,29 @@ bool pupil_verdict_give(struct advice *advice, const struct pd_config *config, c
                    "This takes the mirror's own sign on trust. If its commands are negated instead, the defocus is "
                    "right and the pupil is turned by half from what is said above. No poke can tell the two apart, and "
                    "the lines below make the sensor agree with the mirror either way.");
-    if (sign_is_wrong || orientation)
-        correct(advice, &config->settings, sign_is_wrong, orientation);
-    return sign_is_wrong || orientation;
+    return sign_is_wrong || needed_orientation(match);
+}
+
+void pupil_verdict_check_basis(struct advice *advice, const struct pd_response *response, const int *modes)
+{
+    const int commands = response->command_count, end_mode = PD_FIRST_MODE + response->mode_count;
+    if (!modes && commands != end_mode - PD_FIRST_BASIS_MODE)
+        return;
+    int astray_count = 0, first_astray = 0;
+    for (int k = 0; k < commands; k++) {
+        const int own = modes ? modes[k] : PD_FIRST_BASIS_MODE + k;
+        if (response->is_held[k] || own < PD_FIRST_BASIS_MODE || own >= end_mode)
+            continue;
+        double whole_nm = 0;
+        for (int mode = PD_FIRST_BASIS_MODE; mode < end_mode; mode++)
+            whole_nm = hypot(whole_nm, response->matrix_nm[(mode - PD_FIRST_MODE) * commands + k]);
+        if (response->matrix_nm[(own - PD_FIRST_MODE) * commands + k] < LEAST_DIAGONAL_SHARE * whole_nm)
+            first_astray = astray_count++ ? first_astray : k;
+    }
+    if (astray_count)
+        advice_say(advice,
+                   "WARNING: if the columns are the basis's own modes, %d of them read negated or as other modes, the "
+                   "first being column %d. The sign of the defocus or the pupil's orientation is then wrong: find out "
+                   "which with Zernike pokes, and a config without estimator.basis_file.",
+                   astray_count, first_astray + 1);
 }

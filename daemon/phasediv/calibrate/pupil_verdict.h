@@ -6,8 +6,18 @@
 #include "config/config.h"
 #include "daemon/phasediv/calibrate/advice.h"
 #include "kernels/calibrate/pupil_match.h"
+#include "kernels/calibrate/recording.h"
 
-/* True if the advice changes how the sensor reads a wavefront. */
-bool pupil_verdict_give(struct advice *advice, const struct pd_config *config, const struct pd_pupil_match *match);
+/* True if the sensor must change how it reads a wavefront. */
+bool pupil_verdict_give(struct advice *advice, const struct pd_pupil_match *match);
+
+/* Gives the lines for that change. The recording has a valid pair, which shows where a pupil's image belongs. */
+enum pd_status pupil_verdict_correct(struct advice *advice, const struct pd_settings *settings,
+                                     const struct pd_pupil_match *match, const struct pd_recording *recording,
+                                     struct pd_error *err);
+
+/* Warns if pokes that may be of a basis's own modes do not read as themselves. `modes` has each command's number, or is
+ * NULL if the table names none. */
+void pupil_verdict_check_basis(struct advice *advice, const struct pd_response *response, const int *modes);
 
 #endif

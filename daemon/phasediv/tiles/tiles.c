@@ -101,9 +101,24 @@ static enum pd_status solve_pairs(struct run *run, struct pd_error *err)
     return run->job->writer && !command_interrupted() ? mosaic_file_end(&run->file, err) : PD_OK;
 }
 
+/* One sensor takes all the tiles, so it would report how far each lies from the first as the image's motion. */
+static void turn_motion_off(struct pd_config *config)
+{
+    if (config->settings.motion.is_tracked)
+        command_warn("--tile measures no image motion: motion.track%s taken as false",
+                     config->output.takes_motion ? " and output.motion are" : " is");
+    config->settings.motion.is_tracked = config->output.takes_motion = false;
+    if (!config->output.reference.name[0] && !config->output.matrix.name[0])
+        config->output.count = 0;
+}
+
 enum pd_status tiles_solve(const struct tiles_job *job, struct pd_error *err)
 {
-    struct run run = { .job = job };
+    struct instrument instrument = *job->instrument;
+    turn_motion_off(&instrument.config);
+    struct tiles_job still_job = *job;
+    still_job.instrument = &instrument;
+    struct run run = { .job = &still_job };
     const enum pd_status status = solve_pairs(&run, err);
     pd_sensor_destroy(&run.sensor);
     mosaic_file_free(&run.file);
