@@ -142,7 +142,7 @@ static void render(struct setup *setup, const struct pd_simulation *simulation,
                      down = (size_t)small->height_px;
         const size_t width_px = (size_t)pd_cut_width_px(&setup->settings, channel);
         const size_t height_px = (size_t)pd_cut_height_px(&setup->settings, channel);
-        unsigned char *pixels = setup->pixels[channel] = malloc(width_px * height_px * bytes);
+        unsigned char *pixels = setup->pixels[channel] = calloc(width_px * height_px, sizeof(float));
         ck_assert_ptr_nonnull(pixels);
         for (size_t y = 0; y < height_px; y++) {
             for (size_t x = 0; x < width_px; x++) {
