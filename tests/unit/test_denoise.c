@@ -57,6 +57,27 @@ START_TEST(white_noise_falls_by_more_than_half_in_any_unit)
 }
 END_TEST
 
+START_TEST(a_flat_region_does_not_hide_the_noise)
+{
+    draw(1);
+    for (int i = 0; i < PIXELS; i++)
+        if (i % WIDTH_PX < 90)
+            noisy[i] = truth[i] = _i ? 3.3f : 0;
+    denoise(WIDTH_PX, HEIGHT_PX, PD_WAVELET_CDF97, NULL, PD_DENOISE_DEFAULT_SIGMAS);
+    ck_assert_double_lt(rms_error(), 0.45 * sqrt(1 - 90.0 / WIDTH_PX));
+}
+END_TEST
+
+START_TEST(a_clean_drawings_edges_are_not_noise)
+{
+    draw(1);
+    for (int i = 0; i < PIXELS; i++)
+        noisy[i] = truth[i] = truth[i] > 5 ? 8 : 0;
+    denoise(WIDTH_PX, HEIGHT_PX, PD_WAVELET_CDF97, NULL, PD_DENOISE_DEFAULT_SIGMAS);
+    ck_assert_double_lt(rms_error(), 1e-3);
+}
+END_TEST
+
 /* What a threshold of one sigma leaves of pure noise is sensitive to the level that each band is given: 1% of that
  * moves it by 5%, hence the large frame. */
 START_TEST(the_finest_band_foretells_what_a_frame_of_white_noise_shows_in_each)
@@ -162,6 +183,8 @@ Suite *test_suite(void)
     TCase *tests = bench_case(&suite, "denoise");
     tcase_add_loop_test(tests, white_noise_falls_by_more_than_half_in_any_unit, 0, 6);
     tcase_add_loop_test(tests, the_finest_band_foretells_what_a_frame_of_white_noise_shows_in_each, 0, 2);
+    tcase_add_loop_test(tests, a_flat_region_does_not_hide_the_noise, 0, 2);
+    tcase_add_test(tests, a_clean_drawings_edges_are_not_noise);
     tcase_add_test(tests, pixels_that_are_not_finite_stay_so_and_spoil_no_other);
     tcase_add_loop_test(tests, no_threshold_a_blank_image_and_one_pixel_change_nothing, 0, 3);
     tcase_add_loop_test(tests, denoising_lowers_the_restoration_error_of_faint_scenes_and_spares_bright_ones, 0, 8);

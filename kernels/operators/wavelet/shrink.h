@@ -105,12 +105,30 @@ PD_SHARED bool pd_band_is_measured(const struct pd_shrinkage *job, struct pd_ban
     return job->is_white ? band.index == PD_FINEST_DIAGONAL_BAND : band.level < job->levels;
 }
 
-/* For spin 0. It leaves out the canvas's mirrored part. */
+/* Whether one of the four squares of 3 x 3 pixels with a corner at (x, y) is all of one value. */
+PD_SHARED bool pd_touches_flat_region(const struct pd_shrinkage *job, int x, int y)
+{
+    const float value = job->source[y * job->width_px + x];
+    bool is_flat = false;
+    for (int square = 0; square < 4 && !is_flat; square++) {
+        const int step_x = square % 2 ? -1 : 1, step_y = square / 2 ? -1 : 1;
+        is_flat = true;
+        for (int i = 1; i < 9 && is_flat; i++)
+            is_flat = value == job->source[pd_mirrored(y + i / 3 * step_y, job->height_px) * job->width_px +
+                                           pd_mirrored(x + i % 3 * step_x, job->width_px)];
+    }
+    return is_flat;
+}
+
+/* For spin 0. It leaves out the canvas's mirrored part, and blank or clipped regions, which show no noise. Their rims
+ * go too, or a clean drawing's edges would pass for its noise. */
 PD_SHARED void pd_shrink_count(const struct pd_shrinkage *job, struct pd_band band, int x, int y)
 {
     const float magnitude = fabsf(job->coefficients[y * job->canvas_width_px + x]);
     if (!isfinite(magnitude) || x - band.left >= pd_low_length(job->width_px, band.level + 1) ||
         y - band.top >= pd_low_length(job->height_px, band.level + 1))
+        return;
+    if (pd_touches_flat_region(job, (x - band.left) << (band.level + 1), (y - band.top) << (band.level + 1)))
         return;
     unsigned *count = &job->histograms[band.index * PD_MAGNITUDE_BINS + (pd_bits_of(magnitude) >> PD_MAGNITUDE_SHIFT)];
 #ifdef __CUDA_ARCH__
