@@ -97,17 +97,17 @@ enum pd_motion_status {
     PD_MOTION_WEAK = 4,         /* nothing in the range is enough like the reference to place it well */
     PD_MOTION_AMBIGUOUS = 5,    /* more than one shift matches, or the match fixes only one direction */
     PD_MOTION_OUT_OF_RANGE = 6, /* the best match lies past the range */
+    PD_MOTION_ABERRATED = 7,    /* the wavefront is unknown or far from the reference's, which moves an image too */
 };
 
 static inline const char *pd_motion_status_name(enum pd_motion_status status)
 {
-    static const char *const names[] = {
-        "off", "valid", "no_reference", "refused", "weak", "ambiguous", "out_of_range"
-    };
+    static const char *const names[] = { "off",  "valid",     "no_reference", "refused",
+                                         "weak", "ambiguous", "out_of_range", "aberrated" };
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown";
 }
 
-/* How far channel 0's image has moved since the first reference. It is judged apart from the wavefront. The four
+/* How far channel 0's image has moved since the last reference that counted from zero. The four
  * distances are zero unless it is valid. */
 struct pd_motion {
     enum pd_motion_status status;

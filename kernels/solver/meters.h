@@ -14,6 +14,7 @@ struct pd_meters {
     const float *d_frame; /* channel 0 of the loaded pair */
     struct pd_device *sharpness_device, *motion_device;
     struct pd_sharpness_meter sharpness;
+    double sobel_noise_share; /* of the noise's amplitude in the gradients, what resampling leaves */
     struct pd_matcher matcher;
 };
 

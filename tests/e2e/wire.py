@@ -10,7 +10,7 @@ UINT8, UINT16, FLOAT32 = 1, 2, 3
 PIXEL_CODES = {UINT8: "B", UINT16: "H", FLOAT32: "f"}
 MIRROR_CHANGE, REGISTRATION, PROVISIONAL, BASIS_FILE, OUTPUT, SHARPNESS, MOTION = range(1, 8)
 RESTORED, PREVIEW = 1, 2
-MOTION_STATUSES = "off valid no_reference refused weak ambiguous out_of_range".split()
+MOTION_STATUSES = "off valid no_reference refused weak ambiguous out_of_range aberrated".split()
 FLAGS = (
     "no_light no_contrast saturated bad_pixels different_scenes misfit_low misfit_high ambiguous uncertain "
     "unconverged late settling channels_swapped not_solved blurred"

@@ -1,13 +1,14 @@
 /* The tracker of image motion, through the sensor, on simulated scenes whose motion is known. */
 #include <stdlib.h>
 
+#include "kernels/math/random.h"
 #include "kernels/operators/census/peak.h"
 #include "tests/support/bench.h"
 
 #define PIXELS (BENCH_FRAME_PX * BENCH_FRAME_PX)
 #define MOST_ERROR_PX 0.1
 
-/* Motion does not wait for a search to end. */
+/* Saves a search where motion should be invalid anyway. */
 static const struct pd_request hurried = { .max_iterations = 1 };
 
 static void take_reference(void)
@@ -48,7 +49,7 @@ static const struct {
 } scenes[] = {
     { PD_SCENE_SUNSPOT, 30000, PD_CENSUS_SYMMETRIC },  { PD_SCENE_GRANULATION, 3000, PD_CENSUS_SYMMETRIC },
     { PD_SCENE_GALAXIES, 30000, PD_CENSUS_SYMMETRIC }, { PD_SCENE_GRANULATION, 30000, PD_CENSUS_DENSE },
-    { PD_SCENE_SUNSPOT, 30000, PD_CENSUS_SPARSE },
+    { PD_SCENE_SUNSPOT, 30000, PD_CENSUS_SPARSE },     { PD_SCENE_SATELLITE, 30000, PD_CENSUS_SYMMETRIC },
 };
 
 START_TEST(finds_a_tenth_of_a_pixel_over_the_range)
@@ -60,7 +61,7 @@ START_TEST(finds_a_tenth_of_a_pixel_over_the_range)
     for (int i = 0; i <= 20; i++) { /* steps of 0.8 and 1.3 px pass every tenth, and both ends */
         const double x_px = -8 + 0.8 * i, y_px = 8 - fmod(1.3 * i, 16);
         expose_at(x_px, y_px);
-        assert_moved(bench_estimate(&hurried).motion, x_px, y_px);
+        assert_moved(bench_estimate(NULL).motion, x_px, y_px);
     }
 }
 END_TEST
@@ -75,6 +76,73 @@ START_TEST(gives_the_tip_and_tilt_that_moved_the_image)
     assert_moved(motion, 200 * px_per_nm, -90 * px_per_nm);
     ck_assert_double_eq_tol(motion.z2_nm, 200, MOST_ERROR_PX / px_per_nm);
     ck_assert_double_eq_tol(motion.z3_nm, -90, MOST_ERROR_PX / px_per_nm);
+}
+END_TEST
+
+/* The same pattern in every frame: gains by pixel, or offsets by column. */
+static struct pd_motion motion_under_pattern(double gain_rms, double column_counts, double x_px, double y_px)
+{
+    struct pd_random random = pd_random_seeded(3, PD_STREAM_NOISE);
+    expose_at(x_px, y_px);
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        for (int x = 0; x < BENCH_FRAME_PX; x++) {
+            const double offset = column_counts * pd_random_normal(&random);
+            for (int i = x; i < PIXELS; i += BENCH_FRAME_PX)
+                bench.pixels[channel][i] =
+                    (float)(bench.pixels[channel][i] * (1 + gain_rms * pd_random_normal(&random)) + offset);
+        }
+    }
+    return bench_estimate(NULL).motion;
+}
+
+START_TEST(a_fixed_pattern_does_not_hold_motion_at_zero)
+{
+    const double gain_rms = _i ? 0 : 0.02, column_counts = _i ? 5 : 0;
+    bench_change_scene(_i ? PD_SCENE_SATELLITE : PD_SCENE_GRANULATION, 1);
+    bench.settings.motion.is_tracked = true;
+    assert_moved(motion_under_pattern(gain_rms, column_counts, 0, 0), 0, 0);
+    assert_moved(motion_under_pattern(gain_rms, column_counts, 0.6, -0.3), 0.6, -0.3);
+    assert_moved(motion_under_pattern(gain_rms, column_counts, -0.4, 0.8), -0.4, 0.8);
+}
+END_TEST
+
+/* A broad peak at 2 px along one axis, without and with a crest across that axis at zero. */
+START_TEST(a_crest_at_zero_offset_is_weak)
+{
+    enum { REACH = 9, SIDE = 2 * REACH + 1, BITS = 31, WEIGHT = 30000 };
+    struct pd_distances distances = { .reach_px = REACH, .code_bits = BITS };
+    distances.sums[(ptrdiff_t)SIDE * SIDE] = WEIGHT;
+    for (int crest = 0; crest < 2; crest++) {
+        for (int i = 0; i < SIDE * SIDE; i++) {
+            const int along = (_i ? i / SIDE : i % SIDE) - REACH, across = (_i ? i % SIDE : i / SIDE) - REACH;
+            const double scene = 0.98 * exp(-(pow(along - 2, 2) + pow(across, 2)) / 60);
+            distances.sums[i] = (float)(acos(scene + (along == 0 ? 0.03 * crest : 0)) / M_PI * WEIGHT * BITS);
+        }
+        ck_assert_int_eq(pd_peak_motion(&distances, 8, 3).status, crest ? PD_MOTION_WEAK : PD_MOTION_VALID);
+    }
+}
+END_TEST
+
+START_TEST(coma_is_not_motion_and_a_steady_wavefront_gets_a_reference)
+{
+    take_reference();
+    bench.exposure.coefficients_nm[8] += 60;
+    assert_no_motion(bench_step(&hurried).motion);
+    ck_assert_int_eq(bench_step(NULL).motion.status, PD_MOTION_ABERRATED);
+    bench.exposure.coefficients_nm[8] -= 60;
+    assert_moved(bench_step(NULL).motion, 0, 0);
+
+    for (int pair = 0; pair < 10; pair++) { /* never steady */
+        bench.exposure.coefficients_nm[8] += pair % 2 ? -35 : pair ? 35 : 70;
+        ck_assert_int_eq(bench_step(NULL).motion.status, PD_MOTION_ABERRATED);
+    }
+    for (int pair = 2; pair < 8; pair++)
+        ck_assert_int_eq(bench_step(NULL).motion.status, PD_MOTION_ABERRATED);
+    const struct pd_motion restarted = bench_step(NULL).motion;
+    assert_moved(restarted, 0, 0);
+    ck_assert_uint_eq(restarted.reference, 2);
+    expose_at(1.5, -1);
+    assert_moved(bench_estimate(NULL).motion, 1.5, -1);
 }
 END_TEST
 
@@ -109,7 +177,7 @@ START_TEST(holds_under_a_gradient_where_a_squared_difference_does_not)
     for (int channel = 0; channel < PD_CHANNELS; channel++) /* the edge of a cloud */
         for (int i = 0; i < PIXELS; i++)
             bench.pixels[channel][i] *= 0.9f - 0.4f * (float)(i % BENCH_FRAME_PX) / BENCH_FRAME_PX;
-    assert_moved(bench_estimate(&hurried).motion, 3.3, -2);
+    assert_moved(bench_estimate(NULL).motion, 3.3, -2);
     ck_assert_double_gt(fabs(squared_difference_x_px(reference, bench.pixels[0], -2) - 3.3), 3 * MOST_ERROR_PX);
 }
 END_TEST
@@ -141,7 +209,7 @@ START_TEST(the_range_is_the_settings)
     take_reference();
     const double range_px = bench.settings.motion.range_px;
     expose_at(range_px, 0.4 - range_px);
-    assert_moved(bench_estimate(&hurried).motion, range_px, 0.4 - range_px);
+    assert_moved(bench_estimate(NULL).motion, range_px, 0.4 - range_px);
     expose_at(0, range_px + 1);
     ck_assert_int_eq(bench_estimate(&hurried).motion.status, PD_MOTION_OUT_OF_RANGE);
 }
@@ -188,6 +256,28 @@ START_TEST(a_scene_that_matches_itself_is_ambiguous)
     const struct pd_motion motion = pd_peak_motion(&distances, 16, 3);
     assert_no_motion(motion);
     ck_assert_float_gt(motion.quality, 0.9f);
+    pd_device_close(&device);
+}
+END_TEST
+
+/* The host goes by strips, and a GPU by pixels. */
+START_TEST(smoothing_is_the_same_by_strips_and_by_pixels)
+{
+    enum { WIDTH_PX = 259, HEIGHT_PX = 40 };
+    const struct pd_census census = { PD_CENSUS_SYMMETRIC, WIDTH_PX, HEIGHT_PX, 0, 0 };
+    static float frame[WIDTH_PX * HEIGHT_PX];
+    struct pd_device *device = NULL;
+    struct pd_matcher matcher;
+    unsigned short seed[3] = { 4 };
+    for (int i = 0; i < COUNT(frame); i++)
+        frame[i] = (float)erand48(seed);
+    ck_assert_ok(pd_device_open(&device, "cpu", PD_PRIORITY_URGENT, &err));
+    ck_assert_ok(pd_matcher_init(&matcher, device, &census, 8, &err));
+    ck_assert_ok(pd_matcher_set_reference(&matcher, frame, &err));
+    int mismatches = 0;
+    for (int i = 0; i < COUNT(frame); i++)
+        mismatches += matcher.d_smoothed[i] != pd_smooth_at(frame, WIDTH_PX, HEIGHT_PX, i % WIDTH_PX, i / WIDTH_PX);
+    ck_assert_int_eq(mismatches, 0);
     pd_device_close(&device);
 }
 END_TEST
@@ -284,11 +374,15 @@ Suite *test_suite(void)
     TCase *tests = bench_case(&suite, "motion");
     tcase_add_loop_test(tests, finds_a_tenth_of_a_pixel_over_the_range, 0, COUNT(scenes));
     tcase_add_test(tests, gives_the_tip_and_tilt_that_moved_the_image);
+    tcase_add_loop_test(tests, a_fixed_pattern_does_not_hold_motion_at_zero, 0, 2);
+    tcase_add_loop_test(tests, a_crest_at_zero_offset_is_weak, 0, 2);
+    tcase_add_test(tests, coma_is_not_motion_and_a_steady_wavefront_gets_a_reference);
     tcase_add_test(tests, holds_under_a_gradient_where_a_squared_difference_does_not);
     tcase_add_loop_test(tests, motion_past_the_range_is_never_valid, 0, PD_SCENE_SATELLITE + 1);
     tcase_add_loop_test(tests, the_range_is_the_settings, 0, 2);
     tcase_add_loop_test(tests, junk_is_never_valid_and_leaves_the_reference, 0, 2);
     tcase_add_loop_test(tests, a_scene_that_matches_itself_is_ambiguous, 0, 2);
+    tcase_add_test(tests, smoothing_is_the_same_by_strips_and_by_pixels);
     tcase_add_test(tests, a_new_reference_waits_for_a_valid_pair);
     tcase_add_test(tests, renewal_follows_an_evolving_scene);
     tcase_add_loop_test(tests, the_reference_is_saved_with_the_state, 0, 2);

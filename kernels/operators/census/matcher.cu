@@ -57,9 +57,10 @@ static __global__ void __launch_bounds__(match_threads) match_kernel(const __gri
               first_y = pd_match_sample_px(layout.y, blockIdx.y, 0);
 
     if (threadIdx.x < PD_MATCH_PATCH_SAMPLES) {
-        const pd_match_sample sample = pd_match_sample_at(
-            window, matcher.d_frame, width_px, pd_match_sample_px(layout.x, blockIdx.x, threadIdx.x % across),
-            pd_match_sample_px(layout.y, blockIdx.y, threadIdx.x / across));
+        const pd_match_sample sample =
+            pd_match_sample_at(window, matcher.d_frame, matcher.d_smoothed, width_px,
+                               pd_match_sample_px(layout.x, blockIdx.x, threadIdx.x % across),
+                               pd_match_sample_px(layout.y, blockIdx.y, threadIdx.x / across));
         codes[threadIdx.x] = unsigned(sample.code >> 32 * word);
         weights[threadIdx.x] = sample.weight;
         const float warp_weight = lane_sum(float(sample.weight));
@@ -99,7 +100,25 @@ static __global__ void __launch_bounds__(match_threads) match_kernel(const __gri
             post(matcher.mailbox, i, float(atomicExch(&matcher.d_sums[i], 0)), matcher.launches);
 }
 
+static __global__ void smooth_kernel(const float *d_frame, float *d_smoothed, int width_px, int height_px)
+{
+    const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x < width_px && y < height_px)
+        d_smoothed[y * width_px + x] = pd_smooth_at(d_frame, width_px, height_px, x, y);
+}
+
 } // namespace pd
+
+pd_status pd_matcher_launch_smoothing(const pd_matcher *matcher, const float *d_frame, pd_error *err)
+{
+    const pd_census &census = matcher->layout.census;
+    const dim3 threads(pd::warp_threads, 8);
+    const dim3 blocks(pd::groups_of(census.width_px, threads.x), pd::groups_of(census.height_px, threads.y));
+    pd::smooth_kernel<<<blocks, threads, 0, pd::stream_of(matcher->device)>>>(d_frame, matcher->d_smoothed,
+                                                                              census.width_px, census.height_px);
+    PD_CUDA(cudaGetLastError());
+    return PD_OK;
+}
 
 pd_status pd_matcher_launch(pd_matcher *matcher, pd_error *err)
 {

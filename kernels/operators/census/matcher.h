@@ -1,11 +1,14 @@
 /* Compares a frame with a reference at every whole-pixel offset, by the Hamming distance of their census codes.
  *
+ * A detector's fixed pattern matches itself at no offset, and so draws the peak there. Most of it is finer than the
+ * optics can image, so both frames are smoothed before they are coded.
+ *
  * The reference is held as codes for every pixel. Of the frame only 4096 samples are coded, in 4 x 4 patches that are
  * spread over it, so the time does not depend on its size. Distances are integers, and the same on any device. */
 #ifndef PD_OPERATORS_CENSUS_MATCHER_H
 #define PD_OPERATORS_CENSUS_MATCHER_H
 
-#include "kernels/operators/census/code.h"
+#include "kernels/operators/census/smooth.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -47,16 +50,25 @@ PD_SHARED int pd_count_bits(uint32_t bits)
 #endif
 }
 
-/* Empty sky would only add noise to the distances. It shows in the symmetric code, whatever the brightness: of the 49
- * pairs of neighbouring bits, noise makes 24.5 +- 3.5 differ, and a resolved scene about 10 or fewer. A flat window has
- * no bit set. */
-PD_SHARED int pd_match_weight(uint32_t symmetric_code)
+PD_SHARED int pd_lesser(int first, int second)
+{
+    return first < second ? first : second;
+}
+
+/* Empty sky would only add noise and fixed pattern to the distances. They show in the symmetric code of the frame as it
+ * came, whatever the brightness. Of the 49 pairs of neighbouring bits, noise makes 24.5 +- 3.5 differ, and a resolved
+ * scene about 10 or fewer. Offsets of columns or rows make half differ along one axis alone. Smoothing changes few of
+ * a scene's bits. A flat window has no bit set. */
+PD_SHARED int pd_match_weight(uint32_t code, uint32_t smoothed_code)
 {
     const uint32_t with_left_neighbour = 0x3FDFEFF7, with_upper_neighbour = 0x3FFFFF;
-    const int noise_least = 17;
-    const int weight = noise_least - pd_count_bits((symmetric_code ^ symmetric_code >> 1) & with_left_neighbour) -
-                       pd_count_bits((symmetric_code ^ symmetric_code >> PD_CENSUS_WIDTH_PX) & with_upper_neighbour);
-    return weight < 0 || symmetric_code == 0 ? 0 : weight < PD_MATCH_FULL_WEIGHT ? weight : PD_MATCH_FULL_WEIGHT;
+    const int noise_least = 17, stripes_least = 9, changed_least = 6;
+    const int across = pd_count_bits((code ^ code >> 1) & with_left_neighbour);
+    const int down = pd_count_bits((code ^ code >> PD_CENSUS_WIDTH_PX) & with_upper_neighbour);
+    const int margin =
+        pd_lesser(stripes_least - (across > down ? across : down), changed_least - pd_count_bits(code ^ smoothed_code));
+    const int weight = pd_lesser(noise_least - across - down, 2 * margin);
+    return weight < 0 || code == 0 ? 0 : pd_lesser(weight, PD_MATCH_FULL_WEIGHT);
 }
 
 struct pd_match_sample {
@@ -64,18 +76,24 @@ struct pd_match_sample {
     int weight;
 };
 
-/* Its window lies inside the frame. */
-PD_SHARED struct pd_match_sample pd_match_sample_at(enum pd_census_window window, const float *frame, int width_px,
-                                                    int x, int y)
+/* The window lies inside the frame. */
+PD_SHARED uint64_t pd_match_code_at(enum pd_census_window window, const float *frame, int width_px, int x, int y)
 {
     const float *corner = frame + (ptrdiff_t)(y - PD_CENSUS_REACH_Y_PX) * width_px + x - PD_CENSUS_REACH_X_PX;
     float values[PD_CENSUS_PLACES];
     PD_CENSUS_UNROLLED
     for (int place = 0; place < PD_CENSUS_PLACES; place++)
         values[place] = pd_census_value(corner[place / PD_CENSUS_WIDTH_PX * width_px + place % PD_CENSUS_WIDTH_PX]);
+    return pd_census_code(window, values, PD_CENSUS_WIDTH_PX);
+}
+
+PD_SHARED struct pd_match_sample pd_match_sample_at(enum pd_census_window window, const float *frame,
+                                                    const float *smoothed, int width_px, int x, int y)
+{
     const struct pd_match_sample sample = {
-        pd_census_code(window, values, PD_CENSUS_WIDTH_PX),
-        pd_match_weight((uint32_t)pd_census_code(PD_CENSUS_SYMMETRIC, values, PD_CENSUS_WIDTH_PX)),
+        pd_match_code_at(window, smoothed, width_px, x, y),
+        pd_match_weight((uint32_t)pd_match_code_at(PD_CENSUS_SYMMETRIC, frame, width_px, x, y),
+                        (uint32_t)pd_match_code_at(PD_CENSUS_SYMMETRIC, smoothed, width_px, x, y)),
     };
     return sample;
 }
@@ -86,6 +104,7 @@ struct pd_matcher {
     struct pd_match_layout layout;
     void *d_reference;
     const float *d_frame; /* of the last start */
+    float *d_smoothed;
 
     /* For a GPU. */
     unsigned *d_sums; /* as in pd_distances, and then a count of finished blocks; zero between launches */
@@ -112,6 +131,8 @@ enum pd_status pd_matcher_start(struct pd_matcher *matcher, const float *d_frame
 enum pd_status pd_matcher_collect(struct pd_matcher *matcher, struct pd_distances *distances, struct pd_error *err);
 
 /* Their GPU halves. */
+enum pd_status pd_matcher_launch_smoothing(const struct pd_matcher *matcher, const float *d_frame,
+                                           struct pd_error *err);
 enum pd_status pd_matcher_launch(struct pd_matcher *matcher, struct pd_error *err);
 enum pd_status pd_matcher_receive(const struct pd_matcher *matcher, float *sums, struct pd_error *err);
 

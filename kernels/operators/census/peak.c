@@ -6,16 +6,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Unrelated solar scenes reach 0.3, and true matches have 0.7 or more. */
-#define LEAST_QUALITY 0.5
+/* Unrelated solar scenes reach about 0.5, and true matches have 0.9 or more. */
+#define LEAST_QUALITY 0.65
 #define LEAST_SAMPLES 100
 /* A peak must stand above all that is not its own flank: by this much, and by a share of what it lacks of a perfect
  * match, since two objects of the same outline give a high but broad one. */
 #define LEAST_PROMINENCE 0.05
 #define PROMINENCE_PER_MISMATCH 0.25
 #define FLANK_LAMBDA_D 1.4
-#define LEAST_FLANK_PX 4
-#define MOST_FLANK_PX 6
+#define FLANK_OF_SMOOTHING_PX 1.5
+#define LEAST_FLANK_PX 5
+#define MOST_FLANK_PX 7
 /* The error along the peak's flattest direction is near this times sqrt((1 - r^2) / samples) / curvature. The factor is
  * measured on simulated scenes. */
 #define ERROR_FACTOR 0.2
@@ -68,6 +69,26 @@ static struct summit fit_summit(const struct surface *surface, int peak)
                             (xx + yy) / 2 - hypot((xx - yy) / 2, xy) };
 }
 
+static double curvature_at(const struct surface *surface, int index, int step)
+{
+    return 2 * correlation_at(surface, index) - correlation_at(surface, index - step) -
+           correlation_at(surface, index + step);
+}
+
+/* A fixed pattern adds a narrow crest where the offset is zero along an axis. This looks for one in the peak's row and
+ * column that stands out by more than the peak's own curvature; a clean scene reaches 0.6 of that. */
+static bool has_crest_at_zero(const struct surface *surface, int peak)
+{
+    const int side = surface->side;
+    for (int axis = 0; axis < 2; axis++) {
+        const int step = axis ? side : 1, zero = peak + (side / 2 - peak / step % side) * step;
+        const double beside = (curvature_at(surface, zero - step, step) + curvature_at(surface, zero + step, step)) / 2;
+        if (curvature_at(surface, zero, step) - beside > curvature_at(surface, peak, step))
+            return true;
+    }
+    return false;
+}
+
 static struct pd_motion no_motion(enum pd_motion_status status, double quality)
 {
     return (struct pd_motion){ .status = status, .quality = (float)fmax(quality, 0) };
@@ -88,13 +109,15 @@ struct pd_motion pd_peak_motion(const struct pd_distances *distances, int range_
     if (abs(offset_x_px) > range_px || abs(offset_y_px) > range_px)
         return no_motion(PD_MOTION_OUT_OF_RANGE, quality);
 
-    const int flank_px = (int)fmin(fmax(round(FLANK_LAMBDA_D * sampling), LEAST_FLANK_PX), MOST_FLANK_PX);
+    const int flank_px =
+        (int)fmin(fmax(round(FLANK_LAMBDA_D * sampling + FLANK_OF_SMOOTHING_PX), LEAST_FLANK_PX), MOST_FLANK_PX);
     const double prominence = quality - correlation_at(&surface, best_outside(&surface, peak, flank_px));
     const struct summit summit = fit_summit(&surface, peak);
     if (!(prominence >= LEAST_PROMINENCE + PROMINENCE_PER_MISMATCH * (1 - quality) && summit.least_curvature > 0 &&
           fabs(summit.x_px) < 1 && fabs(summit.y_px) < 1))
         return no_motion(PD_MOTION_AMBIGUOUS, quality);
-    if (ERROR_FACTOR * sqrt((1 - quality * quality) / samples) > MOST_ERROR_PX * summit.least_curvature)
+    if (ERROR_FACTOR * sqrt((1 - quality * quality) / samples) > MOST_ERROR_PX * summit.least_curvature ||
+        has_crest_at_zero(&surface, peak))
         return no_motion(PD_MOTION_WEAK, quality);
 
     /* What has moved forwards lies further back in the reference. */
