@@ -142,7 +142,8 @@ static void render(struct setup *setup, const struct pd_simulation *simulation,
                      down = (size_t)small->height_px;
         const size_t width_px = (size_t)pd_cut_width_px(&setup->settings, channel);
         const size_t height_px = (size_t)pd_cut_height_px(&setup->settings, channel);
-        unsigned char *pixels = setup->pixels[channel] = calloc(width_px * height_px, sizeof(float));
+        const size_t most_bytes = width_px * height_px * sizeof(float);
+        unsigned char *pixels = setup->pixels[channel] = malloc(most_bytes);
         ck_assert_ptr_nonnull(pixels);
         for (size_t y = 0; y < height_px; y++) {
             for (size_t x = 0; x < width_px; x++) {

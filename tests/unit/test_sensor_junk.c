@@ -212,8 +212,8 @@ START_TEST(a_stated_saturation_level_is_counted_against_its_share)
     bench.settings.saturation_counts = 36000;
     bench_expose();
     for (int count = allowed_px; count <= allowed_px + 1; count++) {
-        for (int i = 0; i < count; i++)
-            bench.pixels[1][i] = (float)(36000 + i);
+        for (int i = 0; i < count; i++) /* a patch, since a line would pass for a cosmic ray */
+            bench.pixels[1][i / 4 * BENCH_FRAME_PX + i % 4] = (float)(36000 + i);
         const struct pd_result result = bench_estimate(NULL);
         ck_assert_uint_eq(result.saturated_px[0], 0);
         ck_assert_uint_eq(result.saturated_px[1], count);
