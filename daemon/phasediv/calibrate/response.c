@@ -100,7 +100,8 @@ static struct flag_words refusal_words(const struct job *job)
     const size_t length = strlen(words.text);
     if (job->lost_motion)
         snprintf(words.text + length, sizeof words.text - length,
-                 "%soutput.motion needs the image's motion, which was not found within motion.range_px",
+                 "%soutput.motion needs the image's motion, which takes a still scene and pokes within "
+                 "motion.range_px and 0.25 rad RMS",
                  length ? "; " : "");
     return words;
 }
@@ -135,14 +136,16 @@ static enum pd_status check_design(struct job *job, struct pd_error *err)
     return PD_OK;
 }
 
-/* Puts the image's motion in place of a scene's tip and tilt, as the output does. False if there is none. */
-static bool take_motion(struct pd_result *result, const struct pd_settings *settings)
+/* Puts the image's motion in place of a scene's tip and tilt, as the output does. False if there is none against the
+ * first reference, since a later one may have another origin. */
+static bool take_motion(struct pd_result *result, const struct pd_settings *settings, uint32_t *first_reference)
 {
     const double tilt_nm_per_px = settings->wavelength_nm / (4 * settings->sampling);
     result->coefficients_nm[0] = result->motion.z2_nm;
     result->coefficients_nm[1] = result->motion.z3_nm;
     result->sigma_nm[0] = result->sigma_nm[1] = (float)(MOTION_SIGMA_PX * tilt_nm_per_px);
-    return result->motion.status == PD_MOTION_VALID;
+    *first_reference = *first_reference ? *first_reference : result->motion.reference;
+    return result->motion.status == PD_MOTION_VALID && result->motion.reference == *first_reference;
 }
 
 static enum pd_status measure(struct job *job, struct pd_error *err)
@@ -155,6 +158,7 @@ static enum pd_status measure(struct job *job, struct pd_error *err)
     calibration->recording.backend = calibration->instrument.backend.name;
     const bool takes_motion = calibration->instrument.config.output.takes_motion;
     struct pd_result result = { .valid = false };
+    uint32_t first_reference = 0;
     for (int row = 0; row < job->pokes.row_count; row++) {
         struct pd_pair pair;
         PD_TRY(pair_source_next(calibration->source, &pair, err));
@@ -163,7 +167,7 @@ static enum pd_status measure(struct job *job, struct pd_error *err)
         job->looks_swapped = result.valid && result.flags & PD_FLAG_CHANNELS_SWAPPED;
         if (job->looks_swapped)
             return PD_OK;
-        if (result.valid && (!takes_motion || take_motion(&result, settings))) {
+        if (result.valid && (!takes_motion || take_motion(&result, settings, &first_reference))) {
             pd_response_add(&job->response, poke_table_row(&job->pokes, row), &result);
             if (calibration->recording.pair_count == 0)
                 PD_TRY(pd_recording_add(&calibration->recording, &pair, err));
