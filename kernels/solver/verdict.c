@@ -7,6 +7,9 @@
 /* A minimum that is strong, or rugged, must outlast more attempts: a few if it is at the noise, and otherwise many. */
 #define FEW_CHALLENGES 4
 #define MANY_CHALLENGES 9
+/* A wrong minimum understates the wavefront, so one that is nearly strong is let off only if its misfit is clean. */
+#define SURELY_WEAK_RAD 0.7f
+#define CLEAN_MISFIT 1.08f
 /* What the model leaves out splits the right minimum into several, within about this. */
 #define SAME_BASIN_RAD 1.1f
 #define LEAST_ARRIVALS 3
@@ -61,7 +64,8 @@ bool pd_verdict_is_trusted(const struct pd_verdict *verdict, const struct pd_rig
     const bool at_noise = verdict->best_misfit <= rig->settings.gates.trusted_misfit;
     if (verdict->best_votes < (at_noise ? rig->model->least_votes : 2))
         return false;
-    if (pd_modes_distance_rad(rig, NULL, verdict->best_at) <= PD_STRONG_RAD && !verdict->is_rugged)
+    const float weak_rad = verdict->best_misfit <= CLEAN_MISFIT ? PD_STRONG_RAD : SURELY_WEAK_RAD;
+    if (pd_modes_distance_rad(rig, NULL, verdict->best_at) <= weak_rad && !verdict->is_rugged)
         return true;
     if (at_noise)
         return verdict->best_survived >= FEW_CHALLENGES;

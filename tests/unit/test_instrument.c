@@ -258,6 +258,23 @@ START_TEST(a_strong_wavefront_widens_the_mask)
 }
 END_TEST
 
+/* The first descent ends briskly in a wrong minimum, under 1 rad and with a misfit of 1.16. */
+START_TEST(a_nearly_strong_minimum_is_challenged)
+{
+    bench.settings.wavelength_nm = 630;
+    bench.settings.channels[1].zernike_nm[4] = 630 / sqrt(12);
+    bench.settings.frame_px = 256;
+    bench.settings.sampling = 3;
+    bench.settings.last_mode = 36;
+    bench.simulation.shift_x_px = 3 * sin(29.4);
+    bench.simulation.shift_y_px = 3 * cos(18.2);
+    bench.exposure.noise_seed = 14000;
+    bench_change_scene(PD_SCENE_GRANULATION, 15);
+    bench_aberrate(630 / BENCH_WAVELENGTH_NM, 114);
+    assert_right(bench_step(NULL));
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -274,5 +291,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, cosmic_rays_can_be_kept);
     tcase_add_test(tests, the_next_field_needs_no_new_search);
     tcase_add_test(tests, a_strong_wavefront_widens_the_mask);
+    tcase_add_test(tests, a_nearly_strong_minimum_is_challenged);
     return suite;
 }
