@@ -153,6 +153,13 @@ static bool is_path(const char *text)
     return text && text[0] && strlen(text) < PATH_MAX;
 }
 
+static bool get_path(const config_setting_t *setting, const char *config_path, char *path)
+{
+    const char *name = config_setting_get_string(setting);
+    return is_path(name) &&
+           snprintf(path, PATH_MAX, "%.*s%s", pd_config_folder_bytes(config_path, name), config_path, name) < PATH_MAX;
+}
+
 static enum pd_status load_value(const struct loader *loader, const config_setting_t *setting, const struct pd_key *key,
                                  int channel)
 {
@@ -177,6 +184,9 @@ static enum pd_status load_value(const struct loader *loader, const config_setti
         wrong = is_path(config_setting_get_string(setting)) ? NULL : setting;
         *(struct pd_config_file *)field =
             (struct pd_config_file){ .key = key, .channel = channel, .line = (int)config_setting_source_line(setting) };
+        break;
+    case PD_KEY_PATH:
+        wrong = get_path(setting, loader->name, field) ? NULL : setting;
         break;
     case PD_KEY_SIZE:
         wrong = get_size(setting, key, field) ? NULL : setting;
@@ -339,6 +349,10 @@ enum pd_status pd_config_parse(struct pd_config *config, const char *name, const
         return pd_source_fail(err, name, 0, "too large for a config, which has at most %d bytes",
                               PD_CONFIG_MAX_FILE_BYTES);
     struct pd_config loaded = pd_keys_defaults();
+    loaded.holder_count = malloc(sizeof *loaded.holder_count);
+    if (!loaded.holder_count)
+        return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", name);
+    atomic_init(loaded.holder_count, 1);
     const struct loader loader = { name, &loaded, err };
     char *text = NULL, *clean = NULL;
     enum pd_status status = pd_source_decode(&text, name, bytes, byte_count, err);

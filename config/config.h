@@ -3,6 +3,7 @@
 #define PD_CONFIG_CONFIG_H
 
 #include <limits.h>
+#include <stdatomic.h>
 
 #include "kernels/operators/preview.h"
 #include "phasediv/message.h"
@@ -53,10 +54,11 @@ struct pd_config_output {
     float reference_nm[PD_MAX_MODE]; /* the file's and the terms together, laid out as a result's coefficients */
     float *columns;                  /* the matrix as [mode - PD_FIRST_MODE][output]; owned, or NULL */
     struct pd_label reference, matrix;
+    bool is_reference_measured; /* reference_nm is pd_output_set_reference's, and not what the keys give */
 };
 
-/* A copy shares the files, until pd_config_release of one of the two. A text that the config leaves unset is empty, and
- * such a number is 0. */
+/* A plain copy borrows the files; see pd_config_share. A text that the config leaves unset is empty, and such a number
+ * is 0. */
 struct pd_config {
     struct pd_settings settings;
     struct pd_geometry geometry; /* what follows from the settings */
@@ -78,6 +80,7 @@ struct pd_config {
     char census_window[PD_CONFIG_TEXT_BYTES];
 
     struct pd_config_file files[PD_CONFIG_FILES]; /* the settings point to their values */
+    atomic_int *holder_count;                     /* of all that the config owns */
     struct pd_label basis_file;
     struct pd_config_output output;
     char backend[PD_CONFIG_TEXT_BYTES]; /* for pd_backend_choose */
@@ -88,11 +91,27 @@ struct pd_config {
     char coefficients_endpoint[PD_CONFIG_TEXT_BYTES];
     char images_endpoint[PD_CONFIG_TEXT_BYTES];
     char previews_endpoint[PD_CONFIG_TEXT_BYTES];
+    char pairs_endpoint[PD_CONFIG_TEXT_BYTES];
+    char control_endpoint[PD_CONFIG_TEXT_BYTES];
     char run_dir[PD_CONFIG_TEXT_BYTES];
+    char key_path[PATH_MAX], allowed_keys_path[PATH_MAX];
+    bool is_insecure;
+    bool accepts_replayed;
     int shm_frame_px;
     int heartbeat_ms;
     int max_message_bytes;
     double image_rate_hz; /* 0: no images */
+
+    struct pd_config_pairing {
+        int coadd;
+    } pairing;
+
+    struct pd_config_recording {
+        char folder[PATH_MAX];
+        bool starts_at_once, saves_on_lost_lock;
+        double history_s; /* 0: none */
+        double file_mb, buffer_mb, min_free_mb;
+    } recording;
 
     struct pd_config_preview {
         double rate_hz; /* 0: no previews */
@@ -117,7 +136,10 @@ enum pd_status pd_config_load(struct pd_config *config, const char *path, struct
 enum pd_status pd_config_parse(struct pd_config *config, const char *name, const char *bytes, size_t byte_count,
                                struct pd_error *err);
 
-/* Frees the files. Accepts a zeroed config, and one that is already released. */
+/* A copy that keeps the files until it too is released. Any thread may release one. */
+void pd_config_share(struct pd_config *copy, const struct pd_config *config);
+
+/* Frees the files, if no copy shares them. Accepts a zeroed config, and one that is already released. */
 void pd_config_release(struct pd_config *config);
 
 /* Calls `tell` for each thing that deserves a warning, such as a narrow scene or a pupil image with a margin. */

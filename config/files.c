@@ -14,13 +14,17 @@
 #include "proto/image_names.h"
 #include "proto/vector_reader.h"
 
+int pd_config_folder_bytes(const char *config_path, const char *name)
+{
+    const char *slash = strrchr(config_path, '/');
+    return slash && name[0] != '/' ? (int)(slash + 1 - config_path) : 0;
+}
+
 enum pd_status pd_config_file_locate(struct pd_config_file *file, const char *config_path, const char *name,
                                      struct pd_error *err)
 {
-    const char *slash = strrchr(config_path, '/');
-    const int folder_bytes = slash && name[0] != '/' ? (int)(slash + 1 - config_path) : 0;
     char *path;
-    if (asprintf(&path, "%.*s%s", folder_bytes, config_path, name) < 0)
+    if (asprintf(&path, "%.*s%s", pd_config_folder_bytes(config_path, name), config_path, name) < 0)
         return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", config_path);
     file->path = path;
     return PD_OK;
@@ -260,14 +264,24 @@ enum pd_status pd_config_files_load(struct pd_config *config, const char *config
                    : pd_fail(err, cause.status, "%s: %s", config_path, cause.message);
 }
 
+void pd_config_share(struct pd_config *copy, const struct pd_config *config)
+{
+    atomic_fetch_add(config->holder_count, 1);
+    *copy = *config;
+}
+
 void pd_config_release(struct pd_config *config)
 {
-    for (struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++) {
-        free(file->path);
-        free(file->values);
-        *file = (struct pd_config_file){ 0 };
+    if (config->holder_count && atomic_fetch_sub(config->holder_count, 1) == 1) {
+        for (struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++) {
+            free(file->path);
+            free(file->values);
+        }
+        free(config->output.columns);
+        free(config->holder_count);
     }
+    config->holder_count = NULL;
+    memset(config->files, 0, sizeof config->files);
     attach(&config->settings, config->files);
-    free(config->output.columns);
     config->output = (struct pd_config_output){ 0 };
 }

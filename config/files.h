@@ -5,7 +5,10 @@
 
 #include "config/config.h"
 
-/* Sets the path from `name`, which is absolute or relative to the config's folder. */
+/* How much of the config's path goes before `name`, which is absolute or relative to the config's folder. */
+int pd_config_folder_bytes(const char *config_path, const char *name);
+
+/* Sets the path from such a name. */
 enum pd_status pd_config_file_locate(struct pd_config_file *file, const char *config_path, const char *name,
                                      struct pd_error *err);
 

@@ -13,7 +13,10 @@
 #define TEXT(field) FIELD(field), .type = PD_KEY_TEXT
 #define BOOLEAN(field) FIELD(field), .type = PD_KEY_BOOLEAN
 #define FITS(role) FIELD(files[role]), .type = PD_KEY_FILE, .unset = "none"
-#define ENDPOINT(field) FIELD(field), .type = PD_KEY_ENDPOINT, .unset = "in the run directory"
+#define PATH(field) FIELD(field), .type = PD_KEY_PATH, .unset = "none"
+#define LIVE .change = PD_CHANGE_LIVE
+#define RESTART .change = PD_CHANGE_RESTART
+#define ENDPOINT(field) FIELD(field), .type = PD_KEY_ENDPOINT, RESTART, .unset = "in the run directory"
 #define GATE(field, low, high) "validity", #field, REAL(settings.gates.field, low, high)
 #define EACH(type) .channel_stride = sizeof(type)
 
@@ -136,21 +139,28 @@ const struct pd_key pd_keys[] = {
     { GATE(max_point_unexplained, 0, 1e9),
       .doc = "A point's cost above that of `trusted_misfit`, over its electrons (`misfit_high`)." },
     { GATE(min_sharpness, 0, 1e9), .doc = "Of channel 0 (`blurred`). 0 is no gate. Needs `estimator.sharpness`." },
+    { GATE(max_rms_nm, 1e-3, 1e9), .unset = "none", .doc = "A larger wavefront, over mode 4 and up, is invalid." },
+    { GATE(max_step_nm, 1e-3, 1e9), .unset = "none",
+      .doc = "So is a larger change that was not announced, until the next pair confirms it." },
 
-    { "output", "reference_file", FITS(PD_FILE_REFERENCE), .doc = "The wavefront to subtract: nm RMS for each mode." },
+    { "pairing", "coadd", INTEGER(pairing.coadd, 1, 1000), .initial = 1,
+      .doc = "Solve the sum of this many pairs, for faint light." },
+
+    { "output", "reference_file", FITS(PD_FILE_REFERENCE), LIVE,
+      .doc = "The wavefront to subtract: nm RMS for each mode." },
     { "output", "reference_nm", FIELD(output.terms_nm), .type = PD_KEY_ZERNIKE, .min = -1e6, .max = 1e6,
-      .unset = "none", .doc = "The same as terms, which add to the file's." },
-    { "output", "matrix_file", FITS(PD_FILE_MATRIX),
+      .unset = "none", LIVE, .doc = "The same as terms, which add to the file's." },
+    { "output", "matrix_file", FITS(PD_FILE_MATRIX), LIVE,
       .doc = "Multiplies the difference: a column for each mode, and a row for each output." },
-    { "output", "first_mode", INTEGER(output.first_mode, 1, PD_FIRST_BASIS_MODE), .unset = "by their length",
+    { "output", "first_mode", INTEGER(output.first_mode, 1, PD_FIRST_BASIS_MODE), .unset = "by their length", LIVE,
       .doc = "The mode that those two files start with." },
-    { "output", "motion", BOOLEAN(output.takes_motion),
+    { "output", "motion", BOOLEAN(output.takes_motion), LIVE,
       .doc = "Take a scene's tip and tilt from its image motion. Needs `motion.track`." },
 
-    { "compute", "backend", TEXT(backend), .choices = backends,
+    { "compute", "backend", TEXT(backend), .choices = backends, RESTART,
       .doc = "`\"auto\"` is `\"fused\"` where there is a GPU, otherwise `\"cpu\"`. `--backend` overrides it." },
 
-    { "latency", "budget_us", REAL(budget_us, 1, 6e8), .unset = "none",
+    { "latency", "budget_us", REAL(budget_us, 1, 6e8), .unset = "none", LIVE,
       .doc = "Time that the daemon has from a pair's sending to its result's publication." },
 
     { "sockets", "frames", ENDPOINT(frames_endpoint), .takes_lane = true, .doc = "Where the daemon takes frames." },
@@ -158,41 +168,68 @@ const struct pd_key pd_keys[] = {
       .doc = "Where it publishes coefficients and heartbeats." },
     { "sockets", "images", ENDPOINT(images_endpoint), .doc = "Where it publishes restored images." },
     { "sockets", "previews", ENDPOINT(previews_endpoint), .doc = "Where it publishes previews." },
-    { "sockets", "run_dir", TEXT(run_dir), .unset = "`$XDG_RUNTIME_DIR/phasediv`",
+    { "sockets", "pairs", ENDPOINT(pairs_endpoint), .doc = "Where it publishes frames as it was given them." },
+    { "sockets", "control", ENDPOINT(control_endpoint), .doc = "Where it takes commands." },
+    { "sockets", "key_file", PATH(key_path), RESTART,
+      .doc = "The daemon's secret key, from `phasediv keygen`. With it, every TCP socket uses CURVE." },
+    { "sockets", "allowed_keys", PATH(allowed_keys_path), RESTART,
+      .doc = "A folder with the public key of each client that may connect over TCP." },
+    { "sockets", "insecure", BOOLEAN(is_insecure), RESTART,
+      .doc = "Allow TCP beyond loopback without keys. Anyone who reaches a port can then steer the mirror." },
+    { "sockets", "run_dir", TEXT(run_dir), .unset = "`$XDG_RUNTIME_DIR/phasediv`", RESTART,
       .doc = "The run directory, for the ipc files. `--run-dir` overrides it." },
     { "sockets", "shm_frame_px", INTEGER(shm_frame_px, 16, PD_MAX_PLANE_PX),
-      .unset = "what the cuts and the detector's files need",
+      .unset = "what the cuts and the detector's files need", RESTART,
       .doc = "The longer side of the camera's frames, for which an `shm://` lane makes room." },
 
-    { "realtime", "wait", TEXT(realtime.wait), .choices = waits,
+    { "realtime", "wait", TEXT(realtime.wait), .choices = waits, RESTART,
       .doc = "How the daemon waits for a pair, and `replay` for a result. Spinning keeps a core busy." },
-    { "realtime", "cpu", INTEGER(realtime.cpu, 0, CPU_SETSIZE - 1), .initial = -1, .unset = "any",
+    { "realtime", "cpu", INTEGER(realtime.cpu, 0, CPU_SETSIZE - 1), .initial = -1, .unset = "any", RESTART,
       .doc = "The core of the thread that solves. The daemon's other threads keep off it." },
-    { "realtime", "priority", INTEGER(realtime.priority, 0, 99),
+    { "realtime", "priority", INTEGER(realtime.priority, 0, 99), RESTART,
       .doc = "That thread's `SCHED_FIFO` priority. 0 leaves it to the ordinary scheduler." },
-    { "realtime", "lock_memory", BOOLEAN(realtime.lock_memory), .doc = "Keep all of the daemon's memory in RAM." },
+    { "realtime", "lock_memory", BOOLEAN(realtime.lock_memory), RESTART,
+      .doc = "Keep all of the daemon's memory in RAM." },
 
-    { "service", "heartbeat_ms", INTEGER(heartbeat_ms, 10, 60000), .initial = 500, .doc = "Time between heartbeats." },
-    { "service", "max_message_bytes", INTEGER(max_message_bytes, 1024, 1 << 30), .initial = 64 << 20,
+    { "service", "heartbeat_ms", INTEGER(heartbeat_ms, 10, 60000), .initial = 500, LIVE,
+      .doc = "Time between heartbeats." },
+    { "service", "max_message_bytes", INTEGER(max_message_bytes, 1024, 1 << 30), .initial = 64 << 20, RESTART,
       .doc = "A longer frame message is dropped." },
+    { "service", "accept_replayed", BOOLEAN(accepts_replayed), LIVE, .initial = 1,
+      .doc = "Solve frames that are marked as replayed. Set it to false wherever a mirror listens." },
 
-    { "images", "rate_hz", REAL(image_rate_hz, 0, 10000), .initial = 10,
+    { "recording", "folder", PATH(recording.folder), RESTART,
+      .doc = "The only folder that commands write to: recordings, and the measured reference." },
+    { "recording", "start", BOOLEAN(recording.starts_at_once), RESTART, .doc = "Record from the daemon's start." },
+    { "recording", "file_mb", REAL(recording.file_mb, 0.1, 1e6), LIVE, .initial = 1000,
+      .doc = "A file that has grown to this size is followed by the next." },
+    { "recording", "history_s", REAL(recording.history_s, 0, 3600), LIVE,
+      .doc = "Keep this many seconds in memory, for `ctl record save`, as far as `buffer_mb` holds them." },
+    { "recording", "save_on_lost_lock", BOOLEAN(recording.saves_on_lost_lock), LIVE,
+      .doc = "Save that history whenever the lock is lost." },
+    { "recording", "buffer_mb", REAL(recording.buffer_mb, 1, 1e6), RESTART, .initial = 256,
+      .doc = "Memory for the history, and for pairs that wait for the disk." },
+    { "recording", "min_free_mb", REAL(recording.min_free_mb, 0, 1e12), LIVE, .initial = 100,
+      .doc = "Recording stops when the disk has less than this left." },
+
+    { "images", "rate_hz", REAL(image_rate_hz, 0, 10000), .initial = 10, LIVE,
       .doc = "The most restored images that the daemon publishes in a second. 0 turns them off." },
-    { "images", "denoise_sigmas", REAL(settings.denoise_sigmas, 0, 10),
+    { "images", "denoise_sigmas", REAL(settings.denoise_sigmas, 0, 10), LIVE,
       .doc = "The wavelet threshold on a restored image, over its noise. 0 is no denoising." },
 
-    { "preview", "rate_hz", REAL(preview.rate_hz, 0, 10000),
+    { "preview", "rate_hz", REAL(preview.rate_hz, 0, 10000), LIVE,
       .doc = "The most 8-bit previews that the daemon publishes in a second. 0 turns them off." },
-    { "preview", "gamma", REAL(preview.gamma, PD_MIN_GAMMA, PD_MAX_GAMMA),
+    { "preview", "gamma", REAL(preview.gamma, PD_MIN_GAMMA, PD_MAX_GAMMA), LIVE,
       .doc = "Above 1 brightens the middle tones, and 1 is linear." },
-    { "preview", "invert", BOOLEAN(preview.inverts), .doc = "Show a negative." },
-    { "preview", "flatten", BOOLEAN(preview.flattens),
+    { "preview", "invert", BOOLEAN(preview.inverts), LIVE, .doc = "Show a negative." },
+    { "preview", "flatten", BOOLEAN(preview.flattens), LIVE,
       .doc = "Even out limb darkening and vignetting, by the homomorphic filter." },
     { "preview", "flatten_sigma_px", REAL(preview.sigma_px, PD_HOMOMORPHIC_MIN_SIGMA_PX, PD_MAX_FRAME_PX),
-      .unset = "a sixteenth of the shorter side", .doc = "Of the Gaussian that parts the lighting from the detail." },
-    { "preview", "flatten_low_gain", REAL(preview.low_gain, 0, PD_HOMOMORPHIC_MAX_GAIN),
+      .unset = "a sixteenth of the shorter side", LIVE,
+      .doc = "Of the Gaussian that parts the lighting from the detail." },
+    { "preview", "flatten_low_gain", REAL(preview.low_gain, 0, PD_HOMOMORPHIC_MAX_GAIN), LIVE,
       .doc = "Scales the contrast of the lighting." },
-    { "preview", "flatten_high_gain", REAL(preview.high_gain, 0, PD_HOMOMORPHIC_MAX_GAIN),
+    { "preview", "flatten_high_gain", REAL(preview.high_gain, 0, PD_HOMOMORPHIC_MAX_GAIN), LIVE,
       .doc = "Scales the contrast of the detail." },
 };
 
@@ -297,6 +334,9 @@ struct pd_key_text pd_key_expectation(const struct pd_key *key)
         break;
     case PD_KEY_FILE:
         snprintf(text, size, "a FITS file's path in double quotes");
+        break;
+    case PD_KEY_PATH:
+        snprintf(text, size, "a path in double quotes");
         break;
     case PD_KEY_SIZE:
         snprintf(text, size, "a side or [width, height], whole numbers from %.0f to %.0f", key->min, key->max);

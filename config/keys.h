@@ -13,10 +13,18 @@ enum pd_key_type {
     PD_KEY_TEXT,     /* char[PD_CONFIG_TEXT_BYTES] */
     PD_KEY_ENDPOINT, /* the same, naming a socket */
     PD_KEY_FILE,     /* struct pd_config_file */
+    PD_KEY_PATH,     /* char[PATH_MAX]: a file or folder that the loader does not open */
     PD_KEY_SIZE,     /* a side or [width, height], into a struct pd_settings */
     PD_KEY_RANGE,    /* [first, last], into int[2] */
     PD_KEY_ORIGIN,   /* [x, y], into a struct pd_channel */
     PD_KEY_ZERNIKE,  /* ((j, nm), ...), added to double[PD_MAX_MODE + 1] */
+};
+
+/* What a running daemon must do to take up a key's new value. */
+enum pd_key_change {
+    PD_CHANGE_SENSOR = 0, /* build another sensor, which starts from zero */
+    PD_CHANGE_LIVE,       /* nothing that the estimator sees */
+    PD_CHANGE_RESTART,
 };
 
 struct pd_key {
@@ -24,6 +32,7 @@ struct pd_key {
     size_t offset;         /* in struct pd_config */
     size_t channel_stride; /* from channel 0's field to channel 1's */
     enum pd_key_type type;
+    enum pd_key_change change;
     bool required;
     bool takes_lane; /* of an endpoint */
     double min, max;

@@ -152,6 +152,17 @@ enum pd_status pd_output_prepare(struct pd_config *config, const char *config_pa
     return config->files[PD_FILE_MATRIX].path ? prepare_matrix(config, config_path, err) : PD_OK;
 }
 
+void pd_output_set_reference(struct pd_config *config, const float *reference_nm)
+{
+    struct pd_config_output *output = &config->output;
+    const int mode_count = config->settings.last_mode - PD_FIRST_MODE + 1;
+    memcpy(output->reference_nm, reference_nm, (size_t)mode_count * sizeof *reference_nm);
+    output->reference = pd_config_label("measured", reference_nm, (size_t)mode_count);
+    output->is_reference_measured = true;
+    if (!output->columns)
+        output->count = mode_count;
+}
+
 PD_VECTORISED static void add_column(float *restrict values, const float *restrict column, float weight, int count)
 {
     for (int i = 0; i < count; i++)

@@ -151,13 +151,19 @@ const char *pd_counter_name(enum pd_counter counter)
         "images",
         "disconnects",
         "previews",
+        "merged",
+        "dropped_unpaired",
+        "dropped_paused",
+        "dropped_replayed",
+        "recorded",
+        "unrecorded",
     };
     return (size_t)counter < PD_KNOWN_COUNTERS ? names[counter] : "unknown";
 }
 
 const char *pd_daemon_state_name(enum pd_daemon_state state)
 {
-    static const char *const names[] = { "unknown", "no frames", "running", "busy", "stopping" };
+    static const char *const names[] = { "unknown", "no frames", "running", "busy", "stopping", "paused" };
     return names[(size_t)state < sizeof names / sizeof *names ? state : 0];
 }
 
@@ -165,6 +171,8 @@ uint64_t pd_counters_dropped(const uint64_t counters[PD_MAX_COUNTERS])
 {
     uint64_t total = 0;
     for (int cause = PD_COUNT_DROPPED_SHORT; cause <= PD_COUNT_DROPPED_FRAME_SIZE; cause++)
+        total += counters[cause];
+    for (int cause = PD_COUNT_DROPPED_UNPAIRED; cause <= PD_COUNT_DROPPED_REPLAYED; cause++)
         total += counters[cause];
     return total;
 }

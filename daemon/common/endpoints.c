@@ -34,7 +34,8 @@ const struct argp run_dir_argp = { .options = run_dir_options, .parser = parse_r
 
 const char *endpoint_name(enum endpoint_role role)
 {
-    static const char *const names[ENDPOINT_ROLES] = { "frames", "coefficients", "images", "previews" };
+    static const char *const names[ENDPOINT_ROLES] = { "frames",   "coefficients", "images",
+                                                       "previews", "pairs",        "control" };
     return names[role];
 }
 
@@ -88,12 +89,11 @@ enum pd_status endpoints_resolve(struct endpoints *endpoints, const struct pd_co
                                  enum endpoint_side side, struct pd_error *err)
 {
     static const struct pd_config unset;
-    const int role_count = config && config->preview.rate_hz == 0 ? ENDPOINT_PREVIEWS : ENDPOINT_ROLES;
-    endpoints->of[ENDPOINT_PREVIEWS][0] = '\0';
     config = config ? config : &unset;
     const char *const configured[ENDPOINT_ROLES] = { config->frames_endpoint, config->coefficients_endpoint,
-                                                     config->images_endpoint, config->previews_endpoint };
-    for (int role = 0; role < role_count; role++) {
+                                                     config->images_endpoint, config->previews_endpoint,
+                                                     config->pairs_endpoint,  config->control_endpoint };
+    for (int role = 0; role < ENDPOINT_ROLES; role++) {
         if (configured[role][0])
             PD_TRY(as_configured(endpoints->of[role], configured[role], role, side, err));
         else

@@ -9,7 +9,15 @@
 
 #define ENDPOINT_BYTES 512
 
-enum endpoint_role { ENDPOINT_FRAMES, ENDPOINT_COEFFICIENTS, ENDPOINT_IMAGES, ENDPOINT_PREVIEWS, ENDPOINT_ROLES };
+enum endpoint_role {
+    ENDPOINT_FRAMES,
+    ENDPOINT_COEFFICIENTS,
+    ENDPOINT_IMAGES,
+    ENDPOINT_PREVIEWS,
+    ENDPOINT_PAIRS,
+    ENDPOINT_CONTROL,
+    ENDPOINT_ROLES,
+};
 enum endpoint_side { ENDPOINTS_FOR_DAEMON, ENDPOINTS_FOR_CLIENT };
 
 struct endpoints {
@@ -20,12 +28,12 @@ struct endpoints {
 extern const struct argp run_dir_argp;
 
 /* An endpoint that the config does not name is a file in `run_dir`, or else in the config's run directory, or else in
- * the user's. That of previews is empty under a config that turns them off. `config` and `run_dir` may be NULL. Fails
+ * the user's. `config` and `run_dir` may be NULL. Fails
  * with PD_ERR_CONFIG. */
 enum pd_status endpoints_resolve(struct endpoints *endpoints, const struct pd_config *config, const char *run_dir,
                                  enum endpoint_side side, struct pd_error *err);
 
-/* "frames", "coefficients", "images" or "previews": the config key, and the file in a run directory. */
+/* Such as "frames": the config key, and the file in a run directory. */
 const char *endpoint_name(enum endpoint_role role);
 
 /* Makes an ipc endpoint this process's own until *lock_fd is closed, creating its directory and clearing a stale

@@ -143,8 +143,6 @@ static enum pd_status follow(struct watch *watch, struct pd_error *err)
 
 static enum pd_status open_previews(struct watch *watch, const char *endpoint, struct pd_error *err)
 {
-    if (!endpoint[0])
-        return pd_fail(err, PD_ERR_CONFIG, "%s: there are no previews, as preview.rate_hz is 0", watch->config_path);
     PD_TRY(command_protect_input(watch->preview_path, watch->config_path, err));
     PD_TRY(preview_file_check(watch->preview_path, err));
     command_defer_signals();
@@ -165,6 +163,8 @@ static enum pd_status run(struct watch *watch, struct endpoints *endpoints, stru
     watch->endpoint = endpoints->of[ENDPOINT_COEFFICIENTS];
     const char *terminal = getenv("TERM");
     watch->live = !watch->report.json && isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+    if (watch->preview_path && watch->config_path && config.preview.rate_hz == 0)
+        return pd_fail(err, PD_ERR_CONFIG, "%s: there are no previews, as preview.rate_hz is 0", watch->config_path);
     if (watch->preview_path)
         PD_TRY(open_previews(watch, endpoints->of[ENDPOINT_PREVIEWS], err));
     PD_TRY(pd_subscriber_open(&watch->subscriber, watch->endpoint, err));

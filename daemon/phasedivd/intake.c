@@ -190,10 +190,17 @@ static enum pd_status admit(struct intake *intake, const void *bytes, size_t siz
     const struct pd_frames_message *frames = &message->frames;
     if (frames->channel_count != PD_CHANNELS)
         return pd_fail(why, PD_ERR_INPUT, "one channel; send both in one message");
+    if (frames->notes.replayed && !intake->config->accepts_replayed) {
+        *cause = PD_COUNT_DROPPED_REPLAYED;
+        return pd_fail(why, PD_ERR_INPUT, "replayed frames, and service.accept_replayed is false");
+    }
     /* The mirror has moved even if these frames turn out to be of no use. */
     PD_TRY(add_mirror_change(intake, &frames->notes.mirror_change, why));
     count_gap(intake, frames->notes.exposures[0].counter);
 
+    *cause = PD_COUNT_DROPPED_PAUSED;
+    if (intake->is_paused)
+        return pd_fail(why, PD_ERR_INPUT, "the daemon is paused; `phasediv ctl resume` ends that");
     *cause = PD_COUNT_DROPPED_FRAME_SIZE;
     for (int channel = 0; channel < PD_CHANNELS; channel++)
         PD_TRY(pd_settings_check_frame(&intake->config->settings, channel, &frames->frames[channel], why));
@@ -213,6 +220,7 @@ static bool judge(struct intake *intake, const void *bytes, size_t size, int64_t
     }
     memcpy(intake->newest.pair.frames, message.frames.frames, sizeof intake->newest.pair.frames);
     intake->newest.notes = message.frames.notes;
+    intake->newest.refusal = message.frames.notes.settling ? PD_FLAG_SETTLING : 0;
     intake->newest.receipt_ns = receipt_ns;
     const int64_t sent_ns = message.frames.sent_ns;
     /* A lane's pair may be committed between the reading of the clock and its taking. */

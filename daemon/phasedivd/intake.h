@@ -26,6 +26,7 @@ struct arrival {
     struct pixel_hold hold;
     struct pd_pair pair;
     struct pd_frame_notes notes;
+    uint32_t refusal; /* for struct pd_request */
     int64_t receipt_ns;
     int64_t waiting_since_ns; /* where the budget starts; never after the receipt */
 };
@@ -37,6 +38,7 @@ struct intake {
     uint32_t departed_cameras;  /* the main thread's */
     enum pd_wait wait;
     bool shares_clock; /* with the senders */
+    bool is_paused;
     struct vigil vigil;
     const struct pd_config *config;
     struct tally *tally;

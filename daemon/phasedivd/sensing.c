@@ -50,7 +50,7 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, const struct
     const double budget_us = sensing->config->budget_us;
     const uint32_t motion_epoch = arrival->notes.motion_epoch;
     const struct pd_request request = {
-        .settling = arrival->notes.settling != 0,
+        .refusal = arrival->refusal,
         .deadline_ns = budget_us > 0 ? arrival->waiting_since_ns + llround(budget_us * 1000) : 0,
         .mirror_change_nm = sensing->intake->mirror_change_count ? sensing->intake->mirror_change_nm : NULL,
         .mirror_change_count = sensing->intake->mirror_change_count,

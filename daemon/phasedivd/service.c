@@ -4,10 +4,12 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "config/keys.h"
+#include "daemon/phasedivd/access.h"
 #include "daemon/phasedivd/log.h"
 #include "daemon/phasedivd/realtime.h"
 #include "daemon/phasedivd/sensing.h"
@@ -24,6 +26,7 @@ struct service {
     int claimed_count;
     struct pd_lane lanes[ENDPOINT_ROLES]; /* closed where the endpoint is a socket */
     void *context;
+    struct access access;
     struct tally tally;
     struct intake intake;
     struct publisher publisher;
@@ -38,8 +41,6 @@ static void log_endpoint(const struct service *service, enum endpoint_role role,
     if (socket)
         zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, bound, &(size_t){ sizeof bound });
     log_line(LOG_INFO, "%s: %s", endpoint_name(role), bound);
-    if (socket && !pd_endpoint_path(bound) && !strstr(bound, "//127.") && !strstr(bound, "//[::1]"))
-        log_line(LOG_WARNING, "%s is open to the network, with no authentication", bound);
 }
 
 static void log_doubt(const char *doubt, void *unused)
@@ -97,6 +98,7 @@ static enum pd_status open_endpoints(struct service *service, struct pd_error *e
     const struct endpoints *endpoints = service->endpoints;
     struct pd_lane *frames = &service->lanes[ENDPOINT_FRAMES], *results = &service->lanes[ENDPOINT_COEFFICIENTS];
     PD_TRY(pd_context_open(&service->context, err));
+    PD_TRY(access_start(&service->access, service->context, &service->config, endpoints, err));
     PD_TRY(frames->endpoint ? pd_lane_serve(frames, err)
                             : intake_open(&service->intake, service->context, endpoints->of[ENDPOINT_FRAMES],
                                           &service->config, &service->tally, err));
@@ -199,6 +201,7 @@ static bool stop(struct service *service)
         intake_close(&service->intake);
         publisher_close(&service->publisher);
         imaging_close(&service->imaging);
+        access_stop(&service->access);
         pd_context_close(&service->context);
         worker_release(&service->sensing.worker);
         pd_sensor_destroy(&service->sensing.sensor);
@@ -232,6 +235,8 @@ enum pd_status service_run(const struct pd_config *config, const struct endpoint
     sigaddset(&service.signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &service.signals, NULL);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size is then an error like a full disk */
+    umask(S_IRWXO);           /* to connect to a socket takes the right to write to it, so the group keeps that */
 
     enum pd_status status = start(&service, backend, err);
     if (status == PD_OK)

@@ -32,7 +32,12 @@ enum pd_basis {
     PD_BASIS_NOLL = 1,
     PD_BASIS_FILE = 2, /* modes 2 and 3 are Noll's tip and tilt, and those from 4 on are planes of the daemon's file */
 };
-enum pd_image_kind { PD_IMAGE_RESTORED = 1, PD_IMAGE_PREVIEW = 2 };
+enum pd_image_kind {
+    PD_IMAGE_RESTORED = 1,
+    PD_IMAGE_PREVIEW = 2,
+    PD_IMAGE_CHANNEL_0 = 3, /* a frame as the sensor was given it */
+    PD_IMAGE_CHANNEL_1 = 4,
+};
 
 struct pd_exposure {
     uint64_t counter; /* the camera's, rising by one a frame */
@@ -57,6 +62,7 @@ struct pd_frame_notes {
     /* A change to any value but 0 asks for a new reference of image motion. Keep sending that value, so that the
      * request outlives a skipped pair. */
     uint32_t motion_epoch;
+    uint32_t coadded; /* each frame is already the mean of this many exposures; 0 is 1 */
     uint64_t reserved[16];
 };
 
@@ -135,9 +141,10 @@ enum pd_daemon_state {
     PD_STATE_RUNNING = 2,
     PD_STATE_BUSY = 3, /* in the middle of a long solve */
     PD_STATE_STOPPING = 4,
+    PD_STATE_PAUSED = 5, /* by an operator */
 };
 
-/* Totals since the daemon started. Each message received ends as published, skipped, or one of the drops. */
+/* Totals since the daemon started. Each message received ends as published, skipped, merged, or one of the drops. */
 enum pd_counter {
     PD_COUNT_RECEIVED = 0,
     PD_COUNT_PUBLISHED = 1,
@@ -155,6 +162,12 @@ enum pd_counter {
     PD_COUNT_IMAGES = 13,
     PD_COUNT_DISCONNECTS = 14, /* of senders */
     PD_COUNT_PREVIEWS = 15,
+    PD_COUNT_MERGED = 16, /* into a pair that another message stands for */
+    PD_COUNT_DROPPED_UNPAIRED = 17,
+    PD_COUNT_DROPPED_PAUSED = 18,
+    PD_COUNT_DROPPED_REPLAYED = 19,
+    PD_COUNT_RECORDED = 20,   /* pairs written to disk */
+    PD_COUNT_UNRECORDED = 21, /* pairs that were to be, and were not */
     PD_KNOWN_COUNTERS
 };
 #define PD_MAX_COUNTERS 64

@@ -22,7 +22,7 @@ enum pd_status pd_backend_choose(const char *requested, struct pd_backend_choice
 /* How to treat one pair. All zero: follow on from the last pair, and take the time that it needs. */
 struct pd_request {
     bool cold;                     /* forget earlier pairs, but for the reference of image motion */
-    bool settling;                 /* the mirror moved during the exposure: refuse the pair, but keep the lock */
+    uint32_t refusal;              /* flags, such as PD_FLAG_SETTLING, for which to refuse the pair but keep the lock */
     int64_t deadline_ns;           /* CLOCK_MONOTONIC; no step after the first starts unless it should end by then */
     int max_iterations;            /* the same cut by count, which repeats a result whose `iterations` is known */
     const float *mirror_change_nm; /* expected change of wavefront since the last pair, from PD_FIRST_MODE on */

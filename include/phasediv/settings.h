@@ -85,6 +85,9 @@ struct pd_gates {
     double max_point_unexplained; /* the cost above the trusted misfit's, over the source's electrons */
 
     double min_sharpness; /* of channel 0; 0: no gate. Needs measures_sharpness */
+    /* What a mirror may be asked to follow, over Z4 and up; 0: no gate. */
+    double max_rms_nm;
+    double max_step_nm; /* from one result to the next, less the change that was announced */
     uint64_t reserved[16];
 };
 

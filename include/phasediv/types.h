@@ -59,6 +59,9 @@ enum pd_flag {
     PD_FLAG_CHANNELS_SWAPPED = 1 << 12,
     PD_FLAG_NOT_SOLVED = 1 << 13,
     PD_FLAG_BLURRED = 1 << 14,
+    PD_FLAG_SKEWED = 1 << 15,
+    PD_FLAG_RMS_HIGH = 1 << 16,
+    PD_FLAG_STEP_HIGH = 1 << 17,
 };
 
 struct pd_flag_text {
@@ -84,6 +87,9 @@ static inline const struct pd_flag_text *pd_flag_text(int bit)
         { "channels_swapped", "the less defocused channel is the blurrier one" },
         { "not_solved", "the daemon runs with --null-solver, and estimates nothing" },
         { "blurred", "channel 0 is less sharp than the gate asks, as under cloud or in bad seeing" },
+        { "skewed", "the two exposures are too far apart in time" },
+        { "rms_high", "the wavefront is larger than the config allows" },
+        { "step_high", "the wavefront changed by more than the config allows" },
     };
     return (size_t)bit < sizeof texts / sizeof *texts ? &texts[bit] : NULL;
 }

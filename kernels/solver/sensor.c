@@ -271,8 +271,8 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     *result = (struct pd_result){ .first_mode = PD_FIRST_MODE,
                                   .mode_count = rig->settings.last_mode - 1,
                                   .has_tip_tilt = rig->optics.shape.is_point };
-    if (request->settling) {
-        result->flags = PD_FLAG_SETTLING;
+    if (request->refusal) {
+        result->flags = request->refusal;
         result->lock = sensor->memory.phase == PD_PHASE_READY ? PD_LOCK_TRACKING : PD_LOCK_NONE;
         return pd_motion_measure(&sensor->memory.reference, &sensor->meters, result, err);
     }

@@ -218,7 +218,7 @@ END_TEST
 START_TEST(junk_is_never_valid_and_leaves_the_reference)
 {
     take_reference();
-    ck_assert_int_eq(bench_step(&(struct pd_request){ .settling = true }).motion.status, PD_MOTION_REFUSED);
+    ck_assert_int_eq(bench_step(&(struct pd_request){ .refusal = PD_FLAG_SETTLING }).motion.status, PD_MOTION_REFUSED);
     static const float levels[][2] = { { 0, 0 }, { 1000, 0 }, { 1000, 30 }, { NAN, 0 } };
     unsigned short seed[3] = { 1 };
     for (int junk = 0; junk < COUNT(levels); junk++) {
@@ -286,7 +286,8 @@ START_TEST(a_new_reference_waits_for_a_valid_pair)
 {
     take_reference();
     expose_at(3, 1);
-    struct pd_motion motion = bench_estimate(&(struct pd_request){ .new_reference = true, .settling = true }).motion;
+    struct pd_motion motion =
+        bench_estimate(&(struct pd_request){ .new_reference = true, .refusal = PD_FLAG_SETTLING }).motion;
     ck_assert_int_eq(motion.status, PD_MOTION_NO_REFERENCE);
     expose_at(5, 2);
     motion = bench_estimate(NULL).motion;

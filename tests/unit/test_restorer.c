@@ -92,7 +92,7 @@ START_TEST(an_invalid_result_gives_channel_0)
     bench_expose();
     const float lost = bench.pixels[0][1000];
     bench.pixels[0][1000] = NAN;
-    restore(bench_estimate(&(struct pd_request){ .settling = true }));
+    restore(bench_estimate(&(struct pd_request){ .refusal = PD_FLAG_SETTLING }));
     ck_assert_float_eq_tol(image[1000], lost, 0.05f * lost);
     blurred[1000] = image[1000];
     ck_assert_mem_eq(image, blurred, pixel_count() * sizeof *image);

@@ -62,7 +62,7 @@ static void assert_both_agree(const struct event *event)
         bench.exposure.coefficients_nm[noll] += jump_nm[noll];
         change_nm[noll - PD_FIRST_MODE] = (float)jump_nm[noll];
     }
-    const struct pd_request request = { .settling = event->settling,
+    const struct pd_request request = { .refusal = event->settling ? PD_FLAG_SETTLING : 0,
                                         .max_iterations = event->max_iterations,
                                         .mirror_change_nm = event->announced ? change_nm : NULL,
                                         .mirror_change_count = bench.settings.last_mode - 1 };

@@ -200,7 +200,7 @@ START_TEST(settling_pairs_are_refused_and_their_changes_add_up)
     bench_lock();
     for (int pair = 0; pair < 2; pair++) {
         struct pd_request request = move_mirror(0.6, 60 + pair);
-        request.settling = true;
+        request.refusal = PD_FLAG_SETTLING;
         const struct pd_result result = bench_step(&request);
         ck_assert(!result.valid);
         ck_assert_uint_eq(result.flags, PD_FLAG_SETTLING);

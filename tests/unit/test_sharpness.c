@@ -108,7 +108,7 @@ END_TEST
 START_TEST(a_dark_or_settling_pair_has_none)
 {
     bench.settings.measures_sharpness = true;
-    ck_assert(!bench_step(&(struct pd_request){ .settling = true }).has_sharpness);
+    ck_assert(!bench_step(&(struct pd_request){ .refusal = PD_FLAG_SETTLING }).has_sharpness);
     for (int i = 0; i < PIXELS; i++)
         bench.pixels[0][i] = 0;
     const struct pd_result dark = bench_estimate(NULL);

@@ -1,0 +1,19 @@
+/* Who may reach the daemon's sockets. */
+#ifndef PD_PHASEDIVD_ACCESS_H
+#define PD_PHASEDIVD_ACCESS_H
+
+#include "daemon/common/endpoints.h"
+#include "daemon/phasedivd/worker.h"
+
+struct access {
+    struct worker worker; /* the main thread checks it */
+};
+
+/* Call it before anything is bound. `access` starts as zeros, and access_stop accepts it in any state. The config is
+ * not kept. */
+enum pd_status access_start(struct access *access, void *context, const struct pd_config *config,
+                            const struct endpoints *endpoints, struct pd_error *err);
+/* Call it after every other socket has been closed. */
+void access_stop(struct access *access);
+
+#endif
