@@ -42,11 +42,16 @@ endif
 # In link order: each may use those after it.
 ARCHIVES := $(addprefix $(BUILD)/lib/,libcommon.a libconfig-keys.a libphasediv-proto.a libphasediv.a)
 PROGRAMS := $(BUILD)/bin/phasedivd $(BUILD)/bin/phasediv
+HEADERS := $(sort $(wildcard include/phasediv/*.h))
+VERSION := $(shell sed -n 's/^.define PD_VERSION "\(.*\)"$$/\1/p' include/phasediv/version.h)
+# The number changes only if a program that was linked earlier would break, whatever the version.
+SONAME := libphasediv.so.0
 TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 
 .PHONY: all tests clean print-cflags FORCE
 .SECONDARY:
-all: $(PROGRAMS)
+.DELETE_ON_ERROR:
+all: $(PROGRAMS) $(BUILD)/lib/libphasediv.so
 tests: $(TESTS)
 
 $(BUILD)/lib/libphasediv.a: $(call objects,$(KERNEL_SOURCES))
@@ -58,6 +63,19 @@ $(BUILD)/lib/%.a:
 	@mkdir -p $(@D)
 	@rm -f $@
 	$(AR) rcs $@ $^
+
+$(BUILD)/exports.map: packaging/exports.sed $(HEADERS)
+	@mkdir -p $(@D)
+	{ sed -nE -f $^ && echo 'local: *; };'; } >$@
+
+# It is never unloaded, since FFTW's planner and the CUDA runtime keep state for the whole process.
+$(BUILD)/lib/$(SONAME): $(call objects,$(KERNEL_SOURCES) $(call sources,proto config,*.c)) $(BUILD)/exports.map
+	@mkdir -p $(@D)
+	$(CC) -shared $(SANITIZERS) $(LDFLAGS) -Wl,-soname,$(SONAME),--version-script,$(BUILD)/exports.map,--gc-sections \
+		-Wl,-z,nodelete $(if $(SANITIZE),,-z defs) -o $@ $(filter %.o,$^) $(LIBS)
+
+$(BUILD)/lib/libphasediv.so: $(BUILD)/lib/$(SONAME)
+	ln -sf $(SONAME) $@
 
 $(BUILD)/bin/phasedivd: $(call objects,$(call sources,daemon/phasedivd,*.c)) $(ARCHIVES)
 $(BUILD)/bin/phasediv: $(call objects,$(call sources,daemon/phasediv,*.c)) $(ARCHIVES)
