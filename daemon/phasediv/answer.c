@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "daemon/common/result_message.h"
+#include "config/result_message.h"
 #include "daemon/phasediv/latency.h"
 
 /* The run id and the tag are text, since many JSON readers round a number of more than 53 bits. */

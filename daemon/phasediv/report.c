@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/common/result_message.h"
+#include "config/result_message.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/figure_words.h"
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "daemon/common/result_message.h"
+#include "config/result_message.h"
 #include "phasediv/clock.h"
 
 /* The thread waits for frames alone. Heartbeats, new subscribers and a stop are seen to at least this often. */

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/common/result_message.h"
+#include "config/result_message.h"
 #include "daemon/phasediv/bench/turns.h"
 #include "phasediv/client.h"
 #include "phasediv/clock.h"

@@ -1,6 +1,6 @@
 /* Between the estimator's result and the message that carries it. */
-#ifndef PD_COMMON_RESULT_MESSAGE_H
-#define PD_COMMON_RESULT_MESSAGE_H
+#ifndef PD_CONFIG_RESULT_MESSAGE_H
+#define PD_CONFIG_RESULT_MESSAGE_H
 
 #include "config/config.h"
 #include "phasediv/sensor.h"

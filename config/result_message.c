@@ -1,4 +1,4 @@
-#include "daemon/common/result_message.h"
+#include "config/result_message.h"
 
 #include <string.h>
 
