@@ -15,6 +15,7 @@ int command_replay(int argc, char **argv);
 int command_watch(int argc, char **argv);
 int command_simulate(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_keygen(int argc, char **argv);
 
 enum command_exit {
     COMMAND_EXIT_OK = 0,

@@ -25,6 +25,7 @@ int main(int argc, char **argv)
             { "simulate", "Write frame pairs with a known wavefront", command_simulate },
             { "filter", "Run an image operator on a FITS file", command_filter },
             { "bench", "Check the results, then measure speed and latency", command_bench },
+            { "keygen", "Make a key for connections over TCP", command_keygen },
         },
     };
     argp_err_exit_status = COMMAND_EXIT_USAGE;

@@ -1,0 +1,37 @@
+/* CURVE keys in files, in the certificate format of pyzmq and CZMQ, and folders of them. */
+#ifndef PD_PROTO_KEY_FILE_H
+#define PD_PROTO_KEY_FILE_H
+
+#include "phasediv/error.h"
+
+#define PD_KEY_BYTES 32
+#define PD_KEY_LETTERS 40 /* in Z85 */
+#define PD_MAX_KEY_FILE_BYTES 16384
+#define PD_MAX_ALLOWED_KEYS 1024
+#define PD_PUBLIC_KEY_SUFFIX ".key"
+#define PD_SECRET_KEY_SUFFIX ".key_secret"
+
+struct pd_key_pair {
+    char public_z85[PD_KEY_LETTERS + 1], secret_z85[PD_KEY_LETTERS + 1];
+};
+
+enum pd_key_part { PD_PUBLIC_KEY, PD_SECRET_KEY };
+
+/* PD_SECRET_KEY insists on both keys, and on a file that other users cannot read. Fails with PD_ERR_CONFIG. */
+enum pd_status pd_key_file_read(struct pd_key_pair *keys, const char *path, enum pd_key_part part,
+                                struct pd_error *err);
+
+/* Makes a new pair, and writes both NAME.key and NAME.key_secret, or neither. It replaces no file. */
+enum pd_status pd_key_files_create(struct pd_key_pair *keys, const char *name, struct pd_error *err);
+
+struct pd_key_search {
+    int key_count, match_count;
+    struct pd_error flaw; /* of a file that was passed over; its status is PD_OK if none was */
+};
+
+/* Looks for a public key, which may be NULL, in the folder's *.key files. Fails with PD_ERR_CONFIG if the folder as a
+ * whole cannot be trusted. */
+enum pd_status pd_key_folder_search(struct pd_key_search *search, const char *folder, const char *public_z85,
+                                    struct pd_error *err);
+
+#endif
