@@ -57,6 +57,17 @@ struct pd_config_output {
     bool is_reference_measured; /* reference_nm is pd_output_set_reference's, and not what the keys give */
 };
 
+/* How frames that come one to a message become pairs. In the order of the key's choices. */
+enum pd_pairing_mode {
+    PD_PAIRING_TOGETHER,
+    PD_PAIRING_COUNTER,
+    PD_PAIRING_TIME,
+    PD_PAIRING_SPLIT,
+    PD_PAIRING_ALTERNATE,
+};
+
+enum pd_pairing_parity { PD_PARITY_NONE, PD_PARITY_EVEN, PD_PARITY_ODD };
+
 /* A plain copy borrows the files; see pd_config_share. A text that the config leaves unset is empty, and such a number
  * is 0. */
 struct pd_config {
@@ -65,6 +76,7 @@ struct pd_config {
 
     /* As the file gave them. The settings hold what they come to. */
     double diameter_m, pixel_arcsec, f_number, pixel_um;
+    double electrons_per_count, read_noise_electrons; /* of one exposure */
     struct pd_config_defocus {
         double waves_pv, nm_rms;
     } defocus[PD_CHANNELS];
@@ -103,6 +115,12 @@ struct pd_config {
     double image_rate_hz; /* 0: no images */
 
     struct pd_config_pairing {
+        char mode_name[PD_CONFIG_TEXT_BYTES], parity_name[PD_CONFIG_TEXT_BYTES];
+        enum pd_pairing_mode mode;
+        enum pd_pairing_parity parity; /* of channel 0's counters */
+        int counter_bits, counter_offset;
+        double window_us, max_skew_us; /* 0: unset */
+        double max_wait_ms;
         int coadd;
     } pairing;
 
@@ -153,6 +171,9 @@ static inline enum pd_basis pd_config_basis(const struct pd_config *config)
 {
     return config->settings.basis.planes ? PD_BASIS_FILE : PD_BASIS_NOLL;
 }
+
+/* Makes the settings those for the mean of `coadd` pairs. With 1 they describe the camera's own frames. */
+void pd_config_set_coadd(struct pd_config *config, int coadd);
 
 bool pd_config_spins(const struct pd_config *config);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "config/keys.h"
+#include "proto/socket.h"
 
 #define RAD_PER_ARCSEC (M_PI / (180 * 3600))
 #define AGREEMENT 0.01 /* two statements of one quantity may differ by this share, as rounded figures do */
@@ -116,11 +117,67 @@ static void derive_choices(struct pd_config *config)
     }
 }
 
+/* One count of a mean stands for a count in each exposure, and their read noises add in quadrature. */
+void pd_config_set_coadd(struct pd_config *config, int coadd)
+{
+    config->pairing.coadd = coadd;
+    config->settings.electrons_per_count = config->electrons_per_count * coadd;
+    config->settings.read_noise_electrons = config->read_noise_electrons * sqrt(coadd);
+}
+
+static int pairing_choice(const char *key_name, const char *chosen)
+{
+    const char *const *choices = pd_key_find("pairing", key_name)->choices;
+    int index = 0;
+    while (choices[index + 1] && strcmp(choices[index], chosen) != 0)
+        index++;
+    return index;
+}
+
+static enum pd_status check_split(const struct pd_settings *settings, struct pd_error *err)
+{
+    const struct pd_channel *channels = settings->channels;
+    if (!channels[0].has_origin || !channels[1].has_origin)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "pairing.mode \"split\" needs an origin in each channel, to say where on the detector it lies");
+    for (int c = 0; c < PD_CHANNELS; c++)
+        if (channels[c].origin_x_px + pd_cut_width_px(settings, c) <= channels[1 - c].origin_x_px ||
+            channels[c].origin_y_px + pd_cut_height_px(settings, c) <= channels[1 - c].origin_y_px)
+            return PD_OK;
+    return pd_fail(err, PD_ERR_CONFIG,
+                   "under pairing.mode \"split\" the cuts of %d x %d pixels from (%d, %d) and from (%d, %d) overlap; "
+                   "move an origin, or lower frame.size",
+                   pd_cut_width_px(settings, 0), pd_cut_height_px(settings, 0), channels[0].origin_x_px,
+                   channels[0].origin_y_px, channels[1].origin_x_px, channels[1].origin_y_px);
+}
+
+static enum pd_status derive_pairing(struct pd_config *config, struct pd_error *err)
+{
+    struct pd_config_pairing *pairing = &config->pairing;
+    pairing->mode = pairing_choice("mode", pairing->mode_name);
+    pairing->parity = pairing_choice("parity", pairing->parity_name);
+    pd_config_set_coadd(config, pairing->coadd);
+    const bool has_two_cameras = pairing->mode == PD_PAIRING_COUNTER || pairing->mode == PD_PAIRING_TIME;
+    if (pairing->counter_offset != 0 && pairing->mode != PD_PAIRING_COUNTER)
+        return pd_fail(err, PD_ERR_CONFIG, "pairing.counter_offset needs pairing.mode = \"counter\"");
+    if (pairing->parity != PD_PARITY_NONE && pairing->mode != PD_PAIRING_ALTERNATE)
+        return pd_fail(err, PD_ERR_CONFIG, "pairing.parity needs pairing.mode = \"alternate\"");
+    if (pairing->window_us > 0 && !has_two_cameras)
+        return pd_fail(err, PD_ERR_CONFIG, "pairing.window_us needs pairing.mode = \"counter\" or \"time\"");
+    if (has_two_cameras && pd_endpoint_lane(config->frames_endpoint))
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "pairing.mode \"%s\" is for two cameras, but sockets.frames is a lane, which takes one; use "
+                       "ipc://, or send both frames in one message",
+                       pairing->mode_name);
+    return pairing->mode == PD_PAIRING_SPLIT ? check_split(&config->settings, err) : PD_OK;
+}
+
 enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)
 {
     PD_TRY(derive_sampling(config, err));
     PD_TRY(derive_aperture(config, err));
     derive_choices(config);
+    PD_TRY(derive_pairing(config, err));
     for (int c = 0; c < PD_CHANNELS; c++) {
         struct pd_channel *channel = &config->settings.channels[c];
         if (channel->defocus_mm != 0 && config->settings.numerical_aperture == 0)

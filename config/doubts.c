@@ -23,6 +23,14 @@ void pd_config_tell_doubts(const struct pd_config *config, void (*tell)(const ch
                  config->files[PD_FILE_PUPIL].path, 100 * geometry->pupil_span_share);
         tell(doubt, listener);
     }
+    if (config->pairing.mode == PD_PAIRING_ALTERNATE && config->pairing.max_skew_us == 0)
+        tell("alternating frames see the wavefront at two times, and a change between them does not show in the "
+             "misfit. Set pairing.max_skew_us to the time for which it holds still",
+             listener);
+    if (config->pairing.parity != PD_PARITY_NONE)
+        tell("pairing.parity is right only if the focus follows the camera's counter, also after a restart. Otherwise "
+             "the channels change places, and the coefficients are wrong",
+             listener);
     for (const struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++) {
         if (!file->other_hdu)
             continue;

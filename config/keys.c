@@ -26,6 +26,8 @@ static const char *const backends[] = { "auto", "fused", "cufft", "cpu", NULL };
 static const char *const flips[] = { "none", "x", "y", NULL };
 static const char *const noise_estimates[] = { "auto", "spectrum", "wavelet", NULL };
 static const char *const census_windows[] = { "symmetric", "dense", "sparse", NULL };
+static const char *const pairing_modes[] = { "together", "counter", "time", "split", "alternate", NULL };
+static const char *const parities[] = { "none", "even", "odd", NULL };
 static const char *const waits[] = { "block", "spin", NULL };
 
 const struct pd_key pd_keys[] = {
@@ -88,10 +90,9 @@ const struct pd_key pd_keys[] = {
     { "detector", "bias", REAL(settings.bias_counts, -1e9, 1e9), .doc = "Counts in a pixel that has no light." },
     { "detector", "saturation", REAL(settings.saturation_counts, 0, 1e12),
       .doc = "Counts at which a pixel is saturated. At 0, a plateau at a frame's highest value is." },
-    { "detector", "electrons_per_count", REAL(settings.electrons_per_count, 1e-6, 1e6), .initial = 1,
+    { "detector", "electrons_per_count", REAL(electrons_per_count, 1e-6, 1e6), .initial = 1,
       .doc = "The detector's gain. Required for a point; a scene's noise is measured from its frames." },
-    { "detector", "read_noise", REAL(settings.read_noise_electrons, 0, 1e6),
-      .doc = "In electrons RMS. Required for a point." },
+    { "detector", "read_noise", REAL(read_noise_electrons, 0, 1e6), .doc = "In electrons RMS. Required for a point." },
     { "detector", "cosmic_rays", BOOLEAN(fills_cosmic_rays), .initial = true,
       .doc = "Find and fill them. Turn it off for a camera whose single photons look like them." },
 
@@ -143,8 +144,23 @@ const struct pd_key pd_keys[] = {
     { GATE(max_step_nm, 1e-3, 1e9), .unset = "none",
       .doc = "So is a larger change that was not announced, until the next pair confirms it." },
 
+    { "pairing", "mode", TEXT(pairing.mode_name), .choices = pairing_modes,
+      .doc = "How frames come: both in a message, from two cameras to be matched by counter or by time, side by side "
+             "on one detector, or in turn from one camera." },
+    { "pairing", "counter_bits", INTEGER(pairing.counter_bits, 1, 64), .initial = 64, LIVE,
+      .doc = "The width at which the cameras' counters wrap." },
+    { "pairing", "counter_offset", INTEGER(pairing.counter_offset, -1e9, 1e9), LIVE,
+      .doc = "Under `\"counter\"`, channel 1's counter less channel 0's, for one exposure." },
+    { "pairing", "parity", TEXT(pairing.parity_name), .choices = parities,
+      .doc = "Under `\"alternate\"`, the counters of channel 0, for a camera that cannot state the channel." },
+    { "pairing", "window_us", REAL(pairing.window_us, 1e-3, 6e8), .unset = "from the frames", LIVE,
+      .doc = "Two cameras' frames that are this far apart are not partners. Keep it under half the frame period." },
+    { "pairing", "max_skew_us", REAL(pairing.max_skew_us, 1e-3, 6e8), .unset = "none", LIVE,
+      .doc = "A pair whose exposures' midpoints are further apart is invalid (`skewed`)." },
+    { "pairing", "max_wait_ms", REAL(pairing.max_wait_ms, 1e-3, 6e5), .initial = 1000, LIVE,
+      .doc = "How long a frame waits for its partner, and a sum for its next pair, beyond the exposure's duration." },
     { "pairing", "coadd", INTEGER(pairing.coadd, 1, 1000), .initial = 1,
-      .doc = "Solve the sum of this many pairs, for faint light." },
+      .doc = "Solve the mean of this many pairs, for faint light." },
 
     { "output", "reference_file", FITS(PD_FILE_REFERENCE), LIVE,
       .doc = "The wavefront to subtract: nm RMS for each mode." },

@@ -124,22 +124,38 @@ static enum pd_status take_memory(struct pd_camera *camera, size_t size, struct 
     return status == PD_ERR_TIMEOUT ? take_buffer(camera, size + PD_WIRE_BLOCK_ROOM_BYTES, err) : status;
 }
 
-enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair *shape, void *pixels[PD_CHANNELS],
-                                 struct pd_error *err)
+static enum pd_status acquire(struct pd_camera *camera, int first_channel, int count, const struct pd_frame *shapes,
+                              void **pixels, struct pd_error *err)
 {
     struct pd_message *message = &camera->message;
     camera->acquired = NULL;
-    *message = (struct pd_message){ .type = PD_MESSAGE_FRAMES, .frames.channel_count = PD_CHANNELS };
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        message->frames.frames[channel] = shape->frames[channel];
-        message->frames.frames[channel].pixels = NULL;
+    if (first_channel < 0 || first_channel >= PD_CHANNELS)
+        return pd_fail(err, PD_ERR_INPUT, "channel %d; expected 0 or 1", first_channel);
+    *message =
+        (struct pd_message){ .type = PD_MESSAGE_FRAMES,
+                             .frames = { .channel_count = (uint8_t)count, .first_channel = (uint8_t)first_channel } };
+    for (int i = 0; i < count; i++) {
+        message->frames.frames[i] = shapes[i];
+        message->frames.frames[i].pixels = NULL;
     }
     size_t size = 0;
     PD_TRY(pd_message_measure(message, &size, err));
     PD_TRY(take_memory(camera, size, err));
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
-        pixels[channel] = camera->acquired->bytes + pd_message_plane_offset(message, channel);
+    for (int i = 0; i < count; i++)
+        pixels[i] = camera->acquired->bytes + pd_message_plane_offset(message, i);
     return PD_OK;
+}
+
+enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair *shape, void *pixels[PD_CHANNELS],
+                                 struct pd_error *err)
+{
+    return acquire(camera, 0, PD_CHANNELS, shape->frames, pixels, err);
+}
+
+enum pd_status pd_camera_acquire_channel(struct pd_camera *camera, int channel, const struct pd_frame *shape,
+                                         void **pixels, struct pd_error *err)
+{
+    return acquire(camera, channel, 1, shape, pixels, err);
 }
 
 static void return_buffer(void *bytes, void *buffer)
@@ -181,17 +197,32 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
     return status == PD_ERR_TIMEOUT ? fail_untaken(camera, err) : status;
 }
 
+/* The commit's encoding makes the copy. */
+static enum pd_status acquire_for_copy(struct pd_camera *camera, int first_channel, int count,
+                                       const struct pd_frame *frames, struct pd_error *err)
+{
+    void *pixels[PD_CHANNELS];
+    PD_TRY(acquire(camera, first_channel, count, frames, pixels, err));
+    for (int i = 0; i < count; i++) {
+        if (!frames[i].pixels) {
+            camera->acquired = NULL;
+            return pd_fail(err, PD_ERR_INPUT, "channel %d has no pixels", first_channel + i);
+        }
+        camera->message.frames.frames[i].pixels = frames[i].pixels;
+    }
+    return PD_OK;
+}
+
 enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pair, const struct pd_frame_notes *notes,
                               int timeout_ms, struct pd_error *err)
 {
-    void *pixels[PD_CHANNELS];
-    PD_TRY(pd_camera_acquire(camera, pair, pixels, err));
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        if (!pair->frames[channel].pixels) {
-            camera->acquired = NULL;
-            return pd_fail(err, PD_ERR_INPUT, "channel %d has no pixels", channel);
-        }
-        camera->message.frames.frames[channel].pixels = pair->frames[channel].pixels;
-    }
+    PD_TRY(acquire_for_copy(camera, 0, PD_CHANNELS, pair->frames, err));
+    return pd_camera_commit(camera, notes, timeout_ms, err);
+}
+
+enum pd_status pd_camera_send_channel(struct pd_camera *camera, int channel, const struct pd_frame *frame,
+                                      const struct pd_frame_notes *notes, int timeout_ms, struct pd_error *err)
+{
+    PD_TRY(acquire_for_copy(camera, channel, 1, frame, err));
     return pd_camera_commit(camera, notes, timeout_ms, err);
 }

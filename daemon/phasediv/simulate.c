@@ -324,6 +324,7 @@ static enum pd_status run(struct job *job, struct pd_error *err)
 {
     const struct simulate_options *options = &job->options;
     PD_TRY(pd_config_load(&job->config, options->config_path, err));
+    pd_config_set_coadd(&job->config, 1); /* it writes what the camera would */
     PD_TRY(instrument_protect_files(options->output_path, &job->config, options->config_path, err));
     PD_TRY(command_protect_input(options->output_path, options->image_path, err));
     instrument_warn(&job->config, options->config_path);

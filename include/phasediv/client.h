@@ -37,7 +37,15 @@ enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair 
 enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,
                                 struct pd_error *err);
 
-/* Of the coefficient endpoint, which also carries heartbeats, or of the endpoint of images or previews. */
+/* The same for one frame, which the daemon pairs as its config says: see docs/pairing.md. Its exposure is
+ * notes->exposures[0], whichever the channel. A split detector's whole frame goes as channel 0. */
+enum pd_status pd_camera_send_channel(struct pd_camera *camera, int channel, const struct pd_frame *frame,
+                                      const struct pd_frame_notes *notes, int timeout_ms, struct pd_error *err);
+/* pd_camera_commit follows. */
+enum pd_status pd_camera_acquire_channel(struct pd_camera *camera, int channel, const struct pd_frame *shape,
+                                         void **pixels, struct pd_error *err);
+
+/* Of the coefficient endpoint, which also carries heartbeats, or of that of images, previews or pairs. */
 struct pd_subscriber;
 
 enum pd_status pd_subscriber_open(struct pd_subscriber **subscriber, const char *endpoint, struct pd_error *err);

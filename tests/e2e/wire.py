@@ -4,20 +4,21 @@ import struct
 from types import SimpleNamespace
 
 FRAMES, COEFFICIENTS, IMAGE, HEARTBEAT = 1, 2, 3, 4
-NO_FRAMES, RUNNING, BUSY, STOPPING = 1, 2, 3, 4
+NO_FRAMES, RUNNING, BUSY, STOPPING, PAUSED = range(1, 6)
 LOCK_NONE, SEARCHING, ACQUIRED, TRACKING = range(4)
 UINT8, UINT16, FLOAT32 = 1, 2, 3
 PIXEL_CODES = {UINT8: "B", UINT16: "H", FLOAT32: "f"}
 MIRROR_CHANGE, REGISTRATION, PROVISIONAL, BASIS_FILE, OUTPUT, SHARPNESS, MOTION = range(1, 8)
-RESTORED, PREVIEW = 1, 2
+RESTORED, PREVIEW, CHANNEL_0, CHANNEL_1 = 1, 2, 3, 4
 MOTION_STATUSES = "off valid no_reference refused weak ambiguous out_of_range aberrated".split()
 FLAGS = (
     "no_light no_contrast saturated bad_pixels different_scenes misfit_low misfit_high ambiguous uncertain "
-    "unconverged late settling channels_swapped not_solved blurred"
+    "unconverged late settling channels_swapped not_solved blurred skewed rms_high step_high"
 ).split()
 COUNTERS = (
     "received published skipped dropped_short dropped_oversize dropped_multipart dropped_version dropped_malformed "
-    "dropped_unsupported dropped_frame_size missed invalid late images disconnects previews"
+    "dropped_unsupported dropped_frame_size missed invalid late images disconnects previews merged "
+    "dropped_unpaired dropped_paused dropped_replayed recorded unrecorded"
 ).split()
 
 STAMP = [
@@ -28,7 +29,7 @@ STAMP = [
 HEADERS = {
     FRAMES: [
         (16, "QBBBB??", "tag channel_count first_channel pixel_type exposure_clock settling replayed"),
-        (32, "qI", "sent_ns motion_epoch"),
+        (32, "qII", "sent_ns motion_epoch coadded"),
         (64, "QqqII", "counter0 start0_ns duration0_ns width0 height0"),
         (96, "QqqII", "counter1 start1_ns duration1_ns width1 height1"),
     ],
