@@ -1,8 +1,20 @@
 # make [all|tests|clean] [BUILD=build] [CUDA=0|1] [FFTW=0|1] [WERROR=1] [SANITIZE=address,undefined]
+# make install|uninstall [PREFIX=/usr/local] [LIBDIR=PREFIX/lib] [DESTDIR=]
+# make deb
 #
 # Sources are found by folder. Each tests/unit/test_*.c is one Check program.
 
 BUILD ?= build
+
+# Installing and packaging take the options of the last build, since sudo hides the environment and perhaps nvcc.
+OPTIONS := CC CPPFLAGS CFLAGS LDFLAGS PKG_CONFIG_PATH NVCC NVCCFLAGS CUDA CUDA_ARCHS FFTW WERROR SANITIZE
+ifeq ($(filter-out install deb,$(or $(MAKECMDGOALS),all)),)
+$(eval $(file <$(BUILD)/options))
+endif
+
+quoted = '$(subst ','\'',$(1))'
+pkg_config = $(shell PKG_CONFIG_PATH=$(call quoted,$(PKG_CONFIG_PATH)) pkg-config $(1))
+
 NVCC ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
 CUDA ?= $(if $(NVCC),1,0)
 FFTW ?= 1
@@ -20,13 +32,13 @@ PACKAGES := libzmq cfitsio zlib libconfig jansson libpng libsystemd $(if $(filte
 DEFINES := -D_GNU_SOURCE -DPD_HAVE_CUDA=$(CUDA) -DPD_HAVE_FFTW=$(FFTW) -I. -Iinclude
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags $(PACKAGES)))
 ALL_CFLAGS := -std=c11 $(DEFINES) $(PACKAGE_CFLAGS) $(WARNINGS) $(SANITIZERS) -fPIC -pthread -fopenmp-simd \
 	-fno-math-errno -ffp-contract=fast $(CPPFLAGS) $(CFLAGS)
 ALL_NVCCFLAGS := -std=c++17 -Xfatbin -compress-all $(DEFINES) -Xcompiler -fPIC,-Wall,-Wextra $(if $(WERROR),-Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS)) $(NVCCFLAGS)
-LIBS := -Wl,--as-needed $(if $(filter 1,$(FFTW)),-lfftw3f_threads) $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
+LIBS := -Wl,--as-needed $(if $(filter 1,$(FFTW)),-lfftw3f_threads) $(call pkg_config,--libs $(PACKAGES)) -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '$(2)'))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(1))
@@ -48,7 +60,7 @@ VERSION := $(shell sed -n 's/^.define PD_VERSION "\(.*\)"$$/\1/p' include/phased
 SONAME := libphasediv.so.0
 TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 
-.PHONY: all tests clean print-cflags FORCE
+.PHONY: all tests install uninstall deb clean print-cflags FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(PROGRAMS) $(BUILD)/lib/libphasediv.so
@@ -85,7 +97,7 @@ $(PROGRAMS):
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(BUILD)/lib/libtest-support.a $(ARCHIVES)
 	@mkdir -p $(@D)
-	$(CC) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(shell pkg-config --libs check) $(LIBS)
+	$(CC) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(call pkg_config,--libs check) $(LIBS)
 
 $(BUILD)/obj/%.c.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
@@ -95,10 +107,30 @@ $(BUILD)/obj/%.cu.o: %.cu $(BUILD)/flags
 	@mkdir -p $(@D)
 	$(NVCC) $(ALL_NVCCFLAGS) -MMD -MP -c -o $@ $<
 
-# Rewritten only when the flags change, which then rebuilds everything.
-$(BUILD)/flags: FORCE
-	@mkdir -p $(@D)
-	@echo '$(CC) $(ALL_CFLAGS) $(ALL_NVCCFLAGS)' | cmp -s - $@ || echo '$(CC) $(ALL_CFLAGS) $(ALL_NVCCFLAGS)' >$@
+# $(call keep,WORDS): makes them the target's lines, and leaves it untouched if they already are.
+keep = mkdir -p $(@D) && { printf '%s\n' $(1) | cmp -s - $@ || printf '%s\n' $(1) >$@; }
+
+# A change here rebuilds everything.
+$(BUILD)/flags: FORCE | $(BUILD)/options
+	@$(call keep,$(call quoted,$(CC) $(ALL_CFLAGS) $(ALL_NVCCFLAGS) $(LDFLAGS)))
+
+# In make's syntax. Each gives way to the command line and the environment.
+$(BUILD)/options: FORCE
+	@$(call keep,$(foreach name,$(OPTIONS),'ifneq ($$(origin $(name)),environment)' 'define $(name)' \
+		$(call quoted,$(subst $$,$$$$,$($(name)))) endef endif))
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+for_packaging = $(foreach name,BUILD VERSION SONAME PREFIX LIBDIR DESTDIR,$(name)=$(call quoted,$($(name))))
+
+install: all
+	@$(for_packaging) packaging/install
+
+uninstall:
+	@$(for_packaging) packaging/install --remove
+
+deb: all
+	@$(for_packaging) packaging/deb
 
 print-cflags:
 	@echo $(ALL_CFLAGS)

@@ -139,7 +139,7 @@ def report(rows: list[Row], scratch: Path, picture_path: Path) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser = argparse.ArgumentParser(prog="demo", description=__doc__)
     parser.add_argument("--bin", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--config", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--backend", default="auto")

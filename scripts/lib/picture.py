@@ -36,7 +36,10 @@ def read_plane(path: Path, index: int) -> Plane:
 
 def draw(path: Path, panels: dict[str, Plane], caption: str) -> None:
     """The panels side by side under their labels. All share the last one's grey scale, about their own means."""
-    font = ImageFont.truetype("DejaVuSans.ttf", TEXT_PX)
+    try:
+        font = ImageFont.truetype("DejaVuSans.ttf", TEXT_PX)
+    except OSError:
+        raise OSError("the picture needs the font DejaVu Sans; install fonts-dejavu-core") from None
     sheet = Image.new("L", (len(panels) * (PANEL_PX + GAP_PX) + GAP_PX, PANEL_PX + 2 * LABEL_PX), PAPER)
     pen = ImageDraw.Draw(sheet)
 
