@@ -83,7 +83,7 @@ $(BUILD)/exports.map: packaging/exports.sed $(HEADERS)
 # It is never unloaded, since FFTW's planner and the CUDA runtime keep state for the whole process.
 $(BUILD)/lib/$(SONAME): $(call objects,$(KERNEL_SOURCES) $(call sources,proto config,*.c)) $(BUILD)/exports.map
 	@mkdir -p $(@D)
-	$(CC) -shared $(SANITIZERS) $(LDFLAGS) -Wl,-soname,$(SONAME),--version-script,$(BUILD)/exports.map,--gc-sections \
+	$(CC) -shared $(SANITIZERS) $(LDFLAGS) -Wl,-soname,$(SONAME),--version-script,$(BUILD)/exports.map \
 		-Wl,-z,nodelete $(if $(SANITIZE),,-z defs) -o $@ $(filter %.o,$^) $(LIBS)
 
 $(BUILD)/lib/libphasediv.so: $(BUILD)/lib/$(SONAME)

@@ -133,6 +133,7 @@ int main(int argc, char **argv)
     if (status == PD_OK)
         status = pd_camera_open(&loop.camera, argv[1], &err);
     if (status == PD_OK) {
+        pd_subscriber_set_max_age(loop.results, loop.wait_ms);
         /* An answer that is published before the subscription stands is lost. A heartbeat shows that it does. */
         struct pd_message heartbeat;
         pd_subscriber_newest(loop.results, PD_MESSAGE_HEARTBEAT, loop.wait_ms, &heartbeat, NULL);

@@ -1,7 +1,6 @@
 """examples/c/loop.c: against phasedivd and a simulated telescope, and against a daemon that the test plays."""
 
 import os
-import select
 import struct
 import subprocess
 import tempfile
@@ -75,10 +74,7 @@ class CLoop(DaemonCase):
         pair = wire.decode(self.frames.recv())
         change = pair.blocks.get(wire.MIRROR_CHANGE)
         self.announced = change and list(struct.unpack(f"<HHH2x{MODES}f", change))
-        # The loop discards a result that it was too slow to read, as it may be on a loaded machine.
         self.results.send(answer(pair.tag))
-        while not select.select([self.loop.stdout], [], [], 0.05)[0]:
-            self.results.send(answer(pair.tag))
         state = self.mirror()
         self.grab()
         return state
