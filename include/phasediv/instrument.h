@@ -1,0 +1,73 @@
+/* An instrument from its config file, and a solver that answers pairs as phasedivd does, but in this process.
+ *
+ * The solver takes and gives encoded messages (docs/protocol.md), and every buffer that it writes is its own or comes
+ * with its size. So a binding in another language mirrors no struct that may grow. */
+#ifndef PHASEDIV_INSTRUMENT_H
+#define PHASEDIV_INSTRUMENT_H
+
+#include "phasediv/message.h"
+#include "phasediv/settings.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A checked config, with the FITS files that it names. It never changes, so threads may share it. */
+struct pd_instrument;
+
+/* A failure names the file and, where there is one, the line. */
+enum pd_status pd_instrument_load(struct pd_instrument **instrument, const char *path, struct pd_error *err);
+/* The same for a file's content. `name` stands for the file in messages, and relative paths start from its folder. */
+enum pd_status pd_instrument_parse(struct pd_instrument **instrument, const char *name, const char *text,
+                                   size_t text_bytes, struct pd_error *err);
+void pd_instrument_destroy(struct pd_instrument **instrument);
+
+/* For pd_sensor_create or a simulator. They last as long as the instrument. */
+const struct pd_settings *pd_instrument_settings(const struct pd_instrument *instrument);
+
+/* What is doubtful in the config, from index 0; NULL past the last. */
+const char *pd_instrument_warning(const struct pd_instrument *instrument, size_t index);
+
+/* Later versions add fields only at the end. */
+struct pd_instrument_summary {
+    double wavelength_nm, sampling, obscuration;
+    int32_t width_px, height_px; /* that are analysed */
+    int32_t last_mode;
+    int32_t basis;        /* of enum pd_basis */
+    int32_t object;       /* of enum pd_object */
+    int32_t output_count; /* 0 if the config has no output */
+};
+
+/* Writes exactly `summary_bytes`: the fields that fit, then zeros. */
+void pd_instrument_summarise(const struct pd_instrument *instrument, struct pd_instrument_summary *summary,
+                             size_t summary_bytes);
+
+/* It belongs to one thread at a time, and may outlive its instrument. */
+struct pd_solver;
+
+/* A `backend` of NULL is the config's. */
+enum pd_status pd_solver_create(struct pd_solver **solver, const struct pd_instrument *instrument, const char *backend,
+                                struct pd_error *err);
+void pd_solver_destroy(struct pd_solver **solver);
+
+/* "fused", "cufft" or "cpu"; static. */
+const char *pd_solver_backend(const struct pd_solver *solver);
+
+/* The next pair starts from zero. Image motion keeps its reference. */
+void pd_solver_forget(struct pd_solver *solver);
+
+/* Answers a frame message of both channels with a coefficient message, which lasts until the next call on the solver.
+ * The mirror change, `settling` and `motion_epoch` apply; the config's budget and pairing do not. The run id is 0. An
+ * unusable pair is an invalid result; a message that cannot be read or cut is PD_ERR_INPUT, and changes nothing. */
+enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, size_t frames_bytes, const void **answer,
+                                size_t *answer_bytes, struct pd_error *err);
+
+/* Restores the pair of a frame message by its answer, which may be a daemon's with the same config. The image message
+ * lasts until the next call on the solver. */
+enum pd_status pd_solver_restore(struct pd_solver *solver, const void *frames, size_t frames_bytes, const void *answer,
+                                 size_t answer_bytes, const void **image, size_t *image_bytes, struct pd_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

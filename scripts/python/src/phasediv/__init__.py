@@ -1,0 +1,60 @@
+"""The phasediv wavefront sensor: talk to its daemon, solve arrays in this process, and open its recordings.
+
+    with phasediv.connect() as daemon:
+        for result in daemon.results():
+            mirror.add(-0.3 * result.coefficients_nm)
+
+The names listed here are the public ones. docs/python.md is the manual."""
+
+from .camera import Camera
+from .control import Control
+from .daemon import Daemon, connect
+from .decoding import decode
+from .endpoints import default_run_dir, in_run_dir
+from .errors import ConfigError, DeviceError, Error, InputError, LibraryError, NoDaemon, Refused, Timeout, Unanswered
+from .keys import Keys
+from .messages import Exposure, Heartbeat, Image, Label, Modes, Motion, Output, Pair, Registration, Result
+from .names import FLAG_MEANINGS, mode_name
+from .sensor import ConfigWarning, Sensor, Settings
+from .subscribers import Heartbeats, Images, Pairs, Results
+from .version import __version__
+
+__all__ = [
+    "Camera",
+    "ConfigError",
+    "ConfigWarning",
+    "Control",
+    "Daemon",
+    "DeviceError",
+    "Error",
+    "Exposure",
+    "FLAG_MEANINGS",
+    "Heartbeat",
+    "Heartbeats",
+    "Image",
+    "Images",
+    "InputError",
+    "Keys",
+    "Label",
+    "LibraryError",
+    "Modes",
+    "Motion",
+    "NoDaemon",
+    "Output",
+    "Pair",
+    "Pairs",
+    "Refused",
+    "Registration",
+    "Result",
+    "Results",
+    "Sensor",
+    "Settings",
+    "Timeout",
+    "Unanswered",
+    "__version__",
+    "connect",
+    "decode",
+    "default_run_dir",
+    "in_run_dir",
+    "mode_name",
+]

@@ -1,0 +1,108 @@
+"""Commands to a running daemon. docs/control.md describes the members of each reply."""
+
+import json
+from typing import Any
+
+import zmq
+
+from .closing import Closing
+from .errors import InputError, NoDaemon, Refused, Unanswered
+from .keys import Keys
+from .sockets import Connection
+from .waiting import Deadline
+
+Reply = dict[str, Any]
+
+_MAX_REQUEST_BYTES = 4096
+_SLOW_COMMAND_S = 60.0  # to build a sensor, or to write a file
+
+
+class Control(Closing):
+    """Of the `control` endpoint. It belongs to one thread at a time.
+
+    A command raises Refused with the daemon's reason; or NoDaemon if none answers within `timeout_s`, and is then never
+    carried out; or Unanswered if a daemon that has just answered takes it and falls silent."""
+
+    def __init__(self, endpoint: str, *, timeout_s: float | None = 5.0, keys: Keys | None = None) -> None:
+        Deadline(timeout_s)
+        self.endpoint = endpoint
+        self.timeout_s = timeout_s
+        self._connection = Connection(zmq.REQ, endpoint, keys, {zmq.IMMEDIATE: 1})
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _exchange(self, request: bytes, send_by: Deadline, reply_by: Deadline) -> Reply | None:
+        """None if the request was sent and not answered."""
+        answer = None
+        try:
+            if not self._connection.send(request, send_by):
+                raise NoDaemon(f"no daemon answers at {self.endpoint}")
+            if not self._connection.wait(zmq.POLLIN, reply_by):
+                return None
+            answer = b"".join(self._connection.socket.recv_multipart())
+        finally:
+            if answer is None:  # also after Ctrl-C: the socket would wait for that reply for ever
+                self._connection.renew()
+        try:
+            reply = json.loads(answer)
+        except ValueError:
+            reply = None
+        if not isinstance(reply, dict) or not isinstance(reply.get("ok"), bool):
+            raise InputError(f"the reply from {self.endpoint} is not phasedivd's: {answer[:80]!r}")
+        if not reply.pop("ok"):
+            raise Refused(str(reply.get("error", "the daemon gave no reason")))
+        return reply
+
+    def status(self) -> Reply:
+        deadline = Deadline(self.timeout_s)
+        reply = self._exchange(b'{"command": "status"}', deadline, deadline)
+        if reply is None:
+            raise NoDaemon(f"no daemon answers at {self.endpoint}")
+        return reply
+
+    def request(self, members: Reply, work_s: float = 0.0) -> Reply:
+        """Any request of docs/control.md, for which the daemon may take `work_s` on top of the timeout."""
+        request = json.dumps(members, allow_nan=False).encode()
+        if len(request) > _MAX_REQUEST_BYTES:
+            raise ValueError(f"a request of {len(request)} bytes; expected up to {_MAX_REQUEST_BYTES}")
+        # What has left cannot be called back, and a stopped or busy daemon would carry it out whenever it came to it.
+        # So a command goes only to one that has just answered.
+        self.status()
+        reply_by = Deadline(None if self.timeout_s is None else self.timeout_s + work_s)
+        reply = self._exchange(request, Deadline(0), reply_by)
+        if reply is None:
+            raise Unanswered(f"the daemon at {self.endpoint} took `{members.get('command')}`, and has not replied")
+        return reply
+
+    def reload(self) -> Reply:
+        """Takes up the config file anew. After Refused the old config runs on."""
+        return self.request({"command": "reload"}, _SLOW_COMMAND_S)
+
+    def pause(self) -> None:
+        self.request({"command": "pause"})
+
+    def resume(self) -> None:
+        self.request({"command": "resume"})
+
+    def reset(self) -> None:
+        """The next pair starts from zero."""
+        self.request({"command": "reset"})
+
+    def set_reference(self, average: int = 100, *, timeout_s: float = 60.0, replayed: bool = False) -> Reply:
+        """Makes the mean of the next valid results the output's reference. Frames must keep coming meanwhile."""
+        members = {"command": "set-reference", "average": average, "timeout_s": timeout_s, "replayed": replayed}
+        return self.request(members, max(timeout_s, 0))
+
+    def clear_reference(self) -> Reply:
+        return self.request({"command": "clear-reference"})
+
+    def record_start(self) -> Reply:
+        return self.request({"command": "record-start"}, _SLOW_COMMAND_S)
+
+    def record_stop(self) -> Reply:
+        return self.request({"command": "record-stop"}, _SLOW_COMMAND_S)
+
+    def record_save(self) -> Reply:
+        """Saves the last seconds from memory."""
+        return self.request({"command": "record-save"}, _SLOW_COMMAND_S)

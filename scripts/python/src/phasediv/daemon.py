@@ -1,0 +1,155 @@
+"""All of a running daemon, found from its control socket."""
+
+import os
+import secrets
+import weakref
+from collections.abc import Sequence
+from typing import TypeVar
+
+from numpy.typing import ArrayLike
+
+from . import endpoints
+from .camera import Camera
+from .closing import Closing
+from .control import Control
+from .errors import NoDaemon, Timeout
+from .keys import Keys
+from .messages import Exposure, Result
+from .subscribers import DEFAULT_MAX_AGE_S, Heartbeats, Images, Pairs, Results
+from .waiting import Deadline
+
+_Part = TypeVar("_Part", bound=Closing)
+
+
+class Daemon(Control):
+    """The daemon's commands, its camera, and new subscribers. Closing it closes them all. See `connect`."""
+
+    def __init__(self, endpoint: str, *, timeout_s: float | None = 5.0, keys: Keys | None = None) -> None:
+        super().__init__(endpoint, timeout_s=timeout_s, keys=keys)
+        self._keys = keys
+        self._parts: weakref.WeakSet[Closing] = weakref.WeakSet()
+        self._camera: Camera | None = None
+        self._answers: Results | None = None
+
+    def close(self) -> None:
+        for part in list(self._parts):
+            part.close()
+        super().close()
+
+    def _own(self, part: _Part) -> _Part:
+        self._parts.add(part)
+        return part
+
+    def endpoint_of(self, socket: str) -> str:
+        """Asks the daemon where to reach "frames", "coefficients", "images", "previews" or "pairs"."""
+        return endpoints.reachable(socket, self.status()["endpoints"], self.endpoint)
+
+    @property
+    def camera(self) -> Camera:
+        """Opened at its first use, in the daemon's basis."""
+        if self._camera is None:
+            basis = self.status()["config"]["basis"]
+            self._camera = self._own(Camera(self.endpoint_of("frames"), basis=basis, keys=self._keys))
+        return self._camera
+
+    def results(
+        self, *, max_age_s: float | None = DEFAULT_MAX_AGE_S, accept_late: bool = False, accept_replayed: bool = False
+    ) -> Results:
+        """Returns once the subscription has taken effect, so no later result is missed."""
+        endpoint = self.endpoint_of("coefficients")
+        results = Results(
+            endpoint, max_age_s=max_age_s, accept_late=accept_late, accept_replayed=accept_replayed, keys=self._keys
+        )
+        self._own(results).wait_for_daemon(self.timeout_s)
+        return results
+
+    def heartbeats(self) -> Heartbeats:
+        return self._own(Heartbeats(self.endpoint_of("coefficients"), keys=self._keys))
+
+    def images(self, *, max_age_s: float | None = DEFAULT_MAX_AGE_S) -> Images:
+        return self._own(Images(self.endpoint_of("images"), max_age_s=max_age_s, keys=self._keys))
+
+    def previews(self, *, max_age_s: float | None = DEFAULT_MAX_AGE_S) -> Images:
+        return self._own(Images(self.endpoint_of("previews"), max_age_s=max_age_s, keys=self._keys))
+
+    def pairs(self, *, max_age_s: float | None = DEFAULT_MAX_AGE_S) -> Pairs:
+        return self._own(Pairs(self.endpoint_of("pairs"), max_age_s=max_age_s, keys=self._keys))
+
+    def measure(
+        self,
+        channel_0: ArrayLike,
+        channel_1: ArrayLike,
+        *,
+        exposures: Sequence[Exposure] | None = None,
+        exposure_clock: str = "unknown",
+        settling: bool = False,
+        replayed: bool = False,
+        coadded: int = 1,
+        timeout_s: float | None = 30.0,
+    ) -> Result:
+        """Sends a pair through `camera`, and waits for that pair's own result, which may be invalid.
+
+        A pair that the daemon drops, or that another sender's overtakes, ends in Timeout."""
+        deadline = Deadline(timeout_s)
+        answers = self._emptied_answers(deadline)
+        tag = secrets.randbits(64)
+        self.camera.send(
+            channel_0,
+            channel_1,
+            tag=tag,
+            exposures=exposures,
+            exposure_clock=exposure_clock,
+            settling=settling,
+            replayed=replayed,
+            coadded=coadded,
+            timeout_s=deadline.left_s,
+        )
+        while True:
+            try:
+                result = answers.receive(min(deadline.left_s, 1.0))
+                if result.tag == tag:
+                    return result
+            except NoDaemon:
+                raise
+            except Timeout:
+                pass
+            if deadline.passed:
+                state = answers.daemon.state if answers.daemon else "gone"
+                raise Timeout(f'no result for the pair; the daemon\'s state is "{state}", and its log tells of drops')
+
+    def _emptied_answers(self, deadline: Deadline) -> Results:
+        """A full queue would lose the answer, and so would a subscription that a restarted daemon has yet to get."""
+        if self._answers is None:
+            self._answers = self.results()
+        try:
+            while True:
+                self._answers.receive(0)
+        except NoDaemon:
+            patience_s = deadline.left_s if self.timeout_s is None else min(deadline.left_s, self.timeout_s)
+            self._answers.wait_for_daemon(patience_s)
+        except Timeout:
+            pass
+        return self._answers
+
+
+def connect(
+    run_dir: str | os.PathLike[str] | None = None,
+    *,
+    endpoint: str | None = None,
+    timeout_s: float | None = 5.0,
+    keys: Keys | None = None,
+) -> Daemon:
+    """Finds the daemon by its `run_dir` (by default that of the programs), or by the `endpoint` of its control socket.
+
+    Raises NoDaemon if none answers within `timeout_s`, which also limits each command."""
+    if run_dir is not None and endpoint is not None:
+        raise TypeError("give a run directory or an endpoint, not both")
+    daemon = Daemon(
+        endpoints.in_run_dir("control", run_dir) if endpoint is None else endpoint, timeout_s=timeout_s, keys=keys
+    )
+    try:
+        daemon.status()
+    except BaseException:
+        daemon.close()
+        raise
+    return daemon

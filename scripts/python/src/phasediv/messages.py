@@ -1,0 +1,175 @@
+"""What the daemon publishes. docs/protocol.md gives the meaning of each field. The arrays are read-only."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import names
+
+Floats = NDArray[np.float32]
+Pixels = NDArray[Any]  # [row, column], of uint8, uint16 or float32
+
+
+@dataclass(frozen=True)
+class Exposure:
+    counter: int = 0  # the camera's, rising by one a frame
+    start_ns: int = 0
+    duration_ns: int = 0
+
+
+@dataclass(frozen=True)
+class Label:
+    """Tells which data the daemon was given."""
+
+    name: str
+    checksum: int
+
+
+@dataclass(frozen=True)
+class Registration:
+    """Channel 1's image against channel 0's."""
+
+    shift_x_px: float
+    shift_y_px: float
+    gain: float
+
+
+@dataclass(frozen=True)
+class Motion:
+    """How far channel 0 has moved. The distances are None unless it is valid, so that they cannot pass for no motion."""
+
+    status: str
+    reference: int
+    x_px: float | None
+    y_px: float | None
+    z2_nm: float | None
+    z3_nm: float | None
+    quality: float
+
+    @property
+    def valid(self) -> bool:
+        return self.status == "valid"
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """The config's matrix x (coefficients - reference)."""
+
+    values: Floats
+    takes_motion: bool
+    reference: Label | None
+    matrix: Label | None
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    basis: str
+    first_mode: int
+    nm: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Stamped:
+    """Which pair a result or an image is for, and whether it may be used."""
+
+    run_id: int
+    sequence: int
+    tag: int
+    receipt_ns: int
+    publication_ns: int
+    config_generation: int
+    flags: tuple[str, ...]
+    valid: bool
+    replayed: bool
+    clock: str
+    exposure_clock: str
+    waited_us: int
+    exposures: tuple[Exposure, Exposure]
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Stamped):
+    """The wavefront of one pair, in nm RMS. If it is not valid, the coefficients and the output are zeros."""
+
+    coefficients_nm: Floats  # [mode - first_mode]
+    sigma_nm: Floats
+    first_mode: int
+    basis: str
+    basis_file: Label | None
+    wavelength_nm: float
+    lock: str
+    has_tip_tilt: bool
+    misfit: float
+    iterations: int
+    flux_counts: tuple[float, float]
+    saturated_px: tuple[int, int]
+    bad_px: tuple[int, int]
+    cosmic_px: tuple[int, int]
+    strehl: float
+    halo_share: float
+    sharpness: float | None
+    registration: Registration | None
+    motion: Motion | None
+    output: Output | None
+    provisional: Modes | None  # the best state of an unfinished search; not to steer by
+    backend: str
+    skipped: int
+    dropped: int
+    encoded: bytes = field(repr=False)  # the whole message
+
+    @property
+    def modes(self) -> range:
+        """The index of each coefficient."""
+        return range(self.first_mode, self.first_mode + len(self.coefficients_nm))
+
+    @property
+    def mode_names(self) -> tuple[str, ...]:
+        return tuple(names.mode_name(mode, self.basis) for mode in self.modes)
+
+    @property
+    def rms_nm(self) -> float:
+        """The root sum of squares from mode 4 up; NaN if the result is invalid, whose zeros are no flat wavefront."""
+        values = self.coefficients_nm[max(4 - self.first_mode, 0) :]
+        return float(np.linalg.norm(values)) if self.valid else float("nan")
+
+    @property
+    def latency_us(self) -> float:
+        """Up to publication, as the daemon's budget counts it."""
+        return self.waited_us + (self.publication_ns - self.receipt_ns) / 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Image(Stamped):
+    kind: str  # "restored", "preview", "channel_0" or "channel_1"
+    pixels: Pixels
+
+
+@dataclass(frozen=True, eq=False)
+class Pair(Stamped):
+    """Both frames as the sensor was given them."""
+
+    frames: tuple[Pixels, Pixels]
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    run_id: int
+    publication_ns: int
+    started_ns: int
+    last_receipt_ns: int
+    config_generation: int
+    interval_ms: int
+    state: str
+    lock: str
+    clock: str
+    images_wanted: bool
+    image_rate_hz: float
+    previews_wanted: bool
+    preview_rate_hz: float
+    backend: str
+    counters: dict[str, int]
+
+
+Message = Result | Image | Heartbeat

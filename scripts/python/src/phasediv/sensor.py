@@ -1,0 +1,150 @@
+"""Solving arrays in this process, with the daemon's own estimator in libphasediv."""
+
+import ctypes
+import itertools
+import os
+import threading
+import warnings
+from dataclasses import dataclass
+from typing import TypeVar
+
+from numpy.typing import ArrayLike
+
+from . import frames, library, names
+from .closing import Closing
+from .decoding import decode
+from .messages import Floats, Image, Result
+
+_Reply = TypeVar("_Reply", Result, Image)
+
+
+class ConfigWarning(UserWarning):
+    """Something doubtful in a config, such as a narrow scene."""
+
+
+class _Summary(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_double) for name in ("wavelength_nm", "sampling", "obscuration")),
+        *((name, ctypes.c_int32) for name in ("width_px", "height_px", "last_mode", "basis", "object", "output_count")),
+    )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a config comes to."""
+
+    wavelength_nm: float
+    sampling: float  # pixels per lambda/D
+    obscuration: float
+    frame_shape: tuple[int, int]  # the rows and columns that are analysed
+    object: str  # "extended" or "point"
+    basis: str  # "noll" or "file"
+    modes: range
+    output_count: int
+
+    @property
+    def mode_names(self) -> tuple[str, ...]:
+        return tuple(names.mode_name(mode, self.basis) for mode in self.modes)
+
+
+def _settings(instrument: library.Handle) -> Settings:
+    summary = _Summary()
+    library.load().pd_instrument_summarise(instrument.pointer, ctypes.byref(summary), ctypes.sizeof(summary))
+    return Settings(
+        wavelength_nm=summary.wavelength_nm,
+        sampling=summary.sampling,
+        obscuration=summary.obscuration,
+        frame_shape=(summary.height_px, summary.width_px),
+        object=names.name_of(names.OBJECTS, summary.object, "object"),
+        basis=names.name_of(names.BASES, summary.basis, "basis"),
+        modes=range(names.FIRST_MODE, summary.last_mode + 1),
+        output_count=summary.output_count,
+    )
+
+
+def _load(path: str | os.PathLike[str] | None, text: str | None) -> library.Handle:
+    if text is not None:
+        content = text.encode(errors="surrogateescape")
+        name = library.c_text("config" if path is None else path)
+        return library.Handle("pd_instrument_parse", "pd_instrument_destroy", name, content, len(content))
+    if path is None:
+        raise TypeError("a Sensor needs the path of a config, or its `text`")
+    return library.Handle("pd_instrument_load", "pd_instrument_destroy", library.c_text(path))
+
+
+class Sensor(Closing):
+    """The estimator for one config: the file at `path`, or `text`, for which `path` is only a name and a folder.
+
+    `backend` overrides the config's. A solve releases the interpreter's lock, so threads with a Sensor each run at
+    once."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, *, text: str | None = None, backend: str | None = None
+    ) -> None:
+        instrument = _load(path, text)
+        try:
+            self.settings = _settings(instrument)
+            for index in itertools.count():
+                if not (doubt := library.load().pd_instrument_warning(instrument.pointer, index)):
+                    break
+                warnings.warn(doubt.decode(errors="replace"), ConfigWarning, stacklevel=2)
+            requested = None if backend is None else library.c_text(backend)
+            self._solver = library.Handle("pd_solver_create", "pd_solver_destroy", instrument.pointer, requested)
+        finally:
+            instrument.close()
+        self.backend: str = library.load().pd_solver_backend(self._solver.pointer).decode()
+        self._turn = threading.RLock()
+        self._motion_epoch = 0
+
+    def close(self) -> None:
+        with self._turn:
+            self._solver.close()
+
+    def _ask(self, function: str, expected: type[_Reply], *arguments: object) -> _Reply:
+        address, size = ctypes.c_void_p(), ctypes.c_size_t()
+        with self._turn:
+            library.call(function, self._solver.pointer, *arguments, address, size)
+            reply = decode(ctypes.string_at(address, size.value))
+        assert isinstance(reply, expected)
+        return reply
+
+    def solve(
+        self,
+        channel_0: ArrayLike,
+        channel_1: ArrayLike,
+        *,
+        cold: bool = False,
+        mirror_change_nm: ArrayLike | None = None,
+        first_mode: int = names.FIRST_MODE,
+        settling: bool = False,
+        coadded: int = 1,
+        tag: int = 0,
+    ) -> Result:
+        """Starts from the last pair's wavefront plus the mirror change (from `first_mode` on), or from zero if `cold`.
+
+        An unusable pair gives a result that is not `valid`. Frames that cannot be cut as the config says raise
+        InputError."""
+        notes = frames.Notes(
+            tag=tag,
+            settling=settling,
+            coadded=coadded,
+            motion_epoch=self._motion_epoch,
+            mirror_change_nm=None if mirror_change_nm is None else frames.change_by_mode(mirror_change_nm, first_mode),
+            basis=self.settings.basis,
+        )
+        message = frames.encode((channel_0, channel_1), notes)
+        with self._turn:
+            if cold:
+                library.load().pd_solver_forget(self._solver.pointer)
+            return self._ask("pd_solver_answer", Result, *library.borrowed(message))
+
+    def restore(self, channel_0: ArrayLike, channel_1: ArrayLike, result: Result) -> Floats:
+        """The scene, from a pair and its own result, in channel 0's bias-free counts and position.
+
+        For a star or an invalid result it is channel 0, unsharpened."""
+        pair = library.borrowed(frames.encode((channel_0, channel_1), frames.Notes()))
+        return self._ask("pd_solver_restore", Image, *pair, result.encoded, len(result.encoded)).pixels.copy()
+
+    def renew_motion_reference(self) -> None:
+        """Image motion counts from the next valid pair on."""
+        self._motion_epoch += 1

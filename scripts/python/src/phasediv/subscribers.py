@@ -1,0 +1,164 @@
+"""Receiving what the daemon publishes.
+
+A subscriber belongs to one thread at a time. It connects, and reconnects, once there is a daemon. `newest` returns
+nothing twice and nothing older than `max_age_s`; `receive` returns everything in order, however old. Both raise Timeout
+when `timeout_s` runs out, and InputError for a message that cannot be read; the next one may be."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Generic
+
+from . import feeds, names, wire
+from .closing import Closing
+from .decoding import decode
+from .errors import NoDaemon, Timeout
+from .feeds import LaneFeed, SocketFeed, Wanted
+from .keys import Keys
+from .messages import Heartbeat, Image, Pair, Result, Stamped
+from .waiting import Deadline
+
+DEFAULT_MAX_AGE_S = 0.1
+_PATIENCE_S = 2.0  # for a daemon's first heartbeat
+
+
+class _Subscriber(Closing, Generic[Wanted]):
+    def __init__(self, endpoint: str, feed: SocketFeed | LaneFeed, wanted: type[Wanted]) -> None:
+        self.endpoint = endpoint
+        self._feed = feed
+        self._wanted = wanted
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def _timeout(self) -> Timeout:
+        return Timeout(f"nothing new from {self.endpoint}")
+
+    def receive(self, timeout_s: float | None = 1.0) -> Wanted:
+        """The next one in order of publication, however old, and valid or not."""
+        deadline = Deadline(timeout_s)
+        while item := self._feed.next(deadline):
+            if isinstance(item, self._wanted):
+                return item
+        raise self._timeout()
+
+    def newest(self, timeout_s: float | None = 1.0) -> Wanted:
+        """Discards all older ones. If the newest is too old, waits for the next."""
+        if item := self._feed.newest(self._wanted, Deadline(timeout_s)):
+            return item
+        raise self._timeout()
+
+
+class _WithHeartbeats(_Subscriber[Wanted]):
+    @property
+    def daemon(self) -> Heartbeat | None:
+        """The last heartbeat that a call came across. None means "no daemon": there was none, it said that the daemon
+        was stopping, or the last message read is older than three of its intervals and two seconds."""
+        return self._feed.daemon()
+
+    def _timeout(self) -> Timeout:
+        if heartbeat := self.daemon:
+            return Timeout(f'nothing new from {self.endpoint}; the daemon\'s state is "{heartbeat.state}"')
+        return NoDaemon(f"nothing from {self.endpoint}, and no heartbeat")
+
+
+class Heartbeats(_WithHeartbeats[Heartbeat]):
+    """Of the `coefficients` endpoint, without the cost of its results."""
+
+    def __init__(self, endpoint: str, *, keys: Keys | None = None) -> None:
+        super().__init__(endpoint, feeds.of_coefficients(endpoint, keys, None, wire.topic(wire.HEARTBEAT)), Heartbeat)
+
+
+class Results(_WithHeartbeats[Result]):
+    """Of the `coefficients` endpoint. `newest` and iteration give only what a mirror may be steered by."""
+
+    def __init__(
+        self,
+        endpoint: str,
+        *,
+        max_age_s: float | None = DEFAULT_MAX_AGE_S,
+        accept_late: bool = False,
+        accept_replayed: bool = False,
+        keys: Keys | None = None,
+    ) -> None:
+        super().__init__(endpoint, feeds.of_coefficients(endpoint, keys, max_age_s, b""), Result)
+        self._accept_late = accept_late
+        self._accept_replayed = accept_replayed
+
+    def wait_for_daemon(self, timeout_s: float | None = 5.0) -> Heartbeat:
+        """Waits for a heartbeat, and discards the results before it. No later result is missed."""
+        deadline = Deadline(timeout_s)
+        while item := self._feed.next(deadline):
+            if isinstance(item, Heartbeat) and self.daemon:
+                return item
+        raise self._timeout()
+
+    def _objection(self, result: Result) -> str | None:
+        if not result.valid:
+            return f"invalid ({', '.join(result.flags)})"
+        if result.basis not in names.BASES.values():
+            return f"in {result.basis}, which this version does not know"
+        if "late" in result.flags and not self._accept_late:
+            return "late"
+        return "from replayed frames" if result.replayed and not self._accept_replayed else None
+
+    def newest(self, timeout_s: float | None = 1.0, *, usable_only: bool = True) -> Result:
+        """The newest result, if it is recent, valid, not late and from live frames; otherwise waits for one that is.
+
+        It never falls back on an older result. Without `usable_only` it need only be recent. A Timeout is a NoDaemon
+        if there is no heartbeat."""
+        deadline = Deadline(timeout_s)
+        objection = None
+        while result := self._feed.newest(Result, deadline):
+            objection = self._objection(result) if usable_only else None
+            if not objection:
+                return result
+            if deadline.passed:
+                break
+        if objection and (result or self.daemon):
+            raise Timeout(f"no usable result from {self.endpoint}; the last was {objection}")
+        raise self._timeout()
+
+    def __iter__(self) -> Iterator[Result]:
+        """Yields `newest` for as long as there is a daemon, and then raises NoDaemon."""
+        while True:
+            try:
+                result = self.newest(_PATIENCE_S)
+            except NoDaemon:
+                raise
+            except Timeout:
+                continue
+            yield result
+
+
+class Images(_Subscriber[Image]):
+    """Of the `images` or the `previews` endpoint. The daemon makes them only while someone subscribes."""
+
+    def __init__(self, endpoint: str, *, max_age_s: float | None = DEFAULT_MAX_AGE_S, keys: Keys | None = None) -> None:
+        super().__init__(endpoint, feeds.of_images(endpoint, keys, max_age_s, decode), Image)
+
+
+class _PairJoiner:
+    """Either image of a pair may be lost, so two are joined only if they are of one result."""
+
+    def __init__(self) -> None:
+        self._first: Image | None = None
+
+    def __call__(self, data: bytes) -> Pair | None:
+        image = decode(data)
+        if not isinstance(image, Image):
+            return None
+        if image.kind == "channel_0":
+            self._first = image
+        first = self._first
+        if image.kind != "channel_1" or not first or (first.run_id, first.sequence) != (image.run_id, image.sequence):
+            return None
+        self._first = None
+        stamp = {field.name: getattr(first, field.name) for field in dataclasses.fields(Stamped)}
+        return Pair(**stamp, frames=(first.pixels, image.pixels))
+
+
+class Pairs(_Subscriber[Pair]):
+    """Of the `pairs` endpoint."""
+
+    def __init__(self, endpoint: str, *, max_age_s: float | None = DEFAULT_MAX_AGE_S, keys: Keys | None = None) -> None:
+        super().__init__(endpoint, feeds.of_images(endpoint, keys, max_age_s, _PairJoiner()), Pair)

@@ -1,0 +1,25 @@
+"""Timeouts. Everywhere they are in seconds: 0 never waits, and None waits for ever."""
+
+import math
+import time
+
+# No one wait is longer, so that Python sees to its signals during a call into the library.
+_LONGEST_WAIT_MS = 100
+
+
+class Deadline:
+    def __init__(self, timeout_s: float | None) -> None:
+        if timeout_s is not None and not timeout_s >= 0:
+            raise ValueError(f"the timeout is {timeout_s} s; expected 0 or more, or None for no limit")
+        self._end_s = math.inf if timeout_s is None else time.monotonic() + timeout_s
+
+    @property
+    def left_s(self) -> float:
+        return max(self._end_s - time.monotonic(), 0.0)
+
+    @property
+    def passed(self) -> bool:
+        return self.left_s == 0
+
+    def next_wait_ms(self, longest_ms: float = _LONGEST_WAIT_MS) -> int:
+        return math.ceil(min(1e3 * self.left_s, longest_ms, _LONGEST_WAIT_MS))
