@@ -9,7 +9,7 @@ enum pd_status pd_camera_send_bytes(struct pd_camera *camera, const void *bytes,
         return pd_fail(err, PD_ERR_INPUT, "a message of type %d; a camera sends frames", (int)message.type);
     const struct pd_frames_message *sent = &message.frames;
     if (sent->channel_count != PD_CHANNELS)
-        return pd_fail(err, PD_ERR_INPUT, "a message of one channel; expected a pair");
+        return pd_camera_send_channel(camera, sent->first_channel, &sent->frames[0], &sent->notes, timeout_ms, err);
     const struct pd_pair pair = { { sent->frames[0], sent->frames[1] } };
     return pd_camera_send(camera, &pair, &sent->notes, timeout_ms, err);
 }

@@ -12,7 +12,6 @@ from .daemon import Daemon, connect
 from .decoding import decode
 from .endpoints import default_run_dir, in_run_dir
 from .errors import ConfigError, DeviceError, Error, InputError, LibraryError, NoDaemon, Refused, Timeout, Unanswered
-from .keys import Keys
 from .messages import Exposure, Heartbeat, Image, Label, Modes, Motion, Output, Pair, Registration, Result
 from .names import FLAG_MEANINGS, mode_name
 from .sensor import ConfigWarning, Sensor, Settings
@@ -34,7 +33,6 @@ __all__ = [
     "Image",
     "Images",
     "InputError",
-    "Keys",
     "Label",
     "LibraryError",
     "Modes",

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from . import endpoints, frames, library, names
 from .closing import Closing
 from .errors import NoDaemon, Timeout
-from .keys import Keys
 from .messages import Exposure
 from .sockets import Connection
 from .waiting import Deadline
@@ -45,13 +44,11 @@ class Camera(Closing):
     and layout; masked pixels count as bad. They are copied before a call returns. `basis` is that of the daemon's
     results, and so of mirror changes."""
 
-    def __init__(self, endpoint: str, *, basis: str = "noll", keys: Keys | None = None) -> None:
+    def __init__(self, endpoint: str, *, basis: str = "noll") -> None:
         names.number_of(names.BASES, basis, "basis")
         self.endpoint = endpoint
         self.basis = basis
-        self._outlet = (
-            _Lane(endpoint) if endpoints.is_lane(endpoint) else Connection(zmq.PUSH, endpoint, keys, _OPTIONS)
-        )
+        self._outlet = _Lane(endpoint) if endpoints.is_lane(endpoint) else Connection(zmq.PUSH, endpoint, _OPTIONS)
         self._unsent_change_nm = np.zeros(names.MAX_MODE)
         self._motion_epoch = 0
 
@@ -94,8 +91,8 @@ class Camera(Closing):
         self,
         channel: int,
         frame: ArrayLike,
-        exposure: Exposure,
         *,
+        exposure: Exposure | None = None,
         tag: int = 0,
         exposure_clock: str = "unknown",
         settling: bool = False,
@@ -103,10 +100,10 @@ class Camera(Closing):
         coadded: int = 1,
         timeout_s: float | None = 1.0,
     ) -> None:
-        """Sends one channel's frame, which the daemon pairs with the other's by its exposure."""
+        """Sends one channel's frame, which the daemon pairs as docs/pairing.md says. A split detector's is 0."""
         if channel not in (0, 1):
             raise ValueError(f"channel is {channel}; expected 0 or 1")
-        notes = self._notes(channel, tag, (exposure,), exposure_clock, settling, replayed, coadded)
+        notes = self._notes(channel, tag, (exposure or Exposure(),), exposure_clock, settling, replayed, coadded)
         self._send(frames.encode((frame,), notes), timeout_s)
 
     def _notes(

@@ -7,7 +7,6 @@ import zmq
 
 from .closing import Closing
 from .errors import InputError, NoDaemon, Refused, Unanswered
-from .keys import Keys
 from .sockets import Connection
 from .waiting import Deadline
 
@@ -23,11 +22,11 @@ class Control(Closing):
     A command raises Refused with the daemon's reason; or NoDaemon if none answers within `timeout_s`, and is then never
     carried out; or Unanswered if a daemon that has just answered takes it and falls silent."""
 
-    def __init__(self, endpoint: str, *, timeout_s: float | None = 5.0, keys: Keys | None = None) -> None:
+    def __init__(self, endpoint: str, *, timeout_s: float | None = 5.0) -> None:
         Deadline(timeout_s)
         self.endpoint = endpoint
         self.timeout_s = timeout_s
-        self._connection = Connection(zmq.REQ, endpoint, keys, {zmq.IMMEDIATE: 1})
+        self._connection = Connection(zmq.REQ, endpoint, {zmq.IMMEDIATE: 1})
 
     def close(self) -> None:
         self._connection.close()

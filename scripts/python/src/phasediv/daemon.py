@@ -8,12 +8,11 @@ from typing import TypeVar
 
 from numpy.typing import ArrayLike
 
-from . import endpoints
+from . import endpoints, keys
 from .camera import Camera
 from .closing import Closing
 from .control import Control
 from .errors import NoDaemon, Timeout
-from .keys import Keys
 from .messages import Exposure, Result
 from .subscribers import DEFAULT_MAX_AGE_S, Heartbeats, Images, Pairs, Results
 from .waiting import Deadline
@@ -24,9 +23,10 @@ _Part = TypeVar("_Part", bound=Closing)
 class Daemon(Control):
     """The daemon's commands, its camera, and new subscribers. Closing it closes them all. See `connect`."""
 
-    def __init__(self, endpoint: str, *, timeout_s: float | None = 5.0, keys: Keys | None = None) -> None:
-        super().__init__(endpoint, timeout_s=timeout_s, keys=keys)
-        self._keys = keys
+    def __init__(self, address: str, key_parameters: str | None, timeout_s: float | None) -> None:
+        super().__init__(endpoints.joined(address, key_parameters), timeout_s=timeout_s)
+        self._address = address
+        self._key_parameters = key_parameters
         self._parts: weakref.WeakSet[Closing] = weakref.WeakSet()
         self._camera: Camera | None = None
         self._answers: Results | None = None
@@ -42,14 +42,15 @@ class Daemon(Control):
 
     def endpoint_of(self, socket: str) -> str:
         """Asks the daemon where to reach "frames", "coefficients", "images", "previews" or "pairs"."""
-        return endpoints.reachable(socket, self.status()["endpoints"], self.endpoint)
+        address = endpoints.reachable(socket, self.status()["endpoints"], self._address)
+        return endpoints.joined(address, self._key_parameters)
 
     @property
     def camera(self) -> Camera:
         """Opened at its first use, in the daemon's basis."""
         if self._camera is None:
             basis = self.status()["config"]["basis"]
-            self._camera = self._own(Camera(self.endpoint_of("frames"), basis=basis, keys=self._keys))
+            self._camera = self._own(Camera(self.endpoint_of("frames"), basis=basis))
         return self._camera
 
     def results(
@@ -57,23 +58,21 @@ class Daemon(Control):
     ) -> Results:
         """Returns once the subscription has taken effect, so no later result is missed."""
         endpoint = self.endpoint_of("coefficients")
-        results = Results(
-            endpoint, max_age_s=max_age_s, accept_late=accept_late, accept_replayed=accept_replayed, keys=self._keys
-        )
+        results = Results(endpoint, max_age_s=max_age_s, accept_late=accept_late, accept_replayed=accept_replayed)
         self._own(results).wait_for_daemon(self.timeout_s)
         return results
 
     def heartbeats(self) -> Heartbeats:
-        return self._own(Heartbeats(self.endpoint_of("coefficients"), keys=self._keys))
+        return self._own(Heartbeats(self.endpoint_of("coefficients")))
 
     def images(self, *, max_age_s: float | None = DEFAULT_MAX_AGE_S) -> Images:
-        return self._own(Images(self.endpoint_of("images"), max_age_s=max_age_s, keys=self._keys))
+        return self._own(Images(self.endpoint_of("images"), max_age_s=max_age_s))
 
     def previews(self, *, max_age_s: float | None = DEFAULT_MAX_AGE_S) -> Images:
-        return self._own(Images(self.endpoint_of("previews"), max_age_s=max_age_s, keys=self._keys))
+        return self._own(Images(self.endpoint_of("previews"), max_age_s=max_age_s))
 
     def pairs(self, *, max_age_s: float | None = DEFAULT_MAX_AGE_S) -> Pairs:
-        return self._own(Pairs(self.endpoint_of("pairs"), max_age_s=max_age_s, keys=self._keys))
+        return self._own(Pairs(self.endpoint_of("pairs"), max_age_s=max_age_s))
 
     def measure(
         self,
@@ -136,17 +135,18 @@ def connect(
     run_dir: str | os.PathLike[str] | None = None,
     *,
     endpoint: str | None = None,
+    key: keys.KeyPath | None = None,
+    server_key: keys.KeyPath | None = None,
     timeout_s: float | None = 5.0,
-    keys: Keys | None = None,
 ) -> Daemon:
     """Finds the daemon by its `run_dir` (by default that of the programs), or by the `endpoint` of its control socket.
 
-    Raises NoDaemon if none answers within `timeout_s`, which also limits each command."""
+    TCP sockets use the files `key` (your secret one) and `server_key`. Raises NoDaemon if none answers within
+    `timeout_s`, which also limits each command."""
     if run_dir is not None and endpoint is not None:
         raise TypeError("give a run directory or an endpoint, not both")
-    daemon = Daemon(
-        endpoints.in_run_dir("control", run_dir) if endpoint is None else endpoint, timeout_s=timeout_s, keys=keys
-    )
+    address, parameters = endpoints.split(endpoints.in_run_dir("control", run_dir) if endpoint is None else endpoint)
+    daemon = Daemon(address, keys.query(key, server_key) or parameters, timeout_s)
     try:
         daemon.status()
     except BaseException:

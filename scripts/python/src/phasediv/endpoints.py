@@ -49,6 +49,16 @@ def is_tcp(endpoint: str) -> bool:
     return endpoint.startswith("tcp://")
 
 
+def split(endpoint: str) -> tuple[str, str | None]:
+    """The address, and the parameters that name a TCP endpoint's keys."""
+    address, mark, parameters = endpoint.partition("?")
+    return (address, parameters) if mark and is_tcp(endpoint) else (endpoint, None)
+
+
+def joined(address: str, parameters: str | None) -> str:
+    return f"{address}?{parameters}" if parameters and is_tcp(address) else address
+
+
 def checked(endpoint: str) -> str:
     """Of a ZeroMQ socket. ZeroMQ itself would take a port of 108563 for another."""
     if endpoint.startswith("ipc://") and endpoint[6:7] not in ("", "*", "@"):

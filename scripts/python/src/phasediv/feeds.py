@@ -11,7 +11,6 @@ import zmq
 from . import endpoints, library, wire
 from .decoding import decode
 from .errors import ConfigError, InputError, Timeout
-from .keys import Keys
 from .messages import Heartbeat, Message, Pair, Result
 from .sockets import Connection
 from .waiting import Deadline
@@ -32,11 +31,9 @@ def _is_silent(heartbeat: Heartbeat, heard_ns: int) -> bool:
 class SocketFeed:
     """`read` turns bytes into an item, or into None if there is none to pass on."""
 
-    def __init__(
-        self, endpoint: str, keys: Keys | None, max_age_s: float, topic: bytes, read: Callable[[bytes], Item | None]
-    ) -> None:
+    def __init__(self, endpoint: str, max_age_s: float, topic: bytes, read: Callable[[bytes], Item | None]) -> None:
         self._empty_ns = time.monotonic_ns()  # all that is waiting has come since
-        self._connection = Connection(zmq.SUB, endpoint, keys, {zmq.RCVHWM: _QUEUED_MESSAGES, zmq.SUBSCRIBE: topic})
+        self._connection = Connection(zmq.SUB, endpoint, {zmq.RCVHWM: _QUEUED_MESSAGES, zmq.SUBSCRIBE: topic})
         self._shares_clock = not endpoints.is_tcp(endpoint)
         self._max_age_s = max_age_s
         self._read = read
@@ -74,10 +71,12 @@ class SocketFeed:
             self._heartbeat = item
         return item
 
-    def _wait(self, deadline: Deadline) -> None:
+    def _wait(self, deadline: Deadline) -> bool:
         """What ends a wait may be old by the time that this thread runs again, so its age counts from before the wait.
-        Short waits keep that error to a quarter of the limit."""
-        self._connection.socket.poll(deadline.next_wait_ms(250 * self._max_age_s))
+        Short waits keep that error to a quarter of the limit. Returns whether there was time left."""
+        had_time = not deadline.passed
+        self._connection.poll(zmq.POLLIN, deadline.next_wait_ms(250 * self._max_age_s))
+        return had_time
 
     def next(self, deadline: Deadline) -> Item | None:
         while True:
@@ -85,9 +84,8 @@ class SocketFeed:
                 if item := self._take(recent_only=False):
                     return item
             except zmq.Again:
-                if deadline.passed:
+                if not self._wait(deadline):
                     return None
-                self._wait(deadline)
 
     def _drain(self, wanted: type[Wanted]) -> tuple[Wanted, int] | None:
         """The last such item, and its time. A full queue keeps its oldest messages and loses the new ones, so nothing
@@ -114,9 +112,8 @@ class SocketFeed:
             found = self._drain(wanted)
             if found and self._is_recent(*found):
                 return found[0]
-            if deadline.passed:
+            if not self._wait(deadline):
                 return None
-            self._wait(deadline)
 
 
 class LaneFeed:
@@ -165,15 +162,13 @@ def age_limit_s(max_age_s: float | None) -> float:
     return math.inf if max_age_s is None else max_age_s
 
 
-def of_coefficients(endpoint: str, keys: Keys | None, max_age_s: float | None, topic: bytes) -> SocketFeed | LaneFeed:
+def of_coefficients(endpoint: str, max_age_s: float | None, topic: bytes) -> SocketFeed | LaneFeed:
     if endpoints.is_lane(endpoint):
         return LaneFeed(endpoint, age_limit_s(max_age_s))
-    return SocketFeed(endpoint, keys, age_limit_s(max_age_s), topic, decode)
+    return SocketFeed(endpoint, age_limit_s(max_age_s), topic, decode)
 
 
-def of_images(
-    endpoint: str, keys: Keys | None, max_age_s: float | None, read: Callable[[bytes], Item | None]
-) -> SocketFeed:
+def of_images(endpoint: str, max_age_s: float | None, read: Callable[[bytes], Item | None]) -> SocketFeed:
     if endpoints.is_lane(endpoint):
         raise ConfigError(f"{endpoint} is a lane, and no lane carries images")
-    return SocketFeed(endpoint, keys, age_limit_s(max_age_s), b"", read)
+    return SocketFeed(endpoint, age_limit_s(max_age_s), b"", read)

@@ -41,7 +41,6 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "pd_solver_restore": (c_int, c_void_p, *_BYTES, *_BYTES, _OUT, _SIZE_OUT, _ERROR),
     "pd_camera_open": (c_int, _OUT, c_char_p, _ERROR),
     "pd_camera_close": (None, _OUT),
-    "pd_camera_wait": (c_int, c_void_p, c_int, _ERROR),
     "pd_camera_send_bytes": (c_int, c_void_p, *_BYTES, c_int, _ERROR),
     "pd_subscriber_open": (c_int, _OUT, c_char_p, _ERROR),
     "pd_subscriber_close": (None, _OUT),

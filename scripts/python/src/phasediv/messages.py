@@ -38,7 +38,7 @@ class Registration:
 
 @dataclass(frozen=True)
 class Motion:
-    """How far channel 0 has moved. The distances are None unless it is valid, so that they cannot pass for no motion."""
+    """How far channel 0 has moved. The distances are None unless it is valid, lest they pass for no motion."""
 
     status: str
     reference: int

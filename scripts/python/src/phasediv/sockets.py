@@ -1,24 +1,29 @@
 """ZeroMQ sockets as every client here needs them."""
 
-import zmq
+import itertools
 
-from . import endpoints
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from . import endpoints, keys
 from .errors import ConfigError
-from .keys import Keys
 from .waiting import Deadline
 
 _RECONNECT_MS = 20
+_SERIALS = itertools.count()
 
 
 class Connection:
     """One socket at a time, in a context of its own: closing then waits for just its messages, and a fork is safe."""
 
-    def __init__(self, kind: int, endpoint: str, keys: Keys | None, options: dict[int, int | bytes]) -> None:
-        self.endpoint = endpoints.checked(endpoint)
+    def __init__(self, kind: int, endpoint: str, options: dict[int, int | bytes]) -> None:
+        address, parameters = endpoints.split(endpoint)
+        self.endpoint = endpoints.checked(address)
         self._kind = kind
-        self._options = {zmq.LINGER: 0, zmq.RECONNECT_IVL: _RECONNECT_MS, zmq.IPV6: "://[" in endpoint, **options}
-        if keys and endpoints.is_tcp(endpoint):
-            self._options |= keys.socket_options()
+        self._options = {zmq.LINGER: 0, zmq.RECONNECT_IVL: _RECONNECT_MS, zmq.IPV6: "://[" in address, **options}
+        if parameters is not None:
+            self._options |= keys.socket_options(parameters)
+        self._refusals: zmq.Socket[bytes] | None = None
         self._context = zmq.Context()
         self._socket = self._open()
 
@@ -27,9 +32,12 @@ class Connection:
         try:
             for option, value in self._options.items():
                 socket.set(option, value)
+            if endpoints.is_tcp(self.endpoint):
+                events = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+                self._refusals = socket.get_monitor_socket(events, f"inproc://refusals-{next(_SERIALS)}")
             socket.connect(self.endpoint)
         except zmq.ZMQError as error:
-            socket.close(0)
+            self._context.destroy(0)
             raise ConfigError(f"cannot connect to {self.endpoint}: {error}") from None
         return socket
 
@@ -41,11 +49,35 @@ class Connection:
 
     def renew(self) -> None:
         """Only a new socket empties every queue between here and the daemon."""
+        self._stop_watching()
         self.socket.close(0)
         self._socket = self._open()
 
+    def _stop_watching(self) -> None:
+        if self._refusals:
+            self._socket.disable_monitor()
+            self._refusals.close(0)
+            self._refusals = None
+
+    def _raise_refusal(self) -> None:
+        """ZeroMQ does not reconnect after one, so the next call starts with a new socket."""
+        if not self._refusals or not self._refusals.poll(0):
+            return
+        event = recv_monitor_message(self._refusals)
+        self.renew()
+        if event["event"] == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            raise ConfigError(f"the daemon refused the key at {self.endpoint}; is it in sockets.allowed_keys?")
+        if event["value"] == zmq.PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH:
+            raise ConfigError(f"only one side uses keys at {self.endpoint}")
+
+    def poll(self, event: int, timeout_ms: int) -> bool:
+        if self.socket.poll(timeout_ms, event):
+            return True
+        self._raise_refusal()
+        return False
+
     def wait(self, event: int, deadline: Deadline) -> bool:
-        while not self.socket.poll(deadline.next_wait_ms(), event):
+        while not self.poll(event, deadline.next_wait_ms()):
             if deadline.passed:
                 return False
         return True
@@ -61,5 +93,6 @@ class Connection:
                     return False
 
     def close(self) -> None:
+        self._stop_watching()
         self._socket.close()
         self._context.term()

@@ -13,7 +13,6 @@ from .closing import Closing
 from .decoding import decode
 from .errors import NoDaemon, Timeout
 from .feeds import LaneFeed, SocketFeed, Wanted
-from .keys import Keys
 from .messages import Heartbeat, Image, Pair, Result, Stamped
 from .waiting import Deadline
 
@@ -64,8 +63,8 @@ class _WithHeartbeats(_Subscriber[Wanted]):
 class Heartbeats(_WithHeartbeats[Heartbeat]):
     """Of the `coefficients` endpoint, without the cost of its results."""
 
-    def __init__(self, endpoint: str, *, keys: Keys | None = None) -> None:
-        super().__init__(endpoint, feeds.of_coefficients(endpoint, keys, None, wire.topic(wire.HEARTBEAT)), Heartbeat)
+    def __init__(self, endpoint: str) -> None:
+        super().__init__(endpoint, feeds.of_coefficients(endpoint, None, wire.topic(wire.HEARTBEAT)), Heartbeat)
 
 
 class Results(_WithHeartbeats[Result]):
@@ -78,9 +77,8 @@ class Results(_WithHeartbeats[Result]):
         max_age_s: float | None = DEFAULT_MAX_AGE_S,
         accept_late: bool = False,
         accept_replayed: bool = False,
-        keys: Keys | None = None,
     ) -> None:
-        super().__init__(endpoint, feeds.of_coefficients(endpoint, keys, max_age_s, b""), Result)
+        super().__init__(endpoint, feeds.of_coefficients(endpoint, max_age_s, b""), Result)
         self._accept_late = accept_late
         self._accept_replayed = accept_replayed
 
@@ -133,8 +131,8 @@ class Results(_WithHeartbeats[Result]):
 class Images(_Subscriber[Image]):
     """Of the `images` or the `previews` endpoint. The daemon makes them only while someone subscribes."""
 
-    def __init__(self, endpoint: str, *, max_age_s: float | None = DEFAULT_MAX_AGE_S, keys: Keys | None = None) -> None:
-        super().__init__(endpoint, feeds.of_images(endpoint, keys, max_age_s, decode), Image)
+    def __init__(self, endpoint: str, *, max_age_s: float | None = DEFAULT_MAX_AGE_S) -> None:
+        super().__init__(endpoint, feeds.of_images(endpoint, max_age_s, decode), Image)
 
 
 class _PairJoiner:
@@ -160,5 +158,5 @@ class _PairJoiner:
 class Pairs(_Subscriber[Pair]):
     """Of the `pairs` endpoint."""
 
-    def __init__(self, endpoint: str, *, max_age_s: float | None = DEFAULT_MAX_AGE_S, keys: Keys | None = None) -> None:
-        super().__init__(endpoint, feeds.of_images(endpoint, keys, max_age_s, _PairJoiner()), Pair)
+    def __init__(self, endpoint: str, *, max_age_s: float | None = DEFAULT_MAX_AGE_S) -> None:
+        super().__init__(endpoint, feeds.of_images(endpoint, max_age_s, _PairJoiner()), Pair)
