@@ -1,6 +1,7 @@
 """The parts that all messages share: the preamble, planes and blocks. See docs/protocol.md."""
 
 import struct
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ MODES_PREFIX = struct.Struct("<HHH2x")
 BLOCK_ALIGNMENT = 8
 PLANE_ALIGNMENT = 64
 MAX_PLANE_PX = 16384
-PIXEL_TYPES = {1: np.dtype("u1"), 2: np.dtype("<u2"), 3: np.dtype("<f4")}
+PIXEL_TYPES: dict[int, np.dtype[Any]] = {1: np.dtype("u1"), 2: np.dtype("<u2"), 3: np.dtype("<f4")}
 
 
 def padded(size: int, alignment: int) -> int:
