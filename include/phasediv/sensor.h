@@ -74,7 +74,7 @@ void pd_sensor_destroy(struct pd_sensor **sensor);
 
 /* Lets a GPU read frames that lie inside this memory without a copy, if their rows start on 16-byte boundaries. The
  * memory is page-aligned and writable, and stays mapped until the sensor is destroyed or is given other memory, or
- * NULL. After a failure frames are copied as before. */
+ * NULL. Several sensors may share the same memory. After a failure frames are copied as before. */
 enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, size_t bytes, struct pd_error *err);
 
 /* An unusable pair is an invalid result, and PD_OK. A frame that is too small is PD_ERR_INPUT, and changes nothing.

@@ -119,6 +119,8 @@ static int shorter_side_px(const struct pd_settings *settings)
 
 static enum pd_status check_meters(const struct pd_settings *settings, struct pd_error *err)
 {
+    PD_TRY(check_range("max_rms_nm", settings->gates.max_rms_nm, 0, 1e30, err));
+    PD_TRY(check_range("max_step_nm", settings->gates.max_step_nm, 0, 1e30, err));
     PD_TRY(check_range("min_sharpness", settings->gates.min_sharpness, 0, 1e30, err));
     if (settings->gates.min_sharpness > 0 && !settings->measures_sharpness)
         return pd_fail(err, PD_ERR_CONFIG, "min_sharpness is set, but sharpness is not measured");

@@ -6,7 +6,7 @@
 #include "kernels/solver/routes.h"
 #include "kernels/solver/sensor.h"
 
-#define STATE_VERSION 3
+#define STATE_VERSION 4
 
 /* The root filter follows it, and then the reference frame's codes. */
 struct saved {

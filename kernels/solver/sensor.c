@@ -102,7 +102,9 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
 {
     const struct pd_rig *rig = &sensor->rig;
     struct pd_memory *memory = &sensor->memory;
-    const uint32_t failed = pd_gate_fit(rig, &memory->weighting, fit);
+    uint32_t failed = pd_gate_fit(rig, &memory->weighting, fit);
+    if (!failed)
+        failed = pd_guard_judge(&memory->guard, rig, fit->at);
     if (failed) {
         refuse(sensor, failed, result);
         return;
@@ -191,6 +193,25 @@ static enum pd_status pass_over(struct pd_sensor *sensor, bool was_locked, uint3
     return pd_sensor_resume(sensor, err);
 }
 
+static void add_state(float *at, const float *change)
+{
+    for (int slot = 0; slot < PD_MAX_SLOTS; slot++)
+        at[slot] += change[slot];
+}
+
+/* Every state that is remembered moves with the mirror, so that later ones can be compared with it. */
+static void follow_mirror(struct pd_memory *memory)
+{
+    struct pd_verdict *verdict = &memory->search.verdict;
+    float *const states[] = { memory->at, memory->search.at, verdict->best_at, memory->guard.accepted_at,
+                              memory->guard.doubted_at };
+    for (size_t i = 0; i < sizeof states / sizeof *states; i++)
+        add_state(states[i], memory->mirror_rad);
+    for (int i = 0; memory->phase == PD_PHASE_SEARCHING && i < verdict->count; i++)
+        add_state(verdict->endings[i].at, memory->mirror_rad);
+    memset(memory->mirror_rad, 0, sizeof memory->mirror_rad);
+}
+
 static enum pd_status solve(struct pd_sensor *sensor, const struct pd_cut *cuts, struct pd_fit *fit,
                             struct pd_result *result, struct pd_error *err)
 {
@@ -213,13 +234,7 @@ static enum pd_status solve(struct pd_sensor *sensor, const struct pd_cut *cuts,
             return pass_over(sensor, was_locked, dull, result, err);
     }
 
-    for (int slot = 0; slot < PD_MAX_SLOTS; slot++) {
-        memory->at[slot] += memory->mirror_rad[slot];
-        memory->search.at[slot] += memory->mirror_rad[slot];
-        memory->search.verdict.best_at[slot] += memory->mirror_rad[slot];
-        memory->mirror_rad[slot] = 0;
-    }
-
+    follow_mirror(memory);
     if (failed)
         refuse(sensor, failed, result);
     else if (outcome == PD_TRACK_HELD)
@@ -257,6 +272,8 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
         sensor->memory.phase = PD_PHASE_IDLE;
         sensor->memory.was_in_order = false;
     }
+    if (request->cold || request->next_field)
+        sensor->memory.guard.has_accepted = false;
     /* Another field has another scene, so there is nothing to track. */
     const bool has_neighbour = request->next_field && sensor->memory.phase >= PD_PHASE_FITTED;
     if (request->next_field)

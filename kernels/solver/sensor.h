@@ -2,6 +2,7 @@
 #ifndef PD_SOLVER_SENSOR_H
 #define PD_SOLVER_SENSOR_H
 
+#include "kernels/solver/guard.h"
 #include "kernels/solver/motion.h"
 #include "kernels/solver/search.h"
 #include "kernels/solver/track.h"
@@ -27,6 +28,7 @@ struct pd_memory {
     struct pd_search search;
     struct pd_track track;
     struct pd_reference reference;
+    struct pd_guard guard;
 };
 
 struct pd_sensor {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "kernels/backends/cuda/cells.cuh"
+#include "kernels/backends/cuda/pinning.cuh"
 #include "kernels/backends/cuda/pupil.cuh"
 
 namespace pd
@@ -161,7 +162,7 @@ Gpu::~Gpu()
     if (stream)
         cudaStreamSynchronize(stream);
     if (shared_memory)
-        cudaHostUnregister(shared_memory);
+        unpin(shared_memory);
     for (int i = 0; i < taken_count; i++)
         taken[i].on_host ? cudaFreeHost(taken[i].memory) : cudaFree(taken[i].memory);
     if (stream)

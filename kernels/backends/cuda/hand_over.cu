@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "kernels/backends/cuda/load.cuh"
+#include "kernels/backends/cuda/pinning.cuh"
 
 namespace pd
 {
@@ -62,13 +63,13 @@ pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *e
 {
     Gpu &gpu = *static_cast<Gpu *>(state);
     if (gpu.shared_memory)
-        PD_CUDA(cudaHostUnregister(gpu.shared_memory));
+        PD_CUDA(unpin(gpu.shared_memory));
     gpu.shared_memory = nullptr;
     gpu.shared_bytes = 0;
     if (!memory)
         return PD_OK;
 
-    const cudaError_t status = cudaHostRegister(memory, bytes, cudaHostRegisterMapped);
+    const cudaError_t status = pin(memory, bytes);
     if (status != cudaSuccess) {
         cudaGetLastError(); /* or the next launch would report it */
         return pd_fail(err, PD_ERR_SYSTEM, "the GPU cannot map the shared memory: %s", cudaGetErrorString(status));
