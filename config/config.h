@@ -45,8 +45,9 @@ static inline size_t pd_config_file_value_count(const struct pd_config_file *fil
 
 /* What config/output.h applies to each result. */
 struct pd_config_output {
-    double terms_nm[PD_MAX_MODE + 1];            /* as typed, by mode */
-    int first_mode;                              /* as typed */
+    double terms_nm[PD_MAX_MODE + 1]; /* as typed, by mode */
+    int first_mode;                   /* as typed */
+    bool has_terms;
     bool takes_motion;                           /* as a scene's tip and tilt */
     int reference_first_mode, matrix_first_mode; /* of each file's entries */
 

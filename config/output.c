@@ -101,29 +101,34 @@ static enum pd_status check_values(const struct pd_config_file *file, double lim
     return PD_OK;
 }
 
-static enum pd_status prepare_reference(struct pd_config *config, const char *config_path, int terms_line,
-                                        struct pd_error *err)
+static enum pd_status check_reference(const struct pd_config *config, const char *config_path, int terms_line,
+                                      struct pd_error *err)
 {
-    const struct pd_config_file *file = &config->files[PD_FILE_REFERENCE];
-    struct pd_config_output *output = &config->output;
     const int last_mode = config->settings.last_mode;
-    PD_TRY(check_values(file, MAX_REFERENCE_NM, config_path, err));
-    for (int mode = PD_FIRST_MODE; mode <= PD_MAX_MODE; mode++) {
-        if (mode > last_mode && output->terms_nm[mode] != 0)
+    for (int mode = last_mode + 1; mode <= PD_MAX_MODE; mode++)
+        if (config->output.terms_nm[mode] != 0)
             return pd_source_fail(err, config_path, terms_line,
                                   "output.reference_nm has mode %d, but the last mode that is fitted is %d", mode,
                                   last_mode);
-        const bool in_file = file->path && mode >= output->reference_first_mode && mode <= last_mode;
-        output->reference_nm[mode - PD_FIRST_MODE] =
-            (float)(output->terms_nm[mode] + (in_file ? file->values[mode - output->reference_first_mode] : 0));
+    return check_values(&config->files[PD_FILE_REFERENCE], MAX_REFERENCE_NM, config_path, err);
+}
+
+void pd_output_set_reference(struct pd_config *config, const float *measured_nm)
+{
+    const struct pd_config_file *file = &config->files[PD_FILE_REFERENCE];
+    struct pd_config_output *output = &config->output;
+    const int mode_count = config->settings.last_mode - PD_FIRST_MODE + 1;
+    for (int i = 0, mode = PD_FIRST_MODE; i < mode_count; i++, mode++) {
+        const bool in_file = file->path && mode >= output->reference_first_mode;
+        const double stated_nm =
+            output->terms_nm[mode] + (in_file ? file->values[mode - output->reference_first_mode] : 0);
+        output->reference_nm[i] = measured_nm ? measured_nm[i] : (float)stated_nm;
     }
-    if (file->path || terms_line || output->takes_motion)
-        output->count = last_mode - PD_FIRST_MODE + 1;
-    if (file->path || terms_line) {
-        output->reference =
-            pd_config_label(file->path ? file->path : "reference_nm", output->reference_nm, (size_t)output->count);
-    }
-    return PD_OK;
+    const char *name = measured_nm ? "measured" : file->path ? file->path : output->has_terms ? "reference_nm" : NULL;
+    output->reference = name ? pd_config_label(name, output->reference_nm, (size_t)mode_count) : (struct pd_label){ 0 };
+    output->is_reference_measured = measured_nm;
+    if (!output->columns)
+        output->count = name || output->takes_motion ? mode_count : 0;
 }
 
 static enum pd_status prepare_matrix(struct pd_config *config, const char *config_path, struct pd_error *err)
@@ -148,19 +153,10 @@ static enum pd_status prepare_matrix(struct pd_config *config, const char *confi
 enum pd_status pd_output_prepare(struct pd_config *config, const char *config_path, int terms_line,
                                  struct pd_error *err)
 {
-    PD_TRY(prepare_reference(config, config_path, terms_line, err));
+    PD_TRY(check_reference(config, config_path, terms_line, err));
+    config->output.has_terms = terms_line != 0;
+    pd_output_set_reference(config, NULL);
     return config->files[PD_FILE_MATRIX].path ? prepare_matrix(config, config_path, err) : PD_OK;
-}
-
-void pd_output_set_reference(struct pd_config *config, const float *reference_nm)
-{
-    struct pd_config_output *output = &config->output;
-    const int mode_count = config->settings.last_mode - PD_FIRST_MODE + 1;
-    memcpy(output->reference_nm, reference_nm, (size_t)mode_count * sizeof *reference_nm);
-    output->reference = pd_config_label("measured", reference_nm, (size_t)mode_count);
-    output->is_reference_measured = true;
-    if (!output->columns)
-        output->count = mode_count;
 }
 
 PD_VECTORISED static void add_column(float *restrict values, const float *restrict column, float weight, int count)

@@ -13,8 +13,9 @@ enum pd_status pd_output_fit_matrix(struct pd_config *config, struct pd_error *e
 enum pd_status pd_output_prepare(struct pd_config *config, const char *config_path, int terms_line,
                                  struct pd_error *err);
 
-/* Puts a measured wavefront, laid out as a result's coefficients, in place of the config's reference. */
-void pd_output_set_reference(struct pd_config *config, const float *reference_nm);
+/* Puts a measured wavefront, laid out as a result's coefficients, in place of the config's reference. NULL
+ * puts that back. */
+void pd_output_set_reference(struct pd_config *config, const float *measured_nm);
 
 /* Writes output->count values, returns how many may be sent, and allocates nothing. They are zeros for an invalid
  * result. Tip and tilt count only if the result has them, or if the output takes them from image motion. A valid result

@@ -1,6 +1,6 @@
 #include "daemon/phasedivd/image_stream.h"
 
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
 #include "phasediv/clock.h"
@@ -9,18 +9,12 @@
 #define QUEUED_IMAGES 4
 #define LONGEST_INTERVAL_NS 1e15
 
-enum pd_status image_stream_create(struct image_stream *stream, enum pd_image_kind kind, struct pd_frame shape,
-                                   double rate_hz, struct pd_error *err)
+void image_stream_set_rate(struct image_stream *stream, double rate_hz)
 {
-    if (rate_hz == 0)
-        return PD_OK;
-    const double interval_ns = 1e9 / rate_hz;
-    stream->interval_ns = (int64_t)(interval_ns < LONGEST_INTERVAL_NS ? interval_ns : LONGEST_INTERVAL_NS);
-    stream->message =
-        (struct pd_message){ .type = PD_MESSAGE_IMAGE, .image = { .kind = (uint16_t)kind, .image = shape } };
-    PD_TRY(pd_message_measure(&stream->message, &stream->capacity, err));
-    stream->bytes = aligned_alloc(PD_PIXEL_ALIGNMENT, stream->capacity);
-    return stream->bytes ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "no memory for an image");
+    const int64_t interval_ns = rate_hz > 0 ? (int64_t)fmin(1e9 / rate_hz, LONGEST_INTERVAL_NS) : 0;
+    if (stream->next_ns)
+        stream->next_ns += interval_ns - stream->interval_ns;
+    stream->interval_ns = interval_ns;
 }
 
 enum pd_status image_stream_bind(struct image_stream *stream, void *context, const char *endpoint, struct pd_error *err)
@@ -37,7 +31,6 @@ enum pd_status image_stream_bind(struct image_stream *stream, void *context, con
 void image_stream_close(struct image_stream *stream)
 {
     pd_socket_close(&stream->socket);
-    free(stream->bytes);
 }
 
 /* XPUB reports each topic's first subscriber (a byte 1, then the topic) and the loss of its last (a byte 0). */
@@ -56,18 +49,19 @@ void image_stream_follow_subscriptions(struct image_stream *stream)
     }
 }
 
-void *image_stream_pixels(const struct image_stream *stream)
+enum pd_status image_stream_publish(struct image_stream *stream, enum pd_image_kind kind, struct pd_frame image,
+                                    const struct pd_stamp *stamp, struct pd_error *err)
 {
-    return stream->bytes + pd_message_plane_offset(&stream->message, 0);
-}
-
-enum pd_status image_stream_publish(struct image_stream *stream, const struct pd_stamp *stamp, struct pd_error *err)
-{
-    stream->message.image.stamp = *stamp;
-    stream->message.image.stamp.publication_ns = pd_monotonic_ns();
+    struct pd_message message = { .type = PD_MESSAGE_IMAGE, .image = { *stamp, (uint16_t)kind, image } };
+    message.image.stamp.publication_ns = pd_monotonic_ns();
     size_t size = 0;
-    PD_TRY(pd_message_encode(&stream->message, stream->bytes, stream->capacity, &size, err));
-    if (zmq_send(stream->socket, stream->bytes, size, ZMQ_DONTWAIT) < 0)
-        return pd_socket_fail(err, "publish an image");
-    return PD_OK;
+    PD_TRY(pd_message_measure(&message, &size, err));
+    zmq_msg_t bytes;
+    if (zmq_msg_init_size(&bytes, size) != 0)
+        return pd_socket_fail(err, "make room for an image");
+    enum pd_status status = pd_message_encode(&message, zmq_msg_data(&bytes), size, &size, err);
+    if (status == PD_OK && zmq_msg_send(&bytes, stream->socket, ZMQ_DONTWAIT) < 0)
+        status = pd_socket_fail(err, "publish an image");
+    zmq_msg_close(&bytes);
+    return status;
 }

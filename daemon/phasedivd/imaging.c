@@ -1,6 +1,6 @@
 #include "daemon/phasedivd/imaging.h"
 
-#include <stdlib.h>
+#include <string.h>
 
 #include "phasediv/clock.h"
 #include "proto/socket.h"
@@ -12,7 +12,13 @@
 
 static bool is_any_wanted(const struct imaging *imaging)
 {
-    return atomic_load(&imaging->tally->images_wanted) || atomic_load(&imaging->tally->previews_wanted);
+    return atomic_load(&imaging->tally->images_wanted) || atomic_load(&imaging->tally->previews_wanted) ||
+           atomic_load(&imaging->tally->pairs_wanted);
+}
+
+void imaging_announce(struct imaging *imaging, const struct generation *generation)
+{
+    atomic_store(&imaging->newest, generation);
 }
 
 void imaging_offer(struct imaging *imaging, struct arrival *arrival, const struct pd_result *result,
@@ -45,9 +51,24 @@ static void take_job(struct imaging *imaging, bool is_owed)
         imaging->is_owed[s] = is_owed;
 }
 
+/* A job of an earlier generation can no longer be restored, and its pixels may be gone. */
+static void follow_generation(struct imaging *imaging)
+{
+    const struct generation *generation = atomic_load(&imaging->newest);
+    if (imaging->jobs[imaging->restoring].stamp.config_generation != generation->number)
+        memset(imaging->is_owed, 0, sizeof imaging->is_owed);
+    if (generation == atomic_load(&imaging->in_use))
+        return;
+    image_stream_set_rate(&imaging->streams[IMAGING_RESTORED], generation->config.image_rate_hz);
+    image_stream_set_rate(&imaging->streams[IMAGING_PREVIEWS], generation->config.preview.rate_hz);
+    image_stream_set_rate(&imaging->streams[IMAGING_PAIRS], generation->config.image_rate_hz);
+    atomic_store(&imaging->in_use, generation);
+}
+
 static void follow_subscriptions(struct imaging *imaging)
 {
-    atomic_bool *const told[IMAGING_STREAMS] = { &imaging->tally->images_wanted, &imaging->tally->previews_wanted };
+    atomic_bool *const told[IMAGING_STREAMS] = { &imaging->tally->images_wanted, &imaging->tally->previews_wanted,
+                                                 &imaging->tally->pairs_wanted };
     if (!is_any_wanted(imaging) && has_fresh_job(imaging))
         take_job(imaging, false); /* one left over from an earlier subscriber is stale */
     for (int s = 0; s < IMAGING_STREAMS; s++) {
@@ -60,21 +81,31 @@ static void follow_subscriptions(struct imaging *imaging)
     }
 }
 
-/* One restoration serves both streams. */
+/* One restoration serves both the image and the preview. */
 static enum pd_status publish(struct imaging *imaging, enum imaging_stream s, struct pd_error *err)
 {
     const struct image_job *job = &imaging->jobs[imaging->restoring];
     struct image_stream *stream = &imaging->streams[s];
-    if (!imaging->is_restored)
-        PD_TRY(pd_restorer_restore(imaging->restorer, &job->pair, &job->result, imaging->restored, err));
-    imaging->is_restored = true;
     imaging->is_owed[s] = false;
-    if (s == IMAGING_PREVIEWS)
-        PD_TRY(pd_preview_render(imaging->preview, image_stream_pixels(stream), imaging->restored, err));
-    else
-        stream->message.image.image.pixels = imaging->restored;
-    tally_add(imaging->tally, s == IMAGING_PREVIEWS ? PD_COUNT_PREVIEWS : PD_COUNT_IMAGES, 1);
-    return image_stream_publish(stream, &job->stamp, err);
+    if (s == IMAGING_PAIRS) {
+        PD_TRY(image_stream_publish(stream, PD_IMAGE_CHANNEL_0, job->pair.frames[0], &job->stamp, err));
+        return image_stream_publish(stream, PD_IMAGE_CHANNEL_1, job->pair.frames[1], &job->stamp, err);
+    }
+    const struct generation *generation = atomic_load(&imaging->in_use);
+    struct renderer *renderer = generation->renderer;
+    if (!imaging->is_restored)
+        PD_TRY(pd_restorer_restore(renderer->restorer, &job->pair, &job->result, renderer->restored, err));
+    imaging->is_restored = true;
+    const struct pd_settings *settings = &generation->config.settings;
+    struct pd_frame image = { renderer->restored, PD_PIXEL_F32, settings->frame_px, pd_frame_height_px(settings) };
+    const bool is_preview = s == IMAGING_PREVIEWS;
+    if (is_preview) {
+        PD_TRY(pd_preview_render(renderer->preview, renderer->levels, renderer->restored, err));
+        image.pixels = renderer->levels;
+        image.type = PD_PIXEL_U8;
+    }
+    tally_add(imaging->tally, is_preview ? PD_COUNT_PREVIEWS : PD_COUNT_IMAGES, 1);
+    return image_stream_publish(stream, is_preview ? PD_IMAGE_PREVIEW : PD_IMAGE_RESTORED, image, &job->stamp, err);
 }
 
 /* A restoration shares the GPU and its driver with the sensor, so it starts just after a pair has been answered, when
@@ -96,7 +127,10 @@ static int64_t earlier(int64_t a_ns, int64_t b_ns)
 
 static int64_t first_start_ns(struct imaging *imaging)
 {
-    return earlier(start_time_ns(imaging, IMAGING_RESTORED), start_time_ns(imaging, IMAGING_PREVIEWS));
+    int64_t first_ns = INT64_MAX;
+    for (int s = 0; s < IMAGING_STREAMS; s++)
+        first_ns = earlier(first_ns, start_time_ns(imaging, s));
+    return first_ns;
 }
 
 /* A ring costs the sensing thread a system call, so in a fast stream this thread watches for the offer instead. */
@@ -130,12 +164,14 @@ static enum pd_status step(void *state, struct pd_error *err)
 {
     struct imaging *imaging = state;
     PD_TRY(wait_for_work(imaging, err));
+    follow_generation(imaging);
     follow_subscriptions(imaging);
     const int64_t now_ns = pd_monotonic_ns();
     if (now_ns < first_start_ns(imaging))
         return PD_OK;
     if (has_fresh_job(imaging))
         take_job(imaging, true);
+    follow_generation(imaging);
     for (int s = 0; s < IMAGING_STREAMS; s++) {
         struct image_stream *stream = &imaging->streams[s];
         if (!image_stream_is_wanted(stream) || !imaging->is_owed[s] || now_ns < stream->next_ns)
@@ -146,35 +182,17 @@ static enum pd_status step(void *state, struct pd_error *err)
     return PD_OK;
 }
 
-enum pd_status imaging_create(struct imaging *imaging, const struct pd_config *config, const char *backend,
-                              struct tally *tally, struct pd_error *err)
+enum pd_status imaging_create(struct imaging *imaging, const struct generation *generation, struct tally *tally,
+                              struct pd_error *err)
 {
     for (int i = 0; i < INTAKE_SPARE_HOLDS; i++)
         pixel_hold_init_spare(&imaging->jobs[i].hold, i);
     imaging->tally = tally;
     imaging->restoring = 1;
     atomic_store(&imaging->between, 2);
-    PD_TRY(worker_init(&imaging->worker, step, imaging, err));
-    if (config->image_rate_hz == 0 && config->preview.rate_hz == 0)
-        return PD_OK;
-
-    const int width_px = config->settings.frame_px, height_px = pd_frame_height_px(&config->settings);
-    PD_TRY(image_stream_create(&imaging->streams[IMAGING_RESTORED], PD_IMAGE_RESTORED,
-                               (struct pd_frame){ NULL, PD_PIXEL_F32, width_px, height_px }, config->image_rate_hz,
-                               err));
-    PD_TRY(image_stream_create(&imaging->streams[IMAGING_PREVIEWS], PD_IMAGE_PREVIEW,
-                               (struct pd_frame){ NULL, PD_PIXEL_U8, width_px, height_px }, config->preview.rate_hz,
-                               err));
-    imaging->restored = calloc((size_t)width_px * (size_t)height_px, sizeof(float));
-    if (!imaging->restored)
-        return pd_fail(err, PD_ERR_NOMEM, "no memory for an image");
-    PD_TRY(pd_restorer_create(&imaging->restorer, &config->settings, backend, err));
-    if (config->preview.rate_hz == 0)
-        return PD_OK;
-
-    const struct pd_preview_settings settings = pd_config_preview_settings(config);
-    PD_TRY(pd_device_open(&imaging->device, backend, PD_PRIORITY_BACKGROUND, err));
-    return pd_preview_create(&imaging->preview, imaging->device, width_px, height_px, &settings, err);
+    imaging_announce(imaging, generation);
+    follow_generation(imaging);
+    return worker_init(&imaging->worker, step, imaging, err);
 }
 
 void imaging_close(struct imaging *imaging)
@@ -183,9 +201,5 @@ void imaging_close(struct imaging *imaging)
         zmq_msg_close(&imaging->jobs[i].hold.bytes);
     for (int s = 0; s < IMAGING_STREAMS; s++)
         image_stream_close(&imaging->streams[s]);
-    pd_preview_destroy(&imaging->preview);
-    pd_device_close(&imaging->device);
-    pd_restorer_destroy(&imaging->restorer);
     worker_release(&imaging->worker);
-    free(imaging->restored);
 }

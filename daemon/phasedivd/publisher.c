@@ -11,22 +11,30 @@
 #define HELD 0
 #define BORROWED (-1)
 #define LONG_SOLVE_NS 20000000
-#define NO_FRAMES_NS 1000000000
 
-enum pd_status publisher_init(struct publisher *publisher, const struct pd_config *config, const char *backend,
-                              struct tally *tally, struct pd_error *err)
+void publisher_adopt(struct publisher *publisher, const struct pd_config *config, uint32_t generation)
+{
+    struct pd_heartbeat_message *heartbeat = &publisher->heartbeat.heartbeat;
+    heartbeat->config_generation = generation;
+    heartbeat->interval_ms = (uint32_t)config->heartbeat_ms;
+    heartbeat->image_rate_hz = (float)config->image_rate_hz;
+    heartbeat->preview_rate_hz = (float)config->preview.rate_hz;
+    atomic_store(&publisher->interval_ms, config->heartbeat_ms);
+    publisher_hasten(publisher);
+}
+
+void publisher_hasten(struct publisher *publisher)
+{
+    atomic_store(&publisher->heartbeat_due_ns, 0);
+}
+
+enum pd_status publisher_init(struct publisher *publisher, const char *backend, struct tally *tally,
+                              struct pd_error *err)
 {
     publisher->tally = tally;
     publisher->heartbeat.type = PD_MESSAGE_HEARTBEAT;
     struct pd_heartbeat_message *heartbeat = &publisher->heartbeat.heartbeat;
-    *heartbeat = (struct pd_heartbeat_message){
-        .started_ns = pd_monotonic_ns(),
-        .clock = PD_CLOCK_MONOTONIC,
-        .config_generation = 1,
-        .interval_ms = (uint32_t)config->heartbeat_ms,
-        .image_rate_hz = (float)config->image_rate_hz,
-        .preview_rate_hz = (float)config->preview.rate_hz,
-    };
+    *heartbeat = (struct pd_heartbeat_message){ .started_ns = pd_monotonic_ns(), .clock = PD_CLOCK_MONOTONIC };
     snprintf(heartbeat->backend, sizeof heartbeat->backend, "%s", backend);
     if (getrandom(&heartbeat->run_id, sizeof heartbeat->run_id, 0) != sizeof heartbeat->run_id)
         return pd_fail(err, PD_ERR_SYSTEM, "cannot draw a run id: %s", strerror(errno));
@@ -36,7 +44,9 @@ enum pd_status publisher_init(struct publisher *publisher, const struct pd_confi
 enum pd_status publisher_open_lane(struct publisher *publisher, struct pd_lane *lane, int output_count,
                                    struct pd_error *err)
 {
-    return pd_lane_writer_open(&publisher->writer, lane, output_count, err);
+    /* A measured reference gives a config without an output one value a mode. */
+    publisher->output_room = output_count > PD_MAX_MODE ? output_count : PD_MAX_MODE;
+    return pd_lane_writer_open(&publisher->writer, lane, publisher->output_room, err);
 }
 
 enum pd_status publisher_bind(struct publisher *publisher, void *context, const char *endpoint, struct pd_error *err)
@@ -94,14 +104,12 @@ static bool has_new_subscriber(struct publisher *publisher)
 
 enum pd_status publisher_beat(struct publisher *publisher, int64_t now_ns, struct pd_error *err)
 {
-    const int64_t receipt_ns = atomic_load(&publisher->tally->last_receipt_ns);
     const struct pd_heartbeat_message *last = &publisher->heartbeat.heartbeat;
     const bool has_news = atomic_load(&publisher->tally->images_wanted) != last->images_wanted ||
                           atomic_load(&publisher->tally->previews_wanted) != last->previews_wanted;
     if (!has_new_subscriber(publisher) && !has_news && now_ns < atomic_load(&publisher->heartbeat_due_ns))
         return PD_OK;
-    const bool has_frames = receipt_ns && now_ns - receipt_ns < NO_FRAMES_NS;
-    return send_heartbeat(publisher, has_frames ? PD_STATE_RUNNING : PD_STATE_NO_FRAMES, err);
+    return send_heartbeat(publisher, tally_state(publisher->tally, now_ns), err);
 }
 
 void publisher_lend(struct publisher *publisher, int64_t now_ns)
@@ -118,6 +126,12 @@ void publisher_reclaim(struct publisher *publisher)
             return;
         nanosleep(&(struct timespec){ .tv_nsec = 1000 }, NULL);
     }
+}
+
+bool publisher_is_long_lent(const struct publisher *publisher)
+{
+    const int64_t lent_ns = atomic_load(&publisher->lent_ns);
+    return lent_ns != HELD && pd_monotonic_ns() - lent_ns >= LONG_SOLVE_NS;
 }
 
 /* The time at which the socket was lent, or HELD if it cannot be had. */

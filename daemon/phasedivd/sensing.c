@@ -6,8 +6,16 @@
 #include "config/result_message.h"
 #include "phasediv/clock.h"
 
-/* The thread waits for frames alone. Heartbeats, new subscribers and a stop are seen to at least this often. */
+/* The thread waits for frames alone. Heartbeats, new subscribers, errands and a stop are seen to at least this often.
+ */
 #define CHORES_NS PD_LANE_PULSE_NS
+#define ERRAND_PATIENCE_S 10
+
+struct errand {
+    void (*run)(struct sensing *, void *argument);
+    void *argument;
+    atomic_bool is_done;
+};
 
 static void describe(const struct sensing *sensing, const struct arrival *arrival,
                      struct pd_coefficients_message *message)
@@ -29,42 +37,44 @@ static void describe(const struct sensing *sensing, const struct arrival *arriva
     memcpy(stamp->exposures, arrival->notes.exposures, sizeof stamp->exposures);
     message->skipped = counts[PD_COUNT_SKIPPED];
     message->dropped = pd_counters_dropped(counts);
-    message->wavelength_nm = sensing->config->settings.wavelength_nm;
+    message->wavelength_nm = sensing->generation->config.settings.wavelength_nm;
     memcpy(message->backend, identity->backend, sizeof message->backend);
 }
 
 static enum pd_status estimate(struct sensing *sensing, const struct pd_pair *pair, const struct pd_request *request,
                                struct pd_result *result, struct pd_error *err)
 {
-    if (sensing->sensor)
-        return pd_sensor_estimate(sensing->sensor, pair, request, result, err);
+    if (sensing->generation->sensor)
+        return pd_sensor_estimate(sensing->generation->sensor, pair, request, result, err);
     *result = (struct pd_result){ .flags = PD_FLAG_NOT_SOLVED,
                                   .first_mode = PD_FIRST_MODE,
-                                  .mode_count = sensing->config->settings.last_mode - PD_FIRST_MODE + 1 };
+                                  .mode_count = sensing->generation->config.settings.last_mode - PD_FIRST_MODE + 1 };
     return PD_OK;
 }
 
 static enum pd_status estimate_and_publish(struct sensing *sensing, const struct arrival *arrival,
                                            struct pd_result *result, struct pd_stamp *published, struct pd_error *err)
 {
-    const double budget_us = sensing->config->budget_us;
+    const double budget_us = sensing->generation->config.budget_us;
     const uint32_t motion_epoch = arrival->notes.motion_epoch;
     const struct pd_request request = {
+        .cold = sensing->forgets,
         .refusal = arrival->refusal,
         .deadline_ns = budget_us > 0 ? arrival->waiting_since_ns + llround(budget_us * 1000) : 0,
         .mirror_change_nm = sensing->intake->mirror_change_count ? sensing->intake->mirror_change_nm : NULL,
         .mirror_change_count = sensing->intake->mirror_change_count,
-        .new_reference = motion_epoch != 0 && motion_epoch != sensing->motion_epoch,
+        .new_reference = sensing->forgets || (motion_epoch != 0 && motion_epoch != sensing->motion_epoch),
     };
     publisher_lend(sensing->publisher, arrival->receipt_ns);
     const enum pd_status status = estimate(sensing, &arrival->pair, &request, result, err);
     publisher_reclaim(sensing->publisher);
     PD_TRY(status);
     sensing->motion_epoch = motion_epoch;
+    sensing->forgets = false;
 
     struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
     struct pd_stamp *stamp = &message.coefficients.stamp;
-    result_to_message(result, sensing->config, sensing->output_values, &message.coefficients);
+    result_to_message(result, &sensing->generation->config, sensing->output_values, &message.coefficients);
     describe(sensing, arrival, &message.coefficients);
     stamp->publication_ns = pd_monotonic_ns();
     const bool late = request.deadline_ns && stamp->publication_ns > request.deadline_ns;
@@ -72,12 +82,8 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, const struct
     PD_TRY(publisher_send(sensing->publisher, &message, err));
 
     intake_clear_mirror_change(sensing->intake);
-    tally_add(sensing->tally, PD_COUNT_PUBLISHED, 1);
-    tally_add(sensing->tally, PD_COUNT_INVALID, !result->valid);
-    tally_add(sensing->tally, PD_COUNT_LATE, late);
-    if (result->flags & PD_FLAG_CHANNELS_SWAPPED)
-        atomic_store(&sensing->tally->channels_look_swapped, true);
-    atomic_store(&sensing->tally->lock, result->lock);
+    tally_result(sensing->tally, stamp, result->lock, stamp->publication_ns - arrival->waiting_since_ns);
+    average_add(&sensing->average, result, stamp->replayed);
     *published = *stamp;
     return PD_OK;
 }
@@ -93,10 +99,10 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
         tally_note(sensing->tally, PD_COUNT_DROPPED_UNSUPPORTED, err->message);
         return PD_OK;
     }
-    if (status != PD_OK || !sensing->sensor)
+    if (status != PD_OK || !sensing->generation->sensor)
         return status;
     publisher_lend(sensing->publisher, stamp.publication_ns);
-    status = pd_sensor_prepare(sensing->sensor, err);
+    status = pd_sensor_prepare(sensing->generation->sensor, err);
     publisher_reclaim(sensing->publisher);
     PD_TRY(status);
     imaging_offer(sensing->imaging, arrival, &result, &stamp);
@@ -113,9 +119,46 @@ static enum pd_status do_chores(struct sensing *sensing, int64_t now_ns, struct 
     return publisher_beat(sensing->publisher, now_ns, err);
 }
 
+void sensing_adopt(struct sensing *sensing, void *generation)
+{
+    const struct generation *next = generation;
+    sensing->generation = next;
+    sensing->average.wanted_count = 0;
+    sensing->intake->config = &next->config;
+    publisher_adopt(sensing->publisher, &next->config, next->number);
+    imaging_announce(sensing->imaging, next);
+}
+
+enum pd_status sensing_call(struct sensing *sensing, void (*run)(struct sensing *, void *argument), void *argument,
+                            struct pd_error *err)
+{
+    struct errand errand = { .run = run, .argument = argument };
+    const int64_t deadline_ns = pd_monotonic_ns() + ERRAND_PATIENCE_S * INT64_C(1000000000);
+    atomic_store(&sensing->errand, &errand);
+    while (!atomic_load(&errand.is_done)) {
+        const bool gives_up = pd_monotonic_ns() > deadline_ns || worker_is_ending(&sensing->worker);
+        if (gives_up && atomic_exchange(&sensing->errand, NULL))
+            return pd_fail(err, PD_ERR_TIMEOUT,
+                           "the daemon is stopping, or has been at one pair for %d s; nothing was changed",
+                           ERRAND_PATIENCE_S);
+        worker_nap();
+    }
+    return PD_OK;
+}
+
+static void run_errand(struct sensing *sensing)
+{
+    struct errand *errand = atomic_load(&sensing->errand) ? atomic_exchange(&sensing->errand, NULL) : NULL;
+    if (!errand)
+        return;
+    errand->run(sensing, errand->argument);
+    atomic_store(&errand->is_done, true);
+}
+
 enum pd_status sensing_step(void *state, struct pd_error *err)
 {
     struct sensing *sensing = state;
+    run_errand(sensing);
     const int64_t beat_ns = atomic_load(&sensing->publisher->heartbeat_due_ns);
     const int64_t due_ns = beat_ns < sensing->chores_ns + CHORES_NS ? beat_ns : sensing->chores_ns + CHORES_NS;
     bool found = false;

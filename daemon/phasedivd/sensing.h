@@ -3,23 +3,34 @@
 #ifndef PD_PHASEDIVD_SENSING_H
 #define PD_PHASEDIVD_SENSING_H
 
+#include "daemon/phasedivd/average.h"
 #include "daemon/phasedivd/imaging.h"
 #include "daemon/phasedivd/publisher.h"
 
 /* The worker's state. It owns none of what it points to. */
 struct sensing {
     struct worker worker;
-    const struct pd_config *config;
-    struct pd_sensor *sensor; /* NULL under the null solver */
+    const struct generation *generation;
     struct tally *tally;
     struct intake *intake;
     struct publisher *publisher;
     struct imaging *imaging;
-    uint32_t motion_epoch; /* of the last pair that was answered */
-    int64_t chores_ns;     /* when they were last done */
+    struct errand *_Atomic errand;
+    bool forgets;              /* the next pair starts from zero */
+    uint32_t motion_epoch;     /* of the last pair that was answered */
+    _Atomic int64_t chores_ns; /* when they were last done, which is the thread's sign of life */
+    struct average average;
     float output_values[PD_MAX_OUTPUTS];
 };
 
 enum pd_status sensing_step(void *state, struct pd_error *err);
+
+/* For one other thread: has the sensing thread call `run` between two pairs, and waits for that. After PD_ERR_TIMEOUT,
+ * for a solve that goes on and on, `run` is never called. */
+enum pd_status sensing_call(struct sensing *sensing, void (*run)(struct sensing *, void *argument), void *argument,
+                            struct pd_error *err);
+
+/* For sensing_call, with a struct generation. */
+void sensing_adopt(struct sensing *sensing, void *generation);
 
 #endif

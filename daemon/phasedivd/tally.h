@@ -7,13 +7,18 @@
 
 #include "phasediv/message.h"
 
+#define TALLY_FLAGS 32
+#define TALLY_LATENCIES 16384
+
 /* Starts as zeros. */
 struct tally {
     _Atomic uint64_t counts[PD_KNOWN_COUNTERS];
     _Atomic int64_t last_receipt_ns;
     atomic_int lock; /* of enum pd_lock */
-    atomic_bool images_wanted, previews_wanted;
-    atomic_bool channels_look_swapped; /* in any result so far */
+    _Atomic uint64_t flag_counts[TALLY_FLAGS];
+    _Atomic int64_t latencies_ns[TALLY_LATENCIES]; /* of the latest results, by their count so far */
+    atomic_bool images_wanted, previews_wanted, pairs_wanted;
+    atomic_bool is_paused;
     bool warned_of_swap;
     struct tally_note {
         atomic_bool filled; /* `text` belongs to the counting thread while false, and to the main thread while true */
@@ -31,6 +36,12 @@ static inline uint64_t tally_add(struct tally *tally, enum pd_counter counter, u
 
 /* Counts one event that deserves a log line, and leaves its reason unless one is waiting. One thread a counter. */
 void tally_note(struct tally *tally, enum pd_counter counter, const char *reason);
+
+/* For the sensing thread: counts a result that has been published. */
+void tally_result(struct tally *tally, const struct pd_stamp *stamp, enum pd_lock lock, int64_t latency_ns);
+
+/* As the heartbeat tells it, outside a long solve. */
+enum pd_daemon_state tally_state(const struct tally *tally, int64_t now_ns);
 
 void tally_read(const struct tally *tally, uint64_t counts[PD_MAX_COUNTERS]);
 

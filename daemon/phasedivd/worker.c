@@ -16,12 +16,23 @@ enum pd_status worker_init(struct worker *worker, enum pd_status (*step)(void *,
     return worker->has_bell ? PD_OK : pd_fail(err, PD_ERR_SYSTEM, "cannot create an eventfd: %s", strerror(errno));
 }
 
+bool worker_is_ending(struct worker *worker)
+{
+    return atomic_load(&worker->stopping) || atomic_load(&worker->failed);
+}
+
+void worker_nap(void)
+{
+    nanosleep(&(struct timespec){ .tv_nsec = 200000 }, NULL);
+}
+
 static void *run(void *argument)
 {
     struct worker *worker = argument;
-    while (!atomic_load(&worker->stopping) && !atomic_load(&worker->failed))
+    while (!worker_is_ending(worker))
         if (worker->step(worker->state, &worker->failure) != PD_OK)
             atomic_store(&worker->failed, true);
+    atomic_store(&worker->has_ended, true);
     return NULL;
 }
 

@@ -16,7 +16,7 @@ struct worker {
     int bell_fd;
     pthread_t thread;
     bool has_bell, running;
-    atomic_bool stopping, failed;
+    atomic_bool stopping, failed, has_ended;
     struct pd_error failure;
 };
 
@@ -28,6 +28,11 @@ enum pd_status worker_start(struct worker *worker, const char *name, struct pd_e
 /* Neither blocks. */
 void worker_ring(struct worker *worker);
 void worker_hush(struct worker *worker);
+
+/* It has been told to stop, or has failed. */
+bool worker_is_ending(struct worker *worker);
+/* The pause of a thread that waits for a worker by looking, so that the worker need make no system call. */
+void worker_nap(void);
 
 /* The error that ended the thread, if one has. */
 enum pd_status worker_check(struct worker *worker, struct pd_error *err);

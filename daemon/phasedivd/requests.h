@@ -1,0 +1,28 @@
+/* What each command of the control socket does. For the control thread. */
+#ifndef PD_PHASEDIVD_REQUESTS_H
+#define PD_PHASEDIVD_REQUESTS_H
+
+#include <jansson.h>
+
+#include "daemon/common/control_request.h"
+#include "daemon/phasedivd/parts.h"
+#include "daemon/phasedivd/window.h"
+
+struct requests {
+    struct parts *parts;
+    struct window window;
+    /* The one command that outlasts its call: set-reference. */
+    bool is_averaging;
+    uint32_t averaged_generation;
+    int64_t averaging_deadline_ns;
+    struct control_request averaging;
+};
+
+/* Adds the command's members to the reply. If this call sets `is_averaging`, the reply is requests_finish's. */
+enum pd_status requests_serve(struct requests *requests, const struct control_request *request, json_t *reply,
+                              struct pd_error *err);
+
+/* Call it often while `is_averaging`. The call that clears that gives the outcome. */
+enum pd_status requests_finish(struct requests *requests, json_t *reply, struct pd_error *err);
+
+#endif
