@@ -4,8 +4,8 @@
 #include <string.h>
 
 static const char *const names[CONTROL_COMMANDS] = {
-    "status",        "reload",          "pause",        "resume",      "reset",
-    "set-reference", "clear-reference", "record-start", "record-stop", "record-save",
+    "status",           "reload",          "pause",        "resume",      "reset",       "set-reference",
+    "cancel-reference", "clear-reference", "record-start", "record-stop", "record-save",
 };
 
 struct control_request control_request_of(enum control_command command)

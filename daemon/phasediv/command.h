@@ -13,6 +13,7 @@ int command_solve(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_replay(int argc, char **argv);
 int command_watch(int argc, char **argv);
+int command_ctl(int argc, char **argv);
 int command_simulate(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_keygen(int argc, char **argv);

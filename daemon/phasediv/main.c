@@ -20,6 +20,7 @@ int main(int argc, char **argv)
             { "solve", "Estimate wavefronts from frames in FITS files", command_solve },
             { "replay", "Send frames in FITS files to the daemon", command_replay },
             { "watch", "Show the daemon's results as they come", command_watch },
+            { "ctl", "See and change what the daemon does", command_ctl },
             { "check", "Check a config, and print what follows from it", command_check },
             { "calibrate", "Measure the instrument, and print lines for its config", command_calibrate },
             { "simulate", "Write frame pairs with a known wavefront", command_simulate },

@@ -57,6 +57,7 @@ static enum pd_status start_averaging(struct requests *requests, const struct co
     requests->averaging = *request;
     PD_TRY(sensing_call(&parts->sensing, begin_average, &requests->averaging, err));
     requests->is_averaging = true;
+    requests->is_cancelled = false;
     requests->averaged_generation = parts->generation->number;
     requests->averaging_deadline_ns = pd_monotonic_ns() + (int64_t)(request->timeout_s * 1e9);
     return PD_OK;
@@ -90,6 +91,8 @@ enum pd_status requests_finish(struct requests *requests, json_t *reply, struct 
     const struct control_request *request = &requests->averaging;
     const int count = atomic_load(&parts->sensing.average.count);
     requests->is_averaging = false;
+    if (requests->is_cancelled)
+        return pd_fail(err, PD_ERR_INPUT, "cancelled; the reference is unchanged");
     if (parts->generation->number != requests->averaged_generation)
         return pd_fail(err, PD_ERR_INPUT,
                        "the config changed while the reference was being measured; nothing was stored");
@@ -121,6 +124,9 @@ enum pd_status requests_serve(struct requests *requests, const struct control_re
         return reset(parts, err);
     case CONTROL_SET_REFERENCE:
         return start_averaging(requests, request, err);
+    case CONTROL_CANCEL_REFERENCE:
+        requests->is_cancelled = true;
+        return requests->is_averaging ? PD_OK : pd_fail(err, PD_ERR_INPUT, "no reference is being measured");
     case CONTROL_CLEAR_REFERENCE:
         PD_TRY(reload_reference(parts, NULL, err));
         return tell_generation(parts, reply);

@@ -12,7 +12,7 @@ struct requests {
     struct parts *parts;
     struct window window;
     /* The one command that outlasts its call: set-reference. */
-    bool is_averaging;
+    bool is_averaging, is_cancelled;
     uint32_t averaged_generation;
     int64_t averaging_deadline_ns;
     struct control_request averaging;

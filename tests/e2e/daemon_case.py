@@ -1,8 +1,10 @@
 """A base for tests that run phasedivd in a scratch folder, and talk to it as a client would."""
 
+import json
 import os
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import fitsfile
@@ -45,10 +47,13 @@ class DaemonCase(CommandCase):
     def log(self) -> str:
         return (self.folder / "daemon.log").read_text()
 
-    def start_daemon(self, place: list[str] | None = None, **options) -> subprocess.Popen:
+    def ctl(self, *words: str) -> dict:
+        return json.loads(self.succeeds("ctl", *self.place, "--json", *words).stdout)
+
+    def start_daemon(self, place: list[str] | None = None, flags: Sequence[str] = (), **options) -> subprocess.Popen:
         command = [PHASEDIVD, "-c", "sensor.cfg", "--backend", BACKEND, *(self.place if place is None else place)]
         with (self.folder / "daemon.log").open("w") as log:
-            daemon = self.spawn(*command, stderr=log, **options)
+            daemon = self.spawn(*command, *flags, stderr=log, **options)
         self.addCleanup(self.stop_if_running, daemon)
         self.wait_until(lambda: "ready" in self.log().split() or daemon.poll() is not None, "the daemon to start")
         self.assertIsNone(daemon.poll(), self.log())
