@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/common/json_text.h"
+#include "daemon/phasedivd/log.h"
 #include "phasediv/clock.h"
 #include "proto/socket.h"
 
@@ -80,6 +81,7 @@ static void serve_signal(struct control *control)
 {
     if (!atomic_exchange(&control->owes_reload, false))
         return;
+    log_line(LOG_INFO, "reloading on SIGHUP");
     json_t *unread = json_object();
     requests_serve(&control->requests, &(struct control_request){ .command = CONTROL_RELOAD }, unread,
                    &(struct pd_error){ 0 });

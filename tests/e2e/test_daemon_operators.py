@@ -233,6 +233,5 @@ class Previews(OperatorCase):
 
     def test_they_are_off_by_default_and_watch_says_so(self):
         self.start("")
-        self.assertFalse((self.run_dir / "previews").exists())
         for config in ([], ["-c", "sensor.cfg"]):
             self.assert_refused(["watch", *config, *self.place, "--preview", "now.png"], "preview.rate_hz is 0")

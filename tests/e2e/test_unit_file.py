@@ -1,5 +1,6 @@
 """The systemd unit, as far as it can be checked without starting it."""
 
+import re
 import shutil
 import subprocess
 import unittest
@@ -13,7 +14,8 @@ SETTINGS = dict(line.split("=", 1) for line in UNIT.splitlines() if "=" in line 
 
 class UnitFile(DaemonCase):
     def analyse(self, unit: str, *arguments: str) -> subprocess.CompletedProcess:
-        name = self.write("phasedivd@bench.service", unit.replace("/usr/local/bin/phasedivd", f'"{PHASEDIVD}"'))
+        unit = re.sub(r"/usr/local/bin/(\w+)", lambda found: f'"{PHASEDIVD.with_name(found[1])}"', unit)
+        name = self.write("phasedivd@bench.service", unit)
         command = ["systemd-analyze", *arguments, str(self.folder / name)]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
@@ -31,10 +33,13 @@ class UnitFile(DaemonCase):
         self.assertFalse({"PrivateDevices", "MemoryDenyWriteExecute", "ProcSubset"} & set(SETTINGS))
 
     def test_its_command_starts_the_daemon_and_a_bad_config_is_not_restarted(self):
-        line = SETTINGS["ExecStart"].replace("%i", "bench").replace("/etc/phasediv/", "").replace("/run/", "")
-        command = [PHASEDIVD, *line.split()[1:], "--backend", BACKEND]
+        def arguments(key):
+            return re.sub("/etc/phasediv/|/run/|/var/lib/phasediv/", "", SETTINGS[key]).replace("%i", "bench").split()[1:]
+
+        command = [PHASEDIVD, *arguments("ExecStart"), "--backend", BACKEND]
         status = self.spawn(*command, stderr=subprocess.DEVNULL).wait()
         self.assertIn(str(status), SETTINGS["RestartPreventExitStatus"].split())
         self.write("bench.cfg", CONFIG)
         self.start_daemon(command[1:])
         self.assertTrue((self.folder / SETTINGS["RuntimeDirectory"].replace("%i", "bench") / "frames").is_socket())
+        self.assertIn("generation 2", self.succeeds(*arguments("ExecReload")).stdout)
