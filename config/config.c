@@ -16,6 +16,7 @@
 struct loader {
     const char *name;
     struct pd_config *config;
+    struct pd_recording_reader *recording; /* that holds the files, or NULL */
     struct pd_error *err;
 };
 
@@ -326,7 +327,7 @@ static enum pd_status load_tree(const struct loader *loader, const config_settin
     struct pd_error cause;
     if (pd_config_derive(loader->config, &cause) != PD_OK)
         return pd_fail(loader->err, cause.status, "%s: %s", loader->name, cause.message);
-    PD_TRY(pd_config_files_load(loader->config, loader->name, loader->err));
+    PD_TRY(pd_config_files_load(loader->config, loader->name, loader->recording, loader->err));
     const config_setting_t *terms = find(root, "output", "reference_nm");
     return pd_output_prepare(loader->config, loader->name, terms ? (int)config_setting_source_line(terms) : 0,
                              loader->err);
@@ -348,14 +349,21 @@ enum pd_status pd_config_parse(struct pd_config *config, const char *name, const
     if (byte_count > PD_CONFIG_MAX_FILE_BYTES)
         return pd_source_fail(err, name, 0, "too large for a config, which has at most %d bytes",
                               PD_CONFIG_MAX_FILE_BYTES);
+    return pd_config_build(config, name, bytes, byte_count, NULL, err);
+}
+
+enum pd_status pd_config_build(struct pd_config *config, const char *name, const char *bytes, size_t byte_count,
+                               struct pd_recording_reader *recording, struct pd_error *err)
+{
     struct pd_config loaded = pd_keys_defaults();
-    loaded.holder_count = malloc(sizeof *loaded.holder_count);
-    if (!loaded.holder_count)
+    loaded.shared = calloc(1, sizeof *loaded.shared);
+    if (!loaded.shared)
         return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", name);
-    atomic_init(loaded.holder_count, 1);
-    const struct loader loader = { name, &loaded, err };
-    char *text = NULL, *clean = NULL;
-    enum pd_status status = pd_source_decode(&text, name, bytes, byte_count, err);
+    atomic_init(&loaded.shared->holder_count, 1);
+    const struct loader loader = { name, &loaded, recording, err };
+    char *clean = NULL;
+    enum pd_status status = pd_source_decode(&loaded.shared->text, name, bytes, byte_count, err);
+    const char *text = loaded.shared->text;
     if (status == PD_OK)
         status = pd_source_clean(&clean, name, text, err);
     if (status == PD_OK) {
@@ -366,7 +374,6 @@ enum pd_status pd_config_parse(struct pd_config *config, const char *name, const
         config_destroy(&tree);
     }
     free(clean);
-    free(text);
     if (status == PD_OK)
         *config = loaded;
     else

@@ -93,7 +93,7 @@ struct pd_config {
     char census_window[PD_CONFIG_TEXT_BYTES];
 
     struct pd_config_file files[PD_CONFIG_FILES]; /* the settings point to their values */
-    atomic_int *holder_count;                     /* of all that the config owns */
+    struct pd_config_shared *shared;              /* its text, and the count of its holders */
     struct pd_label basis_file;
     struct pd_config_output output;
     char backend[PD_CONFIG_TEXT_BYTES]; /* for pd_backend_choose */

@@ -104,8 +104,7 @@ static int planes_held(const struct pd_config_file *file)
     return file->plane_count + file->spare_plane_count;
 }
 
-/* The shape is judged before any memory is taken. */
-static enum pd_status make_room(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+static enum pd_status judge_shape(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
 {
     const enum pd_config_file_role role = (enum pd_config_file_role)(file - config->files);
     file->plane_count = 1;
@@ -125,6 +124,13 @@ static enum pd_status make_room(struct pd_config *config, struct pd_config_file 
     if (pd_config_file_value_count(file) > PD_CONFIG_MAX_FILE_VALUES)
         return pd_fail(err, PD_ERR_CONFIG, "too large at %d x %d x %d values; the limit is %d in all", file->width_px,
                        file->height_px, file->plane_count, PD_CONFIG_MAX_FILE_VALUES);
+    return PD_OK;
+}
+
+/* The shape is judged before any memory is taken. */
+static enum pd_status make_room(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+{
+    PD_TRY(judge_shape(config, file, err));
     file->values =
         calloc((size_t)file->width_px * (size_t)file->height_px * (size_t)planes_held(file), sizeof *file->values);
     return file->values ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
@@ -177,6 +183,29 @@ static enum pd_status read_values(struct pd_config *config, struct pd_config_fil
     return find_other_image(file, reader, err);
 }
 
+static enum pd_status read_recorded(struct pd_config *config, struct pd_config_file *file,
+                                    struct pd_recording_reader *recording, struct pd_error *err)
+{
+    const struct pd_recording_head *head = pd_recording_head(recording);
+    const struct pd_key_text key = pd_key_label(file->key, file->channel);
+    int index = 0;
+    while (index < head->file_count && strcmp(head->files[index].key, key.text) != 0)
+        index++;
+    if (index == head->file_count)
+        return pd_fail(err, PD_ERR_CONFIG, "the recording does not hold its values");
+    const struct pd_recorded_file *recorded = &head->files[index];
+    file->width_px = recorded->width_px;
+    file->height_px = recorded->height_px;
+    file->stored_plane_count = recorded->stored_plane_count;
+    PD_TRY(judge_shape(config, file, err));
+    if (file->first_plane != recorded->first_plane || planes_held(file) != recorded->plane_count)
+        return pd_fail(err, PD_ERR_CONFIG, "the recording holds other planes of it than the config asks for");
+    file->values = malloc(pd_recorded_file_value_count(recorded) * sizeof *file->values);
+    if (!file->values)
+        return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
+    return pd_recording_read_file(recording, index, file->values, err);
+}
+
 /* For a path that leads nowhere: the mistakes that do not show in an editor. */
 static const char *advice_on_path(const char *path)
 {
@@ -189,16 +218,17 @@ static const char *advice_on_path(const char *path)
 }
 
 static enum pd_status read_file(struct pd_config *config, struct pd_config_file *file, const char *config_path,
-                                struct pd_error *err)
+                                struct pd_recording_reader *recording, struct pd_error *err)
 {
-    if (access(file->path, F_OK) != 0) {
+    if (!recording && access(file->path, F_OK) != 0) {
         const char *why = strerror(errno);
         return pd_config_file_fail(file, config_path, err, "cannot open it: %s%s", why, advice_on_path(file->path));
     }
     struct pd_fits_reader *reader = NULL;
     struct pd_error cause;
-    enum pd_status status = pd_fits_open(&reader, file->path, &cause);
-    if (status == PD_OK)
+    enum pd_status status =
+        recording ? read_recorded(config, file, recording, &cause) : pd_fits_open(&reader, file->path, &cause);
+    if (reader)
         status = read_values(config, file, reader, &cause);
     pd_fits_close(&reader);
     if (status == PD_ERR_NOMEM)
@@ -247,11 +277,12 @@ static const struct pd_config_file *find_culprit(const struct pd_config *config,
     return NULL;
 }
 
-enum pd_status pd_config_files_load(struct pd_config *config, const char *config_path, struct pd_error *err)
+enum pd_status pd_config_files_load(struct pd_config *config, const char *config_path,
+                                    struct pd_recording_reader *recording, struct pd_error *err)
 {
     for (struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++)
         if (file->path)
-            PD_TRY(read_file(config, file, config_path, err));
+            PD_TRY(read_file(config, file, config_path, recording, err));
     attach(&config->settings, config->files);
     const struct pd_config_file *basis = &config->files[PD_FILE_BASIS];
     if (basis->path)
@@ -266,21 +297,22 @@ enum pd_status pd_config_files_load(struct pd_config *config, const char *config
 
 void pd_config_share(struct pd_config *copy, const struct pd_config *config)
 {
-    atomic_fetch_add(config->holder_count, 1);
+    atomic_fetch_add(&config->shared->holder_count, 1);
     *copy = *config;
 }
 
 void pd_config_release(struct pd_config *config)
 {
-    if (config->holder_count && atomic_fetch_sub(config->holder_count, 1) == 1) {
+    if (config->shared && atomic_fetch_sub(&config->shared->holder_count, 1) == 1) {
         for (struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++) {
             free(file->path);
             free(file->values);
         }
         free(config->output.columns);
-        free(config->holder_count);
+        free(config->shared->text);
+        free(config->shared);
     }
-    config->holder_count = NULL;
+    config->shared = NULL;
     memset(config->files, 0, sizeof config->files);
     attach(&config->settings, config->files);
     config->output = (struct pd_config_output){ 0 };
