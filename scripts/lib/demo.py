@@ -104,8 +104,9 @@ def stream(args: argparse.Namespace, scratch: Path) -> list[Row]:
     print("Starting phasedivd, and sending it the pairs. Wavefronts are in nm RMS", flush=True)
     rows: list[Row] = []
     log = scratch / "stream.log"
+    daemon = [args.bin / "phasedivd", *config, *place, *backend, "--accept-replayed"]
     try:
-        with log.open("w") as sink, running([args.bin / "phasedivd", *config, *place, *backend], sink.fileno(), sink):
+        with log.open("w") as sink, running(daemon, sink.fileno(), sink):
             replay = [phasediv, "replay", *config, *place, "--restored", scratch / "restored.fits", pairs]
             for pair, result in enumerate(json_lines(replay, sink)):
                 if pair == 0:

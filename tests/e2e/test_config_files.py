@@ -4,7 +4,9 @@ import math
 import re
 
 import fitsfile
+import wire
 from command_case import CONFIG, ROOT, CommandCase
+from daemon_case import DaemonCase
 
 
 class ConfigFiles(CommandCase):
@@ -32,6 +34,13 @@ class ConfigFiles(CommandCase):
                 self.assertTrue(result["valid"], result["flags"])
                 self.assertLess(math.dist(result["coefficients_nm"][2:], truth["coefficients_nm"][2:]), 20)
 
+    def test_each_examples_suggestions_load(self):
+        for path in (ROOT / "config/examples").glob("*.cfg"):
+            with self.subTest(path.name):
+                text, count = re.subn(r"(?m)^# ((pairing|recording|validity) = )", r"\1", path.read_text())
+                self.assertEqual(count, 3)
+                self.succeeds("check", "-c", self.write(path.name, re.sub('/var/lib/[^"]*', str(self.folder), text)))
+
     def test_the_manuals_example_loads(self):
         page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
         example = re.search(r"```\n(.*?)```", page, re.DOTALL).group(1)
@@ -55,3 +64,18 @@ class ConfigFiles(CommandCase):
             with self.subTest(name):
                 self.assert_refused(["check", "-c", name], name, *words)
                 self.assert_refused(["solve", "-c", name, "frames.fits"], name, *words)
+
+
+class ExampleServices(DaemonCase):
+    def test_each_example_refuses_replayed_frames(self):
+        pair = wire.frames([fitsfile.filled(256, 256, 0)] * 2, replayed=True)
+        for path in (ROOT / "config/examples").glob("*.cfg"):
+            with self.subTest(path.name):
+                self.configure("", base=path.read_text().replace("service = {", "service = { heartbeat_ms = 50;"))
+                daemon = self.start_daemon([*self.place, "--null-solver"])
+                self.connect()
+                self.camera.send(pair)
+                counters = self.heartbeat(lambda beat: beat.counters["received"]).counters
+                self.stop_if_running(daemon)
+                self.assertEqual(counters["published"], 0)
+                self.assertIn("dropped_replayed", self.log())
