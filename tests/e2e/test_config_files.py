@@ -39,7 +39,7 @@ class ConfigFiles(CommandCase):
             with self.subTest(path.name):
                 text, count = re.subn(r"(?m)^# ((pairing|recording|validity) = )", r"\1", path.read_text())
                 self.assertEqual(count, 3)
-                self.succeeds("check", "-c", self.write(path.name, re.sub('/var/lib/[^"]*', str(self.folder), text)))
+                self.succeeds("check", "-c", self.write(path.name, re.sub(r"/data/\w+", str(self.folder), text)))
 
     def test_the_manuals_example_loads(self):
         page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
