@@ -83,6 +83,7 @@ void pd_instrument_summarise(const struct pd_instrument *instrument, struct pd_i
         .basis = (int32_t)pd_config_basis(&instrument->config),
         .object = (int32_t)settings->object,
         .output_count = instrument->config.output.count,
+        .coadd = instrument->config.pairing.coadd,
     };
     memset(summary, 0, summary_bytes);
     memcpy(summary, &whole, summary_bytes < sizeof whole ? summary_bytes : sizeof whole);

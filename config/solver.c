@@ -12,7 +12,6 @@ struct pd_solver {
     struct pd_backend_choice backend;
     struct pd_sensor *sensor;
     struct pd_restorer *restorer; /* made for the first image */
-    bool starts_cold;
     uint32_t motion_epoch;
     uint64_t sequence;
     uint8_t *reply; /* the message last returned */
@@ -57,11 +56,6 @@ const char *pd_solver_backend(const struct pd_solver *solver)
     return solver->backend.name;
 }
 
-void pd_solver_forget(struct pd_solver *solver)
-{
-    solver->starts_cold = true;
-}
-
 static enum pd_status decode_as(enum pd_message_type type, const void *bytes, size_t size, struct pd_message *message,
                                 struct pd_error *err)
 {
@@ -97,28 +91,33 @@ static enum pd_status encode_reply(struct pd_solver *solver, const struct pd_mes
 }
 
 static enum pd_status estimate(struct pd_solver *solver, const struct pd_pair *pair, const struct pd_frame_notes *notes,
-                               struct pd_result *result, struct pd_error *err)
+                               uint32_t options, struct pd_result *result, struct pd_error *err)
 {
+    if (options & ~(uint32_t)PD_SOLVE_COLD)
+        return pd_fail(err, PD_ERR_INPUT, "options 0x%x; this version knows only PD_SOLVE_COLD", options);
+    const uint32_t coadded = notes->coadded ? notes->coadded : 1;
+    if (coadded != (uint32_t)solver->config.pairing.coadd) /* the noise would be misjudged */
+        return pd_fail(err, PD_ERR_INPUT, "`coadded` is %u; expected means of %d exposures, as pairing.coadd says",
+                       coadded, solver->config.pairing.coadd);
     const struct pd_modes *change = &notes->mirror_change;
     PD_TRY(pd_wire_check_mirror_change(change, pd_config_basis(&solver->config), err));
     float change_nm[PD_MAX_MODE + 1] = { 0 }; /* by mode */
     if (change->count)
         memcpy(change_nm + change->first_mode, change->nm, change->count * sizeof(float));
     const struct pd_request request = {
-        .cold = solver->starts_cold,
+        .cold = (options & PD_SOLVE_COLD) != 0,
         .refusal = notes->settling ? PD_FLAG_SETTLING : 0,
         .mirror_change_nm = change->count ? change_nm + PD_FIRST_MODE : NULL,
         .mirror_change_count = change->count ? PD_MAX_MODE - PD_FIRST_MODE + 1 : 0,
         .new_reference = notes->motion_epoch != 0 && notes->motion_epoch != solver->motion_epoch,
     };
     PD_TRY(pd_sensor_estimate(solver->sensor, pair, &request, result, err));
-    solver->starts_cold = false;
     solver->motion_epoch = notes->motion_epoch;
     return PD_OK;
 }
 
-enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, size_t frames_bytes, const void **answer,
-                                size_t *answer_bytes, struct pd_error *err)
+enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, size_t frames_bytes, uint32_t options,
+                                const void **answer, size_t *answer_bytes, struct pd_error *err)
 {
     const int64_t receipt_ns = pd_monotonic_ns();
     struct pd_message sent;
@@ -126,7 +125,7 @@ enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, si
     struct pd_result result;
     PD_TRY(decode_pair(frames, frames_bytes, &sent, &pair, err));
     const struct pd_frame_notes *notes = &sent.frames.notes;
-    PD_TRY(estimate(solver, &pair, notes, &result, err));
+    PD_TRY(estimate(solver, &pair, notes, options, &result, err));
 
     struct pd_message reply = { .type = PD_MESSAGE_COEFFICIENTS };
     struct pd_coefficients_message *message = &reply.coefficients;

@@ -36,6 +36,7 @@ struct pd_instrument_summary {
     int32_t basis;        /* of enum pd_basis */
     int32_t object;       /* of enum pd_object */
     int32_t output_count; /* 0 if the config has no output */
+    int32_t coadd;        /* the exposures of which each frame is the mean */
 };
 
 /* Writes exactly `summary_bytes`: the fields that fit, then zeros. */
@@ -53,14 +54,16 @@ void pd_solver_destroy(struct pd_solver **solver);
 /* "fused", "cufft" or "cpu"; static. */
 const char *pd_solver_backend(const struct pd_solver *solver);
 
-/* The next pair starts from zero. Image motion keeps its reference. */
-void pd_solver_forget(struct pd_solver *solver);
+enum pd_solver_option {
+    PD_SOLVE_COLD = 1 << 0, /* start from zero; image motion keeps its reference */
+};
 
 /* Answers a frame message of both channels with a coefficient message, which lasts until the next call on the solver.
- * The mirror change, `settling` and `motion_epoch` apply; the config's budget and pairing do not. The run id is 0. An
- * unusable pair is an invalid result; a message that cannot be read or cut is PD_ERR_INPUT, and changes nothing. */
-enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, size_t frames_bytes, const void **answer,
-                                size_t *answer_bytes, struct pd_error *err);
+ * The mirror change, `settling` and `motion_epoch` apply; the config's budget and pairing do not, so
+ * `coadded` must be its `pairing.coadd`. The run id is 0. An unusable pair is an invalid result; a message that cannot
+ * be read or cut is PD_ERR_INPUT, and changes nothing. */
+enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, size_t frames_bytes, uint32_t options,
+                                const void **answer, size_t *answer_bytes, struct pd_error *err);
 
 /* Restores the pair of a frame message by its answer, which may be a daemon's with the same config. The image message
  * lasts until the next call on the solver. */

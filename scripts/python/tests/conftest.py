@@ -5,6 +5,7 @@ from pathlib import Path
 
 import programs
 import pytest
+import zmq
 
 # The package finds the library beside the program. Processes that a test starts get the same programs and package.
 os.environ["PATH"] = f"{programs.BIN}{os.pathsep}{os.environ['PATH']}"
@@ -32,6 +33,14 @@ def folder():
     """Like tmp_path, but short enough for the path of a socket."""
     with tempfile.TemporaryDirectory(prefix="pd-") as name:
         yield Path(name)
+
+
+@pytest.fixture
+def context():
+    """For sockets of the test's own."""
+    context = zmq.Context()
+    yield context
+    context.destroy(0)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from .decoding import decode
 from .messages import Floats, Image, Result
 
 _Reply = TypeVar("_Reply", Result, Image)
+_SOLVE_COLD = 1
 
 
 class ConfigWarning(UserWarning):
@@ -25,7 +26,8 @@ class ConfigWarning(UserWarning):
 class _Summary(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_double) for name in ("wavelength_nm", "sampling", "obscuration")),
-        *((name, ctypes.c_int32) for name in ("width_px", "height_px", "last_mode", "basis", "object", "output_count")),
+        *((name, ctypes.c_int32) for name in ("width_px", "height_px", "last_mode", "basis", "object")),
+        *((name, ctypes.c_int32) for name in ("output_count", "coadd")),
     )
 
 
@@ -41,6 +43,7 @@ class Settings:
     basis: str  # "noll" or "file"
     modes: range
     output_count: int
+    coadd: int  # the exposures of which each frame must be the mean
 
     @property
     def mode_names(self) -> tuple[str, ...]:
@@ -59,6 +62,7 @@ def _settings(instrument: library.Handle) -> Settings:
         basis=names.name_of(names.BASES, summary.basis, "basis"),
         modes=range(names.FIRST_MODE, summary.last_mode + 1),
         output_count=summary.output_count,
+        coadd=summary.coadd,
     )
 
 
@@ -93,7 +97,7 @@ class Sensor(Closing):
         finally:
             instrument.close()
         self.backend: str = library.load().pd_solver_backend(self._solver.pointer).decode()
-        self._turn = threading.RLock()
+        self._turn = threading.Lock()
         self._motion_epoch = 0
 
     def close(self) -> None:
@@ -123,7 +127,7 @@ class Sensor(Closing):
         """Starts from the last pair's wavefront plus the mirror change (from `first_mode` on), or from zero if `cold`.
 
         An unusable pair gives a result that is not `valid`. Frames that cannot be cut as the config says raise
-        InputError."""
+        InputError, and so does a `coadded` other than `settings.coadd`. Neither changes the sensor."""
         notes = frames.Notes(
             tag=tag,
             settling=settling,
@@ -133,10 +137,7 @@ class Sensor(Closing):
             basis=self.settings.basis,
         )
         message = frames.encode((channel_0, channel_1), notes)
-        with self._turn:
-            if cold:
-                library.load().pd_solver_forget(self._solver.pointer)
-            return self._ask("pd_solver_answer", Result, *library.borrowed(message))
+        return self._ask("pd_solver_answer", Result, *library.borrowed(message), _SOLVE_COLD if cold else 0)
 
     def restore(self, channel_0: ArrayLike, channel_1: ArrayLike, result: Result) -> Floats:
         """The scene, from a pair and its own result, in channel 0's bias-free counts and position.
