@@ -95,13 +95,13 @@ def test_a_stale_result_is_withheld_and_a_restart_survived(any_daemon, simulatio
 @pytest.mark.parametrize("transport", ["ipc", "shm"])
 def test_single_channels_are_paired(start_daemon, simulation, transport):
     lane = {"frames": f"shm://phasediv-pytest-{os.getpid()}"} if transport == "shm" else {}
-    running = start_daemon('pairing = { mode = "counter"; };' + sockets_group(lane))
+    running = start_daemon('pairing = { mode = "alternate"; };' + sockets_group(lane))
     with connect(running) as daemon:
         results = daemon.results()
-        for channel in (1, 0):
+        for channel in (0, 1):
             frame = simulation.pairs[0, channel]
-            daemon.camera.send_channel(channel, frame, exposure=phasediv.Exposure(9), timeout_s=PATIENCE_S)
-            wait_until(lambda sent=2 - channel: daemon.status()["counters"]["received"] == sent, "the frame")
+            daemon.camera.send_channel(channel, frame, exposure=phasediv.Exposure(10 + channel), timeout_s=PATIENCE_S)
+            wait_until(lambda sent=1 + channel: daemon.status()["counters"]["received"] == sent, "the frame")
         result = results.receive(PATIENCE_S)
     assert result.valid
     np.testing.assert_allclose(result.coefficients_nm, simulation.truths[0]["coefficients_nm"], atol=3)

@@ -79,13 +79,14 @@ class SocketFeed:
         return had_time
 
     def next(self, deadline: Deadline) -> Item | None:
-        while True:
+        while deadline.allows_a_read():
             try:
                 if item := self._take(recent_only=False):
                     return item
             except zmq.Again:
                 if not self._wait(deadline):
-                    return None
+                    break
+        return None
 
     def _drain(self, wanted: type[Wanted]) -> tuple[Wanted, int] | None:
         """The last such item, and its time. A full queue keeps its oldest messages and loses the new ones, so nothing
@@ -141,10 +142,11 @@ class LaneFeed:
         return message if isinstance(message, Heartbeat) else None
 
     def next(self, deadline: Deadline) -> Item | None:
-        while True:
+        while deadline.allows_a_read():
             message = self._fetch("pd_subscriber_next_bytes", deadline.next_wait_ms())
             if message or deadline.passed:
                 return message
+        return None
 
     def newest(self, wanted: type[Wanted], deadline: Deadline) -> Wanted | None:
         message_type = wire.COEFFICIENTS if wanted is Result else wire.HEARTBEAT

@@ -5,6 +5,7 @@ import time
 
 # No one wait is longer, so that Python sees to its signals during a call into the library.
 _LONGEST_WAIT_MS = 100
+_OVERTIME_READS = 2048  # twice the longest queue
 
 
 class Deadline:
@@ -12,6 +13,7 @@ class Deadline:
         if timeout_s is not None and not timeout_s >= 0:
             raise ValueError(f"the timeout is {timeout_s} s; expected 0 or more, or None for no limit")
         self._end_s = math.inf if timeout_s is None else time.monotonic() + timeout_s
+        self._overtime_reads = 0
 
     @property
     def left_s(self) -> float:
@@ -20,6 +22,11 @@ class Deadline:
     @property
     def passed(self) -> bool:
         return self.left_s == 0
+
+    def allows_a_read(self) -> bool:
+        """What is already waiting may be read after the time is up, but a flood may not hold the caller for ever."""
+        self._overtime_reads += self.passed
+        return self._overtime_reads <= _OVERTIME_READS
 
     def next_wait_ms(self, longest_ms: float = _LONGEST_WAIT_MS) -> int:
         return math.ceil(min(1e3 * self.left_s, longest_ms, _LONGEST_WAIT_MS))
