@@ -57,6 +57,7 @@ static enum pd_status start_averaging(struct requests *requests, const struct co
     requests->averaging = *request;
     PD_TRY(sensing_call(&parts->sensing, begin_average, &requests->averaging, err));
     requests->is_averaging = true;
+    log_line(LOG_INFO, "measuring a reference from %d results", request->average_count);
     requests->is_cancelled = false;
     requests->averaged_generation = parts->generation->number;
     requests->averaging_deadline_ns = pd_monotonic_ns() + (int64_t)(request->timeout_s * 1e9);

@@ -34,7 +34,9 @@ class UnitFile(DaemonCase):
 
     def test_its_command_starts_the_daemon_and_a_bad_config_is_not_restarted(self):
         def arguments(key):
-            return re.sub("/etc/phasediv/|/run/|/var/lib/phasediv/", "", SETTINGS[key]).replace("%i", "bench").split()[1:]
+            return (
+                re.sub("/etc/phasediv/|/run/|/var/lib/phasediv/", "", SETTINGS[key]).replace("%i", "bench").split()[1:]
+            )
 
         command = [PHASEDIVD, *arguments("ExecStart"), "--backend", BACKEND]
         status = self.spawn(*command, stderr=subprocess.DEVNULL).wait()
