@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/common/matcher.h"
 #include "phasediv/clock.h"
 #include "proto/socket.h"
 #include "proto/wire.h"
@@ -14,6 +15,8 @@
 #define MAX_QUEUE_DEPTH 4096
 #define MONITOR_ENDPOINT "inproc://frame-senders"
 
+static const char paused[] = "the daemon is paused; `phasediv ctl resume` ends that";
+
 /* ZeroMQ refuses a message over its own limit before taking memory for it, but silently, by closing the connection.
  * That limit is therefore well above ours, under which a message is counted and its sender keeps the connection. */
 static int64_t disconnecting_bytes(const struct pd_config *config)
@@ -22,28 +25,26 @@ static int64_t disconnecting_bytes(const struct pd_config *config)
     return scaled > least ? scaled : least;
 }
 
-void pixel_hold_init_spare(struct pixel_hold *hold, int index)
+static void count_messages(void *tally, enum pd_counter counter, uint64_t count, const char *reason)
 {
-    zmq_msg_init(&hold->bytes);
-    hold->slot = PD_LANE_LENT_SLOTS + index;
+    tally_add(tally, counter, reason ? count - 1 : count);
+    if (reason)
+        tally_note(tally, counter, reason);
 }
 
-/* A message with pixels is too long to lie inside a zmq_msg_t, so they stay where they are. */
-void pixel_hold_pass(struct pixel_hold *from, struct pixel_hold *to)
-{
-    const int free_slot = to->slot;
-    to->slot = from->slot;
-    from->slot = free_slot;
-    zmq_msg_move(&to->bytes, &from->bytes);
-}
-
-static void begin(struct intake *intake, const struct pd_config *config, struct tally *tally)
+static enum pd_status begin(struct intake *intake, const struct pd_lane *lane, const struct pd_config *config,
+                            struct tally *tally, struct pd_error *err)
 {
     intake->config = config;
     intake->tally = tally;
     vigil_emptied(&intake->vigil, pd_monotonic_ns());
     intake->wait = pd_config_spins(config) ? PD_WAIT_SPIN : PD_WAIT_BLOCK;
+    intake->disconnecting_bytes = disconnecting_bytes(config);
+    intake->site = (struct pairing_site){ .count = count_messages, .listener = tally, .lane = lane };
     pixel_hold_init_spare(&intake->newest.hold, INTAKE_SPARE_HOLDS);
+    pixel_hold_init_spare(&intake->site.half, INTAKE_SPARE_HOLDS + 1);
+    pixel_hold_init_spare(&intake->site.sum, INTAKE_SPARE_HOLDS + 2);
+    return pairing_create(&intake->pairing, config, err);
 }
 
 static int larger(int a, int b)
@@ -63,17 +64,51 @@ static int longer_side_px(const struct pd_settings *settings, int c)
     return side_px;
 }
 
-enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, const struct pd_config *config,
-                                struct tally *tally, struct pd_error *err)
+static size_t slot_bytes_for(const struct pd_config *config)
 {
     int side_px = config->shm_frame_px;
     for (int c = 0; c < PD_CHANNELS; c++)
         side_px = larger(side_px, longer_side_px(&config->settings, c));
     const size_t wanted = pd_lane_pair_bytes(side_px), most = (size_t)config->max_message_bytes;
-    begin(intake, config, tally);
+    return wanted < most ? wanted : most;
+}
+
+enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, const struct pd_config *config,
+                                struct tally *tally, struct pd_error *err)
+{
+    PD_TRY(begin(intake, lane, config, tally, err));
     intake->shares_clock = true;
-    return pd_lane_inlet_open(&intake->inlet, lane, INTAKE_SPARE_HOLDS + 1, wanted < most ? wanted : most,
+    return pd_lane_inlet_open(&intake->inlet, lane, INTAKE_SPARE_HOLDS + 1 + PAIRING_HOLDS, slot_bytes_for(config),
                               pd_config_basis(config), err);
+}
+
+enum pd_status intake_check_config(const struct intake *intake, const struct pd_config *config, struct pd_error *err)
+{
+    const struct pd_lane *lane = intake->site.lane;
+    if (lane && slot_bytes_for(config) > pd_lane_capacity(lane))
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "these frames need %zu bytes, and a slot of %s has %zu; that needs a restart, unless "
+                       "sockets.shm_frame_px has made room",
+                       slot_bytes_for(config), lane->endpoint, pd_lane_capacity(lane));
+    return PD_OK;
+}
+
+void intake_adopt(struct intake *intake, const struct pd_config *config, struct pairing **pairing)
+{
+    struct pairing *former = intake->pairing;
+    pairing_abandon(former, &intake->site, PD_COUNT_DROPPED_UNPAIRED, "the config was reloaded");
+    pairing_inherit(*pairing, former);
+    intake->pairing = *pairing;
+    *pairing = former;
+    if (pd_config_basis(config) != pd_config_basis(intake->config)) { /* changes in the old one mean nothing now */
+        intake->site.moves = (struct mirror_moves){ 0 };
+        intake_clear_mirror_change(intake);
+    }
+    if (intake->mirror_change_count)
+        intake->mirror_change_count = config->settings.last_mode - PD_FIRST_MODE + 1;
+    if (intake->site.lane)
+        atomic_store(&intake->site.lane->header->basis, pd_config_basis(config));
+    intake->config = config;
 }
 
 enum pd_status intake_open(struct intake *intake, void *context, const char *endpoint, const struct pd_config *config,
@@ -82,12 +117,12 @@ enum pd_status intake_open(struct intake *intake, void *context, const char *end
     const int area_px = config->settings.frame_px * pd_frame_height_px(&config->settings);
     const int depth = QUEUE_BYTES / (PD_CHANNELS * area_px * (int)sizeof(float));
     intake->queue_depth = depth < MIN_QUEUE_DEPTH ? MIN_QUEUE_DEPTH : depth > MAX_QUEUE_DEPTH ? MAX_QUEUE_DEPTH : depth;
-    begin(intake, config, tally);
+    PD_TRY(begin(intake, NULL, config, tally, err));
     intake->shares_clock = pd_endpoint_shares_clock(endpoint);
 
     const struct pd_socket_option options[] = {
         { ZMQ_RCVHWM, intake->queue_depth },
-        { ZMQ_MAXMSGSIZE, disconnecting_bytes(config) },
+        { ZMQ_MAXMSGSIZE, intake->disconnecting_bytes },
         { 0 },
     };
     /* A full monitor would block ZeroMQ's own thread. */
@@ -102,6 +137,9 @@ enum pd_status intake_open(struct intake *intake, void *context, const char *end
 
 void intake_close(struct intake *intake)
 {
+    if (intake->pairing)
+        pairing_abandon(intake->pairing, &intake->site, PD_COUNT_DROPPED_UNPAIRED, "the daemon is stopping");
+    pairing_destroy(&intake->pairing);
     if (intake->socket) {
         zmq_socket_monitor(intake->socket, NULL, 0);
         zmq_msg_close(&intake->newest.hold.bytes);
@@ -131,7 +169,7 @@ void intake_count_departures(struct intake *intake)
     }
     char reason[128];
     snprintf(reason, sizeof reason, "a sender left, or was cut off for a message of over %" PRId64 " bytes",
-             disconnecting_bytes(intake->config));
+             intake->disconnecting_bytes);
     zmq_msg_t part;
     zmq_msg_init(&part);
     while (zmq_msg_recv(&part, intake->departures, ZMQ_DONTWAIT) >= 0)
@@ -142,33 +180,38 @@ void intake_count_departures(struct intake *intake)
 
 void intake_clear_mirror_change(struct intake *intake)
 {
-    memset(intake->mirror_change_nm, 0, (size_t)intake->mirror_change_count * sizeof(float));
+    if (intake->mirror_change_count)
+        memset(intake->mirror_change_nm, 0, sizeof intake->mirror_change_nm);
     intake->mirror_change_count = 0;
 }
 
 void intake_release(struct intake *intake)
 {
-    zmq_msg_close(&intake->newest.hold.bytes);
-    zmq_msg_init(&intake->newest.hold.bytes);
+    pixel_hold_empty(&intake->newest.hold);
 }
 
-static enum pd_status add_mirror_change(struct intake *intake, const struct pd_modes *change, struct pd_error *why)
+/* Only when a pair is made, so that a change which comes after it is kept for the next. */
+static void collect_mirror_moves(struct intake *intake)
 {
-    PD_TRY(pd_wire_check_mirror_change(change, pd_config_basis(intake->config), why));
-    const int last_mode = intake->config->settings.last_mode;
-    for (int i = 0, noll = change->first_mode; i < change->count && noll <= last_mode; i++, noll++)
-        if (noll >= PD_FIRST_MODE) {
-            intake->mirror_change_nm[noll - PD_FIRST_MODE] += change->nm[i];
-            intake->mirror_change_count = last_mode - PD_FIRST_MODE + 1;
-        }
-    return PD_OK;
+    struct mirror_moves *moves = &intake->site.moves;
+    if (!moves->is_announced)
+        return;
+    intake->mirror_change_count = intake->config->settings.last_mode - PD_FIRST_MODE + 1;
+    for (int i = 0; i < intake->mirror_change_count; i++)
+        intake->mirror_change_nm[i] += moves->nm[i];
+    *moves = (struct mirror_moves){ 0 };
 }
 
 /* A counter that stands still or goes back is a camera that does not count, or that has restarted. */
-static void count_gap(struct intake *intake, uint64_t counter)
+static void count_gap(struct intake *intake, const struct pd_frames_message *frames)
 {
-    if (intake->has_counter && counter > intake->last_counter)
-        tally_add(intake->tally, PD_COUNT_MISSED, counter - intake->last_counter - 1);
+    const struct pd_config_pairing *rules = &intake->config->pairing;
+    if (frames->first_channel != 0 && rules->mode != PD_PAIRING_ALTERNATE)
+        return;
+    const uint64_t counter = frames->notes.exposures[0].counter;
+    const uint64_t advance = intake->has_counter ? counter_advance(rules, intake->last_counter, counter) : 0;
+    if (advance > 1)
+        tally_add(intake->tally, PD_COUNT_MISSED, advance - 1);
     intake->last_counter = counter;
     intake->has_counter = true;
 }
@@ -188,27 +231,21 @@ static enum pd_status admit(struct intake *intake, const void *bytes, size_t siz
         return pd_fail(why, PD_ERR_INPUT, "message type %d; expected frames, type %d", (int)message->type,
                        PD_MESSAGE_FRAMES);
     const struct pd_frames_message *frames = &message->frames;
-    if (frames->channel_count != PD_CHANNELS)
-        return pd_fail(why, PD_ERR_INPUT, "one channel; send both in one message");
     if (frames->notes.replayed && !intake->config->accepts_replayed) {
         *cause = PD_COUNT_DROPPED_REPLAYED;
         return pd_fail(why, PD_ERR_INPUT, "replayed frames, and service.accept_replayed is false");
     }
-    /* The mirror has moved even if these frames turn out to be of no use. */
-    PD_TRY(add_mirror_change(intake, &frames->notes.mirror_change, why));
-    count_gap(intake, frames->notes.exposures[0].counter);
-
+    PD_TRY(pd_wire_check_mirror_change(&frames->notes.mirror_change, pd_config_basis(intake->config), why));
+    count_gap(intake, frames);
+    if (!intake->is_paused)
+        return PD_OK;
+    mirror_moves_add(&intake->site.moves, &frames->notes.mirror_change);
     *cause = PD_COUNT_DROPPED_PAUSED;
-    if (intake->is_paused)
-        return pd_fail(why, PD_ERR_INPUT, "the daemon is paused; `phasediv ctl resume` ends that");
-    *cause = PD_COUNT_DROPPED_FRAME_SIZE;
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
-        PD_TRY(pd_settings_check_frame(&intake->config->settings, channel, &frames->frames[channel], why));
-    return PD_OK;
+    return pd_fail(why, PD_ERR_INPUT, "%s", paused);
 }
 
-/* True if the message has become the newest pair; the caller then holds its pixels. */
-static bool judge(struct intake *intake, const void *bytes, size_t size, int64_t receipt_ns)
+/* True if the message has completed a pair, which is now the newest. */
+static bool judge(struct intake *intake, const void *bytes, size_t size, struct pixel_hold *hold, int64_t receipt_ns)
 {
     struct pd_message message;
     message.frames.sent_ns = 0;
@@ -218,16 +255,16 @@ static bool judge(struct intake *intake, const void *bytes, size_t size, int64_t
         tally_note(intake->tally, cause, why.message);
         return false;
     }
-    memcpy(intake->newest.pair.frames, message.frames.frames, sizeof intake->newest.pair.frames);
-    intake->newest.notes = message.frames.notes;
-    intake->newest.refusal = message.frames.notes.settling ? PD_FLAG_SETTLING : 0;
-    intake->newest.receipt_ns = receipt_ns;
     const int64_t sent_ns = message.frames.sent_ns;
     /* A lane's pair may be committed between the reading of the clock and its taking. */
     const bool is_dated =
         intake->shares_clock && sent_ns > 0 && (sent_ns <= receipt_ns || sent_ns <= pd_monotonic_ns());
     const int64_t since_ns = is_dated ? sent_ns : vigil_arrival_ns(&intake->vigil, receipt_ns);
-    intake->newest.waiting_since_ns = since_ns < receipt_ns ? since_ns : receipt_ns;
+    const struct delivery delivery = { &message.frames, hold, receipt_ns,
+                                       since_ns < receipt_ns ? since_ns : receipt_ns };
+    if (!pairing_take(intake->pairing, &intake->site, &delivery, &intake->newest))
+        return false;
+    collect_mirror_moves(intake);
     return true;
 }
 
@@ -243,12 +280,17 @@ static bool take_from_lane(struct intake *intake)
     if (delivery.overtaken_count) {
         tally_add(intake->tally, PD_COUNT_SKIPPED, delivery.overtaken_count);
         intake->last_counter += delivery.overtaken_count; /* they arrived, so they are no gap */
+        pairing_drop_frames(intake->pairing, &intake->site, PD_COUNT_DROPPED_UNPAIRED,
+                            "its partner was overtaken on the lane, which keeps only the newest message");
     }
     if (status == PD_OK)
-        status = add_mirror_change(intake, &delivery.overtaken_change, &why);
-    if (status != PD_OK)
+        status = pd_wire_check_mirror_change(&delivery.overtaken_change, pd_config_basis(intake->config), &why);
+    if (status == PD_OK)
+        mirror_moves_add(&intake->site.moves, &delivery.overtaken_change);
+    else
         tally_note(intake->tally, PD_COUNT_DROPPED_MALFORMED, why.message);
-    const bool found = status == PD_OK && judge(intake, delivery.bytes, delivery.size, receipt_ns);
+    const bool found =
+        status == PD_OK && judge(intake, delivery.bytes, delivery.size, &intake->newest.hold, receipt_ns);
     vigil_emptied(&intake->vigil, receipt_ns);
     return found;
 }
@@ -266,12 +308,13 @@ static void discard_parts(struct intake *intake, zmq_msg_t *bytes)
 static enum pd_status drain_socket(struct intake *intake, bool *found, struct pd_error *err)
 {
     enum pd_status status = PD_OK;
-    zmq_msg_t bytes;
-    zmq_msg_init(&bytes);
+    struct pixel_hold hold = { 0 };
+    zmq_msg_t *bytes = &hold.bytes;
+    zmq_msg_init(bytes);
     int64_t receipt_ns = 0;
     /* Bounded, so that a flood cannot keep the daemon from answering. */
     for (int taken = 0; taken < 2 * intake->queue_depth; taken++) {
-        if (zmq_msg_recv(&bytes, intake->socket, ZMQ_DONTWAIT) < 0) {
+        if (zmq_msg_recv(bytes, intake->socket, ZMQ_DONTWAIT) < 0) {
             if (zmq_errno() != EAGAIN && zmq_errno() != EINTR)
                 status = pd_socket_fail(err, "receive frames");
             else if (taken && zmq_errno() == EAGAIN)
@@ -280,22 +323,27 @@ static enum pd_status drain_socket(struct intake *intake, bool *found, struct pd
         }
         receipt_ns = pd_monotonic_ns();
         tally_add(intake->tally, PD_COUNT_RECEIVED, 1);
-        if (zmq_msg_more(&bytes)) {
-            discard_parts(intake, &bytes);
-        } else if (judge(intake, zmq_msg_data(&bytes), zmq_msg_size(&bytes), receipt_ns)) {
+        if (zmq_msg_more(bytes)) {
+            discard_parts(intake, bytes);
+        } else if (judge(intake, zmq_msg_data(bytes), zmq_msg_size(bytes), &hold, receipt_ns)) {
             tally_add(intake->tally, PD_COUNT_SKIPPED, *found);
             *found = true;
-            zmq_msg_move(&intake->newest.hold.bytes, &bytes);
         }
     }
-    zmq_msg_close(&bytes);
+    zmq_msg_close(bytes);
     return status;
 }
 
 enum pd_status intake_drain(struct intake *intake, bool *found, struct pd_error *err)
 {
+    if (intake->is_paused)
+        pairing_abandon(intake->pairing, &intake->site, PD_COUNT_DROPPED_PAUSED, paused);
     *found = !intake->socket && take_from_lane(intake);
-    return intake->socket ? drain_socket(intake, found, err) : PD_OK;
+    if (intake->socket)
+        PD_TRY(drain_socket(intake, found, err));
+    if (!*found) /* a pair is not kept waiting for this */
+        pairing_expire(intake->pairing, &intake->site, intake->vigil.empty_ns);
+    return PD_OK;
 }
 
 static int64_t thread_time_ns(void)

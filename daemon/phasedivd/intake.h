@@ -2,34 +2,11 @@
 #ifndef PD_PHASEDIVD_INTAKE_H
 #define PD_PHASEDIVD_INTAKE_H
 
-#include <zmq.h>
-
-#include "config/config.h"
+#include "daemon/common/pairing.h"
 #include "daemon/phasedivd/tally.h"
 #include "daemon/phasedivd/vigil.h"
-#include "proto/lane_frames.h"
 
 #define INTAKE_SPARE_HOLDS 3
-
-/* What keeps a pair's pixels in place. It is only ever swapped for another, so each slot of a lane has one holder. */
-struct pixel_hold {
-    zmq_msg_t bytes;
-    int slot;
-};
-
-/* `index` tells the spare holds apart, from 0. */
-void pixel_hold_init_spare(struct pixel_hold *hold, int index);
-/* `from` is left with nothing that may be read. */
-void pixel_hold_pass(struct pixel_hold *from, struct pixel_hold *to);
-
-struct arrival {
-    struct pixel_hold hold;
-    struct pd_pair pair;
-    struct pd_frame_notes notes;
-    uint32_t refusal; /* for struct pd_request */
-    int64_t receipt_ns;
-    int64_t waiting_since_ns; /* where the budget starts; never after the receipt */
-};
 
 struct intake {
     void *socket;
@@ -43,8 +20,11 @@ struct intake {
     const struct pd_config *config;
     struct tally *tally;
     int queue_depth;
+    int64_t disconnecting_bytes;
+    struct pairing *pairing;
+    struct pairing_site site;
     struct arrival newest;
-    /* Of every pair since the last intake_clear_mirror_change, skipped ones too, from PD_FIRST_MODE on. */
+    /* Of every message up to `newest` since the last intake_clear_mirror_change, from PD_FIRST_MODE on. */
     float mirror_change_nm[PD_MAX_MODE];
     int mirror_change_count;
     uint64_t last_counter;
@@ -58,6 +38,13 @@ enum pd_status intake_open(struct intake *intake, void *context, const char *end
 enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, const struct pd_config *config,
                                 struct tally *tally, struct pd_error *err);
 void intake_close(struct intake *intake);
+
+/* To reload: on any thread, check the config and make its pairing with pairing_create. */
+enum pd_status intake_check_config(const struct intake *intake, const struct pd_config *config, struct pd_error *err);
+/* Then, on the sensing thread between two pairs, this, which allocates nothing. Waiting frames and an unfinished sum
+ * are dropped. *pairing becomes the former one, for pairing_destroy on any thread; `newest` and the holds that it has
+ * passed on need nothing of it. The former config is not read again. */
+void intake_adopt(struct intake *intake, const struct pd_config *config, struct pairing **pairing);
 
 /* Returns when a message may be waiting, or at the deadline. */
 enum pd_status intake_wait(struct intake *intake, int64_t deadline_ns, struct pd_error *err);
