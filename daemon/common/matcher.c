@@ -60,6 +60,7 @@ static double elapsed_ns(const struct frame_stamp *from, const struct frame_stam
 static void add_interval(struct intervals *intervals, double ns)
 {
     intervals->latest_ns[intervals->count++ % MATCHER_INTERVALS] = ns;
+    intervals->unbroken_count++;
 }
 
 /* The shortest, since losses and pauses only ever lengthen one. Infinite if there is none. */
@@ -84,10 +85,11 @@ static void follow_beat(const struct pd_config_pairing *rules, struct intervals 
     const double frames = rules->mode == PD_PAIRING_TIME ? 1 : (double)counted;
     const double interval_ns = elapsed_ns(previous, stamp), period_ns = shortest_ns(periods);
     if (frames == 0 || !(interval_ns > 0)) {
-        periods->count = 0;
+        periods->unbroken_count = 0;
         return;
     }
-    stamp->is_on_beat = periods->count > 0 && fabs(interval_ns - frames * period_ns) < BEAT_TOLERANCE * period_ns;
+    stamp->is_on_beat =
+        periods->unbroken_count > 0 && fabs(interval_ns - frames * period_ns) < BEAT_TOLERANCE * period_ns;
     add_interval(periods, interval_ns / frames);
 }
 
@@ -101,6 +103,8 @@ bool matcher_admit(struct matcher *matcher, int channel, struct frame_stamp *sta
     if (camera->frame_count)
         follow_beat(&matcher->rules, &camera->periods,
                     &camera->recent[(camera->frame_count - 1) % MATCHER_REMEMBERED_FRAMES], stamp);
+    if (!stamp->is_on_beat) /* here too, since this frame's partner may be lost */
+        matcher->agreements = 0;
     camera->recent[camera->frame_count++ % MATCHER_REMEMBERED_FRAMES] = *stamp;
     return true;
 }
@@ -112,12 +116,16 @@ static double window_ns(const struct matcher *matcher, const struct frame_stamp 
 {
     const struct intervals *periods[] = { &matcher->cameras[0].periods, &matcher->cameras[1].periods };
     const double half_period_ns = fmin(shortest_ns(periods[0]), shortest_ns(periods[1])) / 2;
+    const double half_exposure_ns = fmax((double)first->exposure.duration_ns, (double)second->exposure.duration_ns) / 2;
+    const bool has_pace = periods[0]->count >= LEAST_INTERVALS || periods[1]->count >= LEAST_INTERVALS;
+    if (matcher->rules.window_us > 0 && !has_pace && half_exposure_ns > 0)
+        return fmin(1e3 * matcher->rules.window_us, half_exposure_ns);
     if (matcher->rules.window_us > 0)
         return fmin(1e3 * matcher->rules.window_us, half_period_ns);
-    if (matcher->rules.mode == PD_PAIRING_COUNTER && periods[0]->count >= LEAST_INTERVALS &&
-        periods[1]->count >= LEAST_INTERVALS)
+    if (matcher->rules.mode == PD_PAIRING_COUNTER && periods[0]->unbroken_count >= LEAST_INTERVALS &&
+        periods[1]->unbroken_count >= LEAST_INTERVALS)
         return half_period_ns;
-    return fmin(fmax((double)first->exposure.duration_ns, (double)second->exposure.duration_ns) / 2, half_period_ns);
+    return fmin(half_exposure_ns, half_period_ns);
 }
 
 static bool share_a_clock(const struct frame_stamp *first, const struct frame_stamp *second)

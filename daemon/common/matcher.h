@@ -18,6 +18,7 @@ struct frame_stamp {
 struct intervals {
     double latest_ns[MATCHER_INTERVALS];
     uint64_t count;
+    uint64_t unbroken_count; /* since the last restart; those before it still bound the period */
 };
 
 /* Set `rules`, and leave the rest zero. */

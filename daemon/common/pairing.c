@@ -494,7 +494,9 @@ bool pairing_take(struct pairing *pairing, struct pairing_site *site, const stru
     enum pd_counter cause;
     struct pd_error why;
     if (check_usable(pairing, frames, &cause, &why) != PD_OK) {
-        mirror_moves_add(&site->moves, &frames->notes.mirror_change); /* the mirror has moved all the same */
+        if (frames->notes.mirror_change.count) /* it has moved all the same, and after their exposures */
+            pairing_drop_frames(pairing, site, PD_COUNT_DROPPED_UNPAIRED, "the mirror moved while a frame waited");
+        mirror_moves_add(&site->moves, &frames->notes.mirror_change);
         return drop(site, cause, why.message);
     }
     /* On a socket, `arrival` may hold a pair that is yet to be answered, and that a partial sum must not replace. */

@@ -121,8 +121,8 @@ static enum pd_status print_estimator(const struct pd_config *config, struct pd_
     }
     printf(LABEL "bias %g counts, ", "detector", settings->bias_counts);
     if (is_point)
-        printf("%g electrons a count, read noise %g electrons, ", settings->electrons_per_count,
-               settings->read_noise_electrons);
+        printf("%g electrons a count, read noise %g electrons, ", config->electrons_per_count,
+               config->read_noise_electrons);
     printf("cosmic rays %s\n", settings->keeps_cosmic_rays ? "kept" : "filled");
     return PD_OK;
 }
@@ -206,6 +206,33 @@ static void print_channels(const struct pd_config *config)
     printf(LABEL "%.1f nm RMS over all modes\n", "", geometry->diversity_nm_rms);
 }
 
+static void print_pairing(const struct pd_config *config)
+{
+    static const char *const modes[] = {
+        [PD_PAIRING_TOGETHER] = "both frames in one message",
+        [PD_PAIRING_COUNTER] = "two cameras, matched by counter and checked by time",
+        [PD_PAIRING_TIME] = "two cameras, matched by exposure time",
+        [PD_PAIRING_SPLIT] = "one detector, split by the channels' origins",
+        [PD_PAIRING_ALTERNATE] = "one camera, channel 0 and then channel 1",
+    };
+    const struct pd_config_pairing *pairing = &config->pairing;
+    printf(LABEL "%s", "pairing", modes[pairing->mode]);
+    if (pairing->parity != PD_PARITY_NONE)
+        printf("; %s counters are channel 0", pairing->parity_name);
+    if (pairing->counter_offset != 0)
+        printf("; channel 1 counts %+d from channel 0", pairing->counter_offset);
+    if (pairing->max_skew_us > 0)
+        printf("; invalid past a skew of %g us", pairing->max_skew_us);
+    putchar('\n');
+    if (pairing->coadd == 1)
+        return;
+    printf(LABEL "the mean of %d pairs is solved", "", pairing->coadd);
+    if (config->settings.object == PD_OBJECT_POINT)
+        printf(", with %g electrons a count and read noise %.4g electrons", config->settings.electrons_per_count,
+               config->settings.read_noise_electrons);
+    putchar('\n');
+}
+
 static void print_output(const struct pd_config *config)
 {
     const struct pd_config_output *output = &config->output;
@@ -285,6 +312,7 @@ static enum pd_status check(const struct arguments *arguments, struct pd_error *
     print_object(&instrument.config);
     PD_TRY(print_estimator(&instrument.config, err));
     print_channels(&instrument.config);
+    print_pairing(&instrument.config);
     print_image_figures(&instrument.config);
     print_output(&instrument.config);
     print_images(&instrument.config);

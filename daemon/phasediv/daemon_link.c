@@ -83,6 +83,7 @@ enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *
         .tag = link->first_tag + (uint64_t)link->sent_count,
         .exposure_clock = PD_CLOCK_MONOTONIC,
         .replayed = 1,
+        .coadded = link->coadded,
         .exposures = { exposure, exposure },
         .motion_epoch = (uint32_t)link->first_tag | 1,
     };

@@ -11,6 +11,7 @@ struct daemon_link {
     struct endpoints endpoints;
     struct pd_camera *camera;
     struct pd_subscriber *results, *images;
+    uint32_t coadded; /* each pair is the mean of this many */
     uint64_t first_tag;
     struct pd_heartbeat_message baseline; /* from before the oldest pair that has no answer yet */
     int64_t sent_count;

@@ -7,7 +7,7 @@
 
 #include <argp.h>
 
-#include "phasediv/settings.h"
+#include "config/config.h"
 
 enum cube_layout {
     CUBES_UNSTATED,
@@ -19,6 +19,8 @@ struct pair_files {
     char **paths;
     int path_count;
     enum cube_layout layout;
+    bool is_split; /* each frame holds both channels */
+    int coadd;     /* above 1, the source gives the mean of each so many pairs */
 };
 
 /* An argp child that takes FILE... and --cubes, and insists on one file at least. Its input is a zeroed pair_files. */
@@ -30,6 +32,9 @@ struct pair_source;
  * channel. Both arguments must outlive the source. */
 enum pd_status pair_source_open(struct pair_source **source, const struct pair_files *files,
                                 const struct pd_settings *settings, struct pd_error *err);
+/* The same with the config's settings, splitting frames and summing pairs as its daemon would. */
+enum pd_status pair_source_open_configured(struct pair_source **source, const struct pair_files *files,
+                                           const struct pd_config *config, struct pd_error *err);
 void pair_source_close(struct pair_source **source);
 
 /* At least 1. */

@@ -184,7 +184,8 @@ static enum pd_status run(struct replay *replay, struct pd_error *err)
     const char *restored_path = arguments->restored_path;
     PD_TRY(pd_config_load(&replay->config, arguments->config_path, err));
     PD_TRY(endpoints_resolve(&replay->link.endpoints, &replay->config, arguments->run_dir, ENDPOINTS_FOR_CLIENT, err));
-    PD_TRY(pair_source_open(&replay->source, &arguments->files, &replay->config.settings, err));
+    PD_TRY(pair_source_open_configured(&replay->source, &arguments->files, &replay->config, err));
+    replay->link.coadded = (uint32_t)replay->config.pairing.coadd;
     PD_TRY(pair_feed_open(&replay->feed, replay->source, arguments->rate_hz > 0 || arguments->loop_count != 1, err));
     command_defer_signals();
     if (restored_path) {

@@ -204,12 +204,20 @@ static double counts_at(const struct pd_frame *frame, size_t at)
                                          : ((const float *)frame->pixels)[at];
 }
 
+static bool is_split(const struct job *job)
+{
+    return job->config.pairing.mode == PD_PAIRING_SPLIT;
+}
+
 static enum pd_status write_frame(struct job *job, int channel, const struct pd_frame *frame, struct pd_error *err)
 {
-    simulate_plane_fill(&job->plane, &job->config.settings, channel, frame);
+    if (is_split(job) && channel > 0)
+        simulate_plane_place(&job->plane, &job->config.settings, channel, frame);
+    else
+        simulate_plane_fill(&job->plane, &job->config.settings, channel, frame);
     for (size_t at = 0; at < (size_t)frame->width_px * frame->height_px; at++)
         job->clipped_px += counts_at(frame, at) >= floor(job->full_counts);
-    return pd_fits_write_plane(job->writer, job->plane.pixels, err);
+    return is_split(job) && channel == 0 ? PD_OK : pd_fits_write_plane(job->writer, job->plane.pixels, err);
 }
 
 static enum pd_status write_pair(struct job *job, const struct pd_simulated_exposure *exposure, struct pd_error *err)
@@ -253,7 +261,8 @@ static enum pd_status for_each_pair(struct job *job, const char *unit,
 static enum pd_status write_file(struct job *job, struct pd_error *err)
 {
     const struct simulate_options *options = &job->options;
-    const int64_t frame_axes[] = { job->plane.width_px, job->plane.height_px, PD_CHANNELS, options->pair_count };
+    const int64_t frame_axes[] = { job->plane.width_px, job->plane.height_px, is_split(job) ? 1 : PD_CHANNELS,
+                                   options->pair_count };
     PD_TRY(pd_fits_begin_image(job->writer, NULL, options->simulation.pixel_type, 4, frame_axes, err));
     PD_TRY(write_header(job, err));
     PD_TRY(for_each_pair(job, "pairs", write_pair, err));
@@ -324,6 +333,11 @@ static enum pd_status run(struct job *job, struct pd_error *err)
 {
     const struct simulate_options *options = &job->options;
     PD_TRY(pd_config_load(&job->config, options->config_path, err));
+    if (options->pair_count % job->config.pairing.coadd != 0)
+        command_note(
+            "each pair written is one exposure, and the sensor sums pairing.coadd = %d of them; give --pairs a "
+            "multiple of that",
+            job->config.pairing.coadd);
     pd_config_set_coadd(&job->config, 1); /* it writes what the camera would */
     PD_TRY(instrument_protect_files(options->output_path, &job->config, options->config_path, err));
     PD_TRY(command_protect_input(options->output_path, options->image_path, err));

@@ -54,9 +54,15 @@ enum pd_status simulate_plane_init(struct simulate_plane *plane, const struct pd
 void simulate_plane_fill(const struct simulate_plane *plane, const struct pd_settings *settings, int channel,
                          const struct pd_frame *cut)
 {
+    memset(plane->pixels, 0, pd_pixel_bytes(cut->type) * plane->width_px * plane->height_px);
+    simulate_plane_place(plane, settings, channel, cut);
+}
+
+void simulate_plane_place(const struct simulate_plane *plane, const struct pd_settings *settings, int channel,
+                          const struct pd_frame *cut)
+{
     const struct pd_corner corner = pd_cut_corner(settings, channel, plane->width_px, plane->height_px);
     const size_t pixel_bytes = pd_pixel_bytes(cut->type), row_bytes = cut->width_px * pixel_bytes;
-    memset(plane->pixels, 0, pixel_bytes * plane->width_px * plane->height_px);
     for (size_t row = 0; row < (size_t)cut->height_px; row++)
         memcpy((char *)plane->pixels + ((corner.y_px + row) * plane->width_px + corner.x_px) * pixel_bytes,
                (const char *)cut->pixels + row * row_bytes, row_bytes);

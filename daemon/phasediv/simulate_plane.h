@@ -15,5 +15,8 @@ enum pd_status simulate_plane_init(struct simulate_plane *plane, const struct pd
 /* Puts the channel's cut in its place, with zeros round it. */
 void simulate_plane_fill(const struct simulate_plane *plane, const struct pd_settings *settings, int channel,
                          const struct pd_frame *cut);
+/* The same, but keeps what is round it. */
+void simulate_plane_place(const struct simulate_plane *plane, const struct pd_settings *settings, int channel,
+                          const struct pd_frame *cut);
 
 #endif

@@ -133,7 +133,7 @@ static enum pd_status solve(struct solver *solver, struct pd_error *err)
 {
     const struct arguments *arguments = solver->arguments;
     PD_TRY(instrument_load(&solver->instrument, arguments->config_path, arguments->backend, err));
-    PD_TRY(pair_source_open(&solver->source, &arguments->files, &solver->instrument.config.settings, err));
+    PD_TRY(pair_source_open_configured(&solver->source, &arguments->files, &solver->instrument.config, err));
     if (arguments->restored_path)
         PD_TRY(create_output(solver, err));
 

@@ -213,7 +213,9 @@ class BadMessages(DaemonCase):
                 expected[f"dropped_{cause}"] += 1
                 counters = self.heartbeat().counters
                 self.assertEqual({name: counters[name] for name in expected}, expected)
-        self.wait_until(lambda: all(name in self.log() for name in expected), "a log line for each cause")
+        self.wait_until(
+            lambda: all(f"dropped_{cause}" in self.log() for cause, _ in cases), "a log line for each cause"
+        )
         self.assertIn("protocol version 2; expected 1", self.log())
         self.assertRegex(self.log(), rf"dropped_frame_size.*{SIZE - 1}")
 

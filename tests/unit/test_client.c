@@ -68,6 +68,28 @@ START_TEST(a_pair_refused_for_want_of_a_daemon_is_never_delivered)
     ck_assert_mem_eq(frames->frames[1].pixels, "ghijklmno", 9);
 }
 
+START_TEST(one_channel_goes_with_or_without_a_copy)
+{
+    struct pd_camera *camera;
+    void *pixels;
+    listen_as(ZMQ_PULL);
+    ck_assert_ok(pd_camera_open(&camera, endpoint, &err));
+    const struct pd_frame_notes notes = { .exposures[0].counter = 7 };
+    ck_assert_int_eq(pd_camera_send_channel(camera, 2, &text_pair.frames[0], &notes, 0, NULL), PD_ERR_INPUT);
+    ck_assert_int_eq(pd_camera_acquire_channel(camera, 256, &text_pair.frames[0], &pixels, NULL), PD_ERR_INPUT);
+    ck_assert_ok(pd_camera_send_channel(camera, 0, &text_pair.frames[1], &notes, PATIENCE_MS, &err));
+    ck_assert_ok(pd_camera_acquire_channel(camera, 1, &text_pair.frames[1], &pixels, &err));
+    memcpy(pixels, text_pair.frames[1].pixels, 9);
+    ck_assert_ok(pd_camera_commit(camera, &notes, PATIENCE_MS, &err));
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        const struct pd_frames_message *frames = receive_frames();
+        ck_assert(frames->channel_count == 1 && frames->first_channel == channel);
+        ck_assert_uint_eq(frames->notes.exposures[0].counter, 7);
+        ck_assert_mem_eq(frames->frames[0].pixels, "ghijklmno", 9);
+    }
+    pd_camera_close(&camera);
+}
+
 START_TEST(pixels_written_in_place_are_not_overwritten_while_in_flight)
 {
     enum { COUNT = 200 };
@@ -268,6 +290,7 @@ Suite *test_suite(void)
     TCase *tests = tcase_create("client");
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_pair_refused_for_want_of_a_daemon_is_never_delivered);
+    tcase_add_test(tests, one_channel_goes_with_or_without_a_copy);
     tcase_add_test(tests, pixels_written_in_place_are_not_overwritten_while_in_flight);
     tcase_add_test(tests, next_gives_messages_in_order_and_passes_over_unknown_types);
     tcase_add_test(tests, newest_gives_the_last_once_and_then_tells_no_frames_from_no_daemon);

@@ -8,7 +8,9 @@
 #include "daemon/phasedivd/tally.c"
 #include "daemon/phasedivd/vigil.c"
 /* NOLINTEND(bugprone-suspicious-include) */
-#include "tests/support/suite.h"
+#include "phasediv/client.h"
+#include "tests/support/lane_bench.h"
+#include "tests/support/pairing_bench.h"
 
 #define FRAME_PX 16
 
@@ -114,7 +116,120 @@ START_TEST(only_forward_gaps_in_the_counter_are_missed_frames)
     ck_assert_uint_eq(bench.tally.counts[PD_COUNT_MISSED], 3);
 }
 
-#define MS 1000000LL
+START_TEST(a_change_after_the_newest_pair_is_kept_for_the_next)
+{
+    send_pair(1, FRAME_PX, NULL);
+    send_pair(2, FRAME_PX - 1, &(struct pd_modes){ PD_BASIS_NOLL, 2, 1, { 7 } });
+    ck_assert(drain_finds_pair());
+    ck_assert_int_eq(bench.intake.mirror_change_count, 0);
+    send_pair(3, FRAME_PX, NULL);
+    ck_assert(drain_finds_pair());
+    ck_assert_float_eq(bench.intake.mirror_change_nm[0], 7);
+}
+
+static struct pd_camera *camera;
+
+static void open_lane(const char *pairing_keys)
+{
+    memset(&bench, 0, sizeof bench);
+    pairing_bench_config(&bench.config, pairing_keys, "");
+    ck_assert_ok(pd_lane_claim(&daemon_lane, lane_endpoint, &err));
+    ck_assert_ok(intake_open_lane(&bench.intake, &daemon_lane, &bench.config, &bench.tally, &err));
+    ck_assert_ok(pd_lane_serve(&daemon_lane, &err));
+    ck_assert_ok(pd_camera_open(&camera, lane_endpoint, &err));
+}
+
+static void close_lane(void)
+{
+    pd_camera_close(&camera);
+    intake_close(&bench.intake);
+    pd_config_release(&bench.config);
+    uint64_t counts[PD_MAX_COUNTERS];
+    tally_read(&bench.tally, counts);
+    ck_assert_uint_eq(counts[PD_COUNT_RECEIVED], counts[PD_COUNT_PUBLISHED] + counts[PD_COUNT_SKIPPED] +
+                                                     counts[PD_COUNT_MERGED] + pd_counters_dropped(counts));
+}
+
+/* An alternating camera's frame, whose pixels are all its counter. */
+static void send_frame(int counter, float change_nm)
+{
+    float pixels[PAIRING_AREA_PX];
+    for (int i = 0; i < PAIRING_AREA_PX; i++)
+        pixels[i] = (float)counter;
+    const struct pd_frame frame = { pixels, PD_PIXEL_F32, PAIRING_SIDE_PX, PAIRING_SIDE_PX };
+    const struct pd_frame_notes notes = { .exposures[0] = { (uint64_t)counter, (counter + 1) * MS, MS },
+                                          .mirror_change = { PD_BASIS_NOLL, 2, 1, { change_nm } } };
+    ck_assert_ok(pd_camera_send_channel(camera, counter % 2, &frame, &notes, LANE_PATIENCE_MS, &err));
+}
+
+static bool frame_gives_pair(int counter, float change_nm)
+{
+    bool found = false;
+    send_frame(counter, change_nm);
+    ck_assert_ok(intake_drain(&bench.intake, &found, &err));
+    tally_add(&bench.tally, PD_COUNT_PUBLISHED, found);
+    return found;
+}
+
+#define ALTERNATE "mode = \"alternate\"; max_wait_ms = 600000;"
+
+START_TEST(on_a_lane_held_pairs_keep_their_pixels_while_later_ones_are_made)
+{
+    const int frames = 2 * (_i + 1);
+    open_lane(_i ? ALTERNATE "coadd = 2;" : ALTERNATE);
+    struct arrival held[INTAKE_SPARE_HOLDS];
+    for (int i = 0; i < INTAKE_SPARE_HOLDS; i++)
+        pixel_hold_init_spare(&held[i].hold, i);
+    for (int round = 0; round < 12; round++) {
+        for (int counter = round * frames; counter < (round + 1) * frames; counter++)
+            ck_assert_int_eq(frame_gives_pair(counter, 0), (counter + 1) % frames == 0);
+        for (int before = round - 1; before >= 0 && before >= round - INTAKE_SPARE_HOLDS; before--)
+            for (int c = 0; c < PD_CHANNELS; c++)
+                ck_assert_float_eq(first_pixel(&held[before % INTAKE_SPARE_HOLDS].pair, c), before * frames + _i + c);
+        pixel_hold_pass(&bench.intake.newest.hold, &held[round % INTAKE_SPARE_HOLDS].hold);
+        held[round % INTAKE_SPARE_HOLDS].pair = bench.intake.newest.pair;
+    }
+    close_lane();
+}
+
+START_TEST(on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change)
+{
+    open_lane(ALTERNATE);
+    ck_assert(!frame_gives_pair(0, 1));
+    send_frame(1, 10);
+    send_frame(2, 100);
+    ck_assert(!frame_gives_pair(3, 1000) && !frame_gives_pair(4, 0) && frame_gives_pair(5, 0));
+    ck_assert_float_eq(bench.intake.mirror_change_nm[0], 1111);
+    ck_assert_uint_eq(bench.tally.counts[PD_COUNT_MISSED], 0);
+    close_lane();
+}
+
+START_TEST(a_pause_or_a_reload_drops_what_waits_and_keeps_its_mirror_changes)
+{
+    open_lane(ALTERNATE "coadd = 2;");
+    ck_assert(!frame_gives_pair(0, 1) && !frame_gives_pair(1, 0) && !frame_gives_pair(2, 10));
+    bench.intake.is_paused = true;
+    ck_assert(!frame_gives_pair(3, 100));
+    ck_assert_uint_eq(bench.tally.counts[PD_COUNT_DROPPED_PAUSED], 3);
+    bench.intake.is_paused = false;
+    ck_assert(!frame_gives_pair(4, 0) && !frame_gives_pair(5, 0) && !frame_gives_pair(6, 1000));
+
+    struct pd_config next;
+    struct pairing *pairing;
+    pairing_bench_config(&next, "mode = \"split\";", "");
+    ck_assert_int_eq(intake_check_config(&bench.intake, &next, NULL), PD_ERR_CONFIG);
+    pd_config_release(&next);
+    pairing_bench_config(&next, ALTERNATE, "");
+    ck_assert_ok(intake_check_config(&bench.intake, &next, &err));
+    ck_assert_ok(pairing_create(&pairing, &next, &err));
+    intake_adopt(&bench.intake, &next, &pairing);
+    pairing_destroy(&pairing);
+    ck_assert_uint_eq(bench.tally.counts[PD_COUNT_DROPPED_UNPAIRED], 2);
+    ck_assert(!frame_gives_pair(7, 0) && !frame_gives_pair(8, 0) && frame_gives_pair(9, 0));
+    ck_assert_float_eq(bench.intake.mirror_change_nm[0], 1111);
+    close_lane();
+    pd_config_release(&next);
+}
 
 START_TEST(an_undated_pair_is_new_only_if_it_ended_a_wait)
 {
@@ -153,6 +268,12 @@ Suite *test_suite(void)
     tcase_add_test(tests, only_forward_gaps_in_the_counter_are_missed_frames);
     tcase_add_test(tests, an_undated_pair_is_new_only_if_it_ended_a_wait);
     tcase_add_test(tests, after_a_pause_an_empty_queue_is_not_believed_at_once);
+    tcase_add_test(tests, a_change_after_the_newest_pair_is_kept_for_the_next);
     suite_add_tcase(suite, tests);
+    TCase *lane = lane_case("lane");
+    tcase_add_loop_test(lane, on_a_lane_held_pairs_keep_their_pixels_while_later_ones_are_made, 0, 2);
+    tcase_add_test(lane, on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change);
+    tcase_add_test(lane, a_pause_or_a_reload_drops_what_waits_and_keeps_its_mirror_changes);
+    suite_add_tcase(suite, lane);
     return suite;
 }

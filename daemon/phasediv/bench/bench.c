@@ -156,7 +156,9 @@ static enum pd_status read_config(struct bench *bench, const char *path, struct 
             return pd_fail(err, PD_ERR_CONFIG, "%s: cannot read the config: %s", path, strerror(failure));
     }
     PD_TRY(pd_config_parse(&bench->standard, "default", standard_config, strlen(standard_config), err));
-    return pd_config_parse(&bench->config, path ? path : "default", bench->config_text, bench->config_bytes, err);
+    PD_TRY(pd_config_parse(&bench->config, path ? path : "default", bench->config_text, bench->config_bytes, err));
+    pd_config_set_coadd(&bench->config, 1); /* it times single pairs */
+    return PD_OK;
 }
 
 static void print_heading(const json_t *report)
@@ -230,7 +232,7 @@ static enum pd_status run(struct bench *bench, const struct arguments *arguments
     PD_TRY(choose_backends(bench, arguments, json_object_get(report, "machine"), err));
     command_defer_signals();
     if (arguments->files.path_count > 0)
-        PD_TRY(workload_read(&bench->workload, &bench->config.settings, &arguments->files, err));
+        PD_TRY(workload_read(&bench->workload, &bench->config, &arguments->files, err));
     else if (needs_input(arguments))
         PD_TRY(workload_simulate(&bench->workload, &bench->config, WORKLOAD_SUNSPOT, PATH_PAIRS, err));
     json_object_set_new(report, "reference", json_string(bench->reference));

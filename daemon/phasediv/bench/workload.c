@@ -145,13 +145,13 @@ static enum pd_status read_pairs(struct workload *workload, const struct pd_sett
     return PD_OK;
 }
 
-enum pd_status workload_read(struct workload *workload, const struct pd_settings *settings,
-                             const struct pair_files *files, struct pd_error *err)
+enum pd_status workload_read(struct workload *workload, const struct pd_config *config, const struct pair_files *files,
+                             struct pd_error *err)
 {
     struct pair_source *source = NULL;
     struct pair_feed *feed = NULL;
-    PD_TRY(pair_source_open(&source, files, settings, err));
-    const enum pd_status status = read_pairs(workload, settings, source, &feed, err);
+    PD_TRY(pair_source_open_configured(&source, files, config, err));
+    const enum pd_status status = read_pairs(workload, &config->settings, source, &feed, err);
     pair_feed_close(&feed);
     pair_source_close(&source);
     return status;

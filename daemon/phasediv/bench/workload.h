@@ -34,8 +34,8 @@ enum workload_scene { WORKLOAD_SUNSPOT, WORKLOAD_SATELLITE, WORKLOAD_FAINT_STAR 
 enum pd_status workload_simulate(struct workload *workload, const struct pd_config *config, enum workload_scene scene,
                                  int count, struct pd_error *err);
 /* The files' first pairs, in the pixel type that replay would send. */
-enum pd_status workload_read(struct workload *workload, const struct pd_settings *settings,
-                             const struct pair_files *files, struct pd_error *err);
+enum pd_status workload_read(struct workload *workload, const struct pd_config *config, const struct pair_files *files,
+                             struct pd_error *err);
 /* The first pair of a simulated workload, cut down or mirrored out to a square of another size. It has no truth. */
 enum pd_status workload_mirror(struct workload *workload, const struct workload *source, int frame_px,
                                struct pd_error *err);

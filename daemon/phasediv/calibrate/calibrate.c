@@ -77,6 +77,11 @@ const struct argp calibration_prefix_argp = { .options = prefix_options, .parser
 enum pd_status calibration_begin(struct calibration *calibration, struct pd_error *err)
 {
     PD_TRY(instrument_load(&calibration->instrument, calibration->config_path, calibration->backend, err));
+    struct pd_config *config = &calibration->instrument.config;
+    if (config->pairing.coadd > 1) /* a sum would mix pokes, or places of the source */
+        command_note("pairing.coadd does not apply here: each pair is taken as one exposure");
+    pd_config_set_coadd(config, 1);
+    calibration->files.is_split = config->pairing.mode == PD_PAIRING_SPLIT;
     return advice_open(&calibration->advice, calibration->config_path, err);
 }
 

@@ -114,6 +114,10 @@ static void turn_motion_off(struct pd_config *config)
 
 enum pd_status tiles_solve(const struct tiles_job *job, struct pd_error *err)
 {
+    if (job->instrument->config.pairing.mode == PD_PAIRING_SPLIT)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "--tile takes each channel's whole frame, so it cannot split one as pairing.mode asks; cut the "
+                       "two halves into frames of their own");
     struct instrument instrument = *job->instrument;
     turn_motion_off(&instrument.config);
     struct tiles_job still_job = *job;

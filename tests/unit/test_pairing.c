@@ -1,0 +1,240 @@
+/* Single cases of pairing and summing. test_pairing_properties.c has the faults at random. */
+#include <math.h>
+#include <string.h>
+
+#include "daemon/common/coadd.h"
+#include "tests/support/pairing_bench.h"
+
+static struct pairing_bench bench;
+
+static struct pd_frames_message half(int channel, uint64_t counter, int64_t start_ms)
+{
+    return (struct pd_frames_message){
+        .channel_count = 1,
+        .first_channel = (uint8_t)channel,
+        .notes = { .tag = counter, .exposure_clock = PD_CLOCK_TAI, .exposures[0] = { counter, start_ms * MS, 8 * MS } },
+    };
+}
+
+static struct pd_frames_message whole(uint64_t counter, int64_t start_ms)
+{
+    struct pd_frames_message frames = half(0, counter, start_ms);
+    frames.channel_count = PD_CHANNELS;
+    frames.notes.exposures[1] = frames.notes.exposures[0];
+    return frames;
+}
+
+static bool gives_pair(struct pd_frames_message frames, int64_t now_ms)
+{
+    return pairing_bench_send(&bench, &frames, (float)frames.notes.tag, now_ms * MS);
+}
+
+static void assert_reason(const char *words)
+{
+    ck_assert_msg(strstr(bench.reason, words), "%s", bench.reason);
+}
+
+static void close_bench(void)
+{
+    if (bench.pairing)
+        pairing_bench_close(&bench);
+}
+
+static const char *const modes[] = { "together", "counter", "time", "split", "alternate" };
+
+START_TEST(a_whole_pair_is_taken_and_its_skew_judged_in_every_mode)
+{
+    static const uint8_t pixels[2 * PAIRING_AREA_PX];
+    char keys[64];
+    snprintf(keys, sizeof keys, "mode = \"%s\"; max_skew_us = 1000;", modes[_i]);
+    pairing_bench_open(&bench, keys);
+    struct pd_frames_message frames = whole(1, 100);
+    frames.frames[0] = frames.frames[1] =
+        (struct pd_frame){ pixels, PD_PIXEL_U8, 2 * PAIRING_SIDE_PX, PAIRING_SIDE_PX };
+    frames.notes.exposures[1] = (struct pd_exposure){ 1, 104 * MS, 2 * MS };
+    ck_assert(gives_pair(frames, 110) && bench.arrival.refusal == 0);
+    frames.notes.exposures[1].start_ns++;
+    ck_assert(gives_pair(frames, 120) && bench.arrival.refusal == PD_FLAG_SKEWED);
+}
+
+START_TEST(two_halves_share_their_marks_and_the_budget_runs_from_the_second)
+{
+    pairing_bench_open(&bench, "mode = \"counter\"; max_skew_us = 1000;");
+    struct pd_frames_message second = half(1, 5, 102);
+    second.notes.settling = second.notes.replayed = 1;
+    second.notes.tag = 77;
+    ck_assert(!gives_pair(second, 110));
+    ck_assert(gives_pair(half(0, 5, 100), 130));
+    const struct arrival *arrival = &bench.arrival;
+    ck_assert_uint_eq(arrival->refusal, PD_FLAG_SETTLING | PD_FLAG_SKEWED);
+    ck_assert(arrival->notes.replayed && arrival->notes.tag == 5 && arrival->waiting_since_ns == 130 * MS);
+    ck_assert(arrival->notes.exposures[0].start_ns == 100 * MS && arrival->notes.exposures[1].start_ns == 102 * MS);
+    ck_assert(first_pixel(&arrival->pair, 0) == 5 && first_pixel(&arrival->pair, 1) == 77);
+}
+
+START_TEST(equal_counters_after_a_restart_are_refused_with_the_reason)
+{
+    pairing_bench_open(&bench, "mode = \"counter\";");
+    for (int i = 0; i < 6; i++) {
+        ck_assert(!gives_pair(half(0, (uint64_t)i + 1, 100 + 10 * i), 110 + 10 * i));
+        ck_assert(!gives_pair(half(1, (uint64_t)i, 100 + 10 * i), 111 + 10 * i));
+    }
+    pairing_expire(bench.pairing, &bench.site, 2000 * MS);
+    ck_assert_uint_eq(bench.counts[PD_COUNT_DROPPED_UNPAIRED], 12);
+    assert_reason("a camera restarted");
+}
+
+START_TEST(waiting_frames_are_bounded_in_number_and_age)
+{
+    pairing_bench_open(&bench, "mode = \"time\"; max_wait_ms = 500;");
+    for (int i = 0; i < PAIRING_WAITING_FRAMES + 4; i++)
+        gives_pair(half(0, 0, 100 + 10 * i), 110 + 10 * i);
+    ck_assert_uint_eq(bench.counts[PD_COUNT_DROPPED_UNPAIRED], 4);
+    ck_assert(gives_pair(half(1, 0, 140), 400));
+    ck_assert(!gives_pair(half(1, 0, 150), 700));
+    ck_assert(gives_pair(half(1, 0, 290), 701));
+}
+
+START_TEST(no_older_pair_follows_a_whole_one_until_the_clock_is_believed)
+{
+    pairing_bench_open(&bench, "mode = \"time\";");
+    ck_assert(gives_pair(whole(0, 5000), 100));
+    ck_assert(!gives_pair(half(0, 0, 4000), 101) && !gives_pair(half(1, 0, 4000), 102));
+    assert_reason("no newer");
+    ck_assert(!gives_pair(half(0, 0, 4500), 1200) && gives_pair(half(1, 0, 4500), 1201));
+}
+
+START_TEST(a_split_frame_is_both_channels)
+{
+    float pixels[2 * PAIRING_AREA_PX] = { 3 };
+    pairing_bench_open(&bench, "mode = \"split\"; coadd = 2;");
+    struct pd_frames_message frames = half(0, 1, 100);
+    ck_assert(!gives_pair(frames, 110));
+    ck_assert_uint_eq(bench.counts[PD_COUNT_DROPPED_FRAME_SIZE], 1);
+    frames.frames[0] = (struct pd_frame){ pixels, PD_PIXEL_F32, 2 * PAIRING_SIDE_PX, PAIRING_SIDE_PX };
+    ck_assert(!gives_pair(frames, 120));
+    pixels[0] = 4;
+    ck_assert(gives_pair(frames, 130));
+    ck_assert_ptr_eq(bench.arrival.pair.frames[0].pixels, bench.arrival.pair.frames[1].pixels);
+    ck_assert_float_eq(first_pixel(&bench.arrival.pair, 1), 3.5F);
+    ck_assert_int_eq(bench.arrival.notes.exposures[1].start_ns, 100 * MS);
+}
+
+START_TEST(a_sum_covers_its_exposures_and_outlives_the_next_beginning)
+{
+    pairing_bench_open(&bench, "coadd = 3;");
+    for (int i = 1; i <= 5; i++)
+        ck_assert_int_eq(gives_pair(whole((uint64_t)i, 100 + 10 * i), 110 + 10 * i), i == 3);
+    const struct arrival *arrival = &bench.arrival;
+    ck_assert(first_pixel(&arrival->pair, 0) == 2 && first_pixel(&arrival->pair, 1) == 2);
+    ck_assert(arrival->notes.coadded == 3 && arrival->notes.tag == 3 && arrival->waiting_since_ns == 140 * MS);
+    ck_assert_mem_eq(&arrival->notes.exposures[1], (&(struct pd_exposure){ 1, 110 * MS, 28 * MS }),
+                     sizeof(struct pd_exposure));
+}
+
+enum { MIRROR, SETTLING, SKEW, GAP, SHAPE, EPOCH, ALREADY_SUMMED, BREAKS };
+
+START_TEST(a_break_restarts_the_sum)
+{
+    static const float wide[2 * PAIRING_AREA_PX];
+    pairing_bench_open(&bench, "coadd = 2; max_skew_us = 100;");
+    ck_assert(!gives_pair(whole(1000, 100), 110));
+    struct pd_frames_message frames = whole(4, 110);
+    frames.notes.mirror_change = (struct pd_modes){ PD_BASIS_NOLL, 4, 1, { _i == MIRROR ? 5 : 0 } };
+    frames.notes.settling = _i == SETTLING;
+    frames.notes.exposures[1].start_ns += _i == SKEW ? MS : 0;
+    frames.notes.motion_epoch = _i == EPOCH;
+    frames.notes.coadded = _i == ALREADY_SUMMED ? 2 : 1;
+    if (_i == SHAPE)
+        frames.frames[1] = (struct pd_frame){ wide, PD_PIXEL_F32, 2 * PAIRING_SIDE_PX, PAIRING_SIDE_PX };
+    const bool goes_alone = _i == SETTLING || _i == SKEW || _i == ALREADY_SUMMED;
+    ck_assert_int_eq(gives_pair(frames, _i == GAP ? 1200 : 120), goes_alone || _i == BREAKS);
+    ck_assert_uint_eq(bench.counts[PD_COUNT_DROPPED_UNPAIRED], _i != BREAKS);
+    if (goes_alone)
+        ck_assert(first_pixel(&bench.arrival.pair, 0) == 4 && (bench.arrival.refusal != 0) == (_i != ALREADY_SUMMED));
+}
+
+START_TEST(a_mean_of_another_number_is_dropped)
+{
+    pairing_bench_open(&bench, _i ? "coadd = 4;" : "");
+    struct pd_frames_message frames = whole(1, 100);
+    frames.notes.coadded = 3;
+    ck_assert(!gives_pair(frames, 110));
+    ck_assert_uint_eq(bench.counts[PD_COUNT_DROPPED_UNSUPPORTED], 1);
+}
+
+/* With the level known, and without. */
+START_TEST(one_exposures_flaws_last_through_the_sum)
+{
+    static float pixels[3][PD_CHANNELS][PAIRING_AREA_PX], memory[PD_CHANNELS][PAIRING_AREA_PX];
+    const struct pd_settings settings = { .frame_px = PAIRING_SIDE_PX, .saturation_counts = _i ? 4095 : 0 };
+    struct coadd coadd = { 0 };
+    ck_assert_ok(coadd_init(&coadd, &settings, &err));
+    for (int i = 0; i < 9; i++) {
+        pixels[0][0][i] = pixels[0][1][i] = 30; /* a plateau by chance, which a later exposure passes */
+        pixels[1][0][100 + 20 * i] = 4095;
+    }
+    pixels[2][1][50] = 33;
+    pixels[0][0][100] = NAN;
+    pixels[1][1][60] = 2e30F;
+    for (int e = 0; e < 3; e++) {
+        const struct pd_pair pair = { { { pixels[e][0], PD_PIXEL_F32, PAIRING_SIDE_PX, PAIRING_SIDE_PX },
+                                        { pixels[e][1], PD_PIXEL_F32, PAIRING_SIDE_PX, PAIRING_SIDE_PX } } };
+        if (e == 0)
+            coadd_begin(&coadd, &pair, memory);
+        coadd_add(&coadd, &pair);
+    }
+    coadd_finish(&coadd);
+    coadd_free(&coadd);
+    ck_assert(memory[0][0] == 10 && memory[1][0] == 10 && memory[1][50] == 11);
+    ck_assert(memory[0][120] == 4095 && memory[0][260] == 4095 && memory[0][121] == 0);
+    ck_assert(isnan(memory[0][100]) && isnan(memory[1][60]));
+}
+
+static const struct {
+    const char *lines, *words;
+} mistakes[] = {
+#define CENTRED "channels = ( { }, { defocus_waves_pv = 1; } );"
+    { CENTRED "pairing = { mode = \"split\"; };", "needs an origin" },
+    { "channels = ( { origin = [127, 127]; }, { defocus_waves_pv = 1; origin = [0, 0]; } );"
+      "pairing = { mode = \"split\"; };",
+      "overlap" },
+    { CENTRED "pairing = { mode = \"time\"; }; sockets = { frames = \"shm://a\"; };", "a lane, which takes one" },
+    { CENTRED "pairing = { mode = \"counter\"; }; sockets = { frames = \"shm://a\"; };", "a lane, which takes one" },
+    { CENTRED "pairing = { mode = \"time\"; counter_offset = 1; };", "counter_offset needs" },
+    { CENTRED "pairing = { parity = \"odd\"; };", "parity needs" },
+    { CENTRED "pairing = { mode = \"alternate\"; window_us = 5; };", "window_us needs" },
+};
+
+START_TEST(a_pairing_that_cannot_work_is_refused_at_load)
+{
+    char text[512];
+    snprintf(text, sizeof text, "optics = { wavelength_nm = 630; sampling = 2; }; frame = { size = 128; }; %s",
+             mistakes[_i].lines);
+    struct pd_config config;
+    struct pd_error why;
+    ck_assert_int_eq(pd_config_parse(&config, "a.cfg", text, strlen(text), &why), PD_ERR_CONFIG);
+    ck_assert_msg(strstr(why.message, mistakes[_i].words), "%s", why.message);
+}
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("pairing");
+    TCase *tests = tcase_create("pairing");
+    tcase_set_timeout(tests, 60);
+    tcase_add_checked_fixture(tests, NULL, close_bench);
+    tcase_add_loop_test(tests, a_whole_pair_is_taken_and_its_skew_judged_in_every_mode, 0,
+                        sizeof modes / sizeof *modes);
+    tcase_add_test(tests, two_halves_share_their_marks_and_the_budget_runs_from_the_second);
+    tcase_add_test(tests, equal_counters_after_a_restart_are_refused_with_the_reason);
+    tcase_add_test(tests, waiting_frames_are_bounded_in_number_and_age);
+    tcase_add_test(tests, no_older_pair_follows_a_whole_one_until_the_clock_is_believed);
+    tcase_add_test(tests, a_split_frame_is_both_channels);
+    tcase_add_test(tests, a_sum_covers_its_exposures_and_outlives_the_next_beginning);
+    tcase_add_loop_test(tests, a_break_restarts_the_sum, 0, BREAKS + 1); /* the last has none */
+    tcase_add_loop_test(tests, a_mean_of_another_number_is_dropped, 0, 2);
+    tcase_add_loop_test(tests, one_exposures_flaws_last_through_the_sum, 0, 2);
+    tcase_add_loop_test(tests, a_pairing_that_cannot_work_is_refused_at_load, 0, sizeof mistakes / sizeof *mistakes);
+    suite_add_tcase(suite, tests);
+    return suite;
+}
