@@ -88,8 +88,12 @@ static void follow_beat(const struct pd_config_pairing *rules, struct intervals 
         periods->unbroken_count = 0;
         return;
     }
-    stamp->is_on_beat =
-        periods->unbroken_count > 0 && fabs(interval_ns - frames * period_ns) < BEAT_TOLERANCE * period_ns;
+    const uint64_t mask = counter_mask(rules);
+    const bool may_have_restarted =
+        counted > 1 && (stamp->exposure.counter & mask) < (previous->exposure.counter & mask);
+    const double slip_ns =
+        fmax(fabs(interval_ns - frames * period_ns), fabs(between_sendings_ns(previous, stamp) - frames * period_ns));
+    stamp->is_on_beat = periods->unbroken_count > 0 && !may_have_restarted && slip_ns < BEAT_TOLERANCE * period_ns;
     add_interval(periods, interval_ns / frames);
 }
 
