@@ -64,7 +64,7 @@ TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(PROGRAMS) $(BUILD)/lib/libphasediv.so
-tests: $(TESTS)
+tests: $(TESTS) $(patsubst tests/preload/%.c,$(BUILD)/tests/%.so,$(wildcard tests/preload/*.c))
 
 $(BUILD)/lib/libphasediv.a: $(call objects,$(KERNEL_SOURCES))
 $(BUILD)/lib/libphasediv-proto.a: $(call objects,$(call sources,proto,*.c))
@@ -98,6 +98,15 @@ $(PROGRAMS):
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(BUILD)/lib/libtest-support.a $(ARCHIVES)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(call pkg_config,--libs check) $(LIBS)
+
+$(BUILD)/tests/%.so: $(BUILD)/obj/tests/preload/%.c.o
+	@mkdir -p $(@D)
+	$(CC) -shared $(SANITIZERS) $(LDFLAGS) -o $@ $^ -ldl -pthread
+
+# For scripts/fuzz, which gives the options.
+$(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.c.o $(ARCHIVES)
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(LIBS)
 
 $(BUILD)/obj/%.c.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)

@@ -1,0 +1,26 @@
+/* Any bytes are refused with a reason that a reply can carry, or are a request within its limits. */
+#include <string.h>
+
+#include "daemon/common/control_request.h"
+#include "daemon/common/json_text.h"
+#include "tests/fuzz/target.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    struct control_request request, again;
+    struct pd_error why = { 0 };
+    if (control_request_parse(&request, (const char *)bytes, size, &why) != PD_OK) {
+        json_t *reason = json_text(why.message);
+        REQUIRE(json_string_length(reason) > 0);
+        json_decref(reason);
+        return 0;
+    }
+    REQUIRE(request.average_count >= 1 && request.average_count <= CONTROL_MAX_AVERAGE);
+    REQUIRE(request.timeout_s >= CONTROL_MIN_TIMEOUT_S && request.timeout_s <= CONTROL_MAX_TIMEOUT_S);
+    char *text = control_request_text(&request);
+    REQUIRE(text && control_request_parse(&again, text, strlen(text), NULL) == PD_OK);
+    REQUIRE(again.command == request.command && again.average_count == request.average_count &&
+            again.timeout_s == request.timeout_s && again.takes_replayed == request.takes_replayed);
+    free(text);
+    return 0;
+}
