@@ -37,7 +37,9 @@ enum pd_status generation_create(struct generation **generation, const struct pd
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a config");
     (*generation)->number = former ? former->number + 1 : 1;
     pd_config_share(&(*generation)->config, config);
-    const enum pd_status status = backend ? build(*generation, backend, former, err) : PD_OK;
+    enum pd_status status = former ? pairing_create(&(*generation)->pairing, config, err) : PD_OK;
+    if (status == PD_OK && backend)
+        status = build(*generation, backend, former, err);
     if (status != PD_OK)
         generation_destroy(generation, former);
     return status;
@@ -60,6 +62,7 @@ void generation_destroy(struct generation **generation, const struct generation 
         renderer_destroy(&old->renderer);
     if (!survivor || survivor->sensor != old->sensor)
         pd_sensor_destroy(&old->sensor);
+    pairing_destroy(&old->pairing);
     pd_config_release(&old->config);
     free(old);
     *generation = NULL;

@@ -2,6 +2,7 @@
 #ifndef PD_PHASEDIVD_GENERATION_H
 #define PD_PHASEDIVD_GENERATION_H
 
+#include "daemon/common/pairing.h"
 #include "daemon/phasedivd/renderer.h"
 #include "proto/lane.h"
 
@@ -10,6 +11,7 @@ struct generation {
     struct pd_config config;
     struct pd_sensor *sensor;  /* NULL under the null solver */
     struct renderer *renderer; /* NULL without images */
+    struct pairing *pairing;   /* for the intake, which swaps it for the one that it had */
 };
 
 /* Shares `config`. The sensor and the renderer of `former`, which may be NULL, serve again if they would come out the

@@ -44,7 +44,7 @@ static enum pd_status check_lanes(const struct parts *parts, const struct pd_con
     if (publisher->writer.lane && config->output.count > publisher->output_room)
         return pd_fail(err, PD_ERR_CONFIG, "%d outputs need a restart, since %s has room for %d", config->output.count,
                        publisher->writer.lane->endpoint, publisher->output_room);
-    return PD_OK;
+    return intake_check_config(&parts->intake, config, err);
 }
 
 /* The image thread may be in the middle of a restoration. One that has ended lets go of nothing, and uses nothing. */
@@ -68,6 +68,7 @@ static enum pd_status move_to(struct parts *parts, const struct pd_config *confi
         return status;
     }
     parts->generation = next;
+    pairing_destroy(&next->pairing);
     await_imaging(&parts->imaging, next);
     generation_destroy(&former, next);
     return PD_OK;

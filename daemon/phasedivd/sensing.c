@@ -121,10 +121,10 @@ static enum pd_status do_chores(struct sensing *sensing, int64_t now_ns, struct 
 
 void sensing_adopt(struct sensing *sensing, void *generation)
 {
-    const struct generation *next = generation;
+    struct generation *next = generation;
     sensing->generation = next;
     sensing->average.wanted_count = 0;
-    sensing->intake->config = &next->config;
+    intake_adopt(sensing->intake, &next->config, &next->pairing);
     publisher_adopt(sensing->publisher, &next->config, next->number);
     imaging_announce(sensing->imaging, next);
 }
