@@ -127,6 +127,31 @@ START_TEST(a_change_after_the_newest_pair_is_kept_for_the_next)
     ck_assert_float_eq(bench.intake.mirror_change_nm[0], 7);
 }
 
+START_TEST(of_two_cameras_backlogs_the_newest_pair_wins)
+{
+    struct pairing *pairing;
+    bench.config.pairing.mode = PD_PAIRING_COUNTER;
+    bench.config.pairing.max_wait_ms = 600000;
+    ck_assert_ok(pairing_create(&pairing, &bench.config, &err));
+    intake_adopt(&bench.intake, &bench.config, &pairing);
+    pairing_destroy(&pairing);
+    for (int i = 0; i < 79; i++) { /* all of channel 0, and then all but the last of channel 1 */
+        uint8_t pixels[FRAME_PX * FRAME_PX] = { (uint8_t)i }, bytes[1024];
+        const struct pd_frame frame = { pixels, PD_PIXEL_U8, FRAME_PX, FRAME_PX };
+        struct pd_message message = { .type = PD_MESSAGE_FRAMES, .frames = { 1, i >= 40, { frame } } };
+        message.frames.notes.exposure_clock = PD_CLOCK_TAI;
+        message.frames.notes.exposures[0] = (struct pd_exposure){ (uint64_t)(i % 40), (1 + i % 40) * MS, MS };
+        size_t size = 0;
+        ck_assert_ok(pd_message_encode(&message, bytes, sizeof bytes, &size, &err));
+        ck_assert_int_eq(zmq_send(bench.sender, bytes, size, 0), (int)size);
+    }
+    ck_assert(drain_finds_pair());
+    for (int c = 0; c < PD_CHANNELS; c++)
+        ck_assert_int_eq(*(const uint8_t *)bench.intake.newest.pair.frames[c].pixels, 38 + 40 * c);
+    ck_assert_uint_eq(bench.tally.counts[PD_COUNT_SKIPPED], PAIRING_WAITING_FRAMES - 2);
+    ck_assert_uint_eq(bench.tally.counts[PD_COUNT_MISSED], 0);
+}
+
 static struct pd_camera *camera;
 
 static void open_lane(const char *pairing_keys)
@@ -268,6 +293,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, only_forward_gaps_in_the_counter_are_missed_frames);
     tcase_add_test(tests, an_undated_pair_is_new_only_if_it_ended_a_wait);
     tcase_add_test(tests, after_a_pause_an_empty_queue_is_not_believed_at_once);
+    tcase_add_test(tests, of_two_cameras_backlogs_the_newest_pair_wins);
     tcase_add_test(tests, a_change_after_the_newest_pair_is_kept_for_the_next);
     suite_add_tcase(suite, tests);
     TCase *lane = lane_case("lane");

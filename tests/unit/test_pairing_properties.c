@@ -252,12 +252,39 @@ START_TEST(no_fault_gives_a_wrong_pair)
         ck_assert_double_ge((double)pairs / possible_pairs, night->least_yield);
 }
 
+static int64_t any_number(void)
+{
+    static const int64_t edges[] = { 0, 1, 2, -1, INT64_MAX, INT64_MIN };
+    return chance(0.8) ? edges[below(6)] : (int64_t)pd_random_bits(&world.random);
+}
+
+/* The sanitizers watch the arithmetic. */
+START_TEST(messages_with_senseless_stamps_are_each_counted_once)
+{
+    static struct pairing_bench bench;
+    pairing_bench_open(&bench, nights[_i].keys);
+    world.random = pd_random_seeded((uint64_t)_i, PD_STREAM_FLAWS);
+    int64_t now_ns = DAWN_NS;
+    for (int sent = 0; sent < 1000; sent++) {
+        struct pd_frames_message frames = { .channel_count = chance(0.2) ? 2 : 1, .sent_ns = any_number() };
+        frames.first_channel = frames.channel_count == 1 && chance(0.5);
+        frames.notes.exposure_clock = (uint8_t)below(2);
+        frames.notes.coadded = chance(0.9) ? 0 : (uint32_t)below(4);
+        for (int c = 0; c < PD_CHANNELS; c++)
+            frames.notes.exposures[c] = (struct pd_exposure){ (uint64_t)any_number(), any_number(), any_number() };
+        now_ns += below(300 * MS);
+        pairing_bench_send(&bench, &frames, 1, now_ns);
+    }
+    pairing_bench_close(&bench);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("pairing properties");
     TCase *tests = tcase_create("nights");
     tcase_set_timeout(tests, 120);
     tcase_add_loop_test(tests, no_fault_gives_a_wrong_pair, 0, sizeof nights / sizeof *nights);
+    tcase_add_loop_test(tests, messages_with_senseless_stamps_are_each_counted_once, 0, sizeof nights / sizeof *nights);
     suite_add_tcase(suite, tests);
     return suite;
 }
