@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <sys/random.h>
 
 #include "daemon/phasediv/command.h"
@@ -14,6 +15,7 @@
 #define ANSWER_WAIT_AFTER_DROP_S 1
 #define IMAGE_WAIT_S 60
 #define POLL_MS 20
+#define TIMED_PAIRS 65536
 
 static enum pd_status fail_unreached(const struct daemon_link *link, struct pd_error *err)
 {
@@ -56,6 +58,9 @@ enum pd_status daemon_link_open(struct daemon_link *link, bool with_images, stru
 {
     if (getrandom(&link->first_tag, sizeof link->first_tag, 0) != sizeof link->first_tag)
         return pd_fail(err, PD_ERR_SYSTEM, "cannot draw a random tag");
+    link->sent_ns = calloc(TIMED_PAIRS, sizeof *link->sent_ns);
+    if (!link->sent_ns)
+        return pd_fail(err, PD_ERR_NOMEM, "out of memory");
     if (with_images)
         PD_TRY(pd_subscriber_open(&link->images, link->endpoints.of[ENDPOINT_IMAGES], err));
     PD_TRY(pd_camera_open(&link->camera, link->endpoints.of[ENDPOINT_FRAMES], err));
@@ -68,6 +73,8 @@ void daemon_link_close(struct daemon_link *link)
     pd_camera_close(&link->camera);
     pd_subscriber_close(&link->results);
     pd_subscriber_close(&link->images);
+    free(link->sent_ns);
+    link->sent_ns = NULL;
 }
 
 static void start_waiting(struct daemon_link *link)
@@ -76,18 +83,20 @@ static void start_waiting(struct daemon_link *link)
     link->foreign_results = 0;
 }
 
-enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *pair, struct pd_error *err)
+int64_t daemon_link_sent_ns(const struct daemon_link *link, int64_t pair)
 {
-    const struct pd_exposure exposure = { .counter = (uint64_t)link->sent_count, .start_ns = pd_monotonic_ns() };
-    const struct pd_frame_notes notes = {
-        .tag = link->first_tag + (uint64_t)link->sent_count,
-        .exposure_clock = PD_CLOCK_MONOTONIC,
-        .replayed = 1,
-        .coadded = link->coadded,
-        .exposures = { exposure, exposure },
-        .motion_epoch = (uint32_t)link->first_tag | 1,
-    };
-    PD_TRY(pd_camera_send(link->camera, pair, &notes, 0, err));
+    return link->sent_ns[pair % TIMED_PAIRS];
+}
+
+enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *pair,
+                                const struct pd_frame_notes *notes, struct pd_error *err)
+{
+    struct pd_frame_notes marked = *notes;
+    marked.tag = link->first_tag + (uint64_t)link->sent_count;
+    marked.replayed = 1;
+    marked.motion_epoch = ((uint32_t)link->first_tag + 2 * notes->motion_epoch) | 1;
+    link->sent_ns[link->sent_count % TIMED_PAIRS] = pd_monotonic_ns();
+    PD_TRY(pd_camera_send(link->camera, pair, &marked, 0, err));
     if (link->answered_count == link->sent_count)
         start_waiting(link);
     link->sent_count++;
@@ -100,11 +109,17 @@ static int64_t own_pair(const struct daemon_link *link, const struct pd_stamp *s
     return pair < (uint64_t)link->sent_count ? (int64_t)pair : -1;
 }
 
+static bool has_risen(const struct daemon_link *link, const struct pd_heartbeat_message *daemon,
+                      enum pd_counter counter)
+{
+    return daemon->counters[counter] > link->baseline.counters[counter];
+}
+
 /* The first drop counter that has risen since the baseline, or 0. */
 static enum pd_counter risen_counter(const struct daemon_link *link, const struct pd_heartbeat_message *daemon)
 {
     for (int cause = PD_COUNT_DROPPED_SHORT; cause <= PD_COUNT_DROPPED_FRAME_SIZE; cause++)
-        if (daemon->counters[cause] > link->baseline.counters[cause])
+        if (has_risen(link, daemon, cause))
             return cause;
     return 0;
 }
@@ -124,6 +139,13 @@ static enum pd_status check_progress(const struct daemon_link *link, struct pd_e
                            link->foreign_results ? "; it is serving another sender" : "");
         return PD_OK;
     }
+    if (has_risen(link, daemon, PD_COUNT_DROPPED_REPLAYED))
+        return pd_fail(err, PD_ERR_INPUT,
+                       "the daemon refuses replayed frames, as its service.accept_replayed is false. If no mirror "
+                       "listens to it, set that key, or start it with --accept-replayed");
+    if (daemon->state == PD_STATE_PAUSED || has_risen(link, daemon, PD_COUNT_DROPPED_PAUSED))
+        return pd_fail(err, PD_ERR_INPUT, "the daemon %s, and drops every pair until `phasediv ctl resume`",
+                       daemon->state == PD_STATE_PAUSED ? "is paused" : "was paused");
     /* Two heartbeats' time, so that a long solve has shown itself as one. */
     const enum pd_counter cause = risen_counter(link, daemon);
     if (waited_s < fmax(cause ? ANSWER_WAIT_AFTER_DROP_S : ANSWER_WAIT_S, 2e-3 * daemon->interval_ms))

@@ -1,4 +1,4 @@
-/* phasediv replay: plays the camera's part for a running daemon, from FITS files. */
+/* phasediv replay: plays the camera's part for a running daemon, from FITS files or recordings. */
 #include <inttypes.h>
 #include <math.h>
 #include <sys/prctl.h>
@@ -11,19 +11,20 @@
 #include "daemon/phasediv/latency.h"
 #include "daemon/phasediv/pair_feed.h"
 #include "daemon/phasediv/progress.h"
+#include "daemon/phasediv/recorded_feed.h"
 #include "phasediv/clock.h"
 
 #define LONGEST_WAIT_MS 20
 #define NAP_NS 20000
 
-enum { OPTION_JSON = 0x100, OPTION_QUIET, OPTION_RATE, OPTION_LOOP, OPTION_RESTORED };
+enum { OPTION_JSON = 0x100, OPTION_QUIET, OPTION_RATE, OPTION_SPEED, OPTION_LOCKSTEP, OPTION_LOOP, OPTION_RESTORED };
 
 struct arguments {
     const char *config_path, *run_dir, *restored_path;
     struct pair_files files;
-    bool json, quiet;
-    double rate_hz;     /* 0: in lock-step */
-    int64_t loop_count; /* 0: until interrupted */
+    bool json, quiet, lockstep;
+    double rate_hz, speed; /* 0: not given */
+    int64_t loop_count;    /* 0: until interrupted */
 };
 
 static error_t parse_option(int key, char *arg, struct argp_state *state)
@@ -33,12 +34,20 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         void *const inputs[] = { &arguments->config_path, &arguments->run_dir, &arguments->files };
         for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
             state->child_inputs[i] = inputs[i];
+    } else if (key == ARGP_KEY_END) {
+        if ((arguments->rate_hz > 0) + (arguments->speed > 0) + arguments->lockstep > 1)
+            argp_error(state, "--rate, --speed and --lockstep each set the pace; give one");
+        recordings_require_config(state, arguments->config_path, &arguments->files);
     } else if (key == OPTION_JSON)
         arguments->json = true;
     else if (key == OPTION_QUIET)
         arguments->quiet = true;
     else if (key == OPTION_RATE)
         arguments->rate_hz = command_parse_real(state, "--rate", arg, 1e-3, 1e6);
+    else if (key == OPTION_SPEED)
+        arguments->speed = command_parse_real(state, "--speed", arg, 1e-3, 1e6);
+    else if (key == OPTION_LOCKSTEP)
+        arguments->lockstep = true;
     else if (key == OPTION_LOOP)
         arguments->loop_count = command_parse_integer(state, "--loop", arg, 0, 1000000000);
     else if (key == OPTION_RESTORED)
@@ -52,7 +61,8 @@ struct replay {
     const struct arguments *arguments;
     struct pd_config config;
     struct pair_source *source;
-    struct pair_feed *feed;
+    struct pair_feed *feed; /* NULL for recordings */
+    struct recorded_feed recorded;
     struct daemon_link link;
     struct image_file images;
     struct report report;
@@ -64,7 +74,7 @@ struct replay {
 static enum pd_status take_result(struct replay *replay, const struct pd_coefficients_message *answer, int64_t pair,
                                   struct pd_error *err)
 {
-    const int64_t round_trip_ns = pd_monotonic_ns() - answer->stamp.exposures[0].start_ns;
+    const int64_t round_trip_ns = pd_monotonic_ns() - daemon_link_sent_ns(&replay->link, pair);
     latency_add(&replay->in_daemon, answer_latency_ns(answer));
     latency_add(&replay->round_trip, round_trip_ns);
     replay->valid_count += answer->stamp.valid != 0;
@@ -117,10 +127,11 @@ static enum pd_status await_answer(struct replay *replay, struct pd_error *err)
     return PD_OK;
 }
 
-static enum pd_status send_pair(struct replay *replay, const struct pd_pair *pair, struct pd_error *err)
+static enum pd_status send_pair(struct replay *replay, const struct pd_pair *pair, const struct pd_frame_notes *notes,
+                                struct pd_error *err)
 {
     enum pd_status status = PD_OK;
-    while (!command_interrupted() && (status = daemon_link_send(&replay->link, pair, err)) == PD_ERR_TIMEOUT)
+    while (!command_interrupted() && (status = daemon_link_send(&replay->link, pair, notes, err)) == PD_ERR_TIMEOUT)
         PD_TRY(listen_until(replay, pd_monotonic_ns() + NAP_NS, err));
     replay->last_sent_ns = pd_monotonic_ns();
     if (!replay->first_sent_ns)
@@ -128,25 +139,64 @@ static enum pd_status send_pair(struct replay *replay, const struct pd_pair *pai
     return status;
 }
 
+static enum pd_status read_pair(struct replay *replay, struct pd_pair *pair, struct pd_frame_notes *notes,
+                                struct pd_error *err)
+{
+    const uint32_t coadd = (uint32_t)replay->config.pairing.coadd; /* 0 without a config */
+    if (replay->feed) {
+        *notes = (struct pd_frame_notes){ .coadded = coadd };
+        return pair_feed_next(replay->feed, pair, err);
+    }
+    PD_TRY(recorded_feed_next(&replay->recorded, pair, notes, err));
+    const uint32_t recorded_coadd = notes->coadded ? notes->coadded : 1;
+    if (coadd && coadd != recorded_coadd)
+        return pd_fail(err, PD_ERR_INPUT, "%s was recorded with pairing.coadd = %" PRIu32 ", and %s has %" PRIu32,
+                       replay->recorded.recordings.path, recorded_coadd, replay->arguments->config_path, coadd);
+    return PD_OK;
+}
+
+/* For files that do not say when their frames were taken. */
+static void expose_now(struct pd_frame_notes *notes, int64_t counter)
+{
+    notes->exposure_clock = PD_CLOCK_MONOTONIC;
+    notes->exposures[0] = notes->exposures[1] =
+        (struct pd_exposure){ .counter = (uint64_t)counter, .start_ns = pd_monotonic_ns() };
+}
+
+/* Waits out the time from the last pair, which was due at *due_ns, to the one in hand. */
+static enum pd_status keep_pace(struct replay *replay, int64_t *due_ns, struct pd_error *err)
+{
+    const struct arguments *arguments = replay->arguments;
+    const double speed = arguments->speed > 0 ? arguments->speed : 1;
+    const int64_t pause_ns =
+        llround(1e9 * (arguments->rate_hz > 0 ? 1 / arguments->rate_hz : replay->recorded.pause_s / speed));
+    *due_ns = replay->link.sent_count ? *due_ns + pause_ns : pd_monotonic_ns();
+    PD_TRY(listen_until(replay, *due_ns, err));
+    /* After a delay the pace resumes; a burst to catch up would only be skipped. */
+    const int64_t now_ns = pd_monotonic_ns();
+    *due_ns = now_ns - *due_ns > pause_ns ? now_ns : *due_ns;
+    return PD_OK;
+}
+
 static enum pd_status play(struct replay *replay, struct pd_error *err)
 {
     const struct arguments *arguments = replay->arguments;
-    const int64_t total = pair_source_count(replay->source) * arguments->loop_count;
-    const int64_t period_ns = arguments->rate_hz > 0 ? llround(1e9 / arguments->rate_hz) : 0;
+    const int64_t count = replay->feed ? pair_source_count(replay->source) : replay->recorded.recordings.pair_count;
+    const int64_t total = count * arguments->loop_count;
+    const bool is_paced = arguments->rate_hz > 0 || !(replay->feed || arguments->lockstep);
     replay->progress = progress_start("pairs", total);
     prctl(PR_SET_TIMERSLACK, 1); /* the default of 50 us would be added to every nap */
-    int64_t due_ns = pd_monotonic_ns();
+    int64_t due_ns = 0;
     while ((total == 0 || replay->link.sent_count < total) && !command_interrupted()) {
         struct pd_pair pair;
-        PD_TRY(pair_feed_next(replay->feed, &pair, err));
-        if (period_ns) {
-            PD_TRY(listen_until(replay, due_ns, err));
-            /* After a delay the pace resumes; a burst to catch up would only be skipped. */
-            const int64_t now_ns = pd_monotonic_ns();
-            due_ns = (now_ns - due_ns > period_ns ? now_ns : due_ns) + period_ns;
-        }
-        PD_TRY(send_pair(replay, &pair, err));
-        if (!period_ns)
+        struct pd_frame_notes notes;
+        PD_TRY(read_pair(replay, &pair, &notes, err));
+        if (is_paced)
+            PD_TRY(keep_pace(replay, &due_ns, err));
+        if (replay->feed)
+            expose_now(&notes, replay->link.sent_count);
+        PD_TRY(send_pair(replay, &pair, &notes, err));
+        if (!is_paced)
             PD_TRY(await_answer(replay, err));
     }
     return await_answer(replay, err);
@@ -178,15 +228,28 @@ static void print_summary(const struct replay *replay)
         fprintf(out, "%" PRId64 " image%s received\n", replay->images.count, replay->images.count == 1 ? "" : "s");
 }
 
+static enum pd_status open_files(struct replay *replay, struct pd_error *err)
+{
+    const struct arguments *arguments = replay->arguments;
+    PD_TRY(recordings_open(&replay->recorded.recordings, &arguments->files, err));
+    if (replay->recorded.recordings.pair_count)
+        return PD_OK;
+    if (arguments->speed > 0)
+        return pd_fail(err, PD_ERR_INPUT, "--speed is for recordings; %s has no pace of its own, so give --rate",
+                       arguments->files.paths[0]);
+    PD_TRY(pair_source_open_configured(&replay->source, &arguments->files, &replay->config, err));
+    return pair_feed_open(&replay->feed, replay->source, arguments->rate_hz > 0 || arguments->loop_count != 1, err);
+}
+
 static enum pd_status run(struct replay *replay, struct pd_error *err)
 {
     const struct arguments *arguments = replay->arguments;
     const char *restored_path = arguments->restored_path;
-    PD_TRY(pd_config_load(&replay->config, arguments->config_path, err));
-    PD_TRY(endpoints_resolve(&replay->link.endpoints, &replay->config, arguments->run_dir, ENDPOINTS_FOR_CLIENT, err));
-    PD_TRY(pair_source_open_configured(&replay->source, &arguments->files, &replay->config, err));
-    replay->link.coadded = (uint32_t)replay->config.pairing.coadd;
-    PD_TRY(pair_feed_open(&replay->feed, replay->source, arguments->rate_hz > 0 || arguments->loop_count != 1, err));
+    const struct pd_config *config = arguments->config_path ? &replay->config : NULL;
+    if (config)
+        PD_TRY(pd_config_load(&replay->config, arguments->config_path, err));
+    PD_TRY(endpoints_resolve(&replay->link.endpoints, config, arguments->run_dir, ENDPOINTS_FOR_CLIENT, err));
+    PD_TRY(open_files(replay, err));
     command_defer_signals();
     if (restored_path) {
         PD_TRY(instrument_protect_files(restored_path, &replay->config, arguments->config_path, err));
@@ -210,22 +273,25 @@ static const struct argp argp = {
             { "json", OPTION_JSON, NULL, 0, "Print one JSON line a result, and the summary on standard error", 0 },
             { "quiet", OPTION_QUIET, NULL, 0, "Print only the summary", 0 },
             { "rate", OPTION_RATE, "HZ", 0, "Send this many pairs a second, answered or not", 0 },
+            { "speed", OPTION_SPEED, "X", 0, "Send a recording X times as fast as it was made (default: 1)", 0 },
+            { "lockstep", OPTION_LOCKSTEP, NULL, 0, "Send a pair when the last has been answered", 0 },
             { "loop", OPTION_LOOP, "N", 0, "Go through the files N times; 0 is until interrupted", 0 },
             { "restored", OPTION_RESTORED, "OUT.fits", 0, "Subscribe to the restored images, and save them", 0 },
             { 0 },
         },
     .parser = parse_option,
-    .args_doc = "-c CFG FILE...",
+    .args_doc = "-c CFG FILE...\n[-c CFG] RECORDING...",
     .doc = "Sends the frame pairs of FITS files to a running phasedivd, and prints its results and their latency.\v"
-           "Without --rate, a pair is sent when the last has been answered; with --restored, when its image has come "
-           "too. With --rate, the daemon skips pairs that it has no time for.\n\n"
+           "A recording goes at its own pace, and other files in lock-step; with --restored, that waits for each image "
+           "too. At any other pace, the daemon skips pairs that it has no time for.\n\n"
            "Examples:\n"
            "  phasediv replay -c sensor.cfg focused.fits defocused.fits --restored sharp.fits\n"
            "  phasediv replay -c sensor.cfg pairs.fits --rate 500 --loop 100 --quiet\n"
-           "  phasediv replay -c sensor.cfg pairs.fits --run-dir /run/phasediv/bench --json",
+           "  phasediv replay -c sensor.cfg pairs.fits --run-dir /run/phasediv/bench --json\n"
+           "  phasediv replay night/rec-*.fits --speed 0.5",
     .children =
         (const struct argp_child[]){
-            { .argp = &command_config_argp }, { .argp = &run_dir_argp }, { .argp = &pair_files_argp }, { 0 } },
+            { .argp = &command_optional_config_argp }, { .argp = &run_dir_argp }, { .argp = &pair_files_argp }, { 0 } },
 };
 
 int command_replay(int argc, char **argv)
@@ -238,6 +304,7 @@ int command_replay(int argc, char **argv)
     const enum pd_status status = run(&replay, &err);
     daemon_link_close(&replay.link);
     image_file_discard(&replay.images);
+    recordings_close(&replay.recorded.recordings);
     pair_feed_close(&replay.feed);
     pair_source_close(&replay.source);
     pd_config_release(&replay.config);

@@ -1,13 +1,11 @@
-/* phasediv solve: the daemon's pipeline, in this process, on FITS files. */
-#include <stdlib.h>
-
+/* phasediv solve: the daemon's pipeline, in this process, on FITS files and recordings. */
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/instrument.h"
 #include "daemon/phasediv/pair_source.h"
 #include "daemon/phasediv/progress.h"
 #include "daemon/phasediv/report.h"
+#include "daemon/phasediv/solve_recordings.h"
 #include "daemon/phasediv/tiles/tiles.h"
-#include "proto/fits_writer.h"
 
 enum { OPTION_JSON = 0x100, OPTION_COLD, OPTION_RESTORED, OPTION_TILE };
 
@@ -26,6 +24,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         state->child_inputs[0] = &arguments->config_path;
         state->child_inputs[1] = &arguments->backend;
         state->child_inputs[2] = &arguments->files;
+        return 0;
+    case ARGP_KEY_END:
+        recordings_require_config(state, arguments->config_path, &arguments->files);
         return 0;
     case OPTION_JSON:
         arguments->json = true;
@@ -51,10 +52,8 @@ struct solver {
     struct pd_sensor *sensor;
     struct report report;
     struct progress progress;
-    /* Only with --restored. */
-    struct pd_restorer *restorer;
-    struct pd_fits_writer *writer;
-    float *image;
+    struct recordings recordings;
+    struct restored_cube cube;
 };
 
 static enum pd_status create_output(struct solver *solver, struct pd_error *err)
@@ -64,24 +63,7 @@ static enum pd_status create_output(struct solver *solver, struct pd_error *err)
     for (int f = 0; f < arguments->files.path_count; f++)
         PD_TRY(command_protect_input(arguments->restored_path, arguments->files.paths[f], err));
     command_defer_signals(); /* so that an interrupted run removes its unfinished file */
-    return pd_fits_create(&solver->writer, arguments->restored_path, err);
-}
-
-static enum pd_status start_restoring(struct solver *solver, struct pd_error *err)
-{
-    const struct pd_settings *settings = &solver->instrument.config.settings;
-    const int64_t axes[] = { settings->frame_px, pd_frame_height_px(settings), pair_source_count(solver->source) };
-    PD_TRY(pd_fits_begin_image(solver->writer, NULL, PD_PIXEL_F32, 3, axes, err));
-    PD_TRY(pd_fits_key_text(solver->writer, "CREATOR", argp_program_version, "restored images, one a pair", err));
-    PD_TRY(pd_fits_key_text(solver->writer, "BUNIT", "count", "of channel 0, above its bias", err));
-    PD_TRY(pd_fits_key_real(solver->writer, "WAVELNTH", settings->wavelength_nm, "[nm]", err));
-    PD_TRY(pd_fits_key_real(solver->writer, "SAMPLING", settings->sampling, "pixels per lambda/D", err));
-    PD_TRY(pd_fits_key_integer(solver->writer, "LASTMODE", settings->last_mode, "highest Noll index fitted", err));
-
-    solver->image = malloc(sizeof *solver->image * settings->frame_px * pd_frame_height_px(settings));
-    if (!solver->image)
-        return pd_fail(err, PD_ERR_NOMEM, "out of memory");
-    return pd_restorer_create(&solver->restorer, settings, solver->instrument.backend.name, err);
+    return pd_fits_create(&solver->cube.writer, arguments->restored_path, err);
 }
 
 static enum pd_status print_result(struct solver *solver, int64_t index, const struct pd_result *result,
@@ -109,27 +91,22 @@ static enum pd_status solve_pair(struct solver *solver, int64_t index, struct pd
     PD_TRY(print_result(solver, index, &result, err));
     progress_update(&solver->progress, index + 1);
     PD_TRY(pd_sensor_prepare(solver->sensor, err));
-    if (!solver->restorer)
-        return PD_OK;
-    PD_TRY(pd_restorer_restore(solver->restorer, &pair, &result, solver->image, err));
-    return pd_fits_write_plane(solver->writer, solver->image, err);
+    return restored_cube_add(&solver->cube, &pair, &result, err);
 }
 
 static enum pd_status solve_pairs(struct solver *solver, struct pd_error *err)
 {
-    if (solver->writer)
-        PD_TRY(start_restoring(solver, err));
-    PD_TRY(
-        pd_sensor_create(&solver->sensor, &solver->instrument.config.settings, solver->instrument.backend.name, err));
-
+    const struct pd_settings *settings = &solver->instrument.config.settings;
     const int64_t pair_count = pair_source_count(solver->source);
+    PD_TRY(restored_cube_configure(&solver->cube, settings, solver->instrument.backend.name, pair_count, err));
+    PD_TRY(pd_sensor_create(&solver->sensor, settings, solver->instrument.backend.name, err));
     solver->progress = progress_start("pairs", pair_count);
     for (int64_t index = 0; index < pair_count && !command_interrupted(); index++)
         PD_TRY(solve_pair(solver, index, err));
     return PD_OK;
 }
 
-static enum pd_status solve(struct solver *solver, struct pd_error *err)
+static enum pd_status solve_images(struct solver *solver, struct pd_error *err)
 {
     const struct arguments *arguments = solver->arguments;
     PD_TRY(instrument_load(&solver->instrument, arguments->config_path, arguments->backend, err));
@@ -141,13 +118,42 @@ static enum pd_status solve(struct solver *solver, struct pd_error *err)
         .instrument = &solver->instrument,
         .source = solver->source,
         .report = &solver->report,
-        .writer = solver->writer,
+        .writer = solver->cube.writer,
         .tile_px = arguments->tile_px,
         .cold = arguments->cold,
         .file_per_channel = arguments->files.layout == CUBES_CHANNELS,
     };
-    PD_TRY(arguments->tile_px ? tiles_solve(&job, err) : solve_pairs(solver, err));
-    return solver->writer && !command_interrupted() ? pd_fits_commit(&solver->writer, err) : PD_OK;
+    return arguments->tile_px ? tiles_solve(&job, err) : solve_pairs(solver, err);
+}
+
+static enum pd_status solve_recorded(struct solver *solver, struct pd_error *err)
+{
+    const struct arguments *arguments = solver->arguments;
+    if (arguments->tile_px)
+        return pd_fail(err, PD_ERR_INPUT,
+                       "--tile needs the frames as FITS images, and %s is a recording; docs/recording.md shows how to "
+                       "take them out",
+                       arguments->files.paths[0]);
+    if (arguments->config_path)
+        PD_TRY(instrument_load(&solver->instrument, arguments->config_path, arguments->backend, err));
+    if (arguments->restored_path)
+        PD_TRY(create_output(solver, err));
+    const struct recordings_job job = {
+        .recordings = &solver->recordings,
+        .config = arguments->config_path ? &solver->instrument.config : NULL,
+        .backend = arguments->backend,
+        .cold = arguments->cold,
+        .report = &solver->report,
+        .cube = &solver->cube,
+    };
+    return solve_recordings(&job, err);
+}
+
+static enum pd_status solve(struct solver *solver, struct pd_error *err)
+{
+    PD_TRY(recordings_open(&solver->recordings, &solver->arguments->files, err));
+    PD_TRY(solver->recordings.pair_count ? solve_recorded(solver, err) : solve_images(solver, err));
+    return solver->cube.writer && !command_interrupted() ? pd_fits_commit(&solver->cube.writer, err) : PD_OK;
 }
 
 int command_solve(int argc, char **argv)
@@ -163,7 +169,7 @@ int command_solve(int argc, char **argv)
         { 0 },
     };
     static const struct argp_child children[] = {
-        { .argp = &command_config_argp },
+        { .argp = &command_optional_config_argp },
         { .argp = &command_backend_argp },
         { .argp = &pair_files_argp },
         { 0 },
@@ -171,15 +177,19 @@ int command_solve(int argc, char **argv)
     static const struct argp argp = {
         .options = options,
         .parser = parse_option,
-        .args_doc = "-c CFG FILE...",
-        .doc = "Estimates the wavefront of each frame pair in FITS files, without a daemon.\v"
-               "Frames pair up in the order given, over files, HDUs and planes: channel 0, channel 1, channel 0, and "
-               "so on. An invalid pair is a result, not an error.\n\n"
-               "Examples:\n"
-               "  phasediv solve -c sensor.cfg focused.fits defocused.fits\n"
-               "  phasediv solve -c sensor.cfg pairs.fits --json --restored sharp.fits\n"
-               "  phasediv solve -c sensor.cfg pairs.fits --tile 256 --restored mosaic.fits\n"
-               "  phasediv solve -c sensor.cfg --cubes=channels cam0.fits cam1.fits",
+        .args_doc = "-c CFG FILE...\n[-c CFG] RECORDING...",
+        .doc =
+            "Estimates the wavefront of each frame pair in FITS files, without a daemon.\v"
+            "Frames pair up in the order given, over files, HDUs and planes: channel 0, channel 1, channel 0, and "
+            "so on. An invalid pair is a result, not an error.\n\n"
+            "A recording of phasedivd's is solved as the daemon solved it, with the config that it holds. If -c gives "
+            "other sensor keys, it is solved afresh with those.\n\n"
+            "Examples:\n"
+            "  phasediv solve -c sensor.cfg focused.fits defocused.fits\n"
+            "  phasediv solve -c sensor.cfg pairs.fits --json --restored sharp.fits\n"
+            "  phasediv solve -c sensor.cfg pairs.fits --tile 256 --restored mosaic.fits\n"
+            "  phasediv solve -c sensor.cfg --cubes=channels cam0.fits cam1.fits\n"
+            "  phasediv solve night/rec-*.fits --json",
         .children = children,
     };
     struct arguments arguments = { 0 };
@@ -190,9 +200,8 @@ int command_solve(int argc, char **argv)
     struct pd_error err = { 0 };
     const enum pd_status status = solve(&solver, &err);
     progress_clear(&solver.progress);
-    pd_fits_discard(&solver.writer);
-    free(solver.image);
-    pd_restorer_destroy(&solver.restorer);
+    restored_cube_close(&solver.cube);
+    recordings_close(&solver.recordings);
     pd_sensor_destroy(&solver.sensor);
     pair_source_close(&solver.source);
     return command_finish(status, &err);
