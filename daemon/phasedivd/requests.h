@@ -6,11 +6,13 @@
 
 #include "daemon/common/control_request.h"
 #include "daemon/phasedivd/parts.h"
+#include "daemon/phasedivd/recorder/commands.h"
 #include "daemon/phasedivd/window.h"
 
 struct requests {
     struct parts *parts;
     struct window window;
+    struct record_commands record;
     /* The one command that outlasts its call: set-reference. */
     bool is_averaging, is_cancelled;
     uint32_t averaged_generation;

@@ -52,12 +52,11 @@ static enum pd_status estimate(struct sensing *sensing, const struct pd_pair *pa
     return PD_OK;
 }
 
-static enum pd_status estimate_and_publish(struct sensing *sensing, const struct arrival *arrival,
-                                           struct pd_result *result, struct pd_stamp *published, struct pd_error *err)
+static struct pd_request request_for(const struct sensing *sensing, const struct arrival *arrival)
 {
     const double budget_us = sensing->generation->config.budget_us;
     const uint32_t motion_epoch = arrival->notes.motion_epoch;
-    const struct pd_request request = {
+    return (struct pd_request){
         .cold = sensing->forgets,
         .refusal = arrival->refusal,
         .deadline_ns = budget_us > 0 ? arrival->waiting_since_ns + llround(budget_us * 1000) : 0,
@@ -65,47 +64,58 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, const struct
         .mirror_change_count = sensing->intake->mirror_change_count,
         .new_reference = sensing->forgets || (motion_epoch != 0 && motion_epoch != sensing->motion_epoch),
     };
+}
+
+static enum pd_status estimate_and_publish(struct sensing *sensing, const struct arrival *arrival,
+                                           const struct pd_request *request, struct pd_result *result,
+                                           struct pd_message *message, struct pd_error *err)
+{
     publisher_lend(sensing->publisher, arrival->receipt_ns);
-    const enum pd_status status = estimate(sensing, &arrival->pair, &request, result, err);
+    const enum pd_status status = estimate(sensing, &arrival->pair, request, result, err);
     publisher_reclaim(sensing->publisher);
     PD_TRY(status);
-    sensing->motion_epoch = motion_epoch;
+    sensing->motion_epoch = arrival->notes.motion_epoch;
     sensing->forgets = false;
 
-    struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
-    struct pd_stamp *stamp = &message.coefficients.stamp;
-    result_to_message(result, &sensing->generation->config, sensing->output_values, &message.coefficients);
-    describe(sensing, arrival, &message.coefficients);
+    struct pd_stamp *stamp = &message->coefficients.stamp;
+    result_to_message(result, &sensing->generation->config, sensing->output_values, &message->coefficients);
+    describe(sensing, arrival, &message->coefficients);
     stamp->publication_ns = pd_monotonic_ns();
-    const bool late = request.deadline_ns && stamp->publication_ns > request.deadline_ns;
+    const bool late = request->deadline_ns && stamp->publication_ns > request->deadline_ns;
     stamp->flags |= late ? PD_FLAG_LATE : 0;
-    PD_TRY(publisher_send(sensing->publisher, &message, err));
+    PD_TRY(publisher_send(sensing->publisher, message, err));
 
-    intake_clear_mirror_change(sensing->intake);
     tally_result(sensing->tally, stamp, result->lock, stamp->publication_ns - arrival->waiting_since_ns);
     average_add(&sensing->average, result, stamp->replayed);
-    *published = *stamp;
     return PD_OK;
 }
 
-/* In order of urgency: the result, then what the next pair needs, and only then the image. */
+/* In order of urgency: the result, then what the next pair needs, and only then the recording and the image. */
 static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, struct pd_error *err)
 {
     struct pd_result result;
-    struct pd_stamp stamp;
+    struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
+    const struct pd_stamp *stamp = &message.coefficients.stamp;
+    const struct pd_request request = request_for(sensing, arrival);
     atomic_store_explicit(&sensing->tally->last_receipt_ns, arrival->receipt_ns, memory_order_relaxed);
-    enum pd_status status = estimate_and_publish(sensing, arrival, &result, &stamp, err);
+    enum pd_status status = estimate_and_publish(sensing, arrival, &request, &result, &message, err);
     if (status == PD_ERR_INPUT) { /* nothing that a sender can put in a message may end the daemon */
         tally_note(sensing->tally, PD_COUNT_DROPPED_UNSUPPORTED, err->message);
         return PD_OK;
     }
-    if (status != PD_OK || !sensing->generation->sensor)
-        return status;
-    publisher_lend(sensing->publisher, stamp.publication_ns);
-    status = pd_sensor_prepare(sensing->generation->sensor, err);
-    publisher_reclaim(sensing->publisher);
     PD_TRY(status);
-    imaging_offer(sensing->imaging, arrival, &result, &stamp);
+    struct pd_sensor *sensor = sensing->generation->sensor;
+    if (sensor) {
+        publisher_lend(sensing->publisher, stamp->publication_ns);
+        status = pd_sensor_prepare(sensor, err);
+        publisher_reclaim(sensing->publisher);
+        PD_TRY(status);
+    }
+    tap_capture(&sensing->recorder->tap, &sensing->generation->config, &arrival->pair, &arrival->notes, &request,
+                &message.coefficients);
+    intake_clear_mirror_change(sensing->intake);
+    if (sensor)
+        imaging_offer(sensing->imaging, arrival, &result, stamp);
     return PD_OK;
 }
 
@@ -159,6 +169,7 @@ enum pd_status sensing_step(void *state, struct pd_error *err)
 {
     struct sensing *sensing = state;
     run_errand(sensing);
+    PD_TRY(tap_prepare(&sensing->recorder->tap, sensing->generation, err));
     const int64_t beat_ns = atomic_load(&sensing->publisher->heartbeat_due_ns);
     const int64_t due_ns = beat_ns < sensing->chores_ns + CHORES_NS ? beat_ns : sensing->chores_ns + CHORES_NS;
     bool found = false;

@@ -6,6 +6,7 @@
 #include "daemon/phasedivd/average.h"
 #include "daemon/phasedivd/imaging.h"
 #include "daemon/phasedivd/publisher.h"
+#include "daemon/phasedivd/recorder/recorder.h"
 
 /* The worker's state. It owns none of what it points to. */
 struct sensing {
@@ -15,6 +16,7 @@ struct sensing {
     struct intake *intake;
     struct publisher *publisher;
     struct imaging *imaging;
+    struct recorder *recorder;
     struct errand *_Atomic errand;
     bool forgets;              /* the next pair starts from zero */
     uint32_t motion_epoch;     /* of the last pair that was answered */

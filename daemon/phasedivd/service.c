@@ -30,6 +30,7 @@ struct service {
     struct access access;
     struct parts parts;
     struct control control;
+    struct recorder recorder;
 };
 
 static void log_endpoints(const struct endpoints *endpoints)
@@ -132,6 +133,18 @@ static enum pd_status build_parts(struct parts *parts, const struct pd_config *c
     return lay_out_lanes(parts, err);
 }
 
+static enum pd_status open_recorder(struct service *service, struct pd_error *err)
+{
+    const struct pd_config *config = &service->config;
+    struct pd_error why;
+    if ((config->recording.starts_at_once || config->recording.history_s > 0) && folder_require(config, &why) != PD_OK)
+        log_line(LOG_WARNING, "nothing is recorded or kept: %s", why.message);
+    if (config->recording.saves_on_lost_lock && config->recording.history_s == 0)
+        log_line(LOG_WARNING, "recording.save_on_lost_lock does nothing without recording.history_s");
+    service->parts.sensing.recorder = &service->recorder;
+    return recorder_open(&service->recorder, config, &service->parts.tally, err);
+}
+
 /* The endpoints are claimed first, so that a second daemon is refused before it touches the GPU, and bound last, so
  * that no frame waits through the warm-up. */
 static enum pd_status start(struct service *service, struct pd_error *err)
@@ -144,9 +157,11 @@ static enum pd_status start(struct service *service, struct pd_error *err)
     PD_TRY(reference_apply(config, err));
     realtime_vacate_cpu(config);
     PD_TRY(build_parts(parts, config, err));
+    PD_TRY(open_recorder(service, err));
     realtime_lock_memory(config);
     PD_TRY(open_endpoints(service, err));
 
+    PD_TRY(recorder_start(&service->recorder, err));
     PD_TRY(worker_start(&parts->imaging.worker, "imaging", err));
     PD_TRY(worker_start(&parts->sensing.worker, "sensing", err));
     realtime_promote(config, parts->sensing.worker.thread);
@@ -197,6 +212,7 @@ static void release(struct service *service)
 {
     struct parts *parts = &service->parts;
     control_close(&service->control);
+    recorder_close(&service->recorder);
     intake_close(&parts->intake);
     publisher_close(&parts->publisher);
     imaging_close(&parts->imaging);
@@ -221,10 +237,12 @@ static bool stop(struct service *service)
     const bool control_ended = worker_stop(&service->control.worker, STOP_TIMEOUT_MS);
     for (int role = 0; role < ENDPOINT_ROLES; role++)
         pd_lane_withdraw(&parts->lanes[role]);
-    const bool ended = worker_stop(&parts->imaging.worker, STOP_TIMEOUT_MS) && sensing_ended && control_ended;
+    const bool recorder_ended = recorder_stop(&service->recorder);
+    const bool others_ended = worker_stop(&parts->imaging.worker, STOP_TIMEOUT_MS) && sensing_ended && control_ended;
+    const bool ended = others_ended && recorder_ended;
     if (ended) {
         release(service);
-    } else {
+    } else if (!others_ended) {
         log_line(LOG_INFO, "not waiting for the %s in hand", control_ended ? "pair" : "command");
         nanosleep(&(struct timespec){ .tv_nsec = 50000000 }, NULL); /* for the last heartbeat to leave */
     }

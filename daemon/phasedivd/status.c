@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/common/json_text.h"
+#include "daemon/phasedivd/recorder/commands.h"
 #include "phasediv/clock.h"
 #include "phasediv/version.h"
 #include "proto/socket.h"
@@ -129,5 +130,6 @@ void status_describe(const struct parts *parts, const struct window *window, jso
                          "last_pair_age_s", receipt_ns ? json_real((double)(now_ns - receipt_ns) / 1e9) : json_null(),
                          "config", describe_config(parts), "endpoints", describe_endpoints(&parts->endpoints),
                          "reference", describe_reference(&parts->generation->config.output)));
+    record_commands_describe(parts->sensing.recorder, reply);
     json_object_update_new(reply, describe_traffic(tally, window, now_ns));
 }
