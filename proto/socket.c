@@ -1,13 +1,16 @@
 #include "proto/socket.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
 
 #include "phasediv/clock.h"
+#include "proto/credentials.h"
 
 #define LONGEST_LANE_NAME 200
+#define ADDRESS_BYTES 512
 
 static const char *after_prefix(const char *text, const char *prefix)
 {
@@ -22,6 +25,29 @@ const char *pd_endpoint_path(const char *endpoint)
 const char *pd_endpoint_lane(const char *endpoint)
 {
     return after_prefix(endpoint, "shm://");
+}
+
+bool pd_endpoint_is_tcp(const char *endpoint)
+{
+    return after_prefix(endpoint, "tcp://") != NULL;
+}
+
+bool pd_endpoint_is_local(const char *endpoint)
+{
+    const char *address = after_prefix(endpoint, "tcp://");
+    if (!address)
+        return pd_endpoint_path(endpoint) || pd_endpoint_lane(endpoint);
+    const char *colon = memrchr(address, ':', strcspn(address, "?"));
+    char host[INET6_ADDRSTRLEN];
+    if (!colon || colon - address >= (ptrdiff_t)sizeof host)
+        return false;
+    const bool is_bracketed = address[0] == '[' && colon[-1] == ']';
+    snprintf(host, sizeof host, "%.*s", (int)(colon - address) - 2 * is_bracketed, address + is_bracketed);
+    struct in6_addr six;
+    struct in_addr four;
+    if (is_bracketed)
+        return inet_pton(AF_INET6, host, &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six);
+    return inet_pton(AF_INET, host, &four) == 1 && ntohl(four.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
 bool pd_endpoint_shares_clock(const char *endpoint)
@@ -65,6 +91,9 @@ enum pd_status pd_endpoint_check(const char *endpoint, struct pd_error *err)
     if (!colon || colon == address)
         return pd_fail(err, PD_ERR_CONFIG, "'%s' is no endpoint; expected ipc://PATH, tcp://HOST:PORT or shm://NAME",
                        endpoint);
+    if (strchr(address, '?'))
+        return pd_fail(err, PD_ERR_CONFIG, "'%s' has a '?'; expected tcp://HOST:PORT, with its keys given apart",
+                       endpoint);
     const char *port = colon + 1;
     const long number = strtol(port, NULL, 10);
     if (port[strspn(port, "0123456789")] || number < 1 || number > UINT16_MAX)
@@ -107,27 +136,47 @@ void pd_socket_close(void **socket)
     *socket = NULL;
 }
 
-static enum pd_status allow_endpoint(void *socket, const char *endpoint, struct pd_error *err)
+static enum pd_status use_credentials(void *socket, const char *query, bool binds, struct pd_error *err)
 {
-    PD_TRY(pd_endpoint_check(endpoint, err));
-    if (after_prefix(endpoint, "tcp://[") && set_option(socket, (struct pd_socket_option){ ZMQ_IPV6, 1 }) != 0)
+    struct pd_credentials credentials;
+    PD_TRY(pd_credentials_parse(&credentials, query, err));
+    const bool has_server_key = credentials.server_key_path[0];
+    if (!credentials.key_path[0] || has_server_key == binds)
+        return pd_fail(err, PD_ERR_CONFIG, "the endpoint ends in '?%s'; expected ?key=FILE%s", query,
+                       binds ? "" : "&server_key=FILE");
+    return pd_credentials_apply(&credentials, socket, err);
+}
+
+/* Sets the options that the endpoint calls for, and gives the part of it that is for ZeroMQ. */
+static enum pd_status prepare(void *socket, const char *endpoint, bool binds, char address[ADDRESS_BYTES],
+                              struct pd_error *err)
+{
+    const size_t length = pd_endpoint_is_tcp(endpoint) ? strcspn(endpoint, "?") : strlen(endpoint);
+    if (length >= ADDRESS_BYTES)
+        return pd_fail(err, PD_ERR_CONFIG, "an endpoint may have %d bytes, and this one has %zu: %s", ADDRESS_BYTES - 1,
+                       length, endpoint);
+    snprintf(address, ADDRESS_BYTES, "%.*s", (int)length, endpoint);
+    PD_TRY(pd_endpoint_check(address, err));
+    if (after_prefix(address, "tcp://[") && set_option(socket, (struct pd_socket_option){ ZMQ_IPV6, 1 }) != 0)
         return pd_socket_fail(err, "use IPv6");
-    return PD_OK;
+    return endpoint[length] ? use_credentials(socket, endpoint + length + 1, binds, err) : PD_OK;
 }
 
 enum pd_status pd_socket_connect(void *socket, const char *endpoint, struct pd_error *err)
 {
-    PD_TRY(allow_endpoint(socket, endpoint, err));
-    if (zmq_connect(socket, endpoint) != 0)
-        return pd_fail(err, PD_ERR_CONFIG, "cannot connect to %s: %s", endpoint, zmq_strerror(zmq_errno()));
+    char address[ADDRESS_BYTES];
+    PD_TRY(prepare(socket, endpoint, false, address, err));
+    if (zmq_connect(socket, address) != 0)
+        return pd_fail(err, PD_ERR_CONFIG, "cannot connect to %s: %s", address, zmq_strerror(zmq_errno()));
     return PD_OK;
 }
 
 enum pd_status pd_socket_bind(void *socket, const char *endpoint, struct pd_error *err)
 {
-    PD_TRY(allow_endpoint(socket, endpoint, err));
-    if (zmq_bind(socket, endpoint) != 0)
-        return pd_fail(err, PD_ERR_SYSTEM, "cannot listen on %s: %s", endpoint,
+    char address[ADDRESS_BYTES];
+    PD_TRY(prepare(socket, endpoint, true, address, err));
+    if (zmq_bind(socket, address) != 0)
+        return pd_fail(err, PD_ERR_SYSTEM, "cannot listen on %s: %s", address,
                        zmq_errno() == ENODEV ? "the host must be an address or interface of this machine"
                                              : zmq_strerror(zmq_errno()));
     return PD_OK;

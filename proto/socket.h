@@ -17,11 +17,16 @@ const char *pd_endpoint_path(const char *endpoint);
 /* The name of an "shm://" endpoint, or NULL for any other. */
 const char *pd_endpoint_lane(const char *endpoint);
 
+bool pd_endpoint_is_tcp(const char *endpoint);
+
+/* Whether it is plain that no other machine can reach it: a file, a lane, or a loopback address in numbers. */
+bool pd_endpoint_is_local(const char *endpoint);
+
 /* Whether both ends are sure to read one CLOCK_MONOTONIC. Even a loopback port may be a tunnel to another machine. */
 bool pd_endpoint_shares_clock(const char *endpoint);
 
 /* Accepts shm://NAME, ipc://PATH with a path that fits a socket address, and tcp://HOST:PORT with a port of 1 to 65535.
- * ZeroMQ itself reads "108563" and "43027abc" as port 43027. Fails with PD_ERR_CONFIG. */
+ * ZeroMQ itself reads "108563" and "43027abc" as port 43027. It takes no credentials. Fails with PD_ERR_CONFIG. */
 enum pd_status pd_endpoint_check(const char *endpoint, struct pd_error *err);
 
 /* A list of these ends with one whose `name` is 0. */
@@ -34,6 +39,9 @@ struct pd_socket_option {
 enum pd_status pd_socket_open(void **socket, void *context, int type, const struct pd_socket_option *options,
                               struct pd_error *err);
 void pd_socket_close(void **socket);
+
+/* A TCP endpoint may end in credentials, which turn on CURVE: "?key=FILE&server_key=FILE" to connect, and "?key=FILE"
+ * to bind. */
 enum pd_status pd_socket_connect(void *socket, const char *endpoint, struct pd_error *err);
 enum pd_status pd_socket_bind(void *socket, const char *endpoint, struct pd_error *err);
 

@@ -1,11 +1,13 @@
 /* The receiving half of the client. */
+#include "proto/subscriber.h"
+
 #include <errno.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "phasediv/client.h"
 #include "phasediv/clock.h"
+#include "proto/handshakes.h"
 #include "proto/lane_results.h"
 #include "proto/socket.h"
 
@@ -19,7 +21,9 @@
 struct pd_subscriber {
     void *context, *socket;
     bool on_lane, shares_clock;
+    bool is_cut_off; /* the socket is of no more use, and the next look replaces it */
     struct pd_lane_reader reader;
+    struct pd_handshakes handshakes; /* over TCP */
     enum pd_wait wait;
     char *endpoint;
     zmq_msg_t returned; /* holds the pixels of the message last returned */
@@ -38,12 +42,18 @@ static enum pd_status subscribe(struct pd_subscriber *subscriber, struct pd_erro
         { ZMQ_RECONNECT_IVL, RECONNECT_MS },
         { 0 },
     };
+    pd_handshakes_close(&subscriber->handshakes);
     pd_socket_close(&subscriber->socket);
+    subscriber->is_cut_off = true;
     subscriber->empty_ns = pd_monotonic_ns();
     PD_TRY(pd_socket_open(&subscriber->socket, subscriber->context, ZMQ_SUB, options, err));
     if (zmq_setsockopt(subscriber->socket, ZMQ_SUBSCRIBE, "", 0) != 0)
         return pd_socket_fail(err, "subscribe");
-    return pd_socket_connect(subscriber->socket, subscriber->endpoint, err);
+    if (pd_endpoint_is_tcp(subscriber->endpoint))
+        PD_TRY(pd_handshakes_watch(&subscriber->handshakes, subscriber->context, subscriber->socket, err));
+    PD_TRY(pd_socket_connect(subscriber->socket, subscriber->endpoint, err));
+    subscriber->is_cut_off = false;
+    return PD_OK;
 }
 
 static enum pd_status start(struct pd_subscriber *subscriber, const char *endpoint, struct pd_error *err)
@@ -81,6 +91,7 @@ void pd_subscriber_close(struct pd_subscriber **subscriber)
         return;
     pd_lane_reader_close(&(*subscriber)->reader);
     zmq_msg_close(&(*subscriber)->returned);
+    pd_handshakes_close(&(*subscriber)->handshakes);
     pd_socket_close(&(*subscriber)->socket);
     pd_context_close(&(*subscriber)->context);
     free((*subscriber)->endpoint);
@@ -111,6 +122,11 @@ const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscrib
     return is_gone || is_silent(heartbeat, subscriber->heard_ns) ? NULL : heartbeat;
 }
 
+const char *pd_subscriber_hint(const struct pd_subscriber *subscriber)
+{
+    return pd_handshakes_hint(&subscriber->handshakes, subscriber->endpoint);
+}
+
 static enum pd_status fetch(struct pd_subscriber *subscriber, bool recent_only, zmq_msg_t *part, const void **bytes,
                             size_t *size, struct pd_error *err)
 {
@@ -121,6 +137,8 @@ static enum pd_status fetch(struct pd_subscriber *subscriber, bool recent_only, 
         *bytes = subscriber->reader.words;
         return status;
     }
+    if (subscriber->is_cut_off)
+        PD_TRY(subscribe(subscriber, err));
     if (zmq_msg_recv(part, subscriber->socket, ZMQ_DONTWAIT) < 0)
         return zmq_errno() == EAGAIN || zmq_errno() == EINTR ? PD_ERR_TIMEOUT : pd_socket_fail(err, "receive");
     *bytes = zmq_msg_data(part);
@@ -177,10 +195,31 @@ static void keep_output(struct pd_subscriber *subscriber, struct pd_message *mes
         output->values = memcpy(subscriber->output_values, output->values, output->count * sizeof(float));
 }
 
+/* A refusal ends the wait. The next call tries again, as the key may have been listed by then. */
+static enum pd_status await_over_tcp(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)
+{
+    const bool spins = subscriber->wait == PD_WAIT_SPIN;
+    zmq_pollitem_t items[] = { { .socket = subscriber->socket, .events = ZMQ_POLLIN },
+                               { .socket = subscriber->handshakes.events, .events = ZMQ_POLLIN } };
+    do {
+        const enum pd_status status = pd_socket_poll(items, 2, spins ? 0 : deadline_ns, err);
+        if (status == PD_ERR_TIMEOUT && spins)
+            continue;
+        if (status != PD_OK || items[0].revents)
+            return status;
+        const enum pd_status verdict = pd_handshakes_check(&subscriber->handshakes, subscriber->endpoint, err);
+        subscriber->is_cut_off = verdict != PD_OK;
+        PD_TRY(verdict);
+    } while (pd_monotonic_ns() < deadline_ns);
+    return PD_ERR_TIMEOUT;
+}
+
 static enum pd_status wait_for_message(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)
 {
     enum pd_status status = PD_ERR_TIMEOUT;
-    if (!subscriber->on_lane)
+    if (subscriber->handshakes.events)
+        status = await_over_tcp(subscriber, deadline_ns, err);
+    else if (!subscriber->on_lane)
         status = pd_socket_await(subscriber->socket, subscriber->wait, deadline_ns, err);
     else if (pd_lane_reader_wait(&subscriber->reader, subscriber->wait, deadline_ns))
         status = PD_OK;
@@ -190,7 +229,8 @@ static enum pd_status wait_for_message(struct pd_subscriber *subscriber, int64_t
         return status;
     const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(subscriber);
     if (!daemon)
-        return pd_fail(err, status, "nothing from %s, and no heartbeat", subscriber->endpoint);
+        return pd_fail(err, status, "nothing from %s, and no heartbeat%s", subscriber->endpoint,
+                       pd_subscriber_hint(subscriber));
     return pd_fail(err, status, "nothing new from %s; the daemon's state is \"%s\"", subscriber->endpoint,
                    pd_daemon_state_name(daemon->state));
 }

@@ -8,10 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/credentials.h"
+#include "proto/key_file.h"
 #include "proto/lane.h"
 #include "proto/socket.h"
 
-enum { OPTION_RUN_DIR = 0x1100 };
+enum { OPTION_RUN_DIR = 0x1100, OPTION_KEY, OPTION_SERVER_KEY };
 
 static const struct argp_option run_dir_options[] = {
     { "run-dir", OPTION_RUN_DIR, "DIR", 0,
@@ -30,7 +32,36 @@ static error_t parse_run_dir(int key, char *arg, struct argp_state *state)
     return 0;
 }
 
-const struct argp run_dir_argp = { .options = run_dir_options, .parser = parse_run_dir };
+const struct argp daemon_run_dir_argp = { .options = run_dir_options, .parser = parse_run_dir };
+
+/* From the command line, of which a process has one. */
+static struct {
+    const char *own_path, *server_path;
+} client_keys;
+
+static const struct argp_option client_key_options[] = {
+    { "key", OPTION_KEY, "FILE", 0, "For TCP: this client's NAME.key_secret, from `phasediv keygen`", 0 },
+    { "server-key", OPTION_SERVER_KEY, "FILE", 0, "For TCP: the daemon's NAME.key", 0 },
+    { 0 },
+};
+
+static error_t parse_client_key(int key, char *arg, struct argp_state *state)
+{
+    if (key == ARGP_KEY_INIT)
+        state->child_inputs[0] = state->input;
+    if (key == ARGP_KEY_END && !client_keys.own_path != !client_keys.server_path)
+        argp_error(state, "--key and --server-key go together");
+    if (key != OPTION_KEY && key != OPTION_SERVER_KEY)
+        return ARGP_ERR_UNKNOWN;
+    *(key == OPTION_KEY ? &client_keys.own_path : &client_keys.server_path) = arg;
+    return 0;
+}
+
+const struct argp run_dir_argp = {
+    .options = client_key_options,
+    .parser = parse_client_key,
+    .children = (const struct argp_child[]){ { .argp = &daemon_run_dir_argp }, { 0 } },
+};
 
 const char *endpoint_name(enum endpoint_role role)
 {
@@ -85,17 +116,73 @@ static enum pd_status as_configured(char endpoint[ENDPOINT_BYTES], const char *c
     return PD_OK;
 }
 
+static const char *configured_endpoint(const struct pd_config *config, enum endpoint_role role)
+{
+    const char *const configured[ENDPOINT_ROLES] = { config->frames_endpoint, config->coefficients_endpoint,
+                                                     config->images_endpoint, config->previews_endpoint,
+                                                     config->pairs_endpoint,  config->control_endpoint };
+    return configured[role];
+}
+
+enum pd_status endpoints_check_access(const struct pd_config *config, struct pd_error *err)
+{
+    const bool has_key = config->key_path[0], has_list = config->allowed_keys_path[0];
+    if (has_key != has_list)
+        return pd_fail(err, PD_ERR_CONFIG, "sockets.key_file and sockets.allowed_keys go together, and %s is missing",
+                       has_key ? "allowed_keys" : "key_file");
+    if (has_key && config->is_insecure)
+        return pd_fail(err, PD_ERR_CONFIG, "sockets.insecure contradicts sockets.key_file; remove one of them");
+    for (int role = 0; role < ENDPOINT_ROLES && !has_key && !config->is_insecure; role++) {
+        char endpoint[ENDPOINT_BYTES];
+        if (!configured_endpoint(config, role)[0])
+            continue;
+        PD_TRY(as_configured(endpoint, configured_endpoint(config, role), role, ENDPOINTS_FOR_DAEMON, err));
+        if (!pd_endpoint_is_local(endpoint))
+            return pd_fail(err, PD_ERR_CONFIG,
+                           "sockets.%s is %s, which other machines may reach; set sockets.key_file and "
+                           "sockets.allowed_keys (see `phasediv keygen --help`), or use 127.0.0.1, or set "
+                           "sockets.insecure = true",
+                           endpoint_name(role), endpoint);
+    }
+    return PD_OK;
+}
+
+enum pd_status endpoint_add_client_keys(char endpoint[ENDPOINT_BYTES], struct pd_error *err)
+{
+    if (!client_keys.own_path || !pd_endpoint_is_tcp(endpoint) || strchr(endpoint, '?'))
+        return PD_OK;
+    return pd_credentials_append(endpoint, ENDPOINT_BYTES, client_keys.own_path, client_keys.server_path, err);
+}
+
+/* The files are tried here, so that a mistake shows before the backend's warm-up. */
+static enum pd_status secure_for_daemon(struct endpoints *endpoints, const struct pd_config *config,
+                                        struct pd_error *err)
+{
+    if (client_keys.own_path)
+        return pd_fail(err, PD_ERR_CONFIG, "--key is for clients; the daemon's key is the config's sockets.key_file");
+    PD_TRY(endpoints_check_access(config, err));
+    if (!config->key_path[0])
+        return PD_OK;
+    struct pd_error why;
+    if (pd_key_file_read(&(struct pd_key_pair){ 0 }, config->key_path, PD_SECRET_KEY, &why) != PD_OK)
+        return pd_fail(err, PD_ERR_CONFIG, "sockets.key_file: %s", why.message);
+    if (pd_key_folder_search(&(struct pd_key_search){ 0 }, config->allowed_keys_path, NULL, &why) != PD_OK)
+        return pd_fail(err, PD_ERR_CONFIG, "sockets.allowed_keys: %s", why.message);
+    for (int role = 0; role < ENDPOINT_ROLES; role++)
+        if (pd_endpoint_is_tcp(endpoints->of[role]))
+            PD_TRY(pd_credentials_append(endpoints->of[role], ENDPOINT_BYTES, config->key_path, NULL, err));
+    return PD_OK;
+}
+
 enum pd_status endpoints_resolve(struct endpoints *endpoints, const struct pd_config *config, const char *run_dir,
                                  enum endpoint_side side, struct pd_error *err)
 {
     static const struct pd_config unset;
     config = config ? config : &unset;
-    const char *const configured[ENDPOINT_ROLES] = { config->frames_endpoint, config->coefficients_endpoint,
-                                                     config->images_endpoint, config->previews_endpoint,
-                                                     config->pairs_endpoint,  config->control_endpoint };
     for (int role = 0; role < ENDPOINT_ROLES; role++) {
-        if (configured[role][0])
-            PD_TRY(as_configured(endpoints->of[role], configured[role], role, side, err));
+        const char *configured = configured_endpoint(config, role);
+        if (configured[0])
+            PD_TRY(as_configured(endpoints->of[role], configured, role, side, err));
         else
             PD_TRY(in_run_dir(endpoints->of[role], run_dir ? run_dir : config->run_dir, role, err));
         for (int other = 0; other < role; other++)
@@ -103,6 +190,10 @@ enum pd_status endpoints_resolve(struct endpoints *endpoints, const struct pd_co
                 return pd_fail(err, PD_ERR_CONFIG, "sockets.%s and sockets.%s are both %s; each needs its own",
                                endpoint_name(other), endpoint_name(role), endpoints->of[role]);
     }
+    if (side == ENDPOINTS_FOR_DAEMON)
+        return secure_for_daemon(endpoints, config, err);
+    for (int role = 0; role < ENDPOINT_ROLES; role++)
+        PD_TRY(endpoint_add_client_keys(endpoints->of[role], err));
     return PD_OK;
 }
 

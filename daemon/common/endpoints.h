@@ -7,7 +7,7 @@
 
 #include "config/config.h"
 
-#define ENDPOINT_BYTES 512
+#define ENDPOINT_BYTES 2048 /* with the paths of its keys */
 
 enum endpoint_role {
     ENDPOINT_FRAMES,
@@ -24,14 +24,22 @@ struct endpoints {
     char of[ENDPOINT_ROLES][ENDPOINT_BYTES];
 };
 
-/* An argp child for --run-dir. Its input is a `const char **`, left as it is when the option is not given. */
-extern const struct argp run_dir_argp;
+/* argp children for --run-dir. Their input is a `const char **`, left as it is when the option is not given. The first,
+ * for clients, also takes --key and --server-key, and keeps them for the calls below. */
+extern const struct argp run_dir_argp, daemon_run_dir_argp;
 
 /* An endpoint that the config does not name is a file in `run_dir`, or else in the config's run directory, or else in
- * the user's. `config` and `run_dir` may be NULL. Fails
- * with PD_ERR_CONFIG. */
+ * the user's. One over TCP ends in the side's credentials, if it has any. The daemon's side must pass
+ * endpoints_check_access, and its key files must be sound. `config` and `run_dir` may be NULL. Fails with
+ * PD_ERR_CONFIG. */
 enum pd_status endpoints_resolve(struct endpoints *endpoints, const struct pd_config *config, const char *run_dir,
                                  enum endpoint_side side, struct pd_error *err);
+
+/* Refuses TCP beyond loopback that has neither keys nor sockets.insecure, and half a setup. It opens no file. */
+enum pd_status endpoints_check_access(const struct pd_config *config, struct pd_error *err);
+
+/* Adds --key and --server-key, if they were given, to an endpoint over TCP that has no credentials yet. */
+enum pd_status endpoint_add_client_keys(char endpoint[ENDPOINT_BYTES], struct pd_error *err);
 
 /* Such as "frames": the config key, and the file in a run directory. */
 const char *endpoint_name(enum endpoint_role role);

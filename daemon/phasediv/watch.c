@@ -10,6 +10,7 @@
 #include "daemon/phasediv/preview_file.h"
 #include "phasediv/client.h"
 #include "phasediv/clock.h"
+#include "proto/subscriber.h"
 
 #define REDRAW_MS 100
 #define CONNECTING_NS 1000000000 /* silence for this long after the start is not yet "no daemon" */
@@ -30,7 +31,7 @@ struct watch {
     float output_values[PD_MAX_OUTPUTS]; /* the result's, which is shown until the next one comes */
     int64_t result_count, start_ns, result_ns, drawn_ns;
     bool result_is_latest; /* no heartbeat has come since */
-    char status[ENDPOINT_BYTES + 64];
+    char status[ENDPOINT_BYTES + 128];
 };
 
 static error_t parse_option(int key, char *arg, struct argp_state *state)
@@ -70,7 +71,7 @@ static bool update_status(struct watch *watch)
                         : connecting ? "connecting to"
                                      : "no daemon at";
     char status[sizeof watch->status];
-    snprintf(status, sizeof status, "%s %s", words, watch->endpoint);
+    snprintf(status, sizeof status, "%s %s%s", words, watch->endpoint, pd_subscriber_hint(watch->subscriber));
     if (!watch->live && !connecting && strcmp(status, watch->status) != 0)
         command_note("%s", status);
     memcpy(watch->status, status, sizeof status);
@@ -188,6 +189,7 @@ static const struct argp argp = {
            "Examples:\n"
            "  phasediv watch\n"
            "  phasediv watch --run-dir /run/phasediv/bench\n"
+           "  phasediv watch -c sensor.cfg --key loop.key_secret --server-key sensor.key\n"
            "  phasediv watch --count 1 --preview now.png\n"
            "  phasediv watch -c sensor.cfg --json --count 100 --timeout 5 > results.jsonl",
     .children =

@@ -1,4 +1,4 @@
-/* Who may reach the daemon's sockets. */
+/* Who may reach the daemon's TCP sockets: a thread that ZeroMQ asks about each client's key. */
 #ifndef PD_PHASEDIVD_ACCESS_H
 #define PD_PHASEDIVD_ACCESS_H
 
@@ -6,7 +6,12 @@
 #include "daemon/phasedivd/worker.h"
 
 struct access {
-    struct worker worker; /* the main thread checks it */
+    struct worker worker; /* the main thread checks it; it runs only if there are keys */
+    void *requests;
+    char folder[PATH_MAX];
+    int refusal_count; /* not yet logged */
+    struct pd_error last_refusal;
+    int64_t log_due_ns;
 };
 
 /* Call it before anything is bound. `access` starts as zeros, and access_stop accepts it in any state. The config is
