@@ -10,7 +10,7 @@ import fitsfile
 import numpy as np
 import wire
 from astropy.io import fits
-from command_case import PHASEDIV, TIMEOUT_S
+from command_case import PHASEDIV, ROOT, TIMEOUT_S
 from daemon_case import PATIENCE_S, QUICK_HEARTBEAT
 from recording_case import SMALL, RecordingCase
 
@@ -96,8 +96,15 @@ class Solve(RecordingCase):
         self.assertIn("cannot load the sensor's state", self.succeeds("solve", "edited.fits").stderr)
         self.assertEqual(len(self.assert_repeated(["edited.fits"])), 3)
 
+    def test_the_first_format_is_still_solved(self):
+        """Within an error bar, since a later version may not load the state."""
+        path = str(ROOT / "tests/fixtures/recording-1.fits")
+        lines = self.json_lines("solve", "--json", path)
+        self.assertEqual([(x["sequence"], x["valid"]) for x in lines], [(4, True), (5, True), (6, False), (7, True)])
+        self.assert_close(lines[1]["coefficients_nm"], [-0.176, -0.008, 58.495, 14.592, -25.479], 0.2)
+
     def peak_kib(self, path: str) -> int:
-        """Read while the command waits for its last lines to be taken, so that it is this process's own."""
+        """From /proc, since the peak that wait4 gives would include this process's, from before the exec."""
         solve = self.spawn(PHASEDIV, "solve", "--json", path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         peak_kib = 0
         for _ in solve.stdout:
