@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/recorded.h"
+
 static void keep_warning(const char *doubt, void *listener)
 {
     struct pd_instrument *instrument = listener;
@@ -30,11 +32,20 @@ static enum pd_status adopt(struct pd_instrument **instrument, struct pd_config 
     return *instrument ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "no memory for an instrument");
 }
 
+static enum pd_status load_recorded(struct pd_config *config, const char *path, struct pd_error *err)
+{
+    struct pd_recording_reader *recording;
+    PD_TRY(pd_recording_open(&recording, path, err));
+    const enum pd_status status = pd_config_from_recording(config, path, recording, err);
+    pd_recording_close(&recording);
+    return status;
+}
+
 enum pd_status pd_instrument_load(struct pd_instrument **instrument, const char *path, struct pd_error *err)
 {
     struct pd_config config;
     *instrument = NULL;
-    PD_TRY(pd_config_load(&config, path, err));
+    PD_TRY(pd_is_recording(path) ? load_recorded(&config, path, err) : pd_config_load(&config, path, err));
     return adopt(instrument, &config, err);
 }
 

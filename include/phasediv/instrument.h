@@ -15,7 +15,8 @@ extern "C" {
 /* A checked config, with the FITS files that it names. It never changes, so threads may share it. */
 struct pd_instrument;
 
-/* A failure names the file and, where there is one, the line. */
+/* From a config file, or from the config and files inside a recording. A failure names the file and, where there is
+ * one, the line. */
 enum pd_status pd_instrument_load(struct pd_instrument **instrument, const char *path, struct pd_error *err);
 /* The same for a file's content. `name` stands for the file in messages, and relative paths start from its folder. */
 enum pd_status pd_instrument_parse(struct pd_instrument **instrument, const char *name, const char *text,

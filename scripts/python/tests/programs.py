@@ -11,6 +11,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("PHASEDIV_BIN", ROOT / "build/bin")).resolve()
+RECORDING = ROOT / "tests/fixtures/recording-1.fits"
 BACKEND = os.environ.get("PHASEDIV_BACKEND", "cpu")
 PATIENCE_S = 60  # only a failing test waits this long
 

@@ -13,7 +13,8 @@ from .decoding import decode
 from .endpoints import default_run_dir, in_run_dir
 from .errors import ConfigError, DeviceError, Error, InputError, LibraryError, NoDaemon, Refused, Timeout, Unanswered
 from .messages import Exposure, Heartbeat, Image, Label, Modes, Motion, Output, Pair, Registration, Result
-from .names import FLAG_MEANINGS, mode_name
+from .names import FLAG_MEANINGS, flag_names, mode_name
+from .recording import Recording, is_recording
 from .sensor import ConfigWarning, Sensor, Settings
 from .subscribers import Heartbeats, Images, Pairs, Results
 from .version import __version__
@@ -41,6 +42,7 @@ __all__ = [
     "Output",
     "Pair",
     "Pairs",
+    "Recording",
     "Refused",
     "Registration",
     "Result",
@@ -53,6 +55,8 @@ __all__ = [
     "connect",
     "decode",
     "default_run_dir",
+    "flag_names",
     "in_run_dir",
+    "is_recording",
     "mode_name",
 ]

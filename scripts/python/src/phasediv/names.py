@@ -132,6 +132,8 @@ def number_of(names: Mapping[int, str], name: str, kind: str) -> int:
 
 
 def flag_names(bits: int) -> tuple[str, ...]:
+    """For a number such as a recording holds."""
+    bits = int(bits)
     return tuple(name_of(FLAGS, bit, "flag") for bit in range(bits.bit_length()) if bits >> bit & 1)
 
 

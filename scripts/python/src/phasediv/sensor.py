@@ -79,8 +79,8 @@ def _load(path: str | os.PathLike[str] | None, text: str | None) -> library.Hand
 class Sensor(Closing):
     """The estimator for one config: the file at `path`, or `text`, for which `path` is only a name and a folder.
 
-    `backend` overrides the config's. A solve releases the interpreter's lock, so threads with a Sensor each run at
-    once."""
+    The file may be a recording, whose own config and FITS files are then used. `backend` overrides the config's. A
+    solve releases the interpreter's lock, so threads with a Sensor each run at once."""
 
     def __init__(
         self, path: str | os.PathLike[str] | None = None, *, text: str | None = None, backend: str | None = None

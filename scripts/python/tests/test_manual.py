@@ -1,0 +1,89 @@
+"""Runs the examples in docs/python.md."""
+
+import re
+import shutil
+import threading
+
+import numpy as np
+import programs
+import pytest
+from programs import PATIENCE_S, ROOT
+
+import phasediv
+
+LOOP, SENDING, CONTROL, SOLVING, RECORDINGS = re.findall(
+    r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+)
+
+
+class Enough(Exception):
+    pass
+
+
+class Mirror:
+    def __init__(self):
+        self.changes_nm = []
+
+    def add(self, change_nm):
+        self.changes_nm.append(change_nm)
+        if len(self.changes_nm) == 2:
+            raise Enough
+
+
+@pytest.fixture
+def scope(simulation, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(simulation.config, "sensor.cfg")
+    focused, defocused = simulation.pairs[0]
+    return {"phasediv": phasediv, "mirror": Mirror(), "focused": focused, "defocused": defocused}
+
+
+@pytest.fixture
+def truth_nm(simulation):
+    return np.array(simulation.truths[0]["coefficients_nm"])
+
+
+@pytest.fixture
+def default_daemon(start_daemon, folder, monkeypatch):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(folder))
+    return start_daemon(programs.QUICK_HEARTBEAT, "--run-dir", folder / "phasediv")
+
+
+def test_the_loop_of_five_lines(default_daemon, scope, simulation, truth_nm):
+    done = threading.Event()
+
+    def expose():
+        with phasediv.connect(timeout_s=PATIENCE_S) as daemon:
+            while not done.wait(0.02):
+                daemon.measure(*simulation.pairs[0])
+
+    camera = threading.Thread(target=expose)
+    camera.start()
+    try:
+        with pytest.raises(Enough):
+            exec(LOOP, scope)
+    finally:
+        done.set()
+        camera.join()
+    assert len(LOOP.splitlines()) <= 5
+    np.testing.assert_allclose(scope["mirror"].changes_nm, [-0.3 * truth_nm] * 2, atol=1)
+
+
+def test_sending_and_control(default_daemon, scope, truth_nm, capsys):
+    exec(SENDING, scope)
+    np.testing.assert_allclose(scope["mirror"].changes_nm, [-0.5 * truth_nm], atol=1.5)
+    default_daemon.config.write_text("nonsense")
+    exec(CONTROL, scope)
+    assert "the old config runs on" in capsys.readouterr().out
+
+
+def test_solving(scope, capsys):
+    exec(SOLVING, scope)
+    assert "Z11 spherical" in capsys.readouterr().out
+    assert scope["result"].valid and scope["sharp"].std() > scope["focused"].std()
+
+
+def test_recordings(scope):
+    shutil.copy(programs.RECORDING, "rec.fits")
+    exec(RECORDINGS, scope)
+    assert scope["result"].valid
