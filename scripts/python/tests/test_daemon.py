@@ -203,6 +203,8 @@ def test_curve_admits_a_listed_key_and_names_each_refusal(start_daemon, folder, 
     with phasediv.connect(**plain, **keys) as daemon:
         assert daemon.measure(*simulation.pairs[0]).valid
 
+    with pytest.raises(phasediv.NoDaemon, match="server key is wrong"):
+        phasediv.connect(**plain | {"timeout_s": 0.2}, key=keys["key"], server_key=place / "allowed/loop.key")
     with pytest.raises(phasediv.ConfigError, match="secret-key"):
         phasediv.connect(**plain, key=keys["server_key"], server_key=keys["server_key"])
     keys["key"].chmod(0o644)

@@ -5,6 +5,7 @@ from typing import Any
 
 import zmq
 
+from . import endpoints
 from .closing import Closing
 from .errors import InputError, NoDaemon, Refused, Unanswered
 from .sockets import Connection
@@ -31,12 +32,16 @@ class Control(Closing):
     def close(self) -> None:
         self._connection.close()
 
+    def _absence(self) -> NoDaemon:
+        address, key_parameters = endpoints.split(self.endpoint)
+        return NoDaemon(f"no daemon answers at {address}" + (", or the server key is wrong" if key_parameters else ""))
+
     def _exchange(self, request: bytes, send_by: Deadline, reply_by: Deadline) -> Reply | None:
         """None if the request was sent and not answered."""
         answer = None
         try:
             if not self._connection.send(request, send_by):
-                raise NoDaemon(f"no daemon answers at {self.endpoint}")
+                raise self._absence()
             if not self._connection.wait(zmq.POLLIN, reply_by):
                 return None
             answer = b"".join(self._connection.socket.recv_multipart())
@@ -57,7 +62,7 @@ class Control(Closing):
         deadline = Deadline(self.timeout_s)
         reply = self._exchange(b'{"command": "status"}', deadline, deadline)
         if reply is None:
-            raise NoDaemon(f"no daemon answers at {self.endpoint}")
+            raise self._absence()
         return reply
 
     def request(self, members: Reply, work_s: float = 0.0) -> Reply:

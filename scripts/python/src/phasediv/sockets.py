@@ -1,6 +1,7 @@
 """ZeroMQ sockets as every client here needs them."""
 
 import itertools
+import weakref
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
@@ -25,6 +26,7 @@ class Connection:
             self._options |= keys.socket_options(parameters)
         self._refusals: zmq.Socket[bytes] | None = None
         self._context = zmq.Context()
+        weakref.finalize(self, self._context.destroy).atexit = False  # at exit a thread may still be using it
         self._socket = self._open()
 
     def _open(self) -> "zmq.Socket[bytes]":
