@@ -1,0 +1,136 @@
+"""The command line. It imports nothing of the `batch` extra until there is work to do."""
+
+import argparse
+import importlib.util
+import os
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..errors import Error
+from ..version import __version__
+from .words import PROGRAM, say
+
+EXTRA_MODULES = ("dask", "distributed", "matplotlib", "tqdm")
+EXAMPLES = """\
+examples:
+  phasediv-batch night/ -o night.fits
+  phasediv-batch -c sensor.cfg runs/ -o runs.fits --scheduler tcp://head:8786
+  phasediv-batch -c sensor.cfg bench/ -o bench.fits --channels 'focus_*.fits' 'defocus_*.fits'
+
+Run the same command again to resume. The exit status is 1 if any file was not solved."""
+
+
+def _whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdigit() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def _path(text: str) -> Path:
+    """Absolute, as workers have other folders than ours. Links stay: a config's files are relative to its name."""
+    if not text:
+        raise argparse.ArgumentTypeError("the name is empty")
+    return Path(text).absolute()
+
+
+def _pattern(text: str) -> str:
+    if text.count("*") != 1:
+        raise argparse.ArgumentTypeError(f"{text!r} needs exactly one *, in quotes so that the shell leaves it")
+    return text
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM,
+        description="Solves recordings or FITS files on Dask, and writes one table and a summary plot.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    seconds = _whole_number(1, 1_000_000)
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    parser.add_argument("inputs", nargs="+", type=_path, metavar="INPUT", help="a folder or a file")
+    parser.add_argument("-o", "--output", required=True, type=_path, metavar="OUT.fits", help="the table")
+    parser.add_argument("--plot", type=_path, metavar="OUT.png", help="the plot (default: beside the table)")
+    parser.add_argument("-r", "--recursive", action="store_true", help="look in the folders within a folder too")
+
+    add = parser.add_argument_group("solving").add_argument
+    add("-c", "--config", type=_path, metavar="CFG", help="the instrument's config (default: each recording's own)")
+    add("--backend", metavar="NAME", help="auto, fused, cufft or cpu (default: as for `phasediv solve`)")
+    add("--cold", action="store_true", help="solve each pair from zero, not from the one before")
+    add("--timeout", type=seconds, metavar="S", help="give up a file after this many seconds (default: never)")
+    add("--program", default="phasediv", metavar="PATH", help="the phasediv program (default: on the workers' PATH)")
+
+    add = parser.add_argument_group("which frame is which channel").add_mutually_exclusive_group().add_argument
+    add(
+        "--channels",
+        nargs=2,
+        type=_pattern,
+        metavar=("NAME0", "NAME1"),
+        help="each channel has its own files, with these names; * is what the two files of a pair have in common",
+    )
+    add("--cubes", choices=["pairs"], help="the channels alternate within each file, even where that is in doubt")
+
+    add = parser.add_argument_group("the cluster").add_argument
+    add("--workers", type=_whole_number(1, 1024), metavar="N", help="local workers (default: one a GPU, or a core)")
+    add("--dashboard", type=_whole_number(1, 65535), metavar="PORT", help="serve Dask's dashboard on loopback")
+    add("--scheduler", metavar="ADDRESS", help="use this cluster, and start none")
+    add("--wait", type=seconds, default=60, metavar="S", help="seconds to wait for a scheduler or worker (default: 60)")
+    return parser
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if options.scheduler == "":
+        parser.error("--scheduler is empty; expected an address such as tcp://head:8786")
+    if options.scheduler and (options.workers or options.dashboard):
+        parser.error("--workers and --dashboard are for a local cluster, and do not go with --scheduler")
+    if options.output.suffix.lower() not in (".fits", ".fit", ".fts"):
+        parser.error("the table is an uncompressed FITS file; end its name in .fits")
+    options.plot = options.plot or options.output.with_suffix(".png")
+    if options.plot.suffix.lower() != ".png":
+        parser.error("the plot is a PNG file; end its name in .png")
+    if os.sep in options.program:
+        options.program = str(_path(options.program))
+    return options
+
+
+class _Signalled(BaseException):
+    pass
+
+
+def _raise_signal(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_DFL)  # a second one ends it at once
+    raise _Signalled(number)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parse(argv)
+    if missing := [name for name in EXTRA_MODULES if not importlib.util.find_spec(name)]:
+        say(f"error: this needs {', '.join(missing)}. Install the package with its extra: phasediv[batch]")
+        return 1
+    if options.dashboard and not importlib.util.find_spec("bokeh"):
+        say("error: --dashboard needs bokeh: pip install bokeh")
+        return 1
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    for number, handler in handlers.items():
+        if handler != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _raise_signal)
+    try:
+        from .run import run
+
+        return 0 if run(options) else 1
+    except (Error, OSError) as error:
+        say(f"error: {error}")
+        return 1
+    except _Signalled as signalled:
+        say("interrupted; the same command goes on from the files that are finished")
+        return 128 + int(signalled.args[0])
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
