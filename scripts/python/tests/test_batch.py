@@ -25,6 +25,7 @@ from batch_support import (
     wait_until_gone,
 )
 
+import phasediv
 from phasediv.batch import plot
 
 
@@ -182,6 +183,45 @@ def test_channels_in_files_of_their_own(batch, simulation, config, table, tmp_pa
     assert paths_in(files[files["SOLVED"]], "PATH1") == [str(pair[1]) for pair in pairs[:2]]
     truths_nm = np.array([truth["coefficients_nm"] for truth in simulation.truths])
     np.testing.assert_allclose(rows["COEFFICIENTS_NM"][:, 2:], truths_nm[:, 2:], atol=5)
+
+
+def test_a_night_of_recordings_with_several_configs(batch, start_daemon, simulation, table, tmp_path, no_plot):
+    night, basis = tmp_path / "night", tmp_path / "mirror.fits"
+    night.mkdir()
+    y, x = np.mgrid[-1:1:64j, -1:1:64j]
+    fits.writeto(basis, np.float32([x * x + y * y, x * y, x * x - y * y]))
+    running = start_daemon(f'recording = {{ folder = "{night}"; start = true; min_free_mb = 0; }};\n')
+    first_config, live = running.config.read_text(), []
+    with phasediv.connect(running.run_dir, timeout_s=programs.PATIENCE_S) as daemon:
+        for estimator in ("last_mode = 11", "last_mode = 14", f'basis_file = "{basis}"'):
+            running.config.write_text(first_config.replace("last_mode = 11", estimator))
+            daemon.reload()
+            live += [daemon.measure(*pair, timeout_s=programs.PATIENCE_S) for pair in simulation.pairs]
+    running.stop()
+    shutil.copy(programs.ROOT / "tests/fixtures/reference-1.fits", night / "reference.fits")
+    basis.unlink()  # a recording has its own copy
+
+    done = batch(night)
+    assert done.status == 0 and "reference.fits: the daemon's measured reference" in done.errors
+    recordings = sorted(night.glob("rec-*.fits"))
+    assert_table_is_of(table, recordings)
+    _, rows, files = read_table(table)
+    assert files["LAST_MODE"].tolist() == [11, 14, 6]
+    assert list(files["BASIS_FILE"]) == ["", "", "mirror.fits"]
+    assert rows["BASIS"].tolist() == [0] * 8 + [1] * 4
+    assert rows["SEQUENCE"].tolist() == [result.sequence for result in live]
+    assert rows["VALID"].tolist() == [result.valid for result in live] and rows["VALID"][:8].all()
+    for row, result in zip(rows[:8], live[:8], strict=True):
+        np.testing.assert_allclose(row["COEFFICIENTS_NM"][:10], result.coefficients_nm[:10], atol=0.05)
+    for column in ("UTC_NS", "RECEIPT_NS", "PUBLICATION_NS", "TAG"):
+        assert rows[column].tolist() == [each for path in recordings for each in fits.getdata(path, "PAIRS")[column]]
+
+    os.truncate(recordings[0], recordings[0].stat().st_size - simulation.pairs[0].nbytes)
+    for _ in ("solved", "resumed"):
+        done = batch(night)
+        assert done.status == 0 and "the solver warned of 1 file" in done.errors and "truncated" in done.errors
+    files = read_table(table)[2]
+    assert files["PAIRS"][0] < 4 and "truncated" in files["MESSAGE"][0]
 
 
 def test_a_slow_file_is_given_up(batch, night, config, table):

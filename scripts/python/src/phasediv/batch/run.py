@@ -18,10 +18,10 @@ from .writing import atomically, check_output, draft_of
 
 
 def _sources(options: Namespace, found: Sequence[Input]) -> list[Source]:
-    no_config = "only a recording brings its own config; name one with -c CFG"
+    no_config = "it is not a recording, or is damaged; other FITS files need -c CFG"
     recordings = {each.path for each in found if each.recorded_backend is not None}
     if not options.config and not recordings:
-        raise InputError(no_config)
+        raise InputError("found no recording, which would bring its own config; other FITS files need -c CFG")
     if options.channels:
         sources = channels.by_name(found, options.channels)
     else:
@@ -79,6 +79,10 @@ def _solve(options: Namespace, setup: Setup, found: Sequence[Input], sources: Se
 def _report(options: Namespace, results: Results) -> None:
     for first, second in results.overlaps():
         say(f"warning: {first.source.name} and {second.source.name} overlap; a pair that is in both has two rows")
+    if warned := [(job, each.warnings) for job, each in results.solved.items() if each.warnings]:
+        job, warnings = warned[0]
+        say(f"warning: the solver warned of {counted(len(warned), 'file')}; the table has each warning as a MESSAGE")
+        say(f"  {job.source.name}: {warnings}")
     if results.solved:
         pairs = f"{counted(results.pair_count, 'pair')} of {counted(len(results.solved), 'file')}"
         say(f"wrote {short(options.output)} and {short(options.plot)}: {pairs}, {results.valid_count:,} valid")

@@ -23,7 +23,7 @@ from .rows import Line, to_rows
 from .writing import atomically
 
 PROGRESS_TOPIC = "phasediv-batch"
-_LINES_AT_ONCE = 128
+_LINES_AT_ONCE = 32
 _PROGRESS_INTERVAL_S = 1
 
 _one_file_at_a_time = threading.Lock()  # also among runs that share a cluster
