@@ -3,7 +3,9 @@
 import os
 import signal
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -139,6 +141,26 @@ def test_commands_and_refusals(daemon, simulation):
         assert link.measure(*pair).modes == range(2, 16)
         with pytest.raises(phasediv.Refused):
             link.request({"command": "dance"})
+
+
+def test_a_reference_is_measured_unless_that_is_interrupted(start_daemon, folder, simulation):
+    running = start_daemon("", "--recording-dir", folder)
+    with connect(running) as operator, connect(running) as camera, ThreadPoolExecutor(1) as pool:
+        ctrl_c = threading.Timer(0.5, signal.raise_signal, [signal.SIGUSR1])
+        handler = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                ctrl_c.start()
+                operator.set_reference(2)
+        finally:
+            signal.signal(signal.SIGUSR1, handler)
+        for _ in range(3):
+            camera.measure(*simulation.pairs[3])
+
+        averaging = pool.submit(operator.set_reference, 2)
+        wait_until(lambda: camera.measure(*simulation.pairs[0]) and averaging.done(), "the mean")
+        assert averaging.result()["generation"] == 2
+        assert np.abs(camera.measure(*simulation.pairs[0]).output.values).max() < 1
 
 
 def test_a_command_that_timed_out_never_runs(daemon):

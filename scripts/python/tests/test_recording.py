@@ -141,3 +141,16 @@ def test_a_killed_daemons_recording_has_what_it_published(start_daemon, simulati
         for pair, row, result in zip(recording, recording.results, published, strict=True):
             np.testing.assert_array_equal(row["coefficients_nm"], result.coefficients_nm)
             np.testing.assert_allclose(sensor.solve(*pair).coefficients_nm, result.coefficients_nm, atol=0.01)
+
+
+def test_the_stored_messages_and_the_stored_recording_agree():
+    result = phasediv.decode(RECORDING.with_name("coefficients-point-1.bin").read_bytes())
+    with phasediv.Recording(RECORDING) as recording, phasediv.Sensor(RECORDING, backend=programs.BACKEND) as sensor:
+        row = recording.results[1]
+        for name in ("sequence", "tag", "valid", "coefficients_nm", "sigma_nm", "strehl", "flux_counts"):
+            np.testing.assert_array_equal(row[name], getattr(result, name), name)
+        np.testing.assert_array_equal(row["output"], result.output.values)
+        assert recording.reference_nm.shape == result.coefficients_nm.shape
+        again = sensor.solve(*recording[1])
+    assert (np.abs(again.coefficients_nm - result.coefficients_nm) < result.sigma_nm).all()
+    assert (again.output.reference, again.output.matrix) == (result.output.reference, result.output.matrix)

@@ -1,5 +1,6 @@
 """Commands to a running daemon. docs/control.md describes the members of each reply."""
 
+import contextlib
 import json
 from typing import Any
 
@@ -7,7 +8,7 @@ import zmq
 
 from . import endpoints
 from .closing import Closing
-from .errors import InputError, NoDaemon, Refused, Unanswered
+from .errors import InputError, NoDaemon, Refused, Timeout, Unanswered
 from .sockets import Connection
 from .waiting import Deadline
 
@@ -96,7 +97,16 @@ class Control(Closing):
     def set_reference(self, average: int = 100, *, timeout_s: float = 60.0, replayed: bool = False) -> Reply:
         """Makes the mean of the next valid results the output's reference. Frames must keep coming meanwhile."""
         members = {"command": "set-reference", "average": average, "timeout_s": timeout_s, "replayed": replayed}
-        return self.request(members, max(timeout_s, 0))
+        try:
+            return self.request(members, max(timeout_s, 0))
+        except KeyboardInterrupt:  # or the reference would change after the caller had given up
+            with contextlib.suppress(Refused, Timeout):
+                self.cancel_reference()
+            raise
+
+    def cancel_reference(self) -> None:
+        """Ends a `set_reference` that is under way."""
+        self.request({"command": "cancel-reference"})
 
     def clear_reference(self) -> Reply:
         return self.request({"command": "clear-reference"})
