@@ -19,7 +19,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 EXIT_CONFIG = 78
 KEYS = 'key_file = "sensor.key_secret"; allowed_keys = "allowed";'
-ROLES = ("frames", "coefficients", "images", "previews")
+ROLES = ("frames", "coefficients", "images", "previews", "pairs", "control")
 NOBODY = 65534
 
 
@@ -112,7 +112,7 @@ class Files(AccessCase):
 
 class Policy(AccessCase):
     def test_every_socket_beyond_loopback_needs_keys(self):
-        for role in (*ROLES, "pairs", "control"):
+        for role in ROLES:
             with self.subTest(role):
                 self.configure_tcp("", "*", [role])
                 self.assert_config_refused(f"sockets.{role}", "keygen", "insecure")
@@ -128,7 +128,7 @@ class Policy(AccessCase):
             ('pairs = "tcp://127.0.0.1:5550?key=sensor.key_secret";', "'?'"),
         ]:
             with self.subTest(extra):
-                self.configure_tcp(extra)
+                self.configure_tcp(extra, roles=["frames"])
                 self.assert_config_refused(word)
 
     def test_files_that_are_open_to_all_are_refused(self):
@@ -175,9 +175,10 @@ class Keys(AccessCase):
         monitor = client.get_monitor_socket(ends, f"inproc://monitor-{len(self.sockets)}")
         monitor.rcvtimeo = 1000 * PATIENCE_S
         client.connect(f"tcp://127.0.0.1:{self.ports[role]}")
-        if kind == zmq.PUSH:
+        if kind != zmq.SUB:
+            command = b"status" if (key, server) == ("loop", "sensor") else b"pause"
             with contextlib.suppress(zmq.Again):
-                client.send(b"junk", zmq.DONTWAIT)
+                client.send(b'{"command": "%s"}' % command, zmq.DONTWAIT)
         event = recv_monitor_message(monitor)["event"]
         client.disable_monitor()
         monitor.close(0)
@@ -187,11 +188,12 @@ class Keys(AccessCase):
         return self.client(*arguments)[1] == zmq.EVENT_HANDSHAKE_SUCCEEDED
 
     def assert_nothing_came_in(self):
-        """The one message that the daemon counts is that of a listed camera, sent now."""
+        """The one message that the daemon counts is that of a listed camera, sent now; and it is not paused."""
         self.results, _ = self.client(zmq.SUB, "coefficients")
         self.assertTrue(self.is_admitted(zmq.PUSH, "frames"))
         self.heartbeat(lambda beat: beat.counters["received"] > 0)
         self.assertEqual(self.heartbeat().counters["received"], 1)
+        self.assertNotEqual(self.client(zmq.REQ, "control")[0].recv_json()["state"], "paused")
 
     def test_a_listed_key_is_served_on_the_wildcard_whatever_its_path(self):
         truths = self.simulate("pairs.fits")
@@ -209,7 +211,7 @@ class Keys(AccessCase):
     def test_no_socket_admits_a_wrong_key_or_none(self):
         self.start_daemon()
         for role in ROLES:
-            kind = zmq.PUSH if role == "frames" else zmq.SUB
+            kind = {"frames": zmq.PUSH, "control": zmq.REQ}.get(role, zmq.SUB)
             for key, server in [("stranger", "sensor"), ("sensor", "sensor"), ("loop", "stranger"), (None, None)]:
                 with self.subTest(role=role, key=key, server=server):
                     self.assertFalse(self.is_admitted(kind, role, key, server))
