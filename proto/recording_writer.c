@@ -383,15 +383,6 @@ static bool take_name(struct pd_recording_writer *writer, const char *folder, co
     return false;
 }
 
-static void destroy(struct pd_recording_writer **writer)
-{
-    if ((*writer)->fd >= 0)
-        close((*writer)->fd);
-    free((*writer)->row);
-    free(*writer);
-    *writer = NULL;
-}
-
 enum pd_status pd_recording_create(struct pd_recording_writer **writer, const char *folder,
                                    const struct pd_recording_head *head, const struct pd_recorded_pair *first,
                                    struct pd_error *err)
@@ -410,15 +401,23 @@ enum pd_status pd_recording_create(struct pd_recording_writer **writer, const ch
     pd_fail(err, PD_ERR_SYSTEM, "%s: cannot write a file there: %s", folder, strerror(errno));
     if (made->fd >= 0)
         unlink(draft);
-    destroy(writer);
+    pd_recording_finish(writer, NULL);
     return PD_ERR_SYSTEM;
+}
+
+enum pd_status pd_recording_sync(struct pd_recording_writer *writer, struct pd_error *err)
+{
+    return !writer || fdatasync(writer->fd) == 0 ? PD_OK : fail_to_write(writer->path, err);
 }
 
 enum pd_status pd_recording_finish(struct pd_recording_writer **writer, struct pd_error *err)
 {
     if (!*writer)
         return PD_OK;
-    const enum pd_status status = fdatasync((*writer)->fd) == 0 ? PD_OK : fail_to_write((*writer)->path, err);
-    destroy(writer);
+    const enum pd_status status =
+        (*writer)->fd < 0 || close((*writer)->fd) == 0 ? PD_OK : fail_to_write((*writer)->path, err);
+    free((*writer)->row);
+    free(*writer);
+    *writer = NULL;
     return status;
 }

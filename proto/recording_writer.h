@@ -16,7 +16,10 @@ enum pd_status pd_recording_create(struct pd_recording_writer **writer, const ch
 enum pd_status pd_recording_append(struct pd_recording_writer *writer, const struct pd_recorded_pair *pair,
                                    struct pd_error *err);
 
-/* Waits for the disk to have it all. Whatever the outcome, the writer is gone. Accepts NULL. */
+/* Waits for the disk to have all that was written. Accepts NULL. */
+enum pd_status pd_recording_sync(struct pd_recording_writer *writer, struct pd_error *err);
+
+/* Does not wait. Whatever the outcome, the writer is gone. Accepts NULL. */
 enum pd_status pd_recording_finish(struct pd_recording_writer **writer, struct pd_error *err);
 
 const char *pd_recording_path(const struct pd_recording_writer *writer);

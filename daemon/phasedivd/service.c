@@ -137,8 +137,11 @@ static enum pd_status open_recorder(struct service *service, struct pd_error *er
 {
     const struct pd_config *config = &service->config;
     struct pd_error why;
-    if ((config->recording.starts_at_once || config->recording.history_s > 0) && folder_require(config, &why) != PD_OK)
-        log_line(LOG_WARNING, "nothing is recorded or kept: %s", why.message);
+    const bool has_folder = folder_require(config, &why) == PD_OK;
+    if (config->recording.starts_at_once && !has_folder)
+        return pd_fail(err, why.status, "recording.start is true, but %s", why.message);
+    if (config->recording.history_s > 0 && !has_folder)
+        log_line(LOG_WARNING, "no history is kept: %s", why.message);
     if (config->recording.saves_on_lost_lock && config->recording.history_s == 0)
         log_line(LOG_WARNING, "recording.save_on_lost_lock does nothing without recording.history_s");
     service->parts.sensing.recorder = &service->recorder;

@@ -11,7 +11,7 @@ import fitsfile
 import numpy as np
 import wire
 from astropy.io import fits
-from daemon_case import BACKEND, PATIENCE_S
+from daemon_case import BACKEND, PATIENCE_S, PHASEDIVD
 from recording_case import SMALL, RecordingCase
 
 
@@ -70,6 +70,9 @@ class Files(RecordingCase):
         self.assert_refused(["ctl", *self.place, "record", "start"], "recording.folder", "--recording-dir")
         self.assertEqual(self.ctl("status")["recording"]["folder"], None)
         self.stop_if_running(daemon)
+        self.configure("recording = { start = true; };")
+        refused = self.spawn(PHASEDIVD, "-c", "sensor.cfg", "--null-solver", *self.place, stderr=subprocess.PIPE)
+        self.assertRegex(refused.stderr.read(), "recording.start is true, but .* --recording-dir")
         self.begin()
         self.assert_refused(["ctl", *self.place, "record", "save"], "recording.history_s")
         self.set_keys("history_s = 5;")
@@ -98,6 +101,14 @@ class History(RecordingCase):
         saved = [self.ctl("record", "save")["recording"]["file"]]
         sequences = [line["sequence"] for line in self.assert_repeated(saved)]
         self.assertTrue(20 < len(sequences) < 75 and sequences[-1] == 100, sequences)
+
+    def test_a_history_leaves_room_for_frames_that_are_large_for_the_buffer(self):
+        self.begin("history_s = 3600; buffer_mb = 1; start = true;")
+        large = [fitsfile.filled(150, 150, 100)] * 2
+        for count in range(1, 13):
+            self.send(wire.frames(large, wire.FLOAT32))
+            self.wait_until(lambda n=count: self.counter("recorded") + self.counter("unrecorded") == n, "the pair")
+        self.assertGreater(self.counter("recorded"), 8)
 
     def test_lock_that_is_lost_again_and_again_saves_each_pair_once(self):
         self.begin("history_s = 3600; save_on_lost_lock = true;")

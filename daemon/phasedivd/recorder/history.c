@@ -17,11 +17,11 @@ void history_catch_up(struct history *history, const struct ring *ring)
     }
 }
 
-/* The history is cut at states, since the pairs before its first one could not be saved. A quarter of the ring is kept
- * free for the pairs that come while this thread waits for the disk. */
-void history_trim(const struct history *history, struct ring *ring, int64_t keep_ns, uint64_t needed_from)
+/* The history is cut at states, since the pairs before its first one could not be saved. */
+void history_trim(const struct history *history, struct ring *ring, int64_t keep_ns, size_t room_bytes,
+                  uint64_t needed_from)
 {
-    const uint64_t most_bytes = keep_ns > 0 ? ring->capacity / 4 * 3 : 0;
+    const uint64_t most_bytes = keep_ns > 0 && room_bytes < ring->capacity ? ring->capacity - room_bytes : 0;
     uint64_t tail = atomic_load(&ring->tail);
     for (uint64_t at = tail; at < needed_from;) {
         const uint64_t before = at;

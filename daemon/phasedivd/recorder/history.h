@@ -13,8 +13,9 @@ struct history {
 
 void history_catch_up(struct history *history, const struct ring *ring);
 
-/* Drops what is older than `keep_ns` or leaves too little room, but nothing from `needed_from` on. */
-void history_trim(const struct history *history, struct ring *ring, int64_t keep_ns, uint64_t needed_from);
+/* Drops what is older than `keep_ns` or leaves less than `room_bytes` free, but nothing from `needed_from` on. */
+void history_trim(const struct history *history, struct ring *ring, int64_t keep_ns, size_t room_bytes,
+                  uint64_t needed_from);
 
 /* From the oldest pair that could be saved to the newest. */
 int64_t history_length_ns(const struct history *history, const struct ring *ring);

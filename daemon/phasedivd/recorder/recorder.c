@@ -44,10 +44,14 @@ static void note_failure(struct recorder *recorder, enum reel_role role, const s
         recorder->job.outcome = *why;
 }
 
+/* Nothing is written during the wait for the disk, so a running recording pays for it only when an operator asks. */
 static void end_file(struct recorder *recorder, enum reel_role role)
 {
+    struct pd_recording_writer **writer = &recorder->reels[role].writer;
     struct pd_error why;
-    if (pd_recording_finish(&recorder->reels[role].writer, &why) != PD_OK)
+    const bool waits = role != REEL_LOST || atomic_load(&recorder->tap.take) == 0;
+    const bool is_synced = !waits || pd_recording_sync(*writer, &why) == PD_OK;
+    if (pd_recording_finish(writer, &why) != PD_OK || !is_synced)
         note_failure(recorder, role, &why);
 }
 
@@ -166,7 +170,7 @@ static void trim(struct recorder *recorder)
     if (lost->position < lost->end)
         needed_from = earlier(needed_from, lost->position);
     const int64_t keep_ns = atomic_load(&recorder->tap.keep_ns);
-    history_trim(&recorder->history, &recorder->ring, keep_ns, needed_from);
+    history_trim(&recorder->history, &recorder->ring, keep_ns, atomic_load(&recorder->tap.room_bytes), needed_from);
     atomic_store(&recorder->history_ns, keep_ns ? history_length_ns(&recorder->history, &recorder->ring) : 0);
     if (lost->position < atomic_load(&recorder->ring.tail)) {
         lost->position = atomic_load(&recorder->ring.tail);

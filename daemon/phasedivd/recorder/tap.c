@@ -51,6 +51,7 @@ static enum pd_status add_state(struct tap *tap, const struct generation *genera
     struct ring *ring = tap->ring;
     const size_t state_bytes = generation->sensor ? pd_sensor_state_bytes(generation->sensor) : 0;
     const size_t bytes = sizeof(struct state_entry) + state_bytes;
+    tap->last_state_bytes = bytes;
     const size_t spare_bytes = tap->is_thinning ? tap->last_pair_bytes + ring->capacity / RESUMING_SHARE : 0;
     struct state_entry *entry =
         ring_used_bytes(ring) + bytes + spare_bytes <= ring->capacity ? ring_claim(ring, ENTRY_STATE, bytes) : NULL;
@@ -129,6 +130,15 @@ static void fill(struct pair_entry *entry, const struct pd_pair *pair, const str
     copy->result.output.values = copy_to(&at, result->output.values, result->output.count * sizeof(float));
 }
 
+/* A quarter of the ring takes the pairs that come while the disk is busy. Large frames need more to go on at all: a
+ * state and a pair, each of which may follow a filler of nearly its size. */
+static void ask_for_room(struct tap *tap)
+{
+    const size_t quarter = tap->ring->capacity / 4;
+    const size_t least = 2 * (tap->last_state_bytes + tap->last_pair_bytes) + tap->ring->capacity / RESUMING_SHARE;
+    atomic_store_explicit(&tap->room_bytes, least > quarter ? least : quarter, memory_order_relaxed);
+}
+
 static void count_left_out(struct tap *tap, uint32_t take)
 {
     if (has_failed(tap, take)) /* which the log has told */
@@ -149,8 +159,10 @@ void tap_capture(struct tap *tap, const struct pd_config *config, const struct p
     tap->was_locked = result->lock == PD_LOCK_ACQUIRED || result->lock == PD_LOCK_TRACKING;
     tap->last_pair_bytes = sizeof(struct pair_entry) + pd_frame_bytes(&pair->frames[0]) +
                            pd_frame_bytes(&pair->frames[1]) + result->output.count * sizeof(float);
+    ask_for_room(tap);
     const bool copies = is_copying(tap, config);
-    struct pair_entry *entry = copies && tap->has_state ? ring_claim(tap->ring, ENTRY_PAIR, tap->last_pair_bytes) : NULL;
+    struct pair_entry *entry =
+        copies && tap->has_state ? ring_claim(tap->ring, ENTRY_PAIR, tap->last_pair_bytes) : NULL;
     if (!entry) {
         tap->is_thinning = copies;
         break_off(tap);
