@@ -108,9 +108,14 @@ $(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.c.o $(ARCHIVES)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(LIBS)
 
+# The arithmetic has no threads, and ThreadSanitizer makes it twenty times slower. It still sees a sensor or a restorer
+# being used, and pixels being read.
+THREAD_CHECKED := kernels/solver/sensor.c kernels/solver/restorer.c kernels/backends/cpu/load.c
+is_arithmetic = $(and $(filter thread,$(SANITIZE)),$(filter kernels/%,$(filter-out $(THREAD_CHECKED),$(1))))
+
 $(BUILD)/obj/%.c.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+	$(CC) $(ALL_CFLAGS) $(if $(call is_arithmetic,$<),-fno-sanitize=thread) -MMD -MP -c -o $@ $<
 
 $(BUILD)/obj/%.cu.o: %.cu $(BUILD)/flags
 	@mkdir -p $(@D)

@@ -8,6 +8,7 @@
 
 #include "phasediv/client.h"
 #include "phasediv/clock.h"
+#include "proto/handshakes.h"
 #include "proto/lane_frames.h"
 #include "proto/socket.h"
 #include "proto/wire.h"
@@ -26,7 +27,8 @@ struct buffer {
 };
 
 struct pd_camera {
-    void *context, *socket; /* NULL on a lane */
+    void *context, *socket;          /* NULL on a lane */
+    struct pd_handshakes handshakes; /* over TCP */
     struct pd_lane_outlet outlet;
     char *endpoint;
     struct buffer buffers[BUFFERS];
@@ -55,6 +57,8 @@ static enum pd_status connect_camera(struct pd_camera *camera, const char *endpo
     }
     PD_TRY(pd_context_open(&camera->context, err));
     PD_TRY(pd_socket_open(&camera->socket, camera->context, ZMQ_PUSH, options, err));
+    if (pd_endpoint_is_tcp(endpoint))
+        PD_TRY(pd_handshakes_watch(&camera->handshakes, camera->context, camera->socket, err));
     return pd_socket_connect(camera->socket, endpoint, err);
 }
 
@@ -72,6 +76,7 @@ void pd_camera_close(struct pd_camera **camera)
     if (!*camera)
         return;
     pd_lane_outlet_close(&(*camera)->outlet);
+    pd_handshakes_close(&(*camera)->handshakes);
     pd_socket_close(&(*camera)->socket);
     pd_context_close(&(*camera)->context);
     for (int i = 0; i < BUFFERS; i++)
@@ -81,9 +86,11 @@ void pd_camera_close(struct pd_camera **camera)
     *camera = NULL;
 }
 
-static enum pd_status fail_untaken(const struct pd_camera *camera, struct pd_error *err)
+static enum pd_status fail_untaken(struct pd_camera *camera, struct pd_error *err)
 {
-    return pd_fail(err, PD_ERR_TIMEOUT, "no daemon is taking frames at %s", camera->endpoint);
+    PD_TRY(pd_handshakes_check(&camera->handshakes, camera->endpoint, err));
+    return pd_fail(err, PD_ERR_TIMEOUT, "no daemon is taking frames at %s%s", camera->endpoint,
+                   pd_handshakes_hint(&camera->handshakes, camera->endpoint));
 }
 
 enum pd_status pd_camera_wait(struct pd_camera *camera, int timeout_ms, struct pd_error *err)

@@ -158,8 +158,6 @@ enum pd_status endpoint_add_client_keys(char endpoint[ENDPOINT_BYTES], struct pd
 static enum pd_status secure_for_daemon(struct endpoints *endpoints, const struct pd_config *config,
                                         struct pd_error *err)
 {
-    if (client_keys.own_path)
-        return pd_fail(err, PD_ERR_CONFIG, "--key is for clients; the daemon's key is the config's sockets.key_file");
     PD_TRY(endpoints_check_access(config, err));
     if (!config->key_path[0])
         return PD_OK;

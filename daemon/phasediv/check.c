@@ -1,6 +1,7 @@
 /* phasediv check: loads a config and prints what follows from it. */
 #include <math.h>
 
+#include "daemon/common/endpoints.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/instrument.h"
 #include "daemon/phasediv/result_words.h"
@@ -307,6 +308,7 @@ static enum pd_status check(const struct arguments *arguments, struct pd_error *
 {
     struct instrument instrument;
     PD_TRY(instrument_load(&instrument, arguments->config_path, arguments->backend, err));
+    PD_TRY(endpoints_check_access(&instrument.config, err));
     printf("%s is valid\n", arguments->config_path);
     print_optics(&instrument.config);
     print_object(&instrument.config);
@@ -340,7 +342,7 @@ int command_check(int argc, char **argv)
         .doc = "Checks a config, and prints what follows from it: the sampling, the pupil, the diversity in each unit "
                "and the backend.\v"
                "Examples:\n"
-               "  phasediv check -c config/examples/solar.cfg\n"
+               "  phasediv check -c sensor.cfg\n"
                "  phasediv check -c sensor.cfg --backend fused",
         .children = children,
     };

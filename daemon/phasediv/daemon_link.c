@@ -7,6 +7,7 @@
 
 #include "daemon/phasediv/command.h"
 #include "phasediv/clock.h"
+#include "proto/subscriber.h"
 
 #define SECOND_NS 1000000000
 #define DAEMON_WAIT_S 5
@@ -21,8 +22,8 @@ static enum pd_status fail_unreached(const struct daemon_link *link, struct pd_e
 {
     if (!pd_subscriber_daemon(link->results))
         return pd_fail(err, PD_ERR_SYSTEM,
-                       "no daemon answered at %s within %d s; start phasedivd with the same config and --run-dir",
-                       link->endpoints.of[ENDPOINT_COEFFICIENTS], DAEMON_WAIT_S);
+                       "no daemon answered at %s within %d s; start phasedivd with the same config and --run-dir%s",
+                       link->endpoints.of[ENDPOINT_COEFFICIENTS], DAEMON_WAIT_S, pd_subscriber_hint(link->results));
     const enum endpoint_role role = pd_camera_wait(link->camera, 0, NULL) == PD_OK ? ENDPOINT_IMAGES : ENDPOINT_FRAMES;
     return pd_fail(err, PD_ERR_SYSTEM, "a daemon is running, but has no socket for %s at %s; is its config the same?",
                    endpoint_name(role), link->endpoints.of[role]);

@@ -1,4 +1,4 @@
-/* Lines on standard error. Only the main thread writes them. */
+/* Lines on standard error. Any thread but the sensing one may write them. */
 #ifndef PD_PHASEDIVD_LOG_H
 #define PD_PHASEDIVD_LOG_H
 

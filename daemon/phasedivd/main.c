@@ -62,7 +62,7 @@ static const struct argp argp = {
             { 0 },
         },
     .parser = parse_option,
-    .children = (const struct argp_child[]){ { .argp = &run_dir_argp }, { 0 } },
+    .children = (const struct argp_child[]){ { .argp = &daemon_run_dir_argp }, { 0 } },
     .doc = "The wavefront sensor as a service: takes frame pairs from ZeroMQ or shared memory, and publishes Zernike "
            "coefficients and "
            "restored images. It stays in the foreground, and logs to standard error. SIGHUP reloads the config.\v"

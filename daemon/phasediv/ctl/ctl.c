@@ -92,7 +92,7 @@ static enum pd_status find_daemon(const struct arguments *arguments, struct endp
 {
     if (arguments->endpoint) {
         snprintf(endpoints->of[ENDPOINT_CONTROL], ENDPOINT_BYTES, "%s", arguments->endpoint);
-        return PD_OK;
+        return endpoint_add_client_keys(endpoints->of[ENDPOINT_CONTROL], err);
     }
     struct pd_config config;
     struct pd_error why;
