@@ -29,26 +29,26 @@ struct run {
     struct progress progress;
 };
 
-static enum pd_status choose_backend(const struct run *run, const char *recorded, const char **name,
+static enum pd_status choose_backend(const struct run *run, const char *recorded, struct pd_backend_choice *choice,
                                      struct pd_error *err)
 {
     const struct recordings_job *job = run->job;
     const char *wanted = job->backend ? job->backend : job->config ? job->config->backend : "auto";
     const bool is_free = !job->backend && strcmp(wanted, "auto") == 0;
-    struct pd_backend_choice choice;
+    if (is_free && pd_backend_choose(recorded, choice, NULL) == PD_OK)
+        return PD_OK;
     struct pd_error cause;
-    if (!(is_free && pd_backend_choose(recorded, &choice, NULL) == PD_OK) &&
-        pd_backend_choose(wanted, &choice, &cause) != PD_OK)
-        return pd_fail(err, cause.status, "--backend: %s", cause.message);
-    *name = choice.name;
-    return PD_OK;
+    const enum pd_status status = pd_backend_choose(wanted, choice, &cause);
+    return status == PD_OK ? PD_OK : pd_fail(err, status, "--backend: %s", cause.message);
 }
 
 static enum pd_status adopt(struct run *run, const struct pd_config *config, struct pd_error *err)
 {
     const struct recordings *recordings = run->job->recordings;
-    const char *recorded = pd_recording_head(recordings->reader)->backend, *backend = NULL;
-    PD_TRY(choose_backend(run, recorded, &backend, err));
+    const char *recorded = pd_recording_head(recordings->reader)->backend;
+    struct pd_backend_choice choice;
+    PD_TRY(choose_backend(run, recorded, &choice, err));
+    const char *backend = choice.name;
     const bool keeps_sensor = run->sensor && backend == run->backend && pd_config_has_same_sensor(&run->config, config);
     if (!keeps_sensor)
         pd_sensor_destroy(&run->sensor);

@@ -31,15 +31,17 @@ static float centre_of(const struct pd_frame *frame, enum pd_pixel_type type)
         uint8_t u8;
         uint16_t u16;
         float f32;
-    } pixel;
+    } pixel = { .f32 = 0 };
     memcpy(&pixel, (const char *)frame->pixels + CENTRE * pd_pixel_bytes(type), pd_pixel_bytes(type));
     return type == PD_PIXEL_U8 ? (float)pixel.u8 : type == PD_PIXEL_U16 ? (float)pixel.u16 : pixel.f32;
 }
 
 static void assert_second_exposures(const struct pd_exposure *exposures)
 {
-    static const struct pd_exposure wanted[] = { { 101, 1001000000, 400000 }, { 201, 1001000005, 400001 } };
-    ck_assert_mem_eq(exposures, wanted, sizeof wanted);
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        ck_assert_uint_eq(exposures[c].counter, 101 + 100 * c);
+        ck_assert(exposures[c].start_ns == 1001000000 + 5 * c && exposures[c].duration_ns == 400000 + c);
+    }
 }
 
 static void assert_second_result(const struct pd_coefficients_message *result)
