@@ -248,6 +248,15 @@ def test_what_workers_lack_is_named(batch, night, config, tmp_path, monkeypatch)
     assert done.status == 1 and "no worker can do the work: cannot see /proc/self/cwd/night" in done.errors
 
 
+def test_a_killed_run_stops_its_solvers_on_the_cluster(start_batch, cluster, night):
+    mark(night[0], "hold")
+    process = start_batch(cluster.option, night[0])
+    solver, worker = held_solver_and_worker(night[0])
+    process.kill()
+    wait_until_gone(solver)
+    assert worker.status() != psutil.STATUS_ZOMBIE
+
+
 def test_a_killed_worker_costs_nothing(batch, program, night, config, table, no_plot):
     def kill_the_worker():
         solver, worker = held_solver_and_worker(night[0])

@@ -80,7 +80,8 @@ def local(environments: list[dict[str, str]], scratch: Path, dashboard_port: int
 
 @contextmanager
 def existing(address: str, wait_s: int) -> Iterator[Client]:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks for what we put in words
+    for name in ("distributed", "distributed.client"):  # they log tracebacks for what we put in words
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=wait_s)
     except (OSError, ValueError, TypeError) as error:

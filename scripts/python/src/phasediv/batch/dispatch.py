@@ -13,7 +13,6 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,8 +67,10 @@ class Dispatcher:
         self._staffed_s = time.monotonic()
         self._is_waiting = False
         self._something_is_done = threading.Event()
+        self._check_scheduler()
+        client.subscribe_topic(worker.PROGRESS_TOPIC, lambda event: progress.note_pairs(*event[1]))
 
-    def __enter__(self) -> "Dispatcher":
+    def _check_scheduler(self) -> None:
         answer: object
         try:
             answer = self._client.run_on_scheduler(pkgutil.resolve_name, _PACKAGE_VERSION)  # it unpickles each task
@@ -77,13 +78,6 @@ class Dispatcher:
             answer = error
         if fault := _package_fault(answer):
             raise Error(f"the scheduler {fault}")
-        self._client.subscribe_topic(worker.PROGRESS_TOPIC, lambda event: self._progress.note_pairs(*event[1]))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._busy and self._client.status == "running":
-            with suppress(Exception):  # they would only finish their files
-                self._client.run(worker.stop, self._setup.run, workers=list(self._busy), callback_timeout=5)
 
     def program_version(self) -> str:
         while self._version is None:
@@ -149,8 +143,11 @@ class Dispatcher:
             answer = task.future.result(timeout=1) if is_present else None
         except distributed.TimeoutError:  # the answer may be gone with its worker, which a later step will see
             return None
-        except (KilledWorker, CancelledError):  # as when a worker keeps coming back under one address
+        except KilledWorker:  # it kept coming back under the same address
             pass
+        except CancelledError:
+            if self._client.status != "running":
+                raise
         except Exception as error:
             answer = (Failure if task.job else Unfit)(f"{type(error).__name__}: {error}")
         del self._busy[address]

@@ -1,7 +1,6 @@
 """What workers are asked, and what they answer."""
 
 import hashlib
-import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,7 +68,6 @@ class Setup:
     timeout_s: int | None
     work: Path
     folders: tuple[Path, ...]  # of the inputs
-    run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def _solve(options: Namespace, setup: Setup, found: Sequence[Input], sources: Se
         progress, dispatcher = Progress(), None
         if options.scheduler:
             client = stack.enter_context(cluster.existing(options.scheduler, options.wait))
-            dispatcher = stack.enter_context(Dispatcher(client, setup, options.wait, progress, None))
+            dispatcher = Dispatcher(client, setup, options.wait, progress, None)
             version = dispatcher.program_version()
         else:
             if isinstance(here := worker.inspect(setup), Unfit):
@@ -65,7 +65,7 @@ def _solve(options: Namespace, setup: Setup, found: Sequence[Input], sources: Se
             client = stack.enter_context(
                 cluster.local(environments, parts.scratch_folder(setup.work), options.dashboard)
             )
-            dispatcher = stack.enter_context(Dispatcher(client, setup, options.wait, progress, version))
+            dispatcher = Dispatcher(client, setup, options.wait, progress, version)
         stack.enter_context(closing(progress)).begin(left)
         try:
             for job, outcome in dispatcher.solve(left) if dispatcher else ():
@@ -105,6 +105,7 @@ def run(options: Namespace) -> bool:
         setup = Setup(options.program, config, options.backend, options.cold, options.timeout, work, folders)
         results, version = _solve(options, setup, found, sources)
         if results.solved:  # or an earlier table would be lost for nothing
+            say("writing the table and the plot")
             with atomically(options.output, draft_of(options.output)) as file:
                 table.write_table(file, results, setup, version)
             with atomically(options.plot, draft_of(options.plot)) as file:

@@ -2,16 +2,18 @@
 
 import itertools
 import json
+import math
 import os
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from distributed import get_worker
+from distributed import Status, get_worker
 
 from ..errors import Error
 from ..names import FIRST_MODE
@@ -25,10 +27,10 @@ from .writing import atomically
 PROGRESS_TOPIC = "phasediv-batch"
 _LINES_AT_ONCE = 32
 _PROGRESS_INTERVAL_S = 1
+_WATCH_INTERVAL_S = 0.2
+_CLOSING = Status.closing, Status.closed
 
 _one_file_at_a_time = threading.Lock()  # also among runs that share a cluster
-_solvers: dict[str, subprocess.Popen[bytes]] = {}  # by run
-_stopped_runs: set[str] = set()
 
 
 def _check_stamps(stamps: Iterable[Stamp]) -> None:
@@ -98,27 +100,41 @@ def _write_rows(output: Iterable[bytes], part: BinaryIO, job: Job) -> Summary | 
     return summary
 
 
+@contextmanager
+def _watched(process: subprocess.Popen[bytes], timeout_s: int | None) -> Iterator[None]:
+    """Kills the process when its time is up, or when nobody waits for it any more. Dask cannot stop a task that has
+    begun: it only marks it as cancelled, as it does when the client ends or is killed."""
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    deadline_s = time.monotonic() + (timeout_s or math.inf)
+    is_over, is_late = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(_WATCH_INTERVAL_S):
+            if time.monotonic() > deadline_s:
+                is_late.set()
+            if is_late.is_set() or task.state == "cancelled" or worker.status in _CLOSING:
+                process.kill()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        process.kill()
+    if is_late.is_set() and process.returncode:
+        raise Error(f"it took longer than the --timeout of {timeout_s} s")
+
+
 def _run_solver(setup: Setup, job: Job, part: BinaryIO) -> Summary:
     with tempfile.TemporaryFile() as errors, program.start(_command(setup, job), errors) as process:
         assert process.stdout
-        started_s, limit_s = time.monotonic(), setup.timeout_s or threading.TIMEOUT_MAX
-        timer = threading.Timer(limit_s, process.kill)
-        timer.daemon = True
-        timer.start()
-        _solvers[setup.run] = process
-        try:
-            if setup.run in _stopped_runs:
-                process.kill()
-            summary = _write_rows(process.stdout, part, job)
+        with _watched(process, setup.timeout_s):
+            try:
+                summary = _write_rows(process.stdout, part, job)
+            except (ValueError, KeyError, TypeError) as error:
+                raise Error(f"cannot understand the results of {setup.program}: {error}") from None
             status = process.wait()
-        except (ValueError, KeyError, TypeError) as error:
-            raise Error(f"cannot understand the results of {setup.program}: {error}") from None
-        finally:
-            del _solvers[setup.run]
-            timer.cancel()
-            process.kill()
-        if status and time.monotonic() - started_s >= limit_s:
-            raise Error(f"it took longer than the --timeout of {limit_s} s")
         if status:
             raise Error(program.cause_of_failure(status, errors))
         if not summary:
@@ -140,17 +156,12 @@ def _make_part(setup: Setup, job: Job) -> Summary:
 def solve(setup: Setup, job: Job) -> Outcome | Unfit:
     with _one_file_at_a_time:
         try:
-            return read_summary(job.part) or _make_part(setup, job)  # a killed run's worker may have finished it since
+            return read_summary(job.part) or _make_part(setup, job)  # a lost worker may have finished it
         except (Error, OSError) as error:
             cause = str(error).removeprefix(f"{job.source.paths[0]}: ")
+        if get_worker().status in _CLOSING:
+            return Unfit("it is shutting down")
         # A worker that has lost its GPU or its mounts would otherwise fail every file that is left.
-        if setup.run not in _stopped_runs and isinstance(state := inspect(setup), Unfit):
+        if isinstance(state := inspect(setup), Unfit):
             return state
         return Failure(f"{cause}. {ADVICE}" if "an odd number of frames" in cause else cause)
-
-
-def stop(run: str) -> None:
-    """Dask cannot cancel a task that has begun."""
-    _stopped_runs.add(run)
-    if solver := _solvers.get(run):
-        solver.kill()
