@@ -27,6 +27,7 @@ from batch_support import (
 
 import phasediv
 from phasediv.batch import plot
+from phasediv.batch.writing import PLOT_SIGNATURE
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def batch(capsys, cluster, program, table):
 @pytest.fixture
 def no_plot(monkeypatch):
     """Drawing takes longer than all the rest of a small run."""
-    monkeypatch.setattr(plot, "write_plot", lambda file, *_: file.write(plot.SIGNATURE))
+    monkeypatch.setattr(plot, "write_plot", lambda file, *_: file.write(PLOT_SIGNATURE))
 
 
 @pytest.fixture
@@ -248,6 +249,39 @@ def test_what_workers_lack_is_named(batch, night, config, tmp_path, monkeypatch)
     assert done.status == 1 and "no worker can do the work: cannot see /proc/self/cwd/night" in done.errors
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_local_run_is_interrupted_and_resumed(
+    capsys, start_batch, cluster, program, night, config, table, number, no_plot
+):
+    mark(night[2], "hold")
+    process = start_batch(night[0].parent, "--workers=1")
+    solver, worker = held_solver_and_worker(night[2])
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    assert solver in family
+    hosts = {c.laddr.ip for each in family for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
+    assert hosts == {"127.0.0.1"}
+    arguments = [program.option, "-c", config, "-o", table, night[0].parent]
+    assert "another phasediv-batch is working" in run_here(capsys, *arguments).errors
+
+    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # Ctrl-C goes to the whole group
+    status = process.wait(programs.PATIENCE_S)
+    wait_until_gone(*family)
+    assert not table.exists()
+    if number == signal.SIGINT:
+        assert status == 130
+        assert process.log.read_text().splitlines()[-2:] == [
+            f"phasediv-batch: [2/3] {night[1]}: 2 pairs, 2 valid",
+            "phasediv-batch: interrupted; the same command goes on from the files that are finished",
+        ]
+
+    program.solved()
+    elsewhere = [cluster.option] if number == signal.SIGINT else []
+    done = run_here(capsys, *arguments, *elsewhere)
+    assert done.status == 0 and "1 file to solve; 2 solved before" in done.errors
+    assert program.solved() == [night[2].name]
+    assert_table_is_of(table, night, "-c", config)
+
+
 def test_a_killed_run_stops_its_solvers_on_the_cluster(start_batch, cluster, night):
     mark(night[0], "hold")
     process = start_batch(cluster.option, night[0])
@@ -295,36 +329,6 @@ def test_a_cluster_without_a_usable_worker(capsys, shared_cluster, night, config
     worker.kill()
     worker.wait()
     assert done.status == 1 and "cannot import the Python package phasediv" in done.errors
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_local_run_is_interrupted_and_resumed(capsys, start_batch, program, night, config, table, number, no_plot):
-    mark(night[2], "hold")
-    process = start_batch(night[0].parent, "--workers=1")
-    solver, worker = held_solver_and_worker(night[2])
-    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    assert solver in family
-    hosts = {c.laddr.ip for each in family for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
-    assert hosts == {"127.0.0.1"}
-    arguments = [program.option, "-c", config, "-o", table, night[0].parent]
-    assert "another phasediv-batch is working" in run_here(capsys, *arguments).errors
-
-    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # Ctrl-C goes to the whole group
-    status = process.wait(programs.PATIENCE_S)
-    wait_until_gone(*family)
-    assert not table.exists()
-    if number == signal.SIGINT:
-        assert status == 130
-        assert process.log.read_text().splitlines()[-2:] == [
-            f"phasediv-batch: [2/3] {night[1]}: 2 pairs, 2 valid",
-            "phasediv-batch: interrupted; the same command goes on from the files that are finished",
-        ]
-
-    program.solved()
-    done = run_here(capsys, *arguments)
-    assert done.status == 0 and "1 file to solve; 2 solved before" in done.errors
-    assert program.solved() == [night[2].name]
-    assert_table_is_of(table, night, "-c", config)
 
 
 def test_each_local_worker_has_its_own_gpu(capsys, program, night, config, table, monkeypatch, no_plot):

@@ -14,6 +14,7 @@ from phasediv.batch.jobs import Job, Setup
 from phasediv.batch.results import Results
 from phasediv.batch.rows import NO_INTEGER, to_rows
 from phasediv.batch.statistics import Statistics
+from phasediv.batch.writing import PLOT_SIGNATURE
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_modes_bases_and_kinds_of_file_are_kept_apart(tmp_path, line):
 def test_a_run_with_no_valid_pair_has_a_plot(tmp_path, line):
     picture = io.BytesIO()
     plot.write_plot(picture, results_of(tmp_path, (rows_of(line, [0, 0, 0], valid=False), "")), "$\\bad{$")
-    assert plot.SIGNATURE in picture.getvalue()[:2880]
+    assert PLOT_SIGNATURE in picture.getvalue()[:2880]
 
 
 def test_recordings_that_overlap_are_found(tmp_path, line):

@@ -20,7 +20,6 @@ from .rows import NO_INTEGER
 from .statistics import BasisStatistics, Spread, Statistics
 from .words import PROGRAM, counted, printable
 
-SIGNATURE = f"Software\0{PROGRAM}".encode()
 _BLUE, _RED, _AMBER, _GREY = "#1f5fa8", "#c0392b", "#d98e04", "#777777"
 _STYLE = {"font.size": 9, "axes.titlesize": 10, "axes.titlelocation": "left", "text.parse_math": False}
 _MOST_BOUNDARIES = 60

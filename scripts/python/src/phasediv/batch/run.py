@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from ..errors import Error, InputError
-from . import channels, cluster, inputs, parts, plot, table, worker
+from . import channels, cluster, inputs, parts, worker
 from .channels import Source
 from .dispatch import Dispatcher, NoWorkers
 from .inputs import Input
@@ -14,7 +14,7 @@ from .jobs import Config, Failure, Job, Outcome, Setup, Unfit
 from .progress import Progress
 from .results import Results
 from .words import counted, say, short
-from .writing import atomically, check_output, draft_of
+from .writing import PLOT_SIGNATURE, TABLE_SIGNATURE, atomically, check_output, draft_of
 
 
 def _sources(options: Namespace, found: Sequence[Input]) -> list[Source]:
@@ -76,6 +76,16 @@ def _solve(options: Namespace, setup: Setup, found: Sequence[Input], sources: Se
     return Results({job: outcomes[job] for job in jobs}), version
 
 
+def _write_outputs(options: Namespace, results: Results, setup: Setup, version: str) -> None:
+    from . import plot, table  # Astropy and matplotlib take seconds to import, and a mistake is told before that
+
+    say("writing the table and the plot")
+    with atomically(options.output, draft_of(options.output)) as file:
+        table.write_table(file, results, setup, version)
+    with atomically(options.plot, draft_of(options.plot)) as file:
+        plot.write_plot(file, results, options.output.name)
+
+
 def _report(options: Namespace, results: Results) -> None:
     for first, second in results.overlaps():
         say(f"warning: {first.source.name} and {second.source.name} overlap; a pair that is in both has two rows")
@@ -95,8 +105,8 @@ def _report(options: Namespace, results: Results) -> None:
 
 def run(options: Namespace) -> bool:
     """Whether every file was solved."""
-    check_output(options.output, table.SIGNATURE)
-    check_output(options.plot, plot.SIGNATURE)
+    check_output(options.output, TABLE_SIGNATURE)
+    check_output(options.plot, PLOT_SIGNATURE)
     config = Config.read(options.config) if options.config else None
     found = inputs.find(options.inputs, options.recursive, [stamp.path for stamp in config.stamps] if config else [])
     sources = _sources(options, found)
@@ -105,11 +115,7 @@ def run(options: Namespace) -> bool:
         setup = Setup(options.program, config, options.backend, options.cold, options.timeout, work, folders)
         results, version = _solve(options, setup, found, sources)
         if results.solved:  # or an earlier table would be lost for nothing
-            say("writing the table and the plot")
-            with atomically(options.output, draft_of(options.output)) as file:
-                table.write_table(file, results, setup, version)
-            with atomically(options.plot, draft_of(options.plot)) as file:
-                plot.write_plot(file, results, options.output.name)
+            _write_outputs(options, results, setup, version)
         parts.tidy(work, (job.part for job in results.solved))
     _report(options, results)
     return not results.failed

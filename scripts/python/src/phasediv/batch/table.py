@@ -17,9 +17,9 @@ from .jobs import Failure, Job, Outcome, Setup
 from .results import Results
 from .rows import Column, Rows, row_type
 from .words import PROGRAM
+from .writing import TABLE_FORMAT
 
-FORMAT, FORMAT_VERSION = "phasediv batch", 1
-SIGNATURE = f"PDFORMAT= '{FORMAT}'".encode()
+FORMAT_VERSION = 1
 _BLOCK_BYTES = 2880
 _FORMS = {"?": "L", "i4": "J", "u4": "J", "i8": "K", "u8": "K", "f4": "E"}
 _PLAIN_CHARACTERS = "".join(map(chr, range(32, 127))).replace("%", "")
@@ -112,7 +112,7 @@ def _write_files(file: BinaryIO, results: Results) -> None:
 
 def write_table(file: BinaryIO, results: Results, setup: Setup, program_version: str) -> None:
     header = fits.PrimaryHDU().header
-    header["PDFORMAT"] = FORMAT
+    header["PDFORMAT"] = TABLE_FORMAT
     header["PDVERS"] = FORMAT_VERSION, "of this format"
     header["CREATOR"] = f"{PROGRAM} {__version__}"
     header["DATE"] = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S"), "UTC"

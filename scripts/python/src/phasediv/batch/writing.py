@@ -12,6 +12,11 @@ from .words import PROGRAM, short
 
 UNFINISHED = ".unfinished"
 
+# What the first block of each output holds.
+TABLE_FORMAT = "phasediv batch"
+TABLE_SIGNATURE = f"PDFORMAT= '{TABLE_FORMAT}'".encode()
+PLOT_SIGNATURE = f"Software\0{PROGRAM}".encode()
+
 
 @contextmanager
 def atomically(path: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
