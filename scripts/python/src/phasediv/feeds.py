@@ -129,13 +129,21 @@ class LaneFeed:
     def close(self) -> None:
         self._subscriber.close()
 
-    def _fetch(self, function: str, *arguments: int) -> Message | None:
+    def _fetch_bytes(self, function: str, *arguments: int) -> bytes | None:
         size = ctypes.c_size_t()
         try:
             library.call(function, self._subscriber.pointer, *arguments, self._buffer, len(self._buffer), size)
         except Timeout:
             return None
-        return decode(ctypes.string_at(self._buffer, size.value))
+        return ctypes.string_at(self._buffer, size.value)
+
+    def _fetch(self, function: str, *arguments: int) -> Message | None:
+        data = self._fetch_bytes(function, *arguments)
+        return None if data is None else decode(data)
+
+    def take_bytes(self) -> bytes | None:
+        """The next message if one is waiting, for a reader that cannot afford to decode them all."""
+        return self._fetch_bytes("pd_subscriber_next_bytes", 0)
 
     def daemon(self) -> Heartbeat | None:
         message = self._fetch("pd_subscriber_daemon_bytes")

@@ -1,0 +1,77 @@
+"""Follows the frames and the restored image, but only while a page shows them: the daemon works to make them."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Timeout
+from ..messages import Image, Pair, Stamped
+from ..subscribers import Images, Pairs
+from . import pictures
+from .clock import DaemonClock
+from .follower import Follower
+from .status import StatusFollower
+
+_LEASE_S = 1.5  # how long one request of a visible page keeps the subscription
+_WAIT_S = 0.05
+_STAR_CUT_LAMBDA_D = 16
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Pictures of one pair, by their panels' names."""
+
+    pictures: dict[str, pictures.Picture]
+    run_id: int
+    valid: bool
+    replayed: bool
+    time_s: float
+
+
+def _draw(item: Stamped, config: dict[str, Any]) -> dict[str, pictures.Picture]:
+    is_point = config["object"] == "point"
+    if isinstance(item, Pair):
+        return {f"channel_{index}": pictures.of_frame(frame, is_point) for index, frame in enumerate(item.frames)}
+    assert isinstance(item, Image)
+    # A point is not restored, so its panel is put to use for a closer look.
+    side_px = round(_STAR_CUT_LAMBDA_D * config["sampling"])
+    pixels = pictures.around_peak(item.pixels, side_px) if is_point else item.pixels
+    return {"restored": pictures.of_frame(pixels, is_point)}
+
+
+class ImageFollower(Follower):
+    """Of the socket "pairs" or "images"."""
+
+    interval_s = 0.15
+
+    def __init__(self, status: StatusFollower, socket: str) -> None:
+        self.latest: Shown | None = None
+        self._status = status
+        self._socket = socket
+        self._wanted_s = -math.inf
+        self._subscriber: Pairs | Images | None = None
+        self._clock = DaemonClock(status.address)
+
+    def want(self) -> None:
+        self._wanted_s = time.monotonic()
+
+    def look(self) -> None:
+        status = self._status.latest
+        is_wanted = time.monotonic() - self._wanted_s < _LEASE_S
+        endpoint = self._status.endpoint_of(self._socket, status) if status and is_wanted else None
+        if self._subscriber and self._subscriber.endpoint != endpoint:
+            self._subscriber.close()
+            self._subscriber = None
+        if not status or not endpoint:
+            return
+        if not self._subscriber:
+            self._subscriber = (Pairs if self._socket == "pairs" else Images)(endpoint, max_age_s=None)
+            self._clock = DaemonClock(endpoint)
+        try:
+            item = self._subscriber.newest(_WAIT_S)
+        except Timeout:
+            return
+        time_s = self._clock.local_s(item.run_id, item.publication_ns, time.monotonic())
+        drawn = _draw(item, status.reply["config"])
+        self.latest = Shown(drawn, item.run_id, item.valid, item.replayed, time_s)

@@ -1,0 +1,45 @@
+// A row for each mode: its name, its value, and a bar with the error bar on it.
+
+import { number, setAbsent, setRows, setText } from "./text.js";
+
+const panel = document.getElementById("coefficients");
+
+function place(element, fromNm, toNm, limitNm) {
+  const [left, right] = [fromNm, toNm].map((nm) => 50 + 50 * Math.min(Math.max(nm / limitNm, -1.1), 1.1));
+  element.style.left = `${left}%`;
+  element.style.width = `${right - left}%`;
+}
+
+function showBar(track, { nm, sigma_nm }, limitNm) {
+  track.className = "track";
+  if (!track.firstChild) track.append(document.createElement("i"), document.createElement("b"));
+  const [bar, error] = track.children;
+  bar.hidden = error.hidden = nm === null;
+  bar.classList.toggle("positive", nm > 0);
+  bar.classList.toggle("clipped", Math.abs(nm) > limitNm);
+  place(bar, Math.min(nm, 0), Math.max(nm, 0), limitNm);
+  place(error, nm - sigma_nm, nm + sigma_nm, limitNm);
+}
+
+function valueText({ nm, sigma_nm }, digits) {
+  return nm === null ? "not measured" : `${number(nm, digits)} ± ${number(sigma_nm, digits)}`;
+}
+
+export function showCoefficients({ result }) {
+  setText(panel.querySelector(".title"), result?.basis_file ? `Coefficients of ${result.basis_file}` : "Coefficients");
+  setAbsent(panel, result?.modes ? null : result ? "The result is invalid" : "No result", Boolean(result));
+  const modes = result?.modes?.rows ?? [];
+  const digits = modes.some((mode) => mode.nm !== null && mode.sigma_nm < 0.1) ? 2 : 1;
+  const texts = modes.map((mode) => [mode.name, valueText(mode, digits)]);
+  const rows = setRows(panel.querySelector(".modes"), ["span", "span", "span"], texts);
+  if (!modes.length) return;
+
+  const limitNm = result.modes.limit_nm;
+  const ends = panel.querySelector(".ends");
+  setText(ends.firstChild, `−${limitNm}`);
+  setText(ends.lastChild, `+${limitNm}`);
+  rows.forEach((row, index) => {
+    row.className = "mode";
+    showBar(row.lastChild, modes[index], limitNm);
+  });
+}

@@ -1,0 +1,68 @@
+"""The map of a wavefront, from its Zernike coefficients."""
+
+import functools
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..messages import Result
+from .pictures import Picture, encode
+from .scale import SteadyScale
+
+SIDE_PX = 192
+FIRST_SHAPE_MODE = 4  # tip and tilt would drown the rest, and a scene has none
+
+# From the most negative path to the most positive. Zero is dark, for a dark room; blue and orange part for every eye.
+COLOURS = ((190, 228, 255), (58, 134, 214), (26, 29, 36), (208, 104, 40), (255, 222, 160))
+
+Grid = NDArray[np.float64]
+
+
+def _zernike(noll: int, radius: Grid, angle: Grid) -> Grid:
+    """Unit RMS over the full disc (Noll 1976). Even indices take the cosine."""
+    n = (math.isqrt(8 * noll - 7) - 1) // 2
+    place = noll - n * (n + 1) // 2  # from 1, within the radial order
+    m = n % 2 + 2 * ((place - n % 2) // 2)
+    radial = np.zeros_like(radius)
+    for k in range((n - m) // 2 + 1):
+        radial += (-1) ** k * math.comb(n - k, k) * math.comb(n - 2 * k, (n - m) // 2 - k) * radius ** (n - 2 * k)
+    if m == 0:
+        return math.sqrt(n + 1) * radial
+    return np.asarray(math.sqrt(2 * n + 2) * radial * (np.sin if noll % 2 else np.cos)(m * angle))
+
+
+@functools.lru_cache(maxsize=1)
+def _basis(modes: range, obscuration: float) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
+    """The pupil as [row, column], and [mode, sample] within it."""
+    y, x = (np.indices((SIDE_PX, SIDE_PX)) + 0.5) * 2 / SIDE_PX - 1
+    radius, angle = np.hypot(x, y), np.arctan2(y, x)
+    pupil = (radius <= 1) & (radius >= obscuration)
+    planes = [_zernike(mode, radius[pupil], angle[pupil]) * (mode >= FIRST_SHAPE_MODE) for mode in modes]
+    return pupil, np.array(planes, np.float32)
+
+
+def path_nm(modes: range, coefficients_nm: NDArray[np.float32], obscuration: float) -> Grid:
+    """As [row, column], and NaN outside the pupil."""
+    pupil, planes = _basis(modes, obscuration)
+    path = np.full(pupil.shape, np.nan)
+    path[pupil] = np.einsum("m,ms->s", coefficients_nm, planes)  # not BLAS, whose threads spin beside the daemon
+    return path
+
+
+class Mapper:
+    def __init__(self) -> None:
+        self._scale = SteadyScale()
+
+    def draw(self, result: Result, obscuration: float) -> Picture:
+        """Of a valid result in Noll's basis."""
+        path = path_nm(result.modes, result.coefficients_nm, obscuration)
+        pupil = np.isfinite(path)
+        inside = path[pupil]
+        limit_nm = self._scale.limit_for(float(np.abs(inside).max()))
+        stops_nm = np.linspace(-limit_nm, limit_nm, len(COLOURS))
+        levels = np.zeros((*path.shape, 4), np.uint8)
+        tones = [np.interp(inside, stops_nm, tone) for tone in zip(*COLOURS, strict=True)]
+        levels[pupil] = np.stack([*tones, np.full(inside.shape, 255)], axis=1).round()
+        facts = {"limit_nm": limit_nm, "peak_to_valley_nm": float(np.ptp(inside)), "obscuration": obscuration}
+        return Picture(encode(levels), facts | {"colours": COLOURS})
