@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import subprocess
 import time
 from pathlib import Path
@@ -105,7 +106,9 @@ class Solve(RecordingCase):
 
     def peak_kib(self, path: str) -> int:
         """From /proc, since the peak that wait4 gives would include this process's, from before the exec."""
-        solve = self.spawn(PHASEDIV, "solve", "--json", path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"  # or freed memory would count
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "pipesize": 4096}  # it cannot run ahead
+        solve = self.spawn(PHASEDIV, "solve", "--json", path, env={**os.environ, "ASAN_OPTIONS": sanitizer}, **options)
         peak_kib = 0
         for _ in solve.stdout:
             status = Path(f"/proc/{solve.pid}/status").read_text()
