@@ -45,7 +45,7 @@ class RunningMonitor:
 
 
 class Feeder(threading.Thread):
-    """Sends `pair` ten times a second, unless it is None, to whichever daemon is there."""
+    """Sends `pair` five times a second, unless it is None, to whichever daemon is there."""
 
     def __init__(self, endpoint, pair):
         super().__init__()
@@ -54,7 +54,7 @@ class Feeder(threading.Thread):
 
     def run(self):
         with phasediv.Camera(self.endpoint) as camera:
-            while not self._done.wait(0.1):
+            while not self._done.wait(0.2):
                 if (pair := self.pair) is not None:
                     with suppress(phasediv.Timeout):
                         camera.send(*pair, replayed=self.replayed, timeout_s=0.1)

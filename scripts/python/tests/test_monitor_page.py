@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import time
 
 import numpy as np
 import phasediv
@@ -39,6 +40,7 @@ class Page:
 
     def each(self, selector, expression):
         script = f"return [...document.querySelectorAll(arguments[0])].map(e => {expression})"
+        time.sleep(0.04)  # asking without pause would starve the page
         return self.browser.execute_script(script, selector)
 
     def text(self, selector):
