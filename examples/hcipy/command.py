@@ -1,0 +1,67 @@
+"""What the three commands share: options, errors, Markdown tables and writing files."""
+
+import argparse
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import phasediv
+
+_Number = TypeVar("_Number", int, float)
+
+
+def between(least: _Number, most: _Number) -> Callable[[str], _Number]:
+    """An option's type: that of `least`."""
+
+    def number(text: str) -> _Number:
+        value = type(least)(text)
+        if not least <= value <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not from {least} to {most}")
+        return value
+
+    return number
+
+
+def parser(description: str | None, frames: int, least_frames: int = 1) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    options.add_argument("--frames", type=between(least_frames, 100_000), default=frames, help="of 1 ms, in a run")
+    options.add_argument("--backend", default="auto", help="of the daemon that is started")
+    options.add_argument("--out", type=Path, default=Path("."), help="the folder for plots")
+    return options
+
+
+def main(options: argparse.ArgumentParser, work: Callable[[argparse.Namespace], None]) -> None:
+    arguments = options.parse_args()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: a started daemon is stopped too
+    try:
+        arguments.out.mkdir(parents=True, exist_ok=True)
+        work(arguments)
+    except (phasediv.Error, OSError, ValueError) as error:
+        sys.exit(f"{options.prog}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def figure(value: float | None, decimals: int = 2) -> str:
+    return "-" if value is None else f"{value:.{decimals}f}"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print("| " + " | ".join(headings) + " |\n" + "|---" * len(headings) + "|")
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |")
+    print()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a name to write to, and makes that file `path` once it is whole."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        yield Path(folder, path.name)
+        Path(folder, path.name).replace(path)
