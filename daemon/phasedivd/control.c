@@ -66,11 +66,15 @@ static void serve_socket(struct control *control)
     struct control_request request;
     struct pd_error why;
     json_t *members = json_object();
+    const bool was_waiting_for_disk = control->requests.record.is_waiting;
     enum pd_status status = control_request_parse(&request, text, (size_t)size, &why);
     if (status == PD_OK)
         status = requests_serve(&control->requests, &request, members, &why);
     if (status == PD_OK && request.command == CONTROL_SET_REFERENCE) {
         control->waiting = from;
+        json_decref(members);
+    } else if (control->requests.record.is_waiting && !was_waiting_for_disk) {
+        control->waiting_for_disk = from;
         json_decref(members);
     } else {
         send_reply(control, &from, status, members, &why);
@@ -101,6 +105,20 @@ static void follow_averaging(struct control *control)
         send_reply(control, &control->waiting, status, members, &why);
 }
 
+static void follow_disk(struct control *control)
+{
+    struct record_commands *record = &control->requests.record;
+    if (!record->is_waiting)
+        return;
+    struct pd_error why;
+    json_t *members = json_object();
+    const enum pd_status status = record_commands_finish(record, control->requests.parts, members, &why);
+    if (record->is_waiting)
+        json_decref(members);
+    else
+        send_reply(control, &control->waiting_for_disk, status, members, &why);
+}
+
 static enum pd_status step(void *state, struct pd_error *err)
 {
     struct control *control = state;
@@ -115,6 +133,7 @@ static enum pd_status step(void *state, struct pd_error *err)
     intake_count_departures(&parts->intake);
     window_advance(&control->requests.window, &parts->tally, pd_monotonic_ns());
     follow_averaging(control);
+    follow_disk(control);
     serve_signal(control);
     serve_socket(control);
     return PD_OK;
@@ -129,6 +148,7 @@ enum pd_status control_open(struct control *control, void *context, struct parts
         { 0 },
     };
     control->requests.parts = parts;
+    control->requests.record.bell = &control->worker;
     window_advance(&control->requests.window, &parts->tally, pd_monotonic_ns());
     PD_TRY(worker_init(&control->worker, step, control, err));
     PD_TRY(pd_socket_open(&control->socket, context, ZMQ_ROUTER, options, err));

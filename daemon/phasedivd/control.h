@@ -19,6 +19,7 @@ struct control {
     void *socket;
     struct requests requests;
     struct envelope waiting; /* for the end of set-reference */
+    struct envelope waiting_for_disk;
     atomic_bool owes_reload;
 };
 

@@ -107,17 +107,6 @@ enum pd_status requests_finish(struct requests *requests, json_t *reply, struct 
     return PD_OK;
 }
 
-static enum pd_status record(struct requests *requests, enum control_command command, json_t *reply,
-                             struct pd_error *err)
-{
-    enum pd_status status = record_commands_begin(&requests->record, requests->parts, command, reply, err);
-    while (requests->record.is_waiting) {
-        worker_nap();
-        status = record_commands_finish(&requests->record, requests->parts, reply, err);
-    }
-    return status;
-}
-
 enum pd_status requests_serve(struct requests *requests, const struct control_request *request, json_t *reply,
                               struct pd_error *err)
 {
@@ -143,6 +132,6 @@ enum pd_status requests_serve(struct requests *requests, const struct control_re
         PD_TRY(reload_reference(parts, NULL, err));
         return tell_generation(parts, reply);
     default:
-        return record(requests, request->command, reply, err);
+        return record_commands_begin(&requests->record, parts, request->command, reply, err);
     }
 }

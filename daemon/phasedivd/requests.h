@@ -13,7 +13,7 @@ struct requests {
     struct parts *parts;
     struct window window;
     struct record_commands record;
-    /* The one command that outlasts its call: set-reference. */
+    /* set-reference, which like those outlasts its call. */
     bool is_averaging, is_cancelled;
     uint32_t averaged_generation;
     int64_t averaging_deadline_ns;

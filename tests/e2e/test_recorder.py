@@ -11,6 +11,7 @@ import fitsfile
 import numpy as np
 import wire
 from astropy.io import fits
+from command_case import PHASEDIV
 from daemon_case import BACKEND, PATIENCE_S, PHASEDIVD
 from recording_case import SMALL, RecordingCase
 
@@ -216,7 +217,9 @@ class Faults(RecordingCase):
         self.ctl("record", "start")
         self.write("hang", "")
         self.send_good(2)
-        self.assertEqual(self.ctl("reload")["generation"], 2)
+        stop = self.spawn(PHASEDIV, "ctl", *self.place, "record", "stop", stderr=subprocess.DEVNULL)
+        self.wait_until(lambda: self.state() == "off", "the stop to begin")
+        self.assertEqual((self.ctl("reload")["generation"], stop.poll()), (2, None))
         self.stop_if_running(daemon)
         self.assertIn("not waiting for the disk", self.log())
 
