@@ -58,7 +58,7 @@ struct pd_recorded_pair {
     /* As in struct pd_request. */
     uint8_t cold, new_reference;
     uint32_t refusal;
-    int32_t max_iterations;
+    int32_t cut;
     float mirror_change_nm[PD_MAX_MODE];
 
     struct pd_coefficients_message result; /* but for its labels and output.takes_motion, which the config gives */

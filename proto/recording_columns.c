@@ -39,7 +39,7 @@ const struct pd_column pd_columns[] = {
     { "COLD", NULL, &logical, AT(cold) },
     { "NEW_REFERENCE", NULL, &logical, AT(new_reference) },
     { "REFUSAL", NULL, &u32, AT(refusal) },
-    { "MAX_ITERATIONS", NULL, &i32, AT(max_iterations) },
+    { "CUT", NULL, &i32, AT(cut) },
     { "MIRROR_CHANGE_NM", "nm", &f32, PD_COLUMN_MODES, AT(mirror_change_nm) },
 
     { "VALID", NULL, &logical, STAMP(valid), .is_required = true },

@@ -112,7 +112,7 @@ static struct pd_request request_for(const struct run *run, const struct pd_reco
     return (struct pd_request){
         .cold = pair->cold || run->job->cold || (follows_gap && !run->is_repeating),
         .refusal = pair->refusal,
-        .max_iterations = run->is_repeating && pair->max_iterations > 0 ? pair->max_iterations : 0,
+        .cut = run->is_repeating ? pair->cut : 0,
         .mirror_change_nm = pair->mirror_change_nm,
         .mirror_change_count = run->has_recorded_basis ? pair->result.coefficients.count : 0,
         .new_reference = pair->new_reference,

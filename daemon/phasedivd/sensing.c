@@ -96,7 +96,7 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
     struct pd_result result;
     struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
     const struct pd_stamp *stamp = &message.coefficients.stamp;
-    const struct pd_request request = request_for(sensing, arrival);
+    struct pd_request request = request_for(sensing, arrival);
     atomic_store_explicit(&sensing->tally->last_receipt_ns, arrival->receipt_ns, memory_order_relaxed);
     enum pd_status status = estimate_and_publish(sensing, arrival, &request, &result, &message, err);
     if (status == PD_ERR_INPUT) { /* nothing that a sender can put in a message may end the daemon */
@@ -111,6 +111,7 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
         publisher_reclaim(sensing->publisher);
         PD_TRY(status);
     }
+    request.cut = result.cut;
     tap_capture(&sensing->recorder->tap, &sensing->generation->config, &arrival->pair, &arrival->notes, &request,
                 &message.coefficients);
     intake_clear_mirror_change(sensing->intake);

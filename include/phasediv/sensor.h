@@ -24,14 +24,15 @@ struct pd_request {
     bool cold;                     /* forget earlier pairs, but for the reference of image motion */
     uint32_t refusal;              /* flags, such as PD_FLAG_SETTLING, for which to refuse the pair but keep the lock */
     int64_t deadline_ns;           /* CLOCK_MONOTONIC; no step after the first starts unless it should end by then */
-    int max_iterations;            /* the same cut by count, which repeats a result whose `iterations` is known */
+    int max_iterations;            /* the same limit by count */
     const float *mirror_change_nm; /* expected change of wavefront since the last pair, from PD_FIRST_MODE on */
     int mirror_change_count;
     /* The pair is the field next to the last, in one exposure. A minimum near the last is then taken without the
      * further attempts that a new wavefront needs. */
     bool next_field;
     bool new_reference; /* image motion counts from this pair on, or from the next valid one */
-    uint64_t reserved[8];
+    int64_t cut;        /* a result's, to stop just where its deadline or limit did */
+    uint64_t reserved[7];
 };
 
 /* Where channel 1 lies against channel 0, as fitted. */
@@ -62,7 +63,8 @@ struct pd_result {
     bool has_sharpness;
     float sharpness; /* of channel 0: (mean(gx^2 + gy^2) - 24 noise variance) / mean(I)^2, by Sobel's kernels */
     struct pd_motion motion;
-    uint64_t reserved[32];
+    int64_t cut; /* which of the solver's looks at its budget, from 1, first found it spent; 0 if none did */
+    uint64_t reserved[31];
 };
 
 struct pd_sensor;

@@ -10,13 +10,23 @@ static int mode_slot(const struct pd_linearisation *linearisation)
     return linearisation->rig->optics.shape.mode_slot;
 }
 
-bool pd_budget_allows_iteration(const struct pd_budget *budget)
+static bool has_room(const struct pd_budget *budget)
 {
     if (budget->iterations == 0)
         return true;
+    if (budget->wanted_cut > 0 && budget->look_count >= budget->wanted_cut)
+        return false;
     if (budget->max_iterations > 0 && budget->iterations >= budget->max_iterations)
         return false;
     return budget->deadline_ns == 0 || pd_monotonic_ns() + budget->iteration_ns <= budget->deadline_ns;
+}
+
+bool pd_budget_allows_iteration(struct pd_budget *budget)
+{
+    budget->look_count++;
+    if (budget->cut == 0 && !has_room(budget))
+        budget->cut = budget->look_count;
+    return budget->cut == 0;
 }
 
 void pd_linearisation_free_all(struct pd_linearisation *linearisation, const struct pd_rig *rig,

@@ -46,10 +46,13 @@ struct pd_budget {
     int64_t deadline_ns;
     int max_iterations, iterations;
     int64_t iteration_ns; /* how long one takes */
+    /* Time also runs out between two looks with no iteration between them, so a cut is repeated by the look's number.
+     */
+    int64_t look_count, wanted_cut, cut;
 };
 
 /* The first iteration is always allowed, or no budget that is too short could ever lead to a lock. */
-bool pd_budget_allows_iteration(const struct pd_budget *budget);
+bool pd_budget_allows_iteration(struct pd_budget *budget);
 
 /* Sets a linearisation up for a final fit under that weighting. */
 void pd_linearisation_free_all(struct pd_linearisation *linearisation, const struct pd_rig *rig,

@@ -282,9 +282,10 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     note_mirror_change(sensor, request);
     if (request->new_reference)
         sensor->memory.reference.is_held = false;
-    sensor->budget.deadline_ns = request->deadline_ns;
-    sensor->budget.max_iterations = request->max_iterations;
-    sensor->budget.iterations = 0;
+    sensor->budget = (struct pd_budget){ .deadline_ns = request->deadline_ns,
+                                         .max_iterations = request->max_iterations,
+                                         .wanted_cut = request->cut,
+                                         .iteration_ns = sensor->budget.iteration_ns };
     *result = (struct pd_result){ .first_mode = PD_FIRST_MODE,
                                   .mode_count = rig->settings.last_mode - 1,
                                   .has_tip_tilt = rig->optics.shape.is_point };
@@ -298,6 +299,7 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     PD_TRY(solve(sensor, cuts, &fit, result, err));
     result->misfit = isfinite(fit.misfit) ? fmaxf(fit.misfit, 0) : 0;
     result->iterations = sensor->budget.iterations;
+    result->cut = sensor->budget.cut;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         result->flux_counts[channel] = rig->tallies[channel].sum_counts;
         result->saturated_px[channel] = (uint32_t)rig->tallies[channel].saturated_px;

@@ -147,6 +147,24 @@ START_TEST(max_iterations_repeats_a_result)
 }
 END_TEST
 
+/* The lock is lost at the first step. The budget is looked at both before the search begins and inside it. */
+START_TEST(a_cut_tells_apart_stops_at_the_same_iteration)
+{
+    int iterations = 0, same_count = 0;
+    for (int64_t cut = 1; cut <= 4; cut++) {
+        pd_sensor_destroy(&bench.sensor);
+        bench_aberrate(0.3, 1);
+        ck_assert_int_eq(bench_step(NULL).cut, 0);
+        jump(0.7, 41);
+        const struct pd_result result = bench_step(&(struct pd_request){ .cut = cut });
+        ck_assert(result.cut == cut && result.lock == PD_LOCK_SEARCHING);
+        same_count += result.iterations == iterations;
+        iterations = result.iterations;
+    }
+    ck_assert_int_gt(same_count, 0);
+}
+END_TEST
+
 static float change_nm[PD_MAX_MODE];
 
 /* Moves the mirror to another wavefront, too far to be tracked, and returns the request that says so. */
@@ -222,6 +240,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, one_iteration_a_pair_leads_to_a_lock, 0, 2 * PD_SCENE_IMAGE);
     tcase_add_test(tests, a_deadline_that_has_passed_allows_one_iteration);
     tcase_add_test(tests, max_iterations_repeats_a_result);
+    tcase_add_test(tests, a_cut_tells_apart_stops_at_the_same_iteration);
     tcase_add_test(tests, an_announced_mirror_change_keeps_the_lock_once);
     tcase_add_loop_test(tests, a_mirror_change_that_alters_the_sharpness_keeps_the_lock, 0, 2 * PD_SCENE_IMAGE);
     tcase_add_loop_test(tests, a_false_mirror_change_does_not_reach_the_result, 0, 6);

@@ -86,14 +86,6 @@ enum pd_status tap_prepare(struct tap *tap, const struct generation *generation,
     return is_copying(tap, config) && is_state_due(tap, &config->recording) ? add_state(tap, generation, err) : PD_OK;
 }
 
-/* A limit of as many iterations as were made stops where the deadline did, if it did. The exception is a pair that was
- * refused at the start of a search, before its first iteration: the limit would have kept it from being looked at. */
-static int32_t repeating_limit(const struct pd_request *request, const struct pd_coefficients_message *result)
-{
-    const uint32_t at_sight = PD_FLAG_NO_LIGHT | PD_FLAG_NO_CONTRAST | PD_FLAG_DIFFERENT_SCENES;
-    return request->deadline_ns && !(result->stamp.flags & at_sight) ? (int32_t)result->iterations : 0;
-}
-
 static int64_t utc_ns_at(int64_t monotonic_ns)
 {
     struct timespec now;
@@ -120,7 +112,7 @@ static void fill(struct pair_entry *entry, const struct pd_pair *pair, const str
                                        .cold = request->cold,
                                        .new_reference = request->new_reference,
                                        .refusal = request->refusal,
-                                       .max_iterations = repeating_limit(request, result),
+                                       .cut = (int32_t)request->cut,
                                        .result = *result };
     for (int i = 0; i < request->mirror_change_count && i < PD_MAX_MODE; i++)
         copy->mirror_change_nm[i] = request->mirror_change_nm[i];

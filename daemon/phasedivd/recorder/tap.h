@@ -30,7 +30,7 @@ void tap_switch(struct tap *tap, bool records);
 /* Before each wait for a pair: saves the sensor's state if the next pair needs one. Fails only with the GPU. */
 enum pd_status tap_prepare(struct tap *tap, const struct generation *generation, struct pd_error *err);
 
-/* After a pair's result has been published. */
+/* After a pair's result has been published. The request is the one that repeats it. */
 void tap_capture(struct tap *tap, const struct pd_config *config, const struct pd_pair *pair,
                  const struct pd_frame_notes *notes, const struct pd_request *request,
                  const struct pd_coefficients_message *result);
