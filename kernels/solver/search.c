@@ -10,6 +10,8 @@
 #define MOST_DAMPING 1e4f
 #define STEPS_AT_NOISE 40
 #define LEVELLING_STEPS 10
+#define PLATEAU_STEPS 12
+#define DIRECT_STEPS 6
 #define ROUGH_STEP_RAD 0.1f /* ends a stage that only leads to the next */
 /* Wrong minima lie a radian or more from the right one, and fit several times worse. */
 #define NEXT_FIELD_RAD 0.8f
@@ -37,6 +39,9 @@ static void begin_attempt(struct pd_search *search, const struct pd_rig *rig, in
 void pd_search_begin(struct pd_search *search, const struct pd_rig *rig, const struct pd_sight *sight,
                      const float *warm, float next_field_misfit)
 {
+    /* A start from zero has to confirm what the last state leads to, and finds a weak wavefront by itself. */
+    if (warm && next_field_misfit == 0 && pd_modes_distance_rad(rig, NULL, warm) <= PD_SURELY_WEAK_RAD)
+        warm = NULL;
     *search = (struct pd_search){ .next_field_misfit = next_field_misfit };
     memcpy(search->start, sight->start, sizeof search->start);
     if (warm)
@@ -85,12 +90,14 @@ static bool has_levelled_out(const struct descent *descent, const struct pd_fit 
 }
 
 /* Where the wavefront drifts and each pair has time for one iteration, steps never get shorter than the drift. A short
- * step then has to do, once the fit is at the noise or has had time to get there. */
+ * step then has to do, but only late in the descent: a scene of low contrast has plateaus half a radian from the truth,
+ * where the misfit is within a tenth of the noise's, and which take several short steps to cross. */
 static bool is_close_enough(const struct descent *descent, const struct pd_fit *fit)
 {
     const struct pd_gates *gates = &descent->rig->settings.gates;
     if (fit->misfit <= gates->trusted_misfit)
-        return descent->stage.final && fit->step_rad < gates->max_tracking_step_rad;
+        return descent->stage.final && fit->step_rad < gates->max_tracking_step_rad &&
+               descent->search->steps >= PLATEAU_STEPS;
     return descent->stage.final && fit->step_rad < gates->max_tracking_step_rad / 2 &&
            2 * descent->search->steps >= descent->stage.most_steps;
 }
@@ -173,6 +180,14 @@ static bool next_field_vouches(const struct pd_search *search, const struct pd_r
            fit->misfit <= NEXT_FIELD_MISFIT_FACTOR * search->next_field_misfit;
 }
 
+/* A start that belongs to another wavefront may lead to a shallow minimum near the truth. That is so of the last state
+ * after a jump, and of a descent in whose course the wavefront jumped, which then takes more steps than a direct one.
+ */
+static bool needs_second_opinion(const struct pd_search *search)
+{
+    return search->verdict.best_survived == 0 && (search->attempt == PD_ATTEMPT_WARM || search->steps > DIRECT_STEPS);
+}
+
 /* Decides what follows an attempt: PD_SEARCH_OUT_OF_TIME stands for a search that goes on. */
 static enum pd_search_outcome end_attempt(struct pd_search *search, const struct pd_rig *rig,
                                           const struct pd_weighting *weighting, bool converged, struct pd_fit *fit)
@@ -186,7 +201,7 @@ static enum pd_search_outcome end_attempt(struct pd_search *search, const struct
                                 .independent = pd_route_is_independent(search->attempt) };
     memcpy(ending.at, search->at, sizeof ending.at);
     const bool at_best = pd_verdict_count(&search->verdict, rig, &ending);
-    const bool trusted = pd_verdict_is_trusted(&search->verdict, rig);
+    const bool trusted = pd_verdict_is_trusted(&search->verdict, rig) && !needs_second_opinion(search);
     /* A fit at the noise whose error bars are too wide cannot be bettered, and the gates will refuse it. */
     if ((trusted && at_best) || (fit->misfit <= gates->trusted_misfit && pd_is_too_uncertain(rig, fit)))
         return PD_SEARCH_FOUND;

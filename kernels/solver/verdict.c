@@ -8,7 +8,6 @@
 #define FEW_CHALLENGES 4
 #define MANY_CHALLENGES 9
 /* A wrong minimum understates the wavefront, so one that is nearly strong is let off only if its misfit is clean. */
-#define SURELY_WEAK_RAD 0.7f
 #define CLEAN_MISFIT 1.08f
 /* What the model leaves out splits the right minimum into several, within about this. */
 #define SAME_BASIN_RAD 1.1f
@@ -34,6 +33,7 @@ bool pd_verdict_count(struct pd_verdict *verdict, const struct pd_rig *rig, cons
         verdict->is_rugged =
             ending->steps > PD_BRISK_STEPS || (verdict->has_best && verdict->best_misfit <= trusted_misfit);
     }
+    verdict->is_rugged |= !lower && !same && ending->converged && misfit <= trusted_misfit;
     if (lower || (same && ending->converged && verdict->best_votes == 0)) {
         verdict->has_best = true;
         memcpy(verdict->best_at, ending->at, sizeof verdict->best_at);
@@ -64,7 +64,7 @@ bool pd_verdict_is_trusted(const struct pd_verdict *verdict, const struct pd_rig
     const bool at_noise = verdict->best_misfit <= rig->settings.gates.trusted_misfit;
     if (verdict->best_votes < (at_noise ? rig->model->least_votes : 2))
         return false;
-    const float weak_rad = verdict->best_misfit <= CLEAN_MISFIT ? PD_STRONG_RAD : SURELY_WEAK_RAD;
+    const float weak_rad = verdict->best_misfit <= CLEAN_MISFIT ? PD_STRONG_RAD : PD_SURELY_WEAK_RAD;
     if (pd_modes_distance_rad(rig, NULL, verdict->best_at) <= weak_rad && !verdict->is_rugged)
         return true;
     if (at_noise)

@@ -29,6 +29,7 @@ struct pd_verdict {
 /* A minimum under this RMS that fits, and was reached briskly, is the right one. Otherwise there are wrong ones, with
  * misfits down to 1.0, that many routes reach. */
 #define PD_STRONG_RAD 1.0f
+#define PD_SURELY_WEAK_RAD 0.7f
 /* A descent that takes more steps than this is on a rugged cost. */
 #define PD_BRISK_STEPS 14
 
