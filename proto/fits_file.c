@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -10,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
+
+#include "proto/fits_reader.h"
 
 static bool has_signature(int fd, const char *signature)
 {
@@ -61,6 +64,38 @@ static enum pd_status check_ending(gzFile packed, const char *path, struct pd_er
     return cause == Z_OK ? PD_OK : pd_fail(err, PD_ERR_INPUT, "%s: the gzip data is truncated or damaged", path);
 }
 
+static enum pd_status check_unpacked_size(double bytes, const char *path, struct pd_error *err)
+{
+    if (bytes < ldexp(PD_FITS_MAX_UNPACKED_GIB, 30))
+        return PD_OK;
+    return pd_fail(err, PD_ERR_INPUT, "%s: it unpacks to more than %d GiB; gunzip it first", path,
+                   PD_FITS_MAX_UNPACKED_GIB);
+}
+
+/* Spares unpacking a file whose primary header already rules it out. The standard fixes the places of these cards. */
+static enum pd_status check_claimed_size(int fd, const char *path, struct pd_error *err)
+{
+    enum { CARD_BYTES = 80, VALUE_AT = 10, BITPIX_CARD = 1, FIRST_AXIS_CARD = 3 };
+    char card[CARD_BYTES + 1] = "";
+    double bytes = 0, sides_px[2] = { 0 };
+    for (int index = BITPIX_CARD; pread(fd, card, CARD_BYTES, (off_t)index * CARD_BYTES) == CARD_BYTES; index++) {
+        const double value = fabs(strtod(card + VALUE_AT, NULL));
+        if (index == BITPIX_CARD)
+            bytes = value / 8;
+        if (index < FIRST_AXIS_CARD)
+            continue;
+        if (strncmp(card, "NAXIS", 5) != 0)
+            break;
+        bytes *= value;
+        if (index < FIRST_AXIS_CARD + 2)
+            sides_px[index - FIRST_AXIS_CARD] = value;
+    }
+    if (bytes > 0 && sides_px[1] > 0 && fmax(sides_px[0], sides_px[1]) > PD_FITS_MAX_SIDE_PX)
+        return pd_fail(err, PD_ERR_INPUT, "%s: its first image has %.0f x %.0f pixels; the limit is %d a side", path,
+                       sides_px[0], sides_px[1], PD_FITS_MAX_SIDE_PX);
+    return check_unpacked_size(bytes, path, err);
+}
+
 static enum pd_status copy_unpacked(gzFile from, int to, const char *path, const char *folder, struct pd_error *err)
 {
     char buffer[1 << 16];
@@ -72,12 +107,12 @@ static enum pd_status copy_unpacked(gzFile from, int to, const char *path, const
         errno = ENOSPC; /* a short write sets none */
         if (write(to, buffer, (size_t)count) != count)
             return fail_to_write(path, folder, err);
-        if (total_bytes == 0)
+        if (total_bytes == 0) {
             PD_TRY(check_is_fits(to, path, err));
+            PD_TRY(check_claimed_size(to, path, err));
+        }
         total_bytes += count;
-        if (total_bytes >> 30 >= PD_FITS_MAX_UNPACKED_GIB)
-            return pd_fail(err, PD_ERR_INPUT, "%s: it unpacks to more than %d GiB; gunzip it first", path,
-                           PD_FITS_MAX_UNPACKED_GIB);
+        PD_TRY(check_unpacked_size((double)total_bytes, path, err));
     }
 }
 

@@ -101,23 +101,30 @@ static enum pd_status find_extension(const struct pd_fits_reader *reader, bool *
                                                                 : "not a FITS extension; the file is damaged");
 }
 
-/* cfitsio divides by a compressed image's tile and block sizes as soon as it moves to the HDU. */
+/* As soon as it moves to the HDU, cfitsio divides by a compressed image's tile and block sizes; later it takes memory
+ * for a tile. */
 static enum pd_status check_tile_sizes(const struct pd_fits_reader *reader, struct pd_error *err)
 {
     enum { CARD_BYTES = 80, VALUE_AT = 10 };
     bool is_rice = false, zero_tile = false, zero_block = false;
+    double tile_px = 1;
     char card[CARD_BYTES + 1] = "";
     for (off_t at = reader->next_hdu_at_byte; pread(reader->fd, card, CARD_BYTES, at) == CARD_BYTES; at += CARD_BYTES) {
         if (strncmp(card, "END ", 4) == 0)
             break;
         const bool is_positive = strtod(card + VALUE_AT, NULL) >= 1;
         is_rice |= strncmp(card, "ZCMPTYPE= 'RICE", 15) == 0;
-        zero_tile |= strncmp(card, "ZTILE", 5) == 0 && isdigit((unsigned char)card[5]) && !is_positive;
+        const bool is_tile_side = strncmp(card, "ZTILE", 5) == 0 && isdigit((unsigned char)card[5]);
+        zero_tile |= is_tile_side && !is_positive;
+        tile_px *= is_tile_side ? strtod(card + VALUE_AT, NULL) : 1;
         zero_block |= strncmp(card, "ZVAL1 ", 6) == 0 && !is_positive;
     }
     if (zero_tile || (is_rice && zero_block))
         return pd_fail(err, PD_ERR_INPUT, "%s: the header of HDU %d is damaged: a tile or block size is not positive",
                        reader->path, reader->next_hdu);
+    if (tile_px > (double)PD_FITS_MAX_SIDE_PX * PD_FITS_MAX_SIDE_PX)
+        return pd_fail(err, PD_ERR_INPUT, "%s: HDU %d has tiles of %.0f pixels; the limit is %d x %d", reader->path,
+                       reader->next_hdu, tile_px, PD_FITS_MAX_SIDE_PX, PD_FITS_MAX_SIDE_PX);
     return PD_OK;
 }
 

@@ -3,6 +3,8 @@
 #include "daemon/phasediv/command.h"
 #include "proto/image_names.h"
 
+#include "proto/recording_reader.h"
+
 /* Paired as frames, the others would shift every later frame into the wrong channel. */
 static bool holds_frames(const struct frame_file *file, const struct pd_fits_image *image)
 {
@@ -63,6 +65,8 @@ enum pd_status frame_file_survey(struct frame_file *file, const char *path, cons
 {
     *file = (struct frame_file){ .path = path, .thumbnail_hdu = -1 };
     struct pd_fits_reader *reader;
+    if (pd_is_recording(path)) /* its images are the config's files, and its frames lie in a table */
+        return pd_fail(err, PD_ERR_INPUT, "%s is a recording, which only solve and replay read", path);
     PD_TRY(pd_fits_open(&reader, path, err));
     const enum pd_status status = survey(file, reader, settings, err);
     pd_fits_close(&reader);

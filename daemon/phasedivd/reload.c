@@ -1,6 +1,7 @@
 #include "daemon/phasedivd/reload.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #include "config/changes.h"
 #include "config/output.h"
@@ -99,10 +100,20 @@ static enum pd_status take_up(struct parts *parts, struct pd_config *config, jso
     return PD_OK;
 }
 
+/* Opening a pipe would wait for a writer, with every other command behind it. */
+static enum pd_status read_anew(const struct launch *launch, struct pd_config *config, struct pd_error *err)
+{
+    struct stat file;
+    if (stat(launch->config_path, &file) == 0 && !S_ISREG(file.st_mode))
+        return pd_fail(err, PD_ERR_CONFIG, "%s is not an ordinary file, so it cannot be read again",
+                       launch->config_path);
+    return launch_load_config(launch, config, err);
+}
+
 enum pd_status reload_config(struct parts *parts, json_t *reply, struct pd_error *err)
 {
     struct pd_config config = { 0 };
-    enum pd_status status = launch_load_config(parts->launch, &config, err);
+    enum pd_status status = read_anew(parts->launch, &config, err);
     if (status == PD_OK)
         status = take_up(parts, &config, reply, err);
     pd_config_release(&config);

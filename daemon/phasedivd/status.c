@@ -124,7 +124,7 @@ void status_describe(const struct parts *parts, const struct window *window, jso
         publisher_is_long_lent(&parts->publisher) ? PD_STATE_BUSY : tally_state(tally, now_ns);
     json_object_update_new(
         reply, json_pack("{ss so sf ss ss ss so so so so}", "version", PD_VERSION, "run_id",
-                         json_sprintf("%" PRIu64, identity->run_id), "uptime_s",
+                         json_sprintf("%016" PRIx64, identity->run_id), "uptime_s",
                          (double)(now_ns - identity->started_ns) / 1e9, "backend", identity->backend, "state",
                          pd_daemon_state_name(state), "lock", pd_lock_name(atomic_load(&tally->lock)),
                          "last_pair_age_s", receipt_ns ? json_real((double)(now_ns - receipt_ns) / 1e9) : json_null(),

@@ -29,7 +29,7 @@ class Commands(StreamCase):
         status = self.ctl("status")
 
         self.assertEqual((status["lock"], status["backend"]), ("tracking", BACKEND))
-        self.assertEqual(status["run_id"], str(self.greeting.run_id))
+        self.assertEqual(status["run_id"], f"{self.greeting.run_id:016x}")
         counted = {"received": 22, "published": 21, "invalid": 1, "dropped_short": 1}
         self.assertEqual(status["counters"], dict.fromkeys(wire.COUNTERS, 0) | counted)
         self.assertEqual({name for name, count in status["flags"].items() if count}, results[0].flags)

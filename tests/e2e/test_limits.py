@@ -1,12 +1,15 @@
-"""Input past a limit on phasedivd's sockets costs it no memory, and it goes on serving."""
+"""Input past a limit is refused unread: on phasedivd's sockets, which go on serving, and in files."""
 
 import contextlib
+import gzip
 import re
 import resource
 import socket
 from pathlib import Path
 
+import fitsfile
 import zmq
+from command_case import ROOT, CommandCase
 from daemon_case import PATIENCE_S, DaemonCase
 
 PEERS = {"frames": zmq.PUSH, "control": zmq.DEALER} | dict.fromkeys(
@@ -44,3 +47,21 @@ class Sockets(DaemonCase):
                 peer.connect(str(self.run_dir / "images"))
                 self.assertEqual(peer.recv(1), b"\xff")  # ZeroMQ's greeting
             self.connect()
+
+
+class Files(CommandCase):
+    def test_a_gzipped_file_is_judged_by_its_header_before_it_is_unpacked(self):
+        """Each is cut short, which only unpacking it would show."""
+        for axes, words in {(20000, 200, 2): "the limit is 16384", (4096, 4096, 300): "more than 16 GiB"}.items():
+            keys = {"SIMPLE": True, "BITPIX": -32, "NAXIS": 3} | {f"NAXIS{n}": size for n, size in enumerate(axes, 1)}
+            self.write("big.fits.gz", gzip.compress(fitsfile.header(keys) + bytes(20 << 20))[:-100])
+            self.assert_refused(["solve", "-c", "sensor.cfg", "big.fits.gz"], words)
+
+    def test_a_huge_tile_is_refused(self):
+        keys = {"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": 0, "NAXIS2": 0, "PCOUNT": 0, "GCOUNT": 1}
+        self.write("tiled.fz", fitsfile.primary() + fitsfile.header(keys | {"ZTILE1": 10**6, "ZTILE2": 1000}))
+        self.assert_refused(["solve", "-c", "sensor.cfg", "tiled.fz"], "tiles of 1000000000 pixels")
+
+    def test_a_recording_is_not_taken_for_frames(self):
+        recording = str(ROOT / "tests/fixtures/recording-1.fits")
+        self.assert_refused(["calibrate", "geometry", "-c", "sensor.cfg", recording], "is a recording")

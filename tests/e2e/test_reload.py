@@ -78,6 +78,8 @@ class Reload(StreamCase):
         (self.folder / "sensor.cfg").unlink()
         self.daemon.send_signal(signal.SIGHUP)
         self.wait_until(lambda: "cannot open the config" in self.log(), "the refusal to be logged")
+        os.mkfifo(self.folder / "sensor.cfg")
+        self.assert_refused(["ctl", *self.place, "reload"], "not an ordinary file")
         result = self.ask(self.message(1))
         self.assertEqual((result.config_generation, result.lock), (1, wire.TRACKING))
         self.assertFalse((self.folder / "elsewhere").exists())

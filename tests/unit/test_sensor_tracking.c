@@ -229,6 +229,27 @@ START_TEST(settling_pairs_are_refused_and_their_changes_add_up)
 }
 END_TEST
 
+/* From the state before it, a descent on this pair ends some 40 nm from the truth, where the misfit is 1.05. */
+START_TEST(a_jump_on_granulation_does_not_end_in_a_shallow_minimum)
+{
+    bench.settings.frame_px = 256;
+    bench.settings.sampling = 3;
+    bench.settings.last_mode = 36;
+    bench.simulation = pd_simulation_default();
+    bench_change_scene(PD_SCENE_GRANULATION, 2);
+    const struct pd_request request = { .max_iterations = _i ? 3 : 0 };
+    for (uint64_t seed = 3; seed >= 2; seed--) {
+        bench_aberrate(0.3 + 0.1 * (double)seed, seed);
+        pd_add_drift(bench.exposure.coefficients_nm, 36, 0.08 * BENCH_NM_PER_RAD, seed == 3 ? 5 : 38, 48, seed);
+        bench_expose();
+        struct pd_result result = { 0 };
+        for (int pair = 0; pair < 40 && !result.valid; pair++)
+            result = bench_estimate(&request);
+        assert_right(result);
+    }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -245,5 +266,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, a_mirror_change_that_alters_the_sharpness_keeps_the_lock, 0, 2 * PD_SCENE_IMAGE);
     tcase_add_loop_test(tests, a_false_mirror_change_does_not_reach_the_result, 0, 6);
     tcase_add_test(tests, settling_pairs_are_refused_and_their_changes_add_up);
+    tcase_add_loop_test(tests, a_jump_on_granulation_does_not_end_in_a_shallow_minimum, 0, 2);
     return suite;
 }

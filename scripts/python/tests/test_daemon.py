@@ -70,7 +70,7 @@ def test_the_daemon_answers_as_the_sensor_in_this_process(any_daemon, simulation
         with pytest.raises(phasediv.Timeout):
             results.newest(0.1)
         wait_until(lambda: beats.newest(PATIENCE_S).counters["published"] == 5, "the count")
-        assert str(beats.daemon.run_id) == daemon.status()["run_id"]
+        assert f"{beats.daemon.run_id:016x}" == daemon.status()["run_id"]
     with pytest.raises(ValueError, match="closed"):
         results.newest()
 

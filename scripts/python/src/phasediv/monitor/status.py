@@ -23,7 +23,7 @@ class Status:
 
     @property
     def run_id(self) -> int:
-        return int(self.reply["run_id"])
+        return int(self.reply["run_id"], 16)
 
 
 def _totals(reply: Reply) -> dict[str, int]:
