@@ -219,6 +219,7 @@ class Service(BenchCase):
         self.write("wide.cfg", CONFIG.replace(f"size = {SIZE}", f"size = {SIZE + 32}"))
         self.simulate("wide.fits", "--pairs", "3", "--drift", "5", config="wide.cfg")
         sockets = f'sockets = {{ frames = "ipc://{self.folder}/live/frames"; run_dir = "{self.folder}/live"; }};'
+        sockets += f'recording = {{ folder = "{self.folder}/live"; start = true; }};'
         self.write("sensor.cfg", f"{CONFIG}{sockets}\nimages = {{ rate_hz = 0; }};\nlatency = {{ budget_us = 1; }};")
         text = self.bench("service", "--wait", "spin", *SMALL, "wide.fits").stdout
         for words in "3 pairs from files", "clients spin", "shm, with images", "wait for a busy daemon", "#":

@@ -70,8 +70,8 @@ static enum pd_status write_whole_path(config_setting_t *root, const struct pd_c
 /* The instrument's config, less the groups that say how it is served: above all, less a real sensor's sockets. */
 static enum pd_status write_instrument(const struct bench *bench, FILE *file, struct pd_error *err)
 {
-    static const char *const replaced[] = { "sockets", "realtime", "images",  "preview",
-                                            "latency", "service",  "compute", "pairing" };
+    static const char *const replaced[] = { "sockets", "realtime", "images",  "preview",  "latency",
+                                            "service", "compute",  "pairing", "recording" };
     char *text = NULL, *clean = NULL;
     config_t tree;
     config_init(&tree);
