@@ -18,6 +18,7 @@ from phasediv.names import flag_names
 COMMAND = [sys.executable, "-m", "phasediv.batch"]
 
 # FILE.hold stops the next solve of FILE after its first result. FILE.crash kills the solver, FILE.lethal its worker.
+# FILE.sed edits the results.
 WRAPPER = f"""\
 #!/bin/sh
 real='{programs.BIN / "phasediv"}'
@@ -28,6 +29,10 @@ printf '%s\\0' "${{file##*/}}" >>"$0.solved"
 echo "$CUDA_VISIBLE_DEVICES" >>"$0.devices"
 [ -e "$file.crash" ] && kill -SEGV $$
 [ -e "$file.lethal" ] && kill -KILL $PPID
+if [ -e "$file.sed" ]; then
+    "$real" "$@" | sed -f "$file.sed"
+    exit
+fi
 if [ -e "$file.hold" ]; then
     rm "$file.hold"
     "$real" "$@" | head -n 1

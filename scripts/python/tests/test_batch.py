@@ -94,6 +94,15 @@ def start_batch(tmp_path, program, table, config):
         process.wait()
 
 
+def test_a_later_programs_flags_and_members_cost_no_rows(batch, night, config, table, no_plot):
+    mark(night[0], "sed").write_text('2s/"flags": \\[\\]/"flags": ["late", "windy"], "seeing": {"r0_m": 0.1}/')
+    done = batch("-c", config, night[0])
+    assert done.status == 0 and "windy" in done.errors
+    _, rows, files = read_table(table)
+    assert rows["VALID"].tolist() == [True, True] and rows["FLAGS"].tolist() == [0, 2**10 + 2**31]
+    assert fits.getval(table, "FLAG31", "RESULTS") == "other" and "`other` stands for windy" in files["MESSAGE"][0]
+
+
 def test_odd_names_are_solved_and_bad_files_listed(batch, simulation, config, tmp_path, monkeypatch):
     folder, table = tmp_path / "a night's data", tmp_path / "table.fits"
     folder.mkdir()

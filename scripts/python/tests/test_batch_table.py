@@ -56,7 +56,7 @@ def test_modes_bases_and_kinds_of_file_are_kept_apart(tmp_path, line):
         (rows_of(line, [9, 9, 3, 4], [9, 9, 5, 12]), ""),
         (rows_of(line, [0, 0, 100, 0, 0], **recorded), "0badcafe"),
         (rows_of(line, [0, 0, 7]), ""),
-        (rows_of(line, [0, 0, 0], valid=False, flags=["no_light", "flag_31"]), ""),
+        (rows_of(line, [0, 0, 0], valid=False, flags=["no_light", "flag_20", "windy"]), ""),
     )
     _, rows, files = read_table(write(tmp_path, results))
     nan = np.nan
@@ -76,7 +76,7 @@ def test_modes_bases_and_kinds_of_file_are_kept_apart(tmp_path, line):
     np.testing.assert_allclose(statistics.bases[0].coefficients_nm.overall_mean, [5, 8])
     np.testing.assert_allclose(statistics.bases[0].coefficients_nm.overall_scatter, [np.std([3, 5, 7]), 4])
     np.testing.assert_allclose(statistics.bases[1].coefficients_nm.overall_mean, [100, 0, 0])
-    assert statistics.flags == {("no_light", False): 1, ("flag_31", False): 1}
+    assert statistics.flags == {("no_light", False): 1, ("other", False): 1}
 
 
 def test_a_run_with_no_valid_pair_has_a_plot(tmp_path, line):

@@ -15,7 +15,9 @@ Rows = NDArray[np.void]
 
 NO_INTEGER = -(2**63)
 MODAL = ("COEFFICIENTS_NM", "SIGMA_NM")
-_FLAG_BITS = {f"flag_{bit}": bit for bit in range(32)} | {name: bit for bit, name in FLAGS.items()}
+_OTHER_FLAG_BIT = 31  # for all of a later program's flags that this package has no bit for
+TABLE_FLAGS = FLAGS | {_OTHER_FLAG_BIT: "other"}
+_FLAG_BITS = {name: bit for bit, name in FLAGS.items()}
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,11 @@ class Column:
 
 
 def _flag_bits(line: Line) -> int:
-    if unknown := [name for name in line["flags"] if name not in _FLAG_BITS]:
-        raise ValueError(f"the flag {unknown[0]} is newer than this Python package")
-    return sum(1 << _FLAG_BITS[name] for name in line["flags"])
+    return sum({1 << _FLAG_BITS.get(name, _OTHER_FLAG_BIT) for name in line["flags"]})
+
+
+def other_flags(lines: Sequence[Line]) -> set[str]:
+    return {name for line in lines for name in line["flags"]} - _FLAG_BITS.keys()
 
 
 def _if_valid(*path: str) -> Callable[[Line], Any]:

@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from ..names import FIRST_MODE, flag_names
+from ..names import FIRST_MODE
 from .parts import Summary
 from .results import Results
-from .rows import NO_INTEGER, Rows
+from .rows import NO_INTEGER, TABLE_FLAGS, Rows
 
 FIRST_SHOWN_MODE = 4  # a scene has no tip and tilt, and a star's would swamp the rest
 _MOST_BINS = 600
@@ -101,4 +101,5 @@ class Statistics:
             basis.sigma_nm.add(bins, sigma_nm[:, : len(basis.modes)])
         for is_valid in (False, True):
             for bits, count in zip(*np.unique(rows["FLAGS"][valid == is_valid], return_counts=True), strict=True):
-                self.flags.update({(name, is_valid): int(count) for name in flag_names(int(bits))})
+                raised = (name for bit, name in TABLE_FLAGS.items() if int(bits) >> bit & 1)
+                self.flags.update({(name, is_valid): int(count) for name in raised})

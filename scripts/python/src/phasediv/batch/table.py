@@ -11,11 +11,11 @@ from urllib.parse import quote
 import numpy as np
 from astropy.io import fits
 
-from ..names import FIRST_MODE, FLAGS
+from ..names import FIRST_MODE
 from ..version import __version__
 from .jobs import Failure, Job, Outcome, Setup
 from .results import Results
-from .rows import Column, Rows, row_type
+from .rows import TABLE_FLAGS, Column, Rows, row_type
 from .words import PROGRAM
 from .writing import TABLE_FORMAT
 
@@ -131,7 +131,7 @@ def write_table(file: BinaryIO, results: Results, setup: Setup, program_version:
     cards = [
         ("FIRSTMOD", FIRST_MODE, "the first of each list of modes"),
         ("NMODES", results.mode_count, "their length"),
-        *((f"FLAG{bit}", name) for bit, name in FLAGS.items()),
+        *((f"FLAG{bit}", name) for bit, name in TABLE_FLAGS.items()),
     ]
     _write_extension(file, "RESULTS", results.columns, results.pair_count, results.blocks(), cards)
     _write_files(file, results)

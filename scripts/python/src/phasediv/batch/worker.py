@@ -21,7 +21,7 @@ from . import program
 from .channels import ADVICE
 from .jobs import Failure, Installation, Job, Outcome, Setup, Stamp, Unfit
 from .parts import Summary, end_part, read_summary
-from .rows import Line, to_rows
+from .rows import Line, other_flags, to_rows
 from .writing import atomically
 
 PROGRESS_TOPIC = "phasediv-batch"
@@ -86,6 +86,7 @@ def _summary_from(line: Line) -> Summary:
 
 def _write_rows(output: Iterable[bytes], part: BinaryIO, job: Job) -> Summary | None:
     summary, told_s = None, time.monotonic()
+    others: set[str] = set()
     whole_lines = (json.loads(text) for text in output if text.endswith(b"\n"))  # a killed solver may leave half of one
     while lines := list(itertools.islice(whole_lines, _LINES_AT_ONCE)):
         summary = summary or _summary_from(lines[0])
@@ -94,9 +95,12 @@ def _write_rows(output: Iterable[bytes], part: BinaryIO, job: Job) -> Summary | 
         summary.pair_count += len(rows)
         summary.valid_count += int(rows["VALID"].sum())
         summary.last_sequence = int(lines[-1].get("sequence", 0))
+        others |= other_flags(lines)
         if time.monotonic() - told_s > _PROGRESS_INTERVAL_S:
             get_worker().log_event(PROGRESS_TOPIC, [job.part.name, summary.pair_count])
             told_s = time.monotonic()
+    if summary and others:
+        summary.warnings = f"the flag `other` stands for {', '.join(sorted(others))}, newer than this Python package"
     return summary
 
 
@@ -139,7 +143,7 @@ def _run_solver(setup: Setup, job: Job, part: BinaryIO) -> Summary:
             raise Error(program.cause_of_failure(status, errors))
         if not summary:
             raise Error("it holds no pairs")
-        summary.warnings = program.warnings_in(errors)
+        summary.warnings = "; ".join(filter(None, (program.warnings_in(errors), summary.warnings)))
         return summary
 
 
