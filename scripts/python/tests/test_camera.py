@@ -1,11 +1,14 @@
 """What a camera puts on the wire, read by the offsets in docs/protocol.md."""
 
+import functools
 import struct
 import time
 
 import numpy as np
 import pytest
 import zmq
+from astropy.nddata import CCDData
+from astropy.utils.masked import Masked
 from programs import PATIENCE_S
 
 import phasediv
@@ -66,8 +69,9 @@ def test_any_array_keeps_its_values(camera, inlet, first, second, sent_as):
     np.testing.assert_array_equal(planes[1], second)
 
 
-def test_a_masked_pixel_goes_as_a_bad_one(camera, inlet):
-    camera.send(np.ma.masked_equal(RAMP.astype("u2"), 8), RAMP, timeout_s=PATIENCE_S)
+@pytest.mark.parametrize("masked", [np.ma.array, Masked, functools.partial(CCDData, unit="adu")])
+def test_a_masked_pixel_goes_as_a_bad_one(camera, inlet, masked):
+    camera.send(masked(RAMP.astype("u2"), mask=RAMP == 8), CCDData(RAMP, unit="adu"), timeout_s=PATIENCE_S)
     np.testing.assert_array_equal(planes_and_change(inlet.recv())[0][0], np.where(RAMP == 8, np.nan, RAMP))
 
 

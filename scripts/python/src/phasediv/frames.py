@@ -68,8 +68,9 @@ def _plane(frame: ArrayLike, channel: int) -> Pixels:
         raise InputError(
             f"channel {channel} has the shape {plane.shape}; expected rows and columns, 1 to {wire.MAX_PLANE_PX} each"
         )
-    if isinstance(frame, np.ma.MaskedArray):  # the sensor takes a NaN for a bad pixel
-        plane = np.where(np.ma.getmaskarray(frame), np.float32("nan"), plane)
+    mask = np.ma.getmask(frame)  # also of astropy's CCDData and Masked, which are no MaskedArray
+    if mask is not None and np.any(mask):  # the sensor takes a NaN for a bad pixel
+        plane = np.where(mask, np.float32("nan"), plane)
     return plane if plane.dtype.newbyteorder("<") in _PIXEL_CODES else _as_float32(plane, channel)
 
 
