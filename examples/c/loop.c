@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <phasediv/client.h>
 #include <phasediv/clock.h>
@@ -51,10 +52,24 @@ static const char *objection(const struct pd_coefficients_message *result)
     if (modes->basis != PD_BASIS_NOLL || modes->first_mode > FIRST_MODE ||
         modes->first_mode + modes->count < FIRST_MODE + MODES)
         return "not the mirror's modes";
+    if (result->output.matrix.name[0]) /* its output is commands, and no longer modes */
+        return "the daemon applies a matrix";
+    /* Under output.motion such a result has no output, so nothing tells whether there is a reference. */
+    if (!result->output.count && result->motion.status != PD_MOTION_OFF && result->motion.status != PD_MOTION_VALID)
+        return "image motion is lost";
     return NULL;
 }
 
-/* Gets the wavefront of this very pair, or says why not. */
+/* What is to be driven to zero. With a reference that is the output: the coefficients never have it taken off. */
+static struct pd_modes residual(const struct pd_coefficients_message *result)
+{
+    struct pd_modes modes = result->coefficients;
+    if (result->output.count == modes.count)
+        memcpy(modes.nm, result->output.values, modes.count * sizeof *modes.nm);
+    return modes;
+}
+
+/* Gets the residual wavefront of this very pair, or says why not. */
 static const char *measure(struct loop *loop, const struct pd_pair *pair, struct pd_modes *wavefront)
 {
     /* Told of the mirror's change, the daemon starts from the right wavefront, and does not take it for lost lock. */
@@ -71,7 +86,7 @@ static const char *measure(struct loop *loop, const struct pd_pair *pair, struct
         struct pd_message message;
         if (pd_subscriber_newest(loop->results, PD_MESSAGE_COEFFICIENTS, (int)left_ms, &message, NULL) == PD_OK &&
             message.coefficients.stamp.tag == notes.tag) {
-            *wavefront = message.coefficients.coefficients;
+            *wavefront = residual(&message.coefficients);
             return objection(&message.coefficients);
         }
     }

@@ -18,11 +18,19 @@ LATE = 1 << wire.FLAGS.index("late")
 ZEROS = [0.0] * MODES
 
 
-def result(tag: int, nm: float = 100, count: int = 10, **fields) -> bytes:
+def result(tag: int, nm: float = 100, count: int = 10, blocks: bytes = b"", **fields) -> bytes:
     """Mode j is j times `nm`."""
     body = struct.pack(f"<{2 * count}f", *(nm * noll for noll in range(2, 2 + count)), *[1] * count)
     fields = {"valid": True, "lock": wire.TRACKING, "basis": 1, "wavelength_nm": 630, **fields}
-    return wire.encode(wire.COEFFICIENTS, body, tag=tag, first_mode=2, count=count, **fields)
+    return wire.encode(wire.COEFFICIENTS, body + blocks, tag=tag, first_mode=2, count=count, **fields)
+
+
+def block(kind: int, payload: bytes) -> bytes:
+    return struct.pack("<II", kind, len(payload)) + payload + bytes(-len(payload) % 8)
+
+
+MATRIX_OUTPUT = block(wire.OUTPUT, struct.pack("<I68xI60s10f", 10, 1, b"control.fits", *range(10)))
+LOST_MOTION = block(wire.MOTION, struct.pack("<II5f", wire.MOTION_STATUSES.index("weak"), 1, *[0] * 5))
 
 
 class CLoop(DaemonCase):
@@ -79,13 +87,23 @@ class CLoop(DaemonCase):
         self.grab()
         return state
 
-    def test_it_flattens_a_simulated_telescope(self):
-        self.configure("", base=(EXAMPLES / "telescope.cfg").read_text().replace("false;", "false; heartbeat_ms = 50;"))
+    def steer_the_telescope(self, extra_config: str) -> str:
+        self.configure(
+            extra_config, base=(EXAMPLES / "telescope.cfg").read_text().replace("false;", "false; heartbeat_ms = 50;")
+        )
         self.start_daemon()
         telescope = self.start(self.programs / "telescope", stderr=subprocess.PIPE)
         self.start_loop(128, stdin=telescope.stdout, stdout=telescope.stdin)
         report = telescope.stderr.read().decode()
         self.assertEqual((telescope.wait(), self.loop.wait(PATIENCE_S)), (0, 0), report)
+        return report
+
+    def test_it_steers_to_the_reference(self):
+        report = self.steer_the_telescope("output = { reference_nm = ((4, 30.0), (7, -40.0)); };")
+        self.assert_close([float(line.split()[0]) for line in report.splitlines()[-4:]], [50] * 4, 6)
+
+    def test_it_flattens_a_simulated_telescope(self):
+        report = self.steer_the_telescope("")
         residuals_nm = [float(line.split()[0]) for line in report.splitlines()]
         self.assert_close(residuals_nm[:3], [80, 40, 20], 4)
         self.assertLess(max(residuals_nm[8:]), 8, report)
@@ -115,6 +133,8 @@ class CLoop(DaemonCase):
             ("replayed", {"replayed": True}),
             ("not the mirror's modes", {"count": 8}),
             ("not the mirror's modes", {"basis": 2}),
+            ("the daemon applies a matrix", {"blocks": MATRIX_OUTPUT}),
+            ("image motion is lost", {"blocks": LOST_MOTION}),
         ]:
             with self.subTest(fields):
                 self.assertEqual(self.step(lambda tag, f=fields: result(tag, **f)), (commands, f"held: {why}"))

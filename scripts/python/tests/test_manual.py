@@ -49,7 +49,18 @@ def default_daemon(start_daemon, folder, monkeypatch):
     return start_daemon(programs.QUICK_HEARTBEAT, "--run-dir", folder / "phasediv")
 
 
-def test_the_loop_of_five_lines(default_daemon, scope, simulation, truth_nm):
+@pytest.fixture(params=[0, 25], ids=["plain", "reference"])
+def residual_nm(request, default_daemon, truth_nm):
+    """Gives the daemon a reference of so much defocus."""
+    if request.param:
+        with default_daemon.config.open("a") as config:
+            config.write(f"output = {{ reference_nm = ((4, {request.param})); }};")
+        with phasediv.connect(timeout_s=PATIENCE_S) as daemon:
+            daemon.reload()
+    return truth_nm - request.param * (np.arange(2, 12) == 4)
+
+
+def test_the_loop_of_five_lines(scope, simulation, residual_nm):
     done = threading.Event()
 
     def expose():
@@ -65,13 +76,13 @@ def test_the_loop_of_five_lines(default_daemon, scope, simulation, truth_nm):
     finally:
         done.set()
         camera.join()
-    assert len(LOOP.splitlines()) <= 5
-    np.testing.assert_allclose(scope["mirror"].changes_nm, [-0.3 * truth_nm] * 2, atol=1)
+    assert len([line for line in LOOP.splitlines() if line]) <= 5
+    np.testing.assert_allclose(scope["mirror"].changes_nm, [-0.3 * residual_nm] * 2, atol=1)
 
 
-def test_sending_and_control(default_daemon, scope, truth_nm, capsys):
+def test_sending_and_control(default_daemon, scope, residual_nm, capsys):
     exec(SENDING, scope)
-    np.testing.assert_allclose(scope["mirror"].changes_nm, [-0.5 * truth_nm], atol=1.5)
+    np.testing.assert_allclose(scope["mirror"].changes_nm, [-0.5 * residual_nm], atol=1.5)
     default_daemon.config.write_text("nonsense")
     exec(CONTROL, scope)
     assert "the old config runs on" in capsys.readouterr().out

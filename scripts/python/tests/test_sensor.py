@@ -144,3 +144,23 @@ def test_the_library_is_found_beside_the_program_unless_another_is_named(config,
     assert start(PATH=str(tmp_path)) == ""
     assert "LibraryError: cannot load libphasediv (/absent.so" in start(PHASEDIV_LIBRARY="/absent.so")
     assert "pd_instrument_load" in start(PHASEDIV_LIBRARY="libm.so.6")
+
+
+def test_the_residual_never_falls_back_on_the_raw_coefficients(simulation):
+    pair = simulation.pairs[0]
+    config = programs.CONFIG + "motion = { track = true; }; output = { reference_nm = ((4, 25.0)); motion = true; };"
+    with phasediv.Sensor(text=config) as sensor:
+        result = sensor.solve(*pair)
+        np.testing.assert_allclose(result.coefficients_nm - result.residual_nm, 25 * (np.arange(2, 12) == 4), atol=1e-4)
+        elsewhere = sensor.solve(*np.roll(pair[:, ::-1, ::-1], 1, (1, 2)))
+        assert elsewhere.valid and not elsewhere.motion.valid and elsewhere.residual_nm is None
+        assert sensor.solve(*pair, settling=True).residual_nm is None
+
+
+def test_a_matrix_has_no_residual(simulation, tmp_path):
+    fits.writeto(tmp_path / "square.fits", -np.eye(10))
+    config = programs.CONFIG + 'output = { matrix_file = "square.fits"; };'
+    with phasediv.Sensor(tmp_path / "sensor.cfg", text=config) as sensor:
+        result = sensor.solve(*simulation.pairs[0])
+    with pytest.raises(phasediv.ConfigError, match="square.fits; steer by `output.values`"):
+        _ = result.residual_nm

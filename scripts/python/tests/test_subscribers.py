@@ -136,6 +136,26 @@ def test_a_loop_gets_only_valid_results_and_ends_without_a_daemon(publisher, sub
         next(loop)
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"fields": {144: ("3H", 2, 2, 3)}, "blocks": handmade.block(4, b"\2\0\0\0a.fits".ljust(64, b"\0"))},
+        {"fields": {144: ("3H", 1, 2, 3)}},
+        {"values": range(8)},
+    ],
+    ids=["planes", "basis", "count"],
+)
+def test_a_loop_ends_when_the_modes_change_their_meaning(publisher, subscribe, other):
+    loop = iter(subscribe(publisher))
+    for sequence, name in enumerate((b"a.fits", b"renamed.fits"), 1):
+        label = handmade.block(4, (b"\1\0\0\0" + name).ljust(64, b"\0"))
+        publisher.send(handmade.result(sequence, fields={144: ("3H", 2, 2, 3)}, blocks=label))
+        assert next(loop).sequence == sequence
+    publisher.send(handmade.result(3, **other))
+    with pytest.raises(phasediv.ConfigError, match="were modes 2 to 4 in the file basis of checksum 00000001"):
+        next(loop)
+
+
 def test_a_flood_does_not_outlast_the_timeout(publisher, subscribe):
     results = subscribe(publisher)
     done = threading.Event()

@@ -2,7 +2,8 @@
 
     with phasediv.connect() as daemon:
         for result in daemon.results():
-            mirror.add(-0.3 * result.coefficients_nm)
+            if result.residual_nm is not None:
+                mirror.add(-0.3 * result.residual_nm)
 
 The names listed here are the public ones. docs/python.md is the manual."""
 

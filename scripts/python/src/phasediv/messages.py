@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import names
+from .errors import ConfigError
 
 Floats = NDArray[np.float32]
 Pixels = NDArray[Any]  # [row, column], of uint8, uint16 or float32
@@ -93,7 +94,7 @@ class Stamped:
 class Result(Stamped):
     """The wavefront of one pair, in nm RMS. If it is not valid, the coefficients and the output are zeros."""
 
-    coefficients_nm: Floats  # [mode - first_mode]
+    coefficients_nm: Floats  # [mode - first_mode], before any reference is subtracted
     sigma_nm: Floats
     first_mode: int
     basis: str
@@ -127,6 +128,20 @@ class Result(Stamped):
     @property
     def mode_names(self) -> tuple[str, ...]:
         return tuple(names.mode_name(mode, self.basis) for mode in self.modes)
+
+    @property
+    def residual_nm(self) -> Floats | None:
+        """What a loop is to drive to zero: the coefficients less the daemon's reference, if it has one.
+
+        None means hold the mirror. That is so if the result is invalid; and if it has neither a valid image motion nor
+        an output, as nothing then tells whether there is a reference. Raises ConfigError under an output matrix."""
+        if self.output and self.output.matrix:
+            raise ConfigError(f"the daemon applies the matrix {self.output.matrix.name}; steer by `output.values`")
+        if not self.valid:
+            return None
+        if self.output:
+            return self.output.values
+        return None if self.motion and not self.motion.valid else self.coefficients_nm
 
     @property
     def rms_nm(self) -> float:

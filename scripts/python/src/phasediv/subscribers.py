@@ -11,7 +11,7 @@ from typing import Generic
 from . import feeds, names, wire
 from .closing import Closing
 from .decoding import decode
-from .errors import NoDaemon, Timeout
+from .errors import ConfigError, NoDaemon, Timeout
 from .feeds import LaneFeed, SocketFeed, Wanted
 from .messages import Heartbeat, Image, Pair, Result, Stamped
 from .waiting import Deadline
@@ -67,6 +67,12 @@ class Heartbeats(_WithHeartbeats[Heartbeat]):
         super().__init__(endpoint, feeds.of_coefficients(endpoint, None, wire.topic(wire.HEARTBEAT)), Heartbeat)
 
 
+def _meaning(result: Result) -> str:
+    """Of its coefficients. A basis file may be renamed, but not changed."""
+    planes = f" of checksum {result.basis_file.checksum:08x}" if result.basis_file else ""
+    return f"modes {result.first_mode} to {result.modes.stop - 1} in the {result.basis} basis{planes}"
+
+
 class Results(_WithHeartbeats[Result]):
     """Of the `coefficients` endpoint. `newest` and iteration give only what a mirror may be steered by."""
 
@@ -117,7 +123,11 @@ class Results(_WithHeartbeats[Result]):
         raise self._timeout()
 
     def __iter__(self) -> Iterator[Result]:
-        """Yields `newest` for as long as there is a daemon, and then raises NoDaemon."""
+        """Yields `newest` for as long as there is a daemon, and then raises NoDaemon.
+
+        A mirror was set up for the modes that the loop began with, so a reload or restart that brings others raises
+        ConfigError."""
+        first = None
         while True:
             try:
                 result = self.newest(_PATIENCE_S)
@@ -125,6 +135,9 @@ class Results(_WithHeartbeats[Result]):
                 raise
             except Timeout:
                 continue
+            first = first or result
+            if _meaning(result) != _meaning(first):
+                raise ConfigError(f"the daemon's results were {_meaning(first)}, and are now {_meaning(result)}")
             yield result
 
 
