@@ -82,7 +82,8 @@ def start_batch(tmp_path, program, table, config):
         log = tmp_path / f"batch{len(started)}.log"
         with log.open("w") as errors:
             command = [*COMMAND, program.option, "-c", config, "-o", table, *arguments]
-            process = subprocess.Popen(command, stderr=errors, start_new_session=True, env=os.environ | variables)
+            heeding = ["env", "--default-signal=INT", *command]  # a shell's background job inherits it ignored
+            process = subprocess.Popen(heeding, stderr=errors, start_new_session=True, env=os.environ | variables)
         process.log = log
         started.append(process)
         return process
