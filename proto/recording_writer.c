@@ -14,6 +14,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -240,6 +241,13 @@ int64_t pd_recording_bytes(const struct pd_recording_writer *writer)
 const char *pd_recording_path(const struct pd_recording_writer *writer)
 {
     return writer->path;
+}
+
+/* Some file systems count no links at all, so the name is tried too. */
+bool pd_recording_is_deleted(const struct pd_recording_writer *writer)
+{
+    struct stat file;
+    return fstat(writer->fd, &file) == 0 && file.st_nlink == 0 && access(writer->path, F_OK) != 0;
 }
 
 static bool declare(struct pd_recording_writer *writer, int64_t row_count, int64_t heap_bytes)

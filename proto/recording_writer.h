@@ -22,6 +22,9 @@ enum pd_status pd_recording_sync(struct pd_recording_writer *writer, struct pd_e
 /* Does not wait. Whatever the outcome, the writer is gone. Accepts NULL. */
 enum pd_status pd_recording_finish(struct pd_recording_writer **writer, struct pd_error *err);
 
+/* Whether the file has lost its last name. */
+bool pd_recording_is_deleted(const struct pd_recording_writer *writer);
+
 const char *pd_recording_path(const struct pd_recording_writer *writer);
 int64_t pd_recording_bytes(const struct pd_recording_writer *writer);
 

@@ -25,6 +25,15 @@ enum pd_status folder_claim(const struct pd_config *config, int *lock_fd, struct
     return PD_OK;
 }
 
+void folder_sync(const char *folder)
+{
+    const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    fsync(fd);
+    close(fd);
+}
+
 enum pd_status folder_require(const struct pd_config *config, struct pd_error *err)
 {
     if (config->recording.folder[0])

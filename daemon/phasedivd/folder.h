@@ -11,4 +11,8 @@ enum pd_status folder_claim(const struct pd_config *config, int *lock_fd, struct
 /* Fails, with advice, if the config names none. */
 enum pd_status folder_require(const struct pd_config *config, struct pd_error *err);
 
+/* Waits for the disk to have the folder's names, which the sync of a file does not promise. Some file systems cannot,
+ * so a failure is no error. */
+void folder_sync(const char *folder);
+
 #endif

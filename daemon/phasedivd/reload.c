@@ -75,6 +75,18 @@ static enum pd_status move_to(struct parts *parts, const struct pd_config *confi
     return PD_OK;
 }
 
+/* What the operator may not expect of the measured reference, or NULL. Its file can go with the old recordings. */
+static const char *doubt_of_reference(const struct pd_config *before, const struct pd_config *after, bool keeps_lock)
+{
+    if (!after->output.is_reference_measured)
+        return before->output.is_reference_measured
+                   ? "reference.fits has gone from the recording folder, so the measured reference has ended"
+                   : NULL;
+    if (!before->output.is_reference_measured || before->output.reference.checksum != after->output.reference.checksum)
+        return "reference.fits has changed in the recording folder, and is now the reference";
+    return keeps_lock ? NULL : "the reference was measured with other sensor keys; measure it again if they bear on it";
+}
+
 static enum pd_status take_up(struct parts *parts, struct pd_config *config, json_t *reply, struct pd_error *err)
 {
     struct changes changes = { .names = json_array() };
@@ -85,12 +97,15 @@ static enum pd_status take_up(struct parts *parts, struct pd_config *config, jso
                        changes.needing_restart);
     PD_TRY(reference_apply(config, err));
     const bool keeps_lock = pd_config_has_same_sensor(&parts->generation->config, config);
+    const char *doubt = doubt_of_reference(&parts->generation->config, config, keeps_lock);
     PD_TRY(move_to(parts, config, err));
 
     log_line(LOG_INFO, "config generation %u changes %s%s", parts->generation->number,
              changes.listed[0] ? changes.listed : "nothing", keeps_lock ? "" : "; starting from zero");
     json_t *warnings = json_array();
     pd_config_tell_doubts(config, warn, warnings);
+    if (doubt)
+        warn(doubt, warnings);
     if (changes.has_reference && config->output.is_reference_measured)
         warn("the measured reference still stands in place of the config's; `phasediv ctl set-reference --clear` ends "
              "that",

@@ -2,6 +2,7 @@
 
 #include <systemd/sd-daemon.h>
 
+#include "config/output.h"
 #include "daemon/phasedivd/folder.h"
 #include "daemon/phasedivd/log.h"
 #include "daemon/phasedivd/reload.h"
@@ -70,13 +71,19 @@ static enum pd_status tell_generation(const struct parts *parts, json_t *reply)
     return PD_OK;
 }
 
+/* A scene's results have no tip and tilt. Zeros in their place would wipe out an offset that image motion is steered
+ * to, so the config's stay. */
 static enum pd_status adopt_average(struct parts *parts, json_t *reply, struct pd_error *err)
 {
     const struct average *average = &parts->sensing.average;
+    struct pd_config stated = parts->generation->config;
+    pd_output_set_reference(&stated, NULL);
+    const int first_measured = stated.settings.object == PD_OBJECT_POINT ? PD_FIRST_MODE : PD_FIRST_BASIS_MODE;
     float reference_nm[PD_MAX_MODE] = { 0 };
     json_t *means = json_array(), *errors = json_array();
-    for (int i = 0; i <= parts->generation->config.settings.last_mode - PD_FIRST_MODE; i++) {
-        reference_nm[i] = (float)average->mean_nm[i];
+    for (int i = 0; i <= stated.settings.last_mode - PD_FIRST_MODE; i++) {
+        reference_nm[i] =
+            PD_FIRST_MODE + i < first_measured ? stated.output.reference_nm[i] : (float)average->mean_nm[i];
         json_array_append_new(means, json_real(reference_nm[i]));
         json_array_append_new(errors, json_real(average_error_nm(average, i)));
     }

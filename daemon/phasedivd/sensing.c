@@ -133,6 +133,8 @@ static enum pd_status do_chores(struct sensing *sensing, int64_t now_ns, struct 
 void sensing_adopt(struct sensing *sensing, void *generation)
 {
     struct generation *next = generation;
+    if (next->sensor != sensing->generation->sensor)
+        atomic_store(&sensing->tally->lock, PD_LOCK_NONE);
     sensing->generation = next;
     sensing->average.wanted_count = 0;
     intake_adopt(sensing->intake, &next->config, &next->pairing);

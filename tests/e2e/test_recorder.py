@@ -66,6 +66,24 @@ class Files(RecordingCase):
         self.assert_verified(self.files())
         self.assertTrue(all(line["valid"] for line in self.assert_repeated(self.files())))
 
+    def test_each_command_names_its_own_file(self):
+        self.begin("start = true; history_s = 3600;")
+        self.send_good(2)
+        self.assertEqual([self.ctl("record", "save")["recording"]["file"]], self.files("*saved*"))
+        self.assertEqual([self.ctl("record", "stop")["recording"]["file"]], self.files())
+        self.assertEqual([self.ctl("record", word)["recording"]["file"] for word in ("start", "stop")], [None, None])
+
+    def test_a_file_that_is_deleted_while_it_is_written_gives_way_to_a_new_one(self):
+        self.begin("start = true;")
+        self.send_good(2)
+        self.wait_until(lambda: self.counter("recorded") == 2, "the pairs")
+        os.unlink(*self.files())
+        self.wait_until(lambda: "was deleted" in self.log(), "the warning")
+        later = self.send_good(3)
+        self.assertEqual([self.ctl("record", "stop")["recording"]["file"]], self.files())
+        self.assert_holds(later[self.counter("unrecorded") :])
+        self.assertGreaterEqual(len(self.assert_repeated(self.files())), 2)
+
     def test_commands_that_cannot_work_say_what_to_set(self):
         daemon = self.start_daemon()
         self.assert_refused(["ctl", *self.place, "record", "start"], "recording.folder", "--recording-dir")
@@ -138,11 +156,14 @@ class History(RecordingCase):
         self.assertEqual(len(self.assert_repeated(self.files("*saved*"))), 6)
 
 
-# Preloaded, it holds every pwrite while the file `hang` exists, and counts down to a kill.
+# Preloaded, it holds every pwrite while the file `hang` exists, and counts down to a kill. It leaves the
+# file `synced` when a folder is.
 FAULTY_DISK = r"""
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 ssize_t pwrite(int fd, const void *bytes, size_t count, off_t at)
@@ -155,6 +176,13 @@ ssize_t pwrite(int fd, const void *bytes, size_t count, off_t at)
         raise(SIGKILL);
     }
     return syscall(SYS_pwrite64, fd, bytes, count, at);
+}
+int fsync(int fd)
+{
+    struct stat file;
+    if (fstat(fd, &file) == 0 && S_ISDIR(file.st_mode))
+        close(creat("synced", 0600));
+    return syscall(SYS_fsync, fd);
 }
 """
 
@@ -222,6 +250,14 @@ class Faults(RecordingCase):
         self.assertEqual((self.ctl("reload")["generation"], stop.poll()), (2, None))
         self.stop_if_running(daemon)
         self.assertIn("not waiting for the disk", self.log())
+
+    def test_a_files_name_is_on_the_disk_before_the_reply(self):
+        self.begin("start = true; history_s = 3600;", env=self.faulty_disk())
+        self.send_good(1)
+        for words in (["record", "save"], ["record", "stop"], ["set-reference", "--clear"]):
+            self.ctl(*words)
+            self.assertTrue((self.folder / "synced").exists(), words)
+            (self.folder / "synced").unlink()
 
     def test_a_kill_in_any_write_leaves_what_came_before(self):
         """Writes 1 to 6 make the file, 7 to 9 add a row, and 10 to 13 a table for another pixel type."""

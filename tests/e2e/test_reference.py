@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import signal
 import statistics
 import subprocess
 
 import fitsfile
+import numpy as np
 import wire
 from command_case import CONFIG, PHASEDIV, ROOT, SIZE
 from daemon_case import PATIENCE_S, PHASEDIVD, QUICK_HEARTBEAT
@@ -90,6 +92,60 @@ class MeasuredReference(StreamCase):
         daemon = self.spawn(PHASEDIVD, "-c", "sensor.cfg", *self.place, stderr=subprocess.PIPE)
         self.assertIn("reference.fits", daemon.communicate(timeout=PATIENCE_S)[1])
         self.assertEqual(daemon.returncode, 78)
+
+    def test_a_scene_keeps_the_configs_tip_and_tilt_which_it_cannot_measure(self):
+        self.start("motion = { track = true; }; output = { motion = true; reference_nm = ((2, 70.0), (3, -9.0)); };")
+        self.assertEqual(self.measure()[0]["reference_nm"][:2], [70, -9])
+        result = self.ask(self.message(0))
+        motion, values = wire.motion(result.blocks[wire.MOTION]), wire.output(result.blocks[wire.OUTPUT]).values
+        self.assert_close(values[:2], [motion.z2_nm - 70, motion.z3_nm + 9], 1e-3)
+
+    def test_it_is_refused_for_a_basis_that_has_been_turned_or_for_another_object(self):
+        y, x = np.mgrid[-1:1:32j, -1:1:32j]
+        planes = np.array([2 * (x * x + y * y) - 1, 2 * x * y, x * x - y * y])
+        self.write("basis.fits", fitsfile.primary(fitsfile.Image(planes.shape, planes.ravel().tolist())))
+        base = CONFIG.replace("last_mode = 11;", 'basis_file = "basis.fits";')
+        base = base.replace("sampling = 2.0;", 'sampling = 2.0; pupil_flip = "x"; pupil_rotation_deg = 10.1;')
+        self.configure(KEPT, base)
+        self.messages = [wire.frames(pair) for pair in self.simulate_pairs("--pairs=1", "--rms=20")[0]] * 6
+        self.start_daemon()
+        self.connect()
+        ctl = self.spawn(PHASEDIV, "ctl", *self.place, "set-reference", "--average=1", stdout=subprocess.PIPE)
+        self.wait_until(lambda: self.ask(self.message(0)) and ctl.poll() is not None, "the reference")
+        self.assertEqual((ctl.returncode, self.ctl("reload")["warnings"]), (0, []))
+        point = base.replace("basis_file", 'object = "point"; basis_file').replace(
+            "bias", "electrons_per_count = 1; bias"
+        )
+        for text, cause in (
+            (base.replace("10.1", "55.1"), "pupil_rotation_deg"),
+            (base.replace('"x"', '"y"'), "pupil_flip"),
+            (point, "estimator.object"),
+        ):
+            self.configure(KEPT, text)
+            self.assert_refused(["ctl", *self.place, "reload"], "reference.fits", cause)
+
+    def test_a_reload_says_when_it_changes_it_or_the_sensor_under_it(self):
+        self.start()
+        self.measure()
+        stored = self.file.read_bytes()
+        self.configure(KEPT, CONFIG.replace("= 1.0; }", "= 1.1; }"))
+        self.assertRegex(*self.ctl("reload")["warnings"], "measured with other sensor keys")
+        self.assertEqual(self.ctl("status")["lock"], "none")
+        self.file.unlink()
+        self.assertRegex(*self.ctl("reload")["warnings"], "reference.fits has gone")
+        self.file.write_bytes(stored)
+        self.assertRegex(*self.ctl("reload")["warnings"], "reference.fits has changed")
+
+    def test_ctrl_c_that_comes_too_late_does_not_hide_the_new_one(self):
+        self.start()
+        ctl = self.spawn(PHASEDIV, "ctl", *self.place, "set-reference", "--average=1", stdout=subprocess.PIPE)
+        self.wait_until(lambda: "measuring a reference" in self.log(), "the command to arrive")
+        ctl.send_signal(signal.SIGSTOP)
+        self.ask(self.message(0))
+        self.wait_until(lambda: self.ctl("status")["reference"]["source"] == "measured", "the reference")
+        ctl.send_signal(signal.SIGINT)
+        ctl.send_signal(signal.SIGCONT)
+        self.assertIn("has this reference", ctl.communicate(timeout=PATIENCE_S)[0])
 
     def test_one_that_cannot_be_stored_is_not_used(self):
         self.start()

@@ -110,7 +110,7 @@ static enum pd_status run(const struct arguments *arguments, json_t **reply, str
     struct endpoints endpoints;
     PD_TRY(find_daemon(arguments, &endpoints, err));
     PD_TRY(exchange_ask(endpoints.of[ENDPOINT_CONTROL], &arguments->request, reply, err));
-    if (command_interrupted())
+    if (command_interrupted() && !json_object_get(*reply, "reference_nm")) /* or else Ctrl-C came too late */
         return PD_OK;
     if (arguments->json) {
         json_dumpf(*reply, stdout, JSON_REAL_PRECISION(9));

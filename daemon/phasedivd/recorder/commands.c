@@ -101,5 +101,6 @@ enum pd_status record_commands_finish(struct record_commands *commands, struct p
     if (starts)
         PD_TRY(switch_recording(parts, true, err));
     record_commands_describe(recorder, reply);
+    json_object_set_new(json_object_get(reply, "recording"), "file", text_or_null(recorder->job.file));
     return PD_OK;
 }

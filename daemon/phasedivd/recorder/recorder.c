@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/phasedivd/folder.h"
 #include "daemon/phasedivd/log.h"
 #include "phasediv/clock.h"
 
@@ -51,6 +52,8 @@ static void end_file(struct recorder *recorder, enum reel_role role)
     struct pd_error why;
     const bool waits = role != REEL_LOST || atomic_load(&recorder->tap.take) == 0;
     const bool is_synced = !waits || pd_recording_sync(*writer, &why) == PD_OK;
+    if (waits && *writer)
+        folder_sync(recorder->folder);
     if (pd_recording_finish(writer, &why) != PD_OK || !is_synced)
         note_failure(recorder, role, &why);
 }
@@ -63,8 +66,8 @@ static void note_file(struct recorder *recorder, enum reel_role role)
     tell(recorder, path, NULL);
     log_line(LOG_INFO, "%s %s", deeds[role], path);
     recorder->is_lost_reel_failing &= role != REEL_LOST;
-    if (role == REEL_SAVED)
-        snprintf(recorder->saved_file, sizeof recorder->saved_file, "%s", path);
+    if (role != REEL_LOST)
+        snprintf(role == REEL_LIVE ? recorder->live_file : recorder->job.file, PATH_MAX, "%s", path);
 }
 
 /* False if the pair is not this reel's to write. */
@@ -127,8 +130,10 @@ static void end_job(struct recorder *recorder)
 
 static void check_folder(struct recorder *recorder)
 {
-    if (reel_check_folder(recorder->folder, recorder->job.min_free_mb, &recorder->job.outcome) == PD_OK)
+    if (reel_check_folder(recorder->folder, recorder->job.min_free_mb, &recorder->job.outcome) == PD_OK) {
         tell(recorder, NULL, &(struct pd_error){ 0 });
+        recorder->live_file[0] = '\0';
+    }
     end_job(recorder);
 }
 
@@ -141,18 +146,30 @@ static bool go_on_saving(struct recorder *recorder)
     if (!recorder->is_saving) {
         reel->position = atomic_load(&recorder->ring.tail);
         reel->end = recorder->job.end;
-        recorder->saved_file[0] = '\0';
     }
     recorder->is_saving = !take_turn(recorder, REEL_SAVED);
     if (recorder->is_saving)
         return false;
     end_file(recorder, REEL_SAVED);
-    if (recorder->saved_file[0])
-        tell(recorder, recorder->saved_file, NULL);
-    else if (recorder->job.outcome.status == PD_OK)
+    if (!recorder->job.file[0] && recorder->job.outcome.status == PD_OK)
         pd_fail(&recorder->job.outcome, PD_ERR_INPUT, "the history holds no pair yet");
     end_job(recorder);
     return true;
+}
+
+/* Whoever clears the folder, or moves it to another disk, takes the open file too. Nobody could read the rest of it. */
+static void leave_deleted_files(struct recorder *recorder)
+{
+    for (struct reel *reel = recorder->reels; reel < recorder->reels + REELS; reel++) {
+        if (!reel->writer || !pd_recording_is_deleted(reel->writer))
+            continue;
+        atomic_store(&recorder->tap.wants_state, true);
+        log_line(LOG_WARNING, "%s was deleted while it was open; later pairs go to a new file",
+                 pd_recording_path(reel->writer));
+        pd_recording_finish(&reel->writer, NULL);
+        if (reel == &recorder->reels[REEL_LIVE])
+            recorder->live_file[0] = '\0';
+    }
 }
 
 static uint64_t earlier(uint64_t one, uint64_t other)
@@ -185,6 +202,7 @@ static enum pd_status step(void *state, struct pd_error *err)
     /* Read before the ring is, so that every pair from before a switch is seen. */
     const bool is_finishing = atomic_load(&recorder->is_finishing), is_draining = is_doing(recorder, JOB_DRAIN);
     const uint32_t take = atomic_load(&recorder->tap.take), earlier_take = recorder->live_take;
+    leave_deleted_files(recorder);
     history_catch_up(&recorder->history, &recorder->ring);
     recorder->reels[REEL_LIVE].end = recorder->history.end;
     recorder->reels[REEL_LOST].end = recorder->history.save_end;
@@ -193,8 +211,10 @@ static enum pd_status step(void *state, struct pd_error *err)
     const bool is_take_over = recorder->live_take == earlier_take && earlier_take != take;
     if (is_idle && (is_take_over || is_draining || is_finishing))
         end_file(recorder, REEL_LIVE);
-    if (is_idle && is_draining)
+    if (is_idle && is_draining) {
+        memcpy(recorder->job.file, recorder->live_file, sizeof recorder->job.file);
         end_job(recorder);
+    }
     if (is_doing(recorder, JOB_CHECK))
         check_folder(recorder);
     is_idle &= go_on_saving(recorder);

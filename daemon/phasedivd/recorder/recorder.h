@@ -19,6 +19,7 @@ struct job {
     double min_free_mb;  /* to check for */
     struct worker *bell; /* rung when it is done; may be NULL */
     struct pd_error outcome;
+    char file[PATH_MAX]; /* the last that it completed; empty if none */
 };
 
 /* An empty text is none. */
@@ -47,7 +48,7 @@ struct recorder {
     struct reel reels[REELS];
     uint32_t live_take;
     bool is_saving, is_lost_reel_failing;
-    char saved_file[PATH_MAX];
+    char live_file[PATH_MAX]; /* the last since the recording was started */
 };
 
 enum pd_status recorder_open(struct recorder *recorder, const struct pd_config *config, struct tally *tally,

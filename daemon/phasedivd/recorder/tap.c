@@ -15,7 +15,8 @@
 void tap_switch(struct tap *tap, bool records)
 {
     atomic_store(&tap->take, records ? ++tap->take_count : 0);
-    tap->wants_state |= records;
+    if (records)
+        atomic_store(&tap->wants_state, true);
 }
 
 static bool has_failed(const struct tap *tap, uint32_t take)
@@ -31,7 +32,7 @@ static bool is_copying(const struct tap *tap, const struct pd_config *config)
 
 static bool is_state_due(const struct tap *tap, const struct pd_config_recording *keys)
 {
-    if (!tap->has_state || tap->wants_state)
+    if (!tap->has_state || atomic_load(&tap->wants_state))
         return true;
     const double stretch_bytes = (double)tap->stretch_bytes;
     if (stretch_bytes * STATES_IN_FILE >= keys->file_mb * 1e6)
@@ -68,7 +69,7 @@ static enum pd_status add_state(struct tap *tap, const struct generation *genera
     entry->state_bytes = state_bytes;
     ring_commit(ring);
     tap->has_state = true;
-    tap->wants_state = false;
+    atomic_store(&tap->wants_state, false);
     tap->stretch_bytes = 0;
     return PD_OK;
 }

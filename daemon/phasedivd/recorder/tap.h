@@ -14,12 +14,13 @@ struct tap {
     _Atomic uint32_t failed_take; /* set by the recorder's thread */
     _Atomic int64_t keep_ns;      /* of history */
     _Atomic size_t room_bytes;    /* that the history must leave free */
+    atomic_bool wants_state;      /* for a new file; set by either thread */
 
     uint32_t take_count, generation;
     const struct pd_sensor *sensor;
     bool has_state;  /* the ring holds a state and every pair since */
     bool follows_on; /* and its newest pair is the last that was solved, under this generation */
-    bool wants_state, is_thinning, was_locked;
+    bool is_thinning, was_locked;
     size_t stretch_bytes, last_pair_bytes, last_state_bytes;
     int64_t stretch_start_ns, last_receipt_ns;
 };
