@@ -15,11 +15,12 @@ static void keep_time(struct recorded_feed *feed, const struct pd_stamp *stamp)
     feed->last_sent_s = sent_s;
 }
 
-enum pd_status recorded_feed_next(struct recorded_feed *feed, struct pd_pair *pair, struct pd_frame_notes *notes,
-                                  struct pd_error *err)
+enum pd_status recorded_feed_next(struct recorded_feed *feed, const struct pd_config *config, struct pd_pair *pair,
+                                  struct pd_frame_notes *notes, struct pd_error *err)
 {
     const struct pd_recorded_pair *recorded;
     PD_TRY(recordings_next(&feed->recordings, &recorded, err));
+    PD_TRY(recordings_check_coadd(&feed->recordings, recorded, config, err));
     const struct pd_stamp *stamp = &recorded->result.stamp;
     keep_time(feed, stamp);
     feed->reference_count += recorded->new_reference;

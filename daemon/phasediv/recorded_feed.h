@@ -14,7 +14,7 @@ struct recorded_feed {
 };
 
 /* notes->motion_epoch counts the new references of image motion. The pixels last until the next call. */
-enum pd_status recorded_feed_next(struct recorded_feed *feed, struct pd_pair *pair, struct pd_frame_notes *notes,
-                                  struct pd_error *err);
+enum pd_status recorded_feed_next(struct recorded_feed *feed, const struct pd_config *config, struct pd_pair *pair,
+                                  struct pd_frame_notes *notes, struct pd_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef PD_PHASEDIV_RECORDINGS_H
 #define PD_PHASEDIV_RECORDINGS_H
 
+#include "config/config.h"
 #include "daemon/phasediv/pair_source.h"
 #include "proto/recording_reader.h"
 
@@ -9,7 +10,9 @@
 struct recordings {
     const struct pair_files *files;
     int64_t pair_count;
+    int64_t *file_pair_counts; /* as at the start, since a daemon may still be writing */
     int next_file;
+    int64_t pairs_left; /* in the open file */
     /* Of the last pair. */
     struct pd_recording_reader *reader;
     const char *path;
@@ -27,5 +30,10 @@ void recordings_close(struct recordings *recordings);
 /* After the last pair comes the first. It lasts until the next call. */
 enum pd_status recordings_next(struct recordings *recordings, const struct pd_recorded_pair **pair,
                                struct pd_error *err);
+
+/* Fails if the last pair is the mean of another number of exposures than `config` expects, which would misjudge its
+ * noise. Accepts a NULL config. */
+enum pd_status recordings_check_coadd(const struct recordings *recordings, const struct pd_recorded_pair *pair,
+                                      const struct pd_config *config, struct pd_error *err);
 
 #endif

@@ -142,17 +142,11 @@ static enum pd_status send_pair(struct replay *replay, const struct pd_pair *pai
 static enum pd_status read_pair(struct replay *replay, struct pd_pair *pair, struct pd_frame_notes *notes,
                                 struct pd_error *err)
 {
-    const uint32_t coadd = (uint32_t)replay->config.pairing.coadd; /* 0 without a config */
-    if (replay->feed) {
-        *notes = (struct pd_frame_notes){ .coadded = coadd };
-        return pair_feed_next(replay->feed, pair, err);
-    }
-    PD_TRY(recorded_feed_next(&replay->recorded, pair, notes, err));
-    const uint32_t recorded_coadd = notes->coadded ? notes->coadded : 1;
-    if (coadd && coadd != recorded_coadd)
-        return pd_fail(err, PD_ERR_INPUT, "%s was recorded with pairing.coadd = %" PRIu32 ", and %s has %" PRIu32,
-                       replay->recorded.recordings.path, recorded_coadd, replay->arguments->config_path, coadd);
-    return PD_OK;
+    if (!replay->feed)
+        return recorded_feed_next(&replay->recorded, replay->arguments->config_path ? &replay->config : NULL, pair,
+                                  notes, err);
+    *notes = (struct pd_frame_notes){ .coadded = (uint32_t)replay->config.pairing.coadd };
+    return pair_feed_next(replay->feed, pair, err);
 }
 
 /* For files that do not say when their frames were taken. */

@@ -161,6 +161,7 @@ static enum pd_status solve_pair(struct run *run, int64_t index, struct pd_error
     struct recordings *recordings = run->job->recordings;
     const struct pd_recorded_pair *pair;
     PD_TRY(recordings_next(recordings, &pair, err));
+    PD_TRY(recordings_check_coadd(recordings, pair, run->job->config, err));
     if (pair->starts_stretch)
         progress_clear(&run->progress);
     if (recordings->began_file)

@@ -15,6 +15,8 @@ from command_case import PHASEDIV, ROOT, TIMEOUT_S
 from daemon_case import PATIENCE_S, QUICK_HEARTBEAT
 from recording_case import SMALL, RecordingCase
 
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+
 
 class Solve(RecordingCase):
     def record(self, count: int = 3) -> list[str]:
@@ -48,6 +50,7 @@ class Solve(RecordingCase):
         self.assertEqual((len(self.files()), lines[-1]["output"]["reference"]["name"]), (3, "measured"))
         for line, answer, recorded in zip(lines, self.answers[2:], self.column("OUTPUT"), strict=True):
             self.assertEqual(line["config_generation"], answer.config_generation)
+            self.assertEqual(line["run_id"], f"{answer.run_id:016x}")
             self.assertEqual(line["motion"]["reference"], wire.motion(answer.blocks[wire.MOTION]).reference)
             self.assertEqual(recorded.tolist(), wire.output(answer.blocks[wire.OUTPUT]).values)
             self.assert_close(line["output"]["values"], recorded, 0.01)
@@ -96,6 +99,22 @@ class Solve(RecordingCase):
             hdus.writeto(self.folder / "edited.fits")
         self.assertIn("cannot load the sensor's state", self.succeeds("solve", "edited.fits").stderr)
         self.assertEqual(len(self.assert_repeated(["edited.fits"])), 3)
+
+    def test_a_file_that_grows_meanwhile_takes_no_pairs_from_the_next(self):
+        self.begin("start = true;")
+        settling = wire.frames(self.pairs[0], settling=True)
+        self.send(*[settling] * 40)
+        first = self.ctl("record", "stop")["recording"]["file"]
+        self.ctl("record", "start")
+        self.send(settling)
+        self.wait_until(lambda: self.counter("recorded") == 41, "the pair")
+        paths = [*self.files(), first]
+        solve = self.spawn(PHASEDIV, "solve", "--json", *paths, stdout=subprocess.PIPE, pipesize=4096)
+        start = os.read(solve.stdout.fileno(), 1).decode()  # it has counted, and the pipe holds it in the first file
+        self.send(*[settling] * 3)
+        self.ctl("record", "stop")
+        sequences = [json.loads(line)["sequence"] for line in (start + solve.stdout.read()).splitlines()]
+        self.assertEqual(sequences, [*range(1, 42), *range(1, 41)])
 
     def test_the_first_format_is_still_solved(self):
         """Within an error bar, since a later version may not load the state."""
@@ -170,6 +189,20 @@ class Replay(RecordingCase):
         self.assert_refused(self.replay("-c", "sensor.cfg", "pairs.fits", "--speed", "2"), "--speed is for recordings")
         self.set_keys(extra="pairing = { coadd = 2; };")
         self.assert_refused(self.replay("-c", "sensor.cfg", "short.fits"), "pairing.coadd = 1")
+
+    def test_sums_need_a_config_that_expects_them_and_a_refused_pair_does_not(self):
+        self.begin("start = true;", "pairing = { coadd = 2; max_wait_ms = 600000; };")
+        self.send(wire.frames(self.pairs[0], settling=True))
+        self.camera.send(self.messages[0])
+        self.send(self.messages[0])
+        self.ctl("record", "stop")
+        self.assert_repeated(self.files(), "-c", "sensor.cfg")
+        lines = self.json_lines(*self.replay("-c", "sensor.cfg", "--lockstep", *self.files()))
+        self.assertEqual([line["valid"] for line in lines], [answer.valid for answer in self.answers])
+        self.set_keys()
+        refused = self.spawn(PHASEDIV, "solve", "-c", "sensor.cfg", *self.files(), **PIPES)
+        self.assertIn("recorded with pairing.coadd = 2", refused.communicate(timeout=TIMEOUT_S)[1])
+        self.assertEqual(refused.returncode, 1)
 
     def test_a_daemon_that_is_paused_or_refuses_replayed_frames_is_named(self):
         self.simulate("pairs.fits")
