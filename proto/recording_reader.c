@@ -196,7 +196,7 @@ static enum pd_status read_primary(struct pd_recording_reader *recording, struct
                        version, PD_RECORDING_VERSION);
     char run_id[PD_CARD_TEXT_BYTES];
     pd_cards_text(header, "RUNID", run_id);
-    head->run_id = strtoull(run_id, NULL, 10);
+    head->run_id = strtoull(run_id, NULL, 16);
     head->generation = (uint32_t)pd_cards_count(header, "CONFGEN", 0, UINT32_MAX);
     copy_text(header, "BACKEND", head->backend, sizeof head->backend);
     copy_text(header, "CAUSE", head->cause, sizeof head->cause);

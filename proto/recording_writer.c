@@ -118,7 +118,7 @@ static struct time_text utc_text(int64_t utc_ns, bool for_name)
 static void describe_recording(struct pd_cards *header, const struct pd_recording_head *head)
 {
     char run_id[24];
-    snprintf(run_id, sizeof run_id, "%" PRIu64, head->run_id);
+    snprintf(run_id, sizeof run_id, "%016" PRIx64, head->run_id);
     pd_cards_add_literal(header, "SIMPLE", "T", NULL);
     pd_cards_add_integer(header, "BITPIX", 8, NULL);
     pd_cards_add_integer(header, "NAXIS", 0, NULL);

@@ -6,7 +6,7 @@
 #include "kernels/solver/routes.h"
 #include "kernels/solver/sensor.h"
 
-#define STATE_VERSION 4
+#define STATE_VERSION 5
 
 /* The root filter follows it, and then the reference frame's codes. */
 struct saved {
@@ -17,13 +17,29 @@ struct saved {
     struct pd_normal ahead;
 };
 
-static uint64_t add_to_checksum(uint64_t checksum, const void *words, size_t bytes)
+static uint64_t stir(uint64_t lane, uint64_t word)
 {
-    for (size_t at = 0; at < bytes; at += sizeof(uint32_t)) {
-        uint32_t word;
-        memcpy(&word, (const char *)words + at, sizeof word);
-        checksum = pd_scramble(checksum + word) + 1;
+    const uint64_t product = (lane ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return product << 29 | product >> 35;
+}
+
+/* A recording daemon does this between two pairs, so the bulk goes through four lanes that do not wait for each other.
+ */
+static uint64_t add_to_checksum(uint64_t checksum, const void *data, size_t bytes)
+{
+    uint64_t lanes[4] = { 1, 2, 3, 4 }, words[4];
+    size_t at = 0;
+    for (; at + sizeof words <= bytes; at += sizeof words) {
+        memcpy(words, (const char *)data + at, sizeof words);
+        lanes[0] = stir(lanes[0], words[0]);
+        lanes[1] = stir(lanes[1], words[1]);
+        lanes[2] = stir(lanes[2], words[2]);
+        lanes[3] = stir(lanes[3], words[3]);
     }
+    for (int lane = 0; lane < 4; lane++)
+        checksum = pd_scramble(checksum + lanes[lane]) + 1;
+    for (; at < bytes; at++)
+        checksum = pd_scramble(checksum + ((const uint8_t *)data)[at]) + 1;
     return checksum;
 }
 

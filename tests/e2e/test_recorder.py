@@ -33,7 +33,7 @@ class Files(RecordingCase):
         with fits.open(reply["file"]) as hdus:
             header, table = hdus[0].header, hdus["PAIRS"]
             self.assertEqual((header["PDVERS"], header["BACKEND"], header["CONFGEN"]), (1, BACKEND, 1))
-            self.assertEqual(int(header["RUNID"]), answers[0].run_id)
+            self.assertEqual(int(header["RUNID"], 16), answers[0].run_id)
             self.assertEqual(hdus["CONFIG"].data.tobytes(), (self.folder / "sensor.cfg").read_bytes())
             self.assertEqual((table.data["FRAME1"].dtype, table.columns["SIGMA_NM"].unit), (np.uint16, "nm"))
             self.assertEqual(table.data["FRAME1"][2].ravel().tolist(), self.pairs[2][1].values)

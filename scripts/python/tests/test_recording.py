@@ -33,7 +33,7 @@ def test_the_stored_example_reads_as_astropy_reads_it(hdus, tmp_path, pack):
     (tmp_path / "rec").write_bytes(pack(RECORDING.read_bytes()))
     with phasediv.Recording(tmp_path / "rec") as recording:
         assert recording.config_text == hdus["CONFIG"].data.tobytes().decode()
-        assert (recording.run_id, recording.is_cut_short) == (int(hdus[0].header["RUNID"]), False)
+        assert (recording.run_id, recording.is_cut_short) == (int(hdus[0].header["RUNID"], 16), False)
         names = {name.lower() for name in hdus["PAIRS"].columns.names}
         assert set(recording.results.colnames) == names - {"frame0", "frame1"}
         for name in recording.results.colnames:

@@ -91,7 +91,7 @@ class Recording(Closing):
         self.cause = str(header.get("CAUSE", ""))
         self.config_generation = whole_number(header, "CONFGEN", 0)
         try:
-            self.run_id = int(header.get("RUNID", 0))
+            self.run_id = int(str(header.get("RUNID", 0)), 16)
             self.wavelength_nm = float(header.get("WAVELNTH", 0))
         except (TypeError, ValueError):
             raise InputError("RUNID or WAVELNTH is not a number") from None
