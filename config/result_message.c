@@ -13,8 +13,8 @@ static void set_modes(struct pd_modes *modes, enum pd_basis basis, const struct 
     memcpy(modes->nm, values_nm, modes->count * sizeof(float));
 }
 
-void result_to_message(const struct pd_result *result, const struct pd_config *config,
-                       float output_values[PD_MAX_OUTPUTS], struct pd_coefficients_message *message)
+void pd_result_to_message(const struct pd_result *result, const struct pd_config *config,
+                          float output_values[PD_MAX_OUTPUTS], struct pd_coefficients_message *message)
 {
     message->stamp.valid = result->valid;
     message->stamp.flags = result->flags;
@@ -47,7 +47,7 @@ void result_to_message(const struct pd_result *result, const struct pd_config *c
                                               output_values };
 }
 
-struct pd_result result_from_message(const struct pd_coefficients_message *message)
+struct pd_result pd_result_from_message(const struct pd_coefficients_message *message)
 {
     struct pd_result result = {
         .valid = message->stamp.valid != 0,

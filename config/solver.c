@@ -142,7 +142,7 @@ enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, si
     };
     message->wavelength_nm = solver->config.settings.wavelength_nm;
     snprintf(message->backend, sizeof message->backend, "%s", solver->backend.name);
-    result_to_message(&result, &solver->config, solver->output_values, message);
+    pd_result_to_message(&result, &solver->config, solver->output_values, message);
     return encode_reply(solver, &reply, answer, answer_bytes, err);
 }
 
@@ -169,7 +169,7 @@ enum pd_status pd_solver_restore(struct pd_solver *solver, const void *frames, s
     PD_TRY(decode_pair(frames, frames_bytes, &sent, &pair, err));
     PD_TRY(decode_as(PD_MESSAGE_COEFFICIENTS, answer, answer_bytes, &answered, err));
     PD_TRY(check_origin(&solver->config, &answered.coefficients, err));
-    const struct pd_result result = result_from_message(&answered.coefficients);
+    const struct pd_result result = pd_result_from_message(&answered.coefficients);
     if (!solver->restorer)
         PD_TRY(pd_restorer_create(&solver->restorer, settings, solver->backend.name, err));
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "config/result_message.h"
-#include "daemon/phasediv/latency.h"
+#include "daemon/phasediv/duration_text.h"
 
 /* The run id and the tag are text, since many JSON readers round a number of more than 53 bits. */
 static json_t *service_fields(const struct pd_coefficients_message *answer, int64_t round_trip_ns)
@@ -24,7 +24,7 @@ enum pd_status answer_print(struct report *report, const struct pd_coefficients_
 {
     char remark[64];
     snprintf(remark, sizeof remark, "latency %s", duration_text(answer_latency_ns(answer)).text);
-    const struct pd_result result = result_from_message(answer);
+    const struct pd_result result = pd_result_from_message(answer);
     const struct report_context context = {
         .pair = pair,
         .backend = answer->backend,

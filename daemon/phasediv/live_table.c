@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "daemon/phasediv/answer.h"
+#include "daemon/phasediv/duration_text.h"
 #include "daemon/phasediv/figure_words.h"
-#include "daemon/phasediv/latency.h"
 
 #define CURSOR_HOME "\033[H"
 #define CLEAR_LINE "\033[2K"

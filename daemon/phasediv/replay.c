@@ -3,12 +3,13 @@
 #include <math.h>
 #include <sys/prctl.h>
 
+#include "daemon/common/latency.h"
 #include "daemon/phasediv/answer.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/daemon_link.h"
+#include "daemon/phasediv/duration_text.h"
 #include "daemon/phasediv/image_file.h"
 #include "daemon/phasediv/instrument.h"
-#include "daemon/phasediv/latency.h"
 #include "daemon/phasediv/pair_feed.h"
 #include "daemon/phasediv/progress.h"
 #include "daemon/phasediv/recorded_feed.h"

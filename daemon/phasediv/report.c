@@ -7,34 +7,13 @@
 #include <string.h>
 
 #include "config/result_message.h"
+#include "daemon/common/json_text.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/figure_words.h"
 
 #define FLAG_BITS 32
 #define OUTPUTS_IN_LINE 8
 #define FLOAT_DIGITS 9 /* enough to give the same float back */
-
-json_t *report_json_text(const char *bytes)
-{
-    static const char replacement[] = "\uFFFD";
-    json_t *whole = json_string(bytes);
-    if (whole)
-        return whole;
-    char *text = calloc(strlen(bytes) + 1, sizeof replacement), *end = text;
-    if (!text)
-        return NULL;
-    while (*bytes) {
-        const unsigned char lead = (unsigned char)*bytes;
-        const size_t length = strnlen(bytes, lead < 0xC0 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4);
-        json_t *character = json_stringn(bytes, length);
-        end = stpcpy(end, character ? json_string_value(character) : replacement);
-        bytes += character ? length : 1;
-        json_decref(character);
-    }
-    whole = json_string(text);
-    free(text);
-    return whole;
-}
 
 /* JSON has no NaN, and a result off the wire may hold anything. */
 static json_t *json_finite(double value)
@@ -70,8 +49,7 @@ static json_t *json_label(const struct pd_label *label)
 {
     if (!label->name[0])
         return json_null();
-    return json_pack("{soso}", "name", report_json_text(label->name), "checksum",
-                     json_sprintf("%08" PRIx32, label->checksum));
+    return json_pack("{soso}", "name", json_text(label->name), "checksum", json_sprintf("%08" PRIx32, label->checksum));
 }
 
 static json_t *json_basis(int basis)
@@ -133,7 +111,7 @@ static enum pd_status print_json(const struct pd_result *result, const struct pd
         { "registration", json_pack("{sososo}", "shift_x_px", json_finite(registration->shift_x_px), "shift_y_px",
                                     json_finite(registration->shift_y_px), "gain", json_finite(registration->gain)) },
         { "wavelength_nm", json_finite(context->wavelength_nm) },
-        { "backend", report_json_text(context->backend) },
+        { "backend", json_text(context->backend) },
         { "output", json_output(&message->output) },
     };
     json_t *line = json_object();
@@ -224,7 +202,7 @@ enum pd_status report_print(struct report *report, const struct pd_result *resul
     struct pd_coefficients_message own = { 0 };
     float output_values[PD_MAX_OUTPUTS];
     if (!context->answer)
-        result_to_message(result, context->config, output_values, &own);
+        pd_result_to_message(result, context->config, output_values, &own);
     const struct pd_coefficients_message *message = context->answer ? context->answer : &own;
     enum pd_status status = PD_OK;
     if (report->json) {

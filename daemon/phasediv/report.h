@@ -31,7 +31,4 @@ struct report_context {
 enum pd_status report_print(struct report *report, const struct pd_result *result, const struct report_context *context,
                             struct pd_error *err);
 
-/* A JSON string of any bytes, such as a file name: those that are not UTF-8 become U+FFFD. */
-json_t *report_json_text(const char *bytes);
-
 #endif

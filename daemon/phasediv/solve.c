@@ -1,4 +1,5 @@
 /* phasediv solve: the daemon's pipeline, in this process, on FITS files and recordings. */
+#include "daemon/common/json_text.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/instrument.h"
 #include "daemon/phasediv/pair_source.h"
@@ -74,8 +75,8 @@ static enum pd_status print_result(struct solver *solver, int64_t index, const s
         .backend = solver->instrument.backend.name,
         .wavelength_nm = solver->instrument.config.settings.wavelength_nm,
         .config = &solver->instrument.config,
-        .fields = json_pack("{s[oo]}", "files", report_json_text(pair_source_path(solver->source, 0)),
-                            report_json_text(pair_source_path(solver->source, 1))),
+        .fields = json_pack("{s[oo]}", "files", json_text(pair_source_path(solver->source, 0)),
+                            json_text(pair_source_path(solver->source, 1))),
     };
     return report_print(&solver->report, result, &context, err);
 }

@@ -6,6 +6,7 @@
 
 #include "config/changes.h"
 #include "config/recorded.h"
+#include "daemon/common/json_text.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/progress.h"
 
@@ -148,12 +149,11 @@ static void tell_agreement(const struct agreement *agreement, const char *deed, 
 static json_t *recorded_fields(const char *path, const struct pd_recorded_pair *pair)
 {
     const struct pd_stamp *stamp = &pair->result.stamp;
-    return json_pack("{s[oo] sI so so sI so sI sI sb}", "files", report_json_text(path), report_json_text(path),
-                     "sequence", (json_int_t)stamp->sequence, "run_id", json_sprintf("%016" PRIx64, stamp->run_id),
-                     "tag", json_sprintf("%" PRIu64, stamp->tag), "config_generation",
-                     (json_int_t)stamp->config_generation, "utc_ns", json_sprintf("%" PRId64, pair->utc_ns),
-                     "receipt_ns", (json_int_t)stamp->receipt_ns, "publication_ns", (json_int_t)stamp->publication_ns,
-                     "replayed", stamp->replayed);
+    return json_pack("{s[oo] sI so so sI so sI sI sb}", "files", json_text(path), json_text(path), "sequence",
+                     (json_int_t)stamp->sequence, "run_id", json_sprintf("%016" PRIx64, stamp->run_id), "tag",
+                     json_sprintf("%" PRIu64, stamp->tag), "config_generation", (json_int_t)stamp->config_generation,
+                     "utc_ns", json_sprintf("%" PRId64, pair->utc_ns), "receipt_ns", (json_int_t)stamp->receipt_ns,
+                     "publication_ns", (json_int_t)stamp->publication_ns, "replayed", stamp->replayed);
 }
 
 static enum pd_status solve_pair(struct run *run, int64_t index, struct pd_error *err)

@@ -78,7 +78,7 @@ static enum pd_status estimate_and_publish(struct sensing *sensing, const struct
     sensing->forgets = false;
 
     struct pd_stamp *stamp = &message->coefficients.stamp;
-    result_to_message(result, &sensing->generation->config, sensing->output_values, &message->coefficients);
+    pd_result_to_message(result, &sensing->generation->config, sensing->output_values, &message->coefficients);
     describe(sensing, arrival, &message->coefficients);
     stamp->publication_ns = pd_monotonic_ns();
     const bool late = request->deadline_ns && stamp->publication_ns > request->deadline_ns;

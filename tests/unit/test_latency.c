@@ -1,5 +1,6 @@
 /* The percentiles in replay's summary. */
-#include "daemon/phasediv/latency.c" /* NOLINT(bugprone-suspicious-include): a program's sources are in no library */
+#include "daemon/common/latency.h"
+#include "daemon/phasediv/duration_text.c" /* NOLINT(bugprone-suspicious-include): a program's sources are in no library */
 #include "tests/support/suite.h"
 
 START_TEST(percentiles_are_within_one_percent_and_never_beyond_the_longest)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/common/json_text.h"
 #include "daemon/phasediv/command.h"
 #include "daemon/phasediv/report.h"
 #include "phasediv/version.h"
@@ -99,7 +100,7 @@ static enum pd_status choose_backends(struct bench *bench, const struct argument
     const unsigned named = arguments->backends | (arguments->auto_backend ? backend_bit(choice.name) : 0);
     unsigned measured = 0;
     if (strcmp(choice.name, "cpu") != 0)
-        json_object_set_new(machine, "gpu", report_json_text(choice.reason));
+        json_object_set_new(machine, "gpu", json_text(choice.reason));
     for (int i = 0; i < BENCH_MAX_BACKENDS; i++) {
         struct pd_error cause;
         if (pd_backend_choose(backend_names[i], &choice, &cause) != PD_OK) {
@@ -129,7 +130,7 @@ static json_t *processor_name(void)
         continue;
     if (file)
         fclose(file);
-    return report_json_text(name);
+    return json_text(name);
 }
 
 static json_t *describe_machine(void)
@@ -212,7 +213,7 @@ static enum pd_status run_sections(struct bench *bench, const struct arguments *
             continue;
         fflush(stdout);
         command_note("error: %s: %s", sections[i]->name, cause.message);
-        json_object_set_new(figures, "error", report_json_text(cause.message));
+        json_object_set_new(figures, "error", json_text(cause.message));
         snprintf(failed + strlen(failed), sizeof failed - strlen(failed), "%s%s", failed[0] ? ", " : "",
                  sections[i]->name);
     }

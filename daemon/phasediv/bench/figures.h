@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "daemon/phasediv/latency.h"
+#include "daemon/common/latency.h"
 
 /* null if it is not finite. */
 json_t *figure_number(double value);

@@ -105,7 +105,7 @@ static enum pd_status note_result(struct traffic *traffic, const struct pd_coeff
 {
     const struct pd_stamp *stamp = &message->stamp;
     if (!traffic->plan.null_solver) {
-        const struct pd_result result = result_from_message(message);
+        const struct pd_result result = pd_result_from_message(message);
         PD_TRY(workload_check(traffic->workload, workload_index(traffic->workload, stamp->tag), &result, "the daemon",
                               err));
     }

@@ -9,6 +9,7 @@
 #include "config/config.h"
 #include "config/keys.h"
 #include "config/source.h"
+#include "daemon/common/json_text.h"
 #include "daemon/phasediv/calibrate/text_file.h"
 #include "daemon/phasediv/report.h"
 
@@ -57,7 +58,7 @@ void advice_say(struct advice *advice, const char *format, ...)
     va_start(arguments, format);
     char *line = one_line(format, arguments);
     va_end(arguments);
-    json_array_append_new(advice->findings, report_json_text(line ? line : ""));
+    json_array_append_new(advice->findings, json_text(line ? line : ""));
     free(line);
 }
 
@@ -192,7 +193,7 @@ json_t *advice_measurement(double value, double sigma)
 
 static void print_text(FILE *out, const char *text)
 {
-    json_t *as_utf8 = report_json_text(text);
+    json_t *as_utf8 = json_text(text);
     const bool is_utf8 = as_utf8 && strcmp(json_string_value(as_utf8), text) == 0;
     json_decref(as_utf8);
     fputc('"', out);
@@ -276,7 +277,7 @@ enum pd_status advice_print(struct advice *advice, bool json, struct pd_error *e
     print_groups(memory, advice);
     fclose(memory);
     json_object_update_new(advice->figures, json_pack("{sb sO so}", "conclusive", !advice->inconclusive, "findings",
-                                                      advice->findings, "config", report_json_text(groups)));
+                                                      advice->findings, "config", json_text(groups)));
     free(groups);
     json_dumpf(advice->figures, stdout, JSON_REAL_PRECISION(9));
     putchar('\n');

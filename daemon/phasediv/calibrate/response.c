@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/common/json_text.h"
 #include "daemon/phasediv/calibrate/calibrate.h"
 #include "daemon/phasediv/calibrate/poke_table.h"
 #include "daemon/phasediv/calibrate/pupil_verdict.h"
@@ -240,9 +241,9 @@ static void describe_files(struct job *job)
         advice_say(advice, "Columns that never change get rows of zeros in the matrix: %d of %d.",
                    pokes->constant_count, pokes->column_count);
     json_object_update_new(advice->figures,
-                           json_pack("{so so so}", "response_file", report_json_text(job->files[PRODUCT_RESPONSE].path),
-                                     "matrix_file", report_json_text(job->files[PRODUCT_MATRIX].path), "rest_file",
-                                     report_json_text(job->files[PRODUCT_REST].path)));
+                           json_pack("{so so so}", "response_file", json_text(job->files[PRODUCT_RESPONSE].path),
+                                     "matrix_file", json_text(job->files[PRODUCT_MATRIX].path), "rest_file",
+                                     json_text(job->files[PRODUCT_REST].path)));
 }
 
 static void describe_fit(struct job *job)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "daemon/phasediv/command.h"
-#include "daemon/phasediv/latency.h"
+#include "daemon/phasediv/duration_text.h"
 
 struct text {
     char text[1024];

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/common/json_text.h"
 #include "daemon/phasediv/command.h"
 
 #define FIRST_SHOWN_MODE 4 /* a scene has no tip and tilt */
@@ -19,8 +20,8 @@ static enum pd_status print_json(const struct tiles_job *job, int64_t pair, cons
         .config = &job->instrument->config,
         .fields = json_pack("{s{sisisfsfsi}s[oo]}", "tile", "column", tile->place[AXIS_X], "row", tile->place[AXIS_Y],
                             "x_px", tile_centre_px(grid, tile, AXIS_X), "y_px", tile_centre_px(grid, tile, AXIS_Y),
-                            "size_px", grid->tile_px, "files", report_json_text(pair_source_path(job->source, 0)),
-                            report_json_text(pair_source_path(job->source, 1))),
+                            "size_px", grid->tile_px, "files", json_text(pair_source_path(job->source, 0)),
+                            json_text(pair_source_path(job->source, 1))),
     };
     return report_print(job->report, &tile->result, &context, err);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/common/json_text.h"
 #include "daemon/phasediv/bench/bench.h"
 #include "daemon/phasediv/bench/operators/stand.h"
 #include "daemon/phasediv/bench/turns.h"
@@ -149,7 +150,7 @@ static enum pd_status measure_rivals(struct trial *trial, const struct job *job,
     add_row(trial, "npp",
             json_pack("{ss si sf so so so}", "operator", job->name, "side_px", trial->stand.side_px, "device_us",
                       ours_us, "npp_us", figure_number(npp_us), "speedup", figure_number(npp_us / ours_us), "remark",
-                      report_json_text(remark.message)));
+                      json_text(remark.message)));
     return PD_OK;
 }
 

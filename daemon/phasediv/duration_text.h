@@ -1,8 +1,8 @@
 /* Durations in words. */
-#ifndef PD_PHASEDIV_LATENCY_H
-#define PD_PHASEDIV_LATENCY_H
+#ifndef PD_PHASEDIV_DURATION_TEXT_H
+#define PD_PHASEDIV_DURATION_TEXT_H
 
-#include "daemon/common/latency.h"
+#include <stdint.h>
 
 struct duration_text {
     char text[24];

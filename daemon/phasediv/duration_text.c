@@ -1,4 +1,4 @@
-#include "daemon/phasediv/latency.h"
+#include "daemon/phasediv/duration_text.h"
 
 #include <stdio.h>
 
