@@ -19,6 +19,7 @@
 #define BUFFERS (2 * (QUEUED_PAIRS + 2))
 #define LINGER_MS 500
 #define RECONNECT_MS 20
+#define RETRY_MS 100 /* after a refusal; the daemon's handshakes share a thread with its frames */
 
 struct buffer {
     uint8_t *bytes;
@@ -29,6 +30,8 @@ struct buffer {
 struct pd_camera {
     void *context, *socket;          /* NULL on a lane */
     struct pd_handshakes handshakes; /* over TCP */
+    struct pd_error refusal;         /* while it has a status, the socket is of no more use */
+    int64_t retry_ns;
     struct pd_lane_outlet outlet;
     char *endpoint;
     struct buffer buffers[BUFFERS];
@@ -37,7 +40,7 @@ struct pd_camera {
     struct pd_message message; /* the shape of what is acquired */
 };
 
-static enum pd_status connect_camera(struct pd_camera *camera, const char *endpoint, struct pd_error *err)
+static enum pd_status open_socket(struct pd_camera *camera, struct pd_error *err)
 {
     /* Without ZMQ_IMMEDIATE, pairs would queue while the daemon is down, and reach it stale. */
     static const struct pd_socket_option options[] = {
@@ -47,6 +50,16 @@ static enum pd_status connect_camera(struct pd_camera *camera, const char *endpo
         { ZMQ_RECONNECT_IVL, RECONNECT_MS },
         { 0 },
     };
+    pd_handshakes_close(&camera->handshakes);
+    pd_socket_close(&camera->socket);
+    PD_TRY(pd_socket_open(&camera->socket, camera->context, ZMQ_PUSH, options, err));
+    if (pd_endpoint_is_tcp(camera->endpoint))
+        PD_TRY(pd_handshakes_watch(&camera->handshakes, camera->context, camera->socket, err));
+    return pd_socket_connect(camera->socket, camera->endpoint, err);
+}
+
+static enum pd_status connect_camera(struct pd_camera *camera, const char *endpoint, struct pd_error *err)
+{
     if (!camera || !(camera->endpoint = strdup(endpoint)))
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a camera");
     if (pd_endpoint_lane(endpoint)) {
@@ -56,10 +69,7 @@ static enum pd_status connect_camera(struct pd_camera *camera, const char *endpo
         return status == PD_ERR_TIMEOUT ? PD_OK : status;
     }
     PD_TRY(pd_context_open(&camera->context, err));
-    PD_TRY(pd_socket_open(&camera->socket, camera->context, ZMQ_PUSH, options, err));
-    if (pd_endpoint_is_tcp(endpoint))
-        PD_TRY(pd_handshakes_watch(&camera->handshakes, camera->context, camera->socket, err));
-    return pd_socket_connect(camera->socket, endpoint, err);
+    return open_socket(camera, err);
 }
 
 enum pd_status pd_camera_open(struct pd_camera **camera, const char *endpoint, struct pd_error *err)
@@ -88,17 +98,42 @@ void pd_camera_close(struct pd_camera **camera)
 
 static enum pd_status fail_untaken(struct pd_camera *camera, struct pd_error *err)
 {
-    PD_TRY(pd_handshakes_check(&camera->handshakes, camera->endpoint, err));
     return pd_fail(err, PD_ERR_TIMEOUT, "no daemon is taking frames at %s%s", camera->endpoint,
                    pd_handshakes_hint(&camera->handshakes, camera->endpoint));
+}
+
+/* ZeroMQ gives up after a refusal, but the key may yet be listed, so a new socket tries again. */
+static enum pd_status await_over_tcp(struct pd_camera *camera, int64_t deadline_ns, struct pd_error *err)
+{
+    struct pd_error *refusal = &camera->refusal;
+    if (refusal->status) {
+        pd_socket_poll(NULL, 0, camera->retry_ns < deadline_ns ? camera->retry_ns : deadline_ns, NULL);
+        if (pd_monotonic_ns() < camera->retry_ns)
+            return pd_fail(err, refusal->status, "%s", refusal->message);
+    }
+    enum pd_status status = refusal->status ? open_socket(camera, refusal) : PD_OK;
+    if (status == PD_OK)
+        status = pd_handshakes_await(&camera->handshakes, ZMQ_POLLOUT, PD_WAIT_BLOCK, deadline_ns, camera->endpoint,
+                                     refusal);
+    if (status == PD_OK || status == PD_ERR_TIMEOUT) {
+        refusal->status = PD_OK;
+        return status;
+    }
+    camera->retry_ns = pd_deadline_ns(RETRY_MS);
+    return pd_fail(err, status, "%s", refusal->message);
 }
 
 enum pd_status pd_camera_wait(struct pd_camera *camera, int timeout_ms, struct pd_error *err)
 {
     zmq_pollitem_t item = { .socket = camera->socket, .events = ZMQ_POLLOUT };
     const int64_t deadline_ns = pd_deadline_ns(timeout_ms);
-    const enum pd_status status = camera->socket ? pd_socket_poll(&item, 1, deadline_ns, err)
-                                                 : pd_lane_outlet_connect(&camera->outlet, deadline_ns, err);
+    enum pd_status status;
+    if (!camera->context)
+        status = pd_lane_outlet_connect(&camera->outlet, deadline_ns, err);
+    else if (pd_endpoint_is_tcp(camera->endpoint))
+        status = await_over_tcp(camera, deadline_ns, err);
+    else
+        status = pd_socket_poll(&item, 1, deadline_ns, err);
     return status == PD_ERR_TIMEOUT ? fail_untaken(camera, err) : status;
 }
 
@@ -124,8 +159,8 @@ static enum pd_status take_memory(struct pd_camera *camera, size_t size, struct 
 {
     struct buffer *slot = &camera->slot;
     const enum pd_status status =
-        camera->socket ? PD_ERR_TIMEOUT
-                       : pd_lane_outlet_acquire(&camera->outlet, size, &slot->bytes, &slot->capacity, err);
+        camera->context ? PD_ERR_TIMEOUT
+                        : pd_lane_outlet_acquire(&camera->outlet, size, &slot->bytes, &slot->capacity, err);
     if (status == PD_OK)
         camera->acquired = slot;
     return status == PD_ERR_TIMEOUT ? take_buffer(camera, size + PD_WIRE_BLOCK_ROOM_BYTES, err) : status;
@@ -185,6 +220,11 @@ static enum pd_status lend_to_socket(struct pd_camera *camera, struct buffer *bu
     return status;
 }
 
+static bool is_stated(const struct pd_exposure *exposure)
+{
+    return exposure->counter || exposure->start_ns || exposure->duration_ns;
+}
+
 enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,
                                 struct pd_error *err)
 {
@@ -192,6 +232,10 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
     if (!buffer)
         return pd_fail(err, PD_ERR_INPUT, "nothing to commit: call pd_camera_acquire first");
     camera->acquired = NULL;
+    if (notes && camera->message.frames.channel_count == 1 && is_stated(&notes->exposures[1]))
+        return pd_fail(
+            err, PD_ERR_INPUT,
+            "one frame, with notes.exposures[1] set; its exposure goes in exposures[0], whichever its channel");
     if (notes)
         camera->message.frames.notes = *notes;
     camera->message.frames.sent_ns = pd_monotonic_ns(); /* before any wait for a daemon, in which the pair ages too */

@@ -33,14 +33,14 @@ void pd_handshakes_close(struct pd_handshakes *handshakes)
 }
 
 /* An event is a part with its kind and a value, then one with the address. */
-enum pd_status pd_handshakes_check(struct pd_handshakes *handshakes, const char *endpoint, struct pd_error *err)
+static enum pd_status read_events(struct pd_handshakes *handshakes, const char *endpoint, struct pd_error *err)
 {
     struct __attribute__((packed)) {
         uint16_t kind;
         uint32_t value;
     } event;
     char address;
-    while (handshakes->events && zmq_recv(handshakes->events, &event, sizeof event, ZMQ_DONTWAIT) >= 0) {
+    while (zmq_recv(handshakes->events, &event, sizeof event, ZMQ_DONTWAIT) >= 0) {
         zmq_recv(handshakes->events, &address, sizeof address, ZMQ_DONTWAIT);
         handshakes->cut_count = event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED ? 0 : handshakes->cut_count + 1;
         if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
@@ -53,6 +53,23 @@ enum pd_status pd_handshakes_check(struct pd_handshakes *handshakes, const char 
                            strchr(endpoint, '?') ? "the daemon has no sockets.key_file" : "the daemon needs a key");
     }
     return PD_OK;
+}
+
+enum pd_status pd_handshakes_await(struct pd_handshakes *handshakes, short readiness, enum pd_wait wait,
+                                   int64_t deadline_ns, const char *endpoint, struct pd_error *err)
+{
+    const bool spins = wait == PD_WAIT_SPIN;
+    zmq_pollitem_t items[] = { { .socket = handshakes->socket, .events = readiness },
+                               { .socket = handshakes->events, .events = ZMQ_POLLIN } };
+    do {
+        const enum pd_status status = pd_socket_poll(items, 2, spins ? 0 : deadline_ns, err);
+        if (status == PD_ERR_TIMEOUT && spins)
+            continue;
+        if (status != PD_OK || items[0].revents)
+            return status;
+        PD_TRY(read_events(handshakes, endpoint, err));
+    } while (pd_monotonic_ns() < deadline_ns);
+    return PD_ERR_TIMEOUT;
 }
 
 const char *pd_handshakes_hint(const struct pd_handshakes *handshakes, const char *endpoint)

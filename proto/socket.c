@@ -113,19 +113,25 @@ static int set_option(void *socket, struct pd_socket_option option)
                                          : zmq_setsockopt(socket, option.name, &narrow, sizeof narrow);
 }
 
+static enum pd_status set_options(void *socket, const struct pd_socket_option *options, struct pd_error *err)
+{
+    for (; options && options->name; options++)
+        if (set_option(socket, *options) != 0)
+            return pd_socket_fail(err, "set a socket option");
+    return PD_OK;
+}
+
 enum pd_status pd_socket_open(void **socket, void *context, int type, const struct pd_socket_option *options,
                               struct pd_error *err)
 {
     *socket = zmq_socket(context, type);
     if (!*socket)
         return pd_socket_fail(err, "create a socket");
-    int outcome = set_option(*socket, (struct pd_socket_option){ ZMQ_LINGER, 0 });
-    for (; outcome == 0 && options && options->name; options++)
-        outcome = set_option(*socket, *options);
-    if (outcome == 0)
-        return PD_OK;
-    const enum pd_status status = pd_socket_fail(err, "set a socket option");
-    pd_socket_close(socket);
+    enum pd_status status = set_options(*socket, (const struct pd_socket_option[]){ { ZMQ_LINGER, 0 }, { 0 } }, err);
+    if (status == PD_OK)
+        status = set_options(*socket, options, err);
+    if (status != PD_OK)
+        pd_socket_close(socket);
     return status;
 }
 
@@ -151,12 +157,23 @@ static enum pd_status use_credentials(void *socket, const char *query, bool bind
 static enum pd_status prepare(void *socket, const char *endpoint, bool binds, char address[ADDRESS_BYTES],
                               struct pd_error *err)
 {
+    /* A machine that loses its power closes no connection, and a side that only receives would wait on it for ever.
+     * The kernel answers these probes, so a stalled peer is not cut off. Times are in seconds. */
+    static const struct pd_socket_option probes[] = {
+        { ZMQ_TCP_KEEPALIVE, 1 },
+        { ZMQ_TCP_KEEPALIVE_IDLE, 5 },
+        { ZMQ_TCP_KEEPALIVE_INTVL, 1 },
+        { ZMQ_TCP_KEEPALIVE_CNT, 5 },
+        { 0 },
+    };
     const size_t length = pd_endpoint_is_tcp(endpoint) ? strcspn(endpoint, "?") : strlen(endpoint);
     if (length >= ADDRESS_BYTES)
         return pd_fail(err, PD_ERR_CONFIG, "an endpoint may have %d bytes, and this one has %zu: %s", ADDRESS_BYTES - 1,
                        length, endpoint);
     snprintf(address, ADDRESS_BYTES, "%.*s", (int)length, endpoint);
     PD_TRY(pd_endpoint_check(address, err));
+    if (pd_endpoint_is_tcp(address))
+        PD_TRY(set_options(socket, probes, err));
     if (after_prefix(address, "tcp://[") && set_option(socket, (struct pd_socket_option){ ZMQ_IPV6, 1 }) != 0)
         return pd_socket_fail(err, "use IPv6");
     return endpoint[length] ? use_credentials(socket, endpoint + length + 1, binds, err) : PD_OK;

@@ -198,20 +198,10 @@ static void keep_output(struct pd_subscriber *subscriber, struct pd_message *mes
 /* A refusal ends the wait. The next call tries again, as the key may have been listed by then. */
 static enum pd_status await_over_tcp(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)
 {
-    const bool spins = subscriber->wait == PD_WAIT_SPIN;
-    zmq_pollitem_t items[] = { { .socket = subscriber->socket, .events = ZMQ_POLLIN },
-                               { .socket = subscriber->handshakes.events, .events = ZMQ_POLLIN } };
-    do {
-        const enum pd_status status = pd_socket_poll(items, 2, spins ? 0 : deadline_ns, err);
-        if (status == PD_ERR_TIMEOUT && spins)
-            continue;
-        if (status != PD_OK || items[0].revents)
-            return status;
-        const enum pd_status verdict = pd_handshakes_check(&subscriber->handshakes, subscriber->endpoint, err);
-        subscriber->is_cut_off = verdict != PD_OK;
-        PD_TRY(verdict);
-    } while (pd_monotonic_ns() < deadline_ns);
-    return PD_ERR_TIMEOUT;
+    const enum pd_status status = pd_handshakes_await(&subscriber->handshakes, ZMQ_POLLIN, subscriber->wait,
+                                                      deadline_ns, subscriber->endpoint, err);
+    subscriber->is_cut_off = status == PD_ERR_CONFIG;
+    return status;
 }
 
 static enum pd_status wait_for_message(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)

@@ -3,7 +3,8 @@
  * An endpoint is "ipc://PATH" or "tcp://HOST:PORT" for ZeroMQ, or "shm://NAME" for the shared-memory lane. Opening one
  * does not wait for the daemon: the connection is made, and remade, once there is one. A handle belongs to one thread
  * at a time. A `timeout_ms` of 0 never waits, and a negative one waits for ever; a signal that the program handles ends
- * any wait but a spinning one early, with PD_ERR_TIMEOUT. */
+ * any wait but a spinning one early, with PD_ERR_TIMEOUT. Over TCP, PD_ERR_CONFIG is a daemon that refuses the client's
+ * key (docs/access.md); later calls try again. */
 #ifndef PHASEDIV_CLIENT_H
 #define PHASEDIV_CLIENT_H
 
@@ -24,8 +25,8 @@ void pd_camera_close(struct pd_camera **camera);
 enum pd_status pd_camera_wait(struct pd_camera *camera, int timeout_ms, struct pd_error *err);
 
 /* Copies a pair out, with the time of this call, from which the daemon's budget runs. `notes` may be NULL.
- * PD_ERR_TIMEOUT means that no daemon is there, or that it takes no more: the pair is then not sent, now or later, so
- * its mirror change belongs in the next one. */
+ * PD_ERR_TIMEOUT means that no daemon is there, or that it takes no more. After any failure the pair is not sent, now
+ * or later, so its mirror change belongs in the next one. */
 enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pair, const struct pd_frame_notes *notes,
                               int timeout_ms, struct pd_error *err);
 
@@ -38,7 +39,8 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
                                 struct pd_error *err);
 
 /* The same for one frame, which the daemon pairs as its config says: see docs/pairing.md. Its exposure is
- * notes->exposures[0], whichever the channel. A split detector's whole frame goes as channel 0. */
+ * notes->exposures[0], whichever the channel, and exposures[1] must be zero. A split detector's whole frame goes as
+ * channel 0. */
 enum pd_status pd_camera_send_channel(struct pd_camera *camera, int channel, const struct pd_frame *frame,
                                       const struct pd_frame_notes *notes, int timeout_ms, struct pd_error *err);
 /* pd_camera_commit follows. */

@@ -1,6 +1,7 @@
 /* The client, against bare ZeroMQ sockets in a scratch folder. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "phasediv/client.h"
@@ -77,6 +78,8 @@ START_TEST(one_channel_goes_with_or_without_a_copy)
     const struct pd_frame_notes notes = { .exposures[0].counter = 7 };
     ck_assert_int_eq(pd_camera_send_channel(camera, 2, &text_pair.frames[0], &notes, 0, NULL), PD_ERR_INPUT);
     ck_assert_int_eq(pd_camera_acquire_channel(camera, 256, &text_pair.frames[0], &pixels, NULL), PD_ERR_INPUT);
+    const struct pd_frame_notes misplaced = { .exposures[1].counter = 7 };
+    ck_assert_int_eq(pd_camera_send_channel(camera, 1, &text_pair.frames[0], &misplaced, 0, NULL), PD_ERR_INPUT);
     ck_assert_ok(pd_camera_send_channel(camera, 0, &text_pair.frames[1], &notes, PATIENCE_MS, &err));
     ck_assert_ok(pd_camera_acquire_channel(camera, 1, &text_pair.frames[1], &pixels, &err));
     memcpy(pixels, text_pair.frames[1].pixels, 9);
@@ -269,6 +272,67 @@ START_TEST(over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says)
     pd_subscriber_close(&subscriber);
 }
 
+/* A frame socket on a free port, whose handshakes wait for a verdict from the socket that is returned. */
+static void *listen_behind_a_judge(char address[64])
+{
+    void *judge;
+    ck_assert_ok(pd_socket_open(&judge, context, ZMQ_REP, NULL, &err));
+    ck_assert_int_eq(zmq_bind(judge, "inproc://zeromq.zap.01"), 0);
+    ck_assert_ok(pd_socket_open(&daemon_socket, context, ZMQ_PULL, NULL, &err));
+    ck_assert_int_eq(zmq_setsockopt(daemon_socket, ZMQ_ZAP_DOMAIN, "test", 4), 0);
+    ck_assert_int_eq(zmq_bind(daemon_socket, "tcp://127.0.0.1:*"), 0);
+    ck_assert_int_eq(zmq_getsockopt(daemon_socket, ZMQ_LAST_ENDPOINT, address, &(size_t){ 64 }), 0);
+    return judge;
+}
+
+static void give_verdict(void *judge, struct pd_camera *camera, const char *status)
+{
+    const int64_t deadline_ns = pd_deadline_ns(PATIENCE_MS / 2);
+    while (pd_socket_await(judge, PD_WAIT_BLOCK, pd_deadline_ns(5), NULL) != PD_OK) {
+        ck_assert_int_ne(pd_camera_send(camera, &text_pair, NULL, 0, NULL), PD_OK);
+        ck_assert_msg(pd_monotonic_ns() < deadline_ns, "the camera does not try again");
+    }
+    char part[64];
+    while (zmq_recv(judge, part, sizeof part, ZMQ_DONTWAIT) >= 0)
+        continue;
+    const char *const reply[] = { "1.0", "1", status, "", "", "" };
+    for (int i = 0; i < 6; i++)
+        ck_assert_int_ge(zmq_send(judge, reply[i], strlen(reply[i]), i < 5 ? ZMQ_SNDMORE : 0), 0);
+}
+
+START_TEST(a_refused_camera_is_told_at_once_and_gets_in_later)
+{
+    char address[64];
+    void *judge = listen_behind_a_judge(address);
+    struct pd_camera *camera;
+    ck_assert_ok(pd_camera_open(&camera, address, &err));
+    give_verdict(judge, camera, "400");
+    ck_assert_int_eq(pd_camera_wait(camera, -1, NULL), PD_ERR_CONFIG);
+    give_verdict(judge, camera, "200");
+    ck_assert_ok(pd_camera_send(camera, &text_pair, &(struct pd_frame_notes){ .tag = 2 }, PATIENCE_MS, &err));
+    ck_assert_uint_eq(receive_frames()->notes.tag, 2);
+    pd_camera_close(&camera);
+    pd_socket_close(&judge);
+}
+
+/* A subscriber sends nothing, so without probes it would wait for ever on a machine that has lost its power. */
+START_TEST(a_silent_tcp_connection_is_probed)
+{
+    char address[64];
+    void *judge = listen_behind_a_judge(address), *client;
+    ck_assert_ok(pd_socket_open(&client, context, ZMQ_PUSH, NULL, &err));
+    ck_assert_ok(pd_socket_connect(client, address, &err));
+    ck_assert_ok(pd_socket_await(judge, PD_WAIT_BLOCK, pd_deadline_ns(PATIENCE_MS), &err));
+    int probed_count = 0;
+    for (int fd = 0; fd < 256; fd++) {
+        int is_on = 0;
+        probed_count += getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &is_on, &(socklen_t){ sizeof is_on }) == 0 && is_on;
+    }
+    ck_assert_int_ge(probed_count, 1);
+    pd_socket_close(&client);
+    pd_socket_close(&judge);
+}
+
 START_TEST(endpoints_are_read_strictly)
 {
     static const char *const good[] = { "ipc://relative", "tcp://*:1", "tcp://[::1]:65535" };
@@ -298,6 +362,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, after_a_long_stall_newest_waits_for_a_fresh_result);
     tcase_add_test(tests, what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life);
     tcase_add_test(tests, over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says);
+    tcase_add_test(tests, a_refused_camera_is_told_at_once_and_gets_in_later);
+    tcase_add_test(tests, a_silent_tcp_connection_is_probed);
     tcase_add_test(tests, endpoints_are_read_strictly);
     tcase_set_timeout(tests, 60);
     suite_add_tcase(suite, tests);
