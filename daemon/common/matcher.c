@@ -212,10 +212,14 @@ static struct match_verdict judge_alternation(struct matcher *matcher, const str
                                   "the camera does not count");
     const double gap_ns = elapsed_ns(first, second), usual_ns = shortest_ns(&matcher->gaps);
     const bool is_narrow = rules->counter_bits < LEAST_UNPROVED_BITS, is_stamped = are_stamped(first, second);
+    /* Frames may be sent or taken in a burst, but one camera's exposures cannot overlap. */
+    const double least_skew_ns = (double)(first->exposure.duration_ns + second->exposure.duration_ns) / 2;
+    const double seen_ns = isnan(gap_ns) ? ns_between(first->arrival_ns, second->receipt_ns) : gap_ns;
+    const struct match_verdict pair = { MATCH_PAIR, NULL, is_stamped ? gap_ns : fmax(seen_ns, least_skew_ns) };
     if (isnan(gap_ns))
         return is_narrow
                    ? refuse(MATCH_UNPROVED, "so narrow a counter can hide lost frames; send exposure times, or sent_ns")
-                   : (struct match_verdict){ MATCH_PAIR, NULL, ns_between(first->arrival_ns, second->arrival_ns) };
+                   : pair;
     if (gap_ns < 0 || (gap_ns == 0 && is_stamped))
         return refuse(MATCH_DISPROVED, "channel 1 is not later than channel 0, though its counter is the next");
     const bool is_usual_known = matcher->gaps.count >= LEAST_INTERVALS;
@@ -228,7 +232,7 @@ static struct match_verdict judge_alternation(struct matcher *matcher, const str
     if (gap_ns > fmin(wrapped_ns, restarted_ns))
         return refuse(MATCH_UNPROVED, "the two frames are so much further apart than usual that a wrap or a restart "
                                       "may lie between them");
-    return (struct match_verdict){ MATCH_PAIR, NULL, gap_ns };
+    return pair;
 }
 
 static bool outlasts_wait(const struct matcher *matcher, const struct frame_stamp *from, const struct frame_stamp *to)

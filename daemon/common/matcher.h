@@ -12,7 +12,8 @@ struct frame_stamp {
     uint8_t clock;      /* of the exposure */
     bool is_on_beat;    /* it came when its camera's period predicted; matcher_admit sets it */
     int64_t sent_ns;    /* on the sender's clock, or 0 */
-    int64_t arrival_ns; /* on ours */
+    int64_t arrival_ns; /* on ours: the earliest that it may have come */
+    int64_t receipt_ns; /* and the latest */
 };
 
 struct intervals {

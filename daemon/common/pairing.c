@@ -42,6 +42,13 @@ void mirror_moves_add(struct mirror_moves *moves, const struct pd_modes *change)
     }
 }
 
+/* Of every message, whether or not it makes a pair. A sender may tell of a move by `settling` alone. */
+static void note_moves(struct pairing_site *site, const struct pd_frame_notes *notes)
+{
+    mirror_moves_add(&site->moves, &notes->mirror_change);
+    site->moves.has_moved |= notes->settling != 0;
+}
+
 enum pd_status pairing_create(struct pairing **pairing, const struct pd_config *config, struct pd_error *err)
 {
     struct pairing *made = *pairing = calloc(1, sizeof *made);
@@ -96,7 +103,7 @@ static struct pixel_hold *hold_of(struct pairing_site *site, struct half *half)
 static void remove_oldest(struct pairing_site *site, struct queue *queue)
 {
     struct half *half = half_at(queue, 0);
-    mirror_moves_add(&site->moves, &half->notes.mirror_change);
+    note_moves(site, &half->notes);
     pixel_hold_empty(&half->hold);
     queue->oldest = (queue->oldest + 1) % PAIRING_WAITING_FRAMES;
     queue->count--;
@@ -109,10 +116,16 @@ static bool drop_frame(const struct pairing_site *site, int channel, const struc
     return drop(site, PD_COUNT_DROPPED_UNPAIRED, reason);
 }
 
-static void drop_oldest(struct pairing *pairing, struct pairing_site *site, int channel, int count)
+/* `limit` names what has ended their wait, if it is not a newer pair. A setting may then be all that is wrong. */
+static void drop_oldest(struct pairing *pairing, struct pairing_site *site, int channel, int count, const char *limit)
 {
     for (struct queue *queue = &pairing->queues[channel]; count > 0; count--) {
-        drop_frame(site, channel, &half_at(queue, 0)->stamp, half_at(queue, 0)->why);
+        const struct half *half = half_at(queue, 0);
+        char why[208];
+        const bool is_cut_short = limit && !half->is_disproved;
+        if (is_cut_short)
+            snprintf(why, sizeof why, "after %s, %s", limit, half->why);
+        drop_frame(site, channel, &half->stamp, is_cut_short ? why : half->why);
         remove_oldest(site, queue);
     }
 }
@@ -171,7 +184,7 @@ void pairing_expire(struct pairing *pairing, struct pairing_site *site, int64_t 
             const struct frame_stamp *oldest = &half_at(queue, 0)->stamp;
             if (now_ns <= due_ns(pairing, oldest->arrival_ns, &oldest->exposure))
                 break;
-            drop_oldest(pairing, site, c, 1);
+            drop_oldest(pairing, site, c, 1, "pairing.max_wait_ms");
         }
     }
     expire_sum(pairing, site, now_ns);
@@ -279,7 +292,8 @@ static struct frame_stamp stamp_of(const struct delivery *delivery)
     struct frame_stamp stamp = { .exposure = frames->notes.exposures[0],
                                  .clock = frames->notes.exposure_clock,
                                  .sent_ns = frames->sent_ns,
-                                 .arrival_ns = delivery->waiting_since_ns };
+                                 .arrival_ns = delivery->waiting_since_ns,
+                                 .receipt_ns = delivery->receipt_ns };
     stamp.exposure.duration_ns = believed_ns(&stamp.exposure);
     return stamp;
 }
@@ -292,7 +306,12 @@ static void explain(struct half *half, struct match_verdict verdict)
     half->is_disproved = verdict.match != MATCH_NONE;
 }
 
-/* Looks from the newest back, and leaves in *rank where it stopped. */
+static bool names_partner(struct match_verdict verdict)
+{
+    return verdict.match == MATCH_PAIR || verdict.match == MATCH_UNPROVED;
+}
+
+/* Looks from the newest back, and leaves in *rank where it stopped. A narrow counter may propose several. */
 static struct match_verdict find_partner(struct pairing *pairing, int channel, const struct frame_stamp *stamp,
                                          int *rank)
 {
@@ -300,9 +319,12 @@ static struct match_verdict find_partner(struct pairing *pairing, int channel, c
     struct match_verdict verdict = { MATCH_NONE, "no frame of the other channel came to go with it", 0 };
     for (*rank = others->count - 1; *rank >= 0; --*rank) {
         struct half *other = half_at(others, *rank);
-        verdict = matcher_judge(&pairing->matcher, channel ? &other->stamp : stamp, channel ? stamp : &other->stamp);
-        explain(other, verdict);
-        if (verdict.match != MATCH_NONE)
+        const struct match_verdict judged =
+            matcher_judge(&pairing->matcher, channel ? &other->stamp : stamp, channel ? stamp : &other->stamp);
+        explain(other, judged);
+        if (judged.match != MATCH_NONE || verdict.match == MATCH_NONE)
+            verdict = judged;
+        if (names_partner(verdict))
             break;
     }
     return verdict;
@@ -312,8 +334,11 @@ static void wait_for_partner(struct pairing *pairing, struct pairing_site *site,
                              int channel, const struct frame_stamp *stamp, struct match_verdict verdict)
 {
     struct queue *queue = &pairing->queues[channel];
-    const int room = pairing->matcher.rules.mode == PD_PAIRING_ALTERNATE ? 1 : PAIRING_WAITING_FRAMES;
-    drop_oldest(pairing, site, channel, queue->count + 1 - room);
+    _Static_assert(PAIRING_WAITING_FRAMES == 16, "as the reason says");
+    if (pairing->matcher.rules.mode == PD_PAIRING_ALTERNATE)
+        drop_oldest(pairing, site, channel, queue->count, NULL);
+    else if (queue->count == PAIRING_WAITING_FRAMES)
+        drop_oldest(pairing, site, channel, 1, "16 frames, the most that a camera may lag");
     struct half *half = half_at(queue, queue->count++);
     half->stamp = *stamp;
     half->frame = delivery->frames->frames[0];
@@ -332,18 +357,18 @@ static bool take_half(struct pairing *pairing, struct pairing_site *site, const 
         return drop_frame(site, channel, &stamp, "this frame has come before, with the same counter and time");
     int rank = 0;
     const struct match_verdict verdict = find_partner(pairing, channel, &stamp, &rank);
-    const bool has_partner = verdict.match == MATCH_PAIR || verdict.match == MATCH_UNPROVED;
+    const bool has_partner = names_partner(verdict);
     if (!has_partner && (channel == 0 || pairing->matcher.rules.mode != PD_PAIRING_ALTERNATE)) {
         wait_for_partner(pairing, site, delivery, channel, &stamp, verdict);
         return false;
     }
-    mirror_moves_add(&site->moves, &delivery->frames->notes.mirror_change);
+    note_moves(site, &delivery->frames->notes);
     if (!has_partner)
         return drop_frame(site, channel, &stamp, verdict.why);
 
     /* Whatever came before either of the two could only make an older pair. */
-    drop_oldest(pairing, site, channel, pairing->queues[channel].count);
-    drop_oldest(pairing, site, 1 - channel, rank);
+    drop_oldest(pairing, site, channel, pairing->queues[channel].count, NULL);
+    drop_oldest(pairing, site, 1 - channel, rank, NULL);
     const char *why =
         verdict.match == MATCH_PAIR ? join(pairing, site, delivery, channel, verdict.skew_ns, pair) : verdict.why;
     remove_oldest(site, &pairing->queues[1 - channel]);
@@ -364,7 +389,7 @@ static void take_whole(struct pairing *pairing, struct pairing_site *site, const
         matcher_pass(&pairing->matcher, &stamp);
         pairing_drop_frames(pairing, site, PD_COUNT_DROPPED_UNPAIRED, "a whole pair came while a frame was waiting");
     }
-    mirror_moves_add(&site->moves, &frames->notes.mirror_change);
+    note_moves(site, &frames->notes);
     pixel_hold_pass(delivery->hold, &pair->hold);
     pair->pair = (struct pd_pair){ { frames->frames[0], frames->frames[frames->channel_count - 1] } };
     pair->notes = frames->notes;
@@ -377,10 +402,10 @@ static const char *break_in_sum(const struct pairing *pairing, const struct pair
                                 const struct arrival *pair)
 {
     const struct pd_frame_notes *so_far = &pairing->sum_notes;
-    if (site->moves.has_moved)
-        return "the mirror moved";
     if (pair->refusal)
         return pair->refusal & PD_FLAG_SETTLING ? "the mirror was settling" : "a pair was skewed";
+    if (site->moves.has_moved)
+        return "the mirror moved";
     if (is_mean(&pair->notes))
         return "a pair came already coadded";
     if (!coadd_has_shape_of(&pairing->coadd, &pair->pair))
@@ -496,7 +521,7 @@ bool pairing_take(struct pairing *pairing, struct pairing_site *site, const stru
     if (check_usable(pairing, frames, &cause, &why) != PD_OK) {
         if (frames->notes.mirror_change.count) /* it has moved all the same, and after their exposures */
             pairing_drop_frames(pairing, site, PD_COUNT_DROPPED_UNPAIRED, "the mirror moved while a frame waited");
-        mirror_moves_add(&site->moves, &frames->notes.mirror_change);
+        note_moves(site, &frames->notes);
         return drop(site, cause, why.message);
     }
     /* On a socket, `arrival` may hold a pair that is yet to be answered, and that a partial sum must not replace. */

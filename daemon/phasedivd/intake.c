@@ -235,7 +235,11 @@ static enum pd_status admit(struct intake *intake, const void *bytes, size_t siz
         *cause = PD_COUNT_DROPPED_REPLAYED;
         return pd_fail(why, PD_ERR_INPUT, "replayed frames, and service.accept_replayed is false");
     }
-    PD_TRY(pd_wire_check_mirror_change(&frames->notes.mirror_change, pd_config_basis(intake->config), why));
+    if (pd_wire_check_mirror_change(&frames->notes.mirror_change, pd_config_basis(intake->config), why) != PD_OK) {
+        pairing_abandon(intake->pairing, &intake->site, PD_COUNT_DROPPED_UNPAIRED,
+                        "the mirror moved, by a change that cannot be applied");
+        return PD_ERR_INPUT;
+    }
     count_gap(intake, frames);
     if (!intake->is_paused)
         return PD_OK;

@@ -127,14 +127,56 @@ START_TEST(a_change_after_the_newest_pair_is_kept_for_the_next)
     ck_assert_float_eq(bench.intake.mirror_change_nm[0], 7);
 }
 
-START_TEST(of_two_cameras_backlogs_the_newest_pair_wins)
+static void pair_patiently(enum pd_pairing_mode mode, int coadd)
 {
     struct pairing *pairing;
-    bench.config.pairing.mode = PD_PAIRING_COUNTER;
+    bench.config.pairing.mode = mode;
+    bench.config.pairing.coadd = coadd;
     bench.config.pairing.max_wait_ms = 600000;
     ck_assert_ok(pairing_create(&pairing, &bench.config, &err));
     intake_adopt(&bench.intake, &bench.config, &pairing);
     pairing_destroy(&pairing);
+}
+
+START_TEST(a_change_that_cannot_be_applied_still_ends_the_sum)
+{
+    bench.config.settings.saturation_counts = 255;
+    pair_patiently(PD_PAIRING_TOGETHER, 2);
+    send_pair(1, FRAME_PX, NULL);
+    send_pair(2, FRAME_PX, &(struct pd_modes){ PD_BASIS_FILE, 4, 1, { 50 } });
+    send_pair(3, FRAME_PX, NULL);
+    ck_assert(!drain_finds_pair());
+    send_pair(5, FRAME_PX, NULL);
+    ck_assert(drain_finds_pair());
+    ck_assert_float_eq(first_pixel(&bench.intake.newest.pair, 0), 4);
+}
+
+static void send_untimed_frame(int counter)
+{
+    static const uint8_t pixels[FRAME_PX * FRAME_PX];
+    uint8_t bytes[1024];
+    const struct pd_frame frame = { pixels, PD_PIXEL_U8, FRAME_PX, FRAME_PX };
+    struct pd_message message = { .type = PD_MESSAGE_FRAMES, .frames = { 1, (uint8_t)(counter % 2), { frame } } };
+    message.frames.notes.exposures[0].counter = (uint64_t)counter;
+    size_t size = 0;
+    ck_assert_ok(pd_message_encode(&message, bytes, sizeof bytes, &size, &err));
+    ck_assert_int_eq(zmq_send(bench.sender, bytes, size, 0), (int)size);
+}
+
+START_TEST(untimed_frames_in_a_backlog_may_be_as_far_apart_as_the_daemon_was_away)
+{
+    bench.config.pairing.max_skew_us = 1000;
+    pair_patiently(PD_PAIRING_ALTERNATE, 1);
+    send_untimed_frame(0);
+    usleep(2000);
+    send_untimed_frame(1);
+    ck_assert(drain_finds_pair());
+    ck_assert_uint_eq(bench.intake.newest.refusal, PD_FLAG_SKEWED);
+}
+
+START_TEST(of_two_cameras_backlogs_the_newest_pair_wins)
+{
+    pair_patiently(PD_PAIRING_COUNTER, 1);
     for (int i = 0; i < 79; i++) { /* all of channel 0, and then all but the last of channel 1 */
         uint8_t pixels[FRAME_PX * FRAME_PX] = { (uint8_t)i }, bytes[1024];
         const struct pd_frame frame = { pixels, PD_PIXEL_U8, FRAME_PX, FRAME_PX };
@@ -295,6 +337,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, after_a_pause_an_empty_queue_is_not_believed_at_once);
     tcase_add_test(tests, of_two_cameras_backlogs_the_newest_pair_wins);
     tcase_add_test(tests, a_change_after_the_newest_pair_is_kept_for_the_next);
+    tcase_add_test(tests, a_change_that_cannot_be_applied_still_ends_the_sum);
+    tcase_add_test(tests, untimed_frames_in_a_backlog_may_be_as_far_apart_as_the_daemon_was_away);
     suite_add_tcase(suite, tests);
     TCase *lane = lane_case("lane");
     tcase_add_loop_test(lane, on_a_lane_held_pairs_keep_their_pixels_while_later_ones_are_made, 0, 2);

@@ -90,8 +90,10 @@ START_TEST(waiting_frames_are_bounded_in_number_and_age)
     for (int i = 0; i < PAIRING_WAITING_FRAMES + 4; i++)
         gives_pair(half(0, 0, 100 + 10 * i), 110 + 10 * i);
     ck_assert_uint_eq(bench.counts[PD_COUNT_DROPPED_UNPAIRED], 4);
+    assert_reason("the most that a camera may lag");
     ck_assert(gives_pair(half(1, 0, 140), 400));
     ck_assert(!gives_pair(half(1, 0, 150), 700));
+    assert_reason("pairing.max_wait_ms");
     ck_assert(gives_pair(half(1, 0, 290), 701));
 }
 
@@ -152,6 +154,47 @@ START_TEST(a_break_restarts_the_sum)
     ck_assert_uint_eq(bench.counts[PD_COUNT_DROPPED_UNPAIRED], _i != BREAKS);
     if (goes_alone)
         ck_assert(first_pixel(&bench.arrival.pair, 0) == 4 && (bench.arrival.refusal != 0) == (_i != ALREADY_SUMMED));
+}
+
+/* Its partner is lost; it is an alternating camera's second frame, and its first is lost; it is too small. */
+START_TEST(a_settling_frame_that_makes_no_pair_still_ends_the_sum)
+{
+    static const float small[PAIRING_AREA_PX / 2];
+    pairing_bench_open(&bench, _i == 1 ? "mode = \"alternate\"; coadd = 2;" : "mode = \"counter\"; coadd = 2;");
+    const int step = _i == 1;
+    ck_assert(!gives_pair(half(0, 10, 100), 110) && !gives_pair(half(1, 10 + step, 100 + 10 * step), 120));
+    struct pd_frames_message settling = half(step, 13, 130);
+    settling.notes.settling = 1;
+    if (_i == 2)
+        settling.frames[0] = (struct pd_frame){ small, PD_PIXEL_F32, PAIRING_SIDE_PX, PAIRING_SIDE_PX / 2 };
+    ck_assert(!gives_pair(settling, 140));
+    ck_assert(!gives_pair(half(0, 14, 140), 150) && !gives_pair(half(1, 14 + step, 140 + 10 * step), 160));
+    ck_assert(!gives_pair(half(0, 16, 160), 170) && gives_pair(half(1, 16 + step, 160 + 10 * step), 180));
+    ck_assert_float_eq(first_pixel(&bench.arrival.pair, 0), 15);
+}
+
+START_TEST(alternating_frames_that_are_sent_together_are_as_skewed_as_they_are_long)
+{
+    pairing_bench_open(&bench, "mode = \"alternate\"; max_skew_us = 5000;");
+    for (int counter = 0; counter < 4; counter++) {
+        struct pd_frames_message frame = half(counter % 2, (uint64_t)counter, 0);
+        frame.notes.exposures[0].duration_ns = (counter < 2 ? 4 : 6) * MS;
+        frame.sent_ns = _i ? 100 * MS + counter : 0;
+        ck_assert_int_eq(gives_pair(frame, 100), counter % 2);
+        ck_assert_uint_eq(bench.arrival.refusal, counter == 3 ? PD_FLAG_SKEWED : 0);
+    }
+}
+
+START_TEST(a_camera_may_lag_by_more_than_its_counter_holds)
+{
+    pairing_bench_open(&bench, "mode = \"counter\"; counter_bits = 2;");
+    for (int i = 0; i < 12; i++) {
+        ck_assert(!gives_pair(half(0, (uint64_t)i % 4, 100 + 10 * i), 110 + 10 * i));
+        if (i < 5)
+            continue;
+        ck_assert(gives_pair(half(1, (uint64_t)(i - 5) % 4, 50 + 10 * i), 111 + 10 * i));
+        ck_assert_int_eq(bench.arrival.notes.exposures[0].start_ns, (50 + 10 * i) * MS);
+    }
 }
 
 START_TEST(a_mean_of_another_number_is_dropped)
@@ -232,6 +275,9 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_split_frame_is_both_channels);
     tcase_add_test(tests, a_sum_covers_its_exposures_and_outlives_the_next_beginning);
     tcase_add_loop_test(tests, a_break_restarts_the_sum, 0, BREAKS + 1); /* the last has none */
+    tcase_add_loop_test(tests, a_settling_frame_that_makes_no_pair_still_ends_the_sum, 0, 3);
+    tcase_add_loop_test(tests, alternating_frames_that_are_sent_together_are_as_skewed_as_they_are_long, 0, 2);
+    tcase_add_test(tests, a_camera_may_lag_by_more_than_its_counter_holds);
     tcase_add_loop_test(tests, a_mean_of_another_number_is_dropped, 0, 2);
     tcase_add_loop_test(tests, one_exposures_flaws_last_through_the_sum, 0, 2);
     tcase_add_loop_test(tests, a_pairing_that_cannot_work_is_refused_at_load, 0, sizeof mistakes / sizeof *mistakes);
