@@ -348,6 +348,9 @@ static void wait_for_partner(struct pairing *pairing, struct pairing_site *site,
     pixel_hold_pass(delivery->hold, hold_of(site, half));
 }
 
+static const char alone_on_lane[] = "no frame of channel 0 was waiting. A lane keeps only the newest message, so two "
+                                    "frames that are sent in a row must go as one pair";
+
 /* A frame's mirror change waits with it, so that it is not applied to a pair that was exposed before. */
 static bool take_half(struct pairing *pairing, struct pairing_site *site, const struct delivery *delivery, int channel,
                       struct arrival *pair)
@@ -364,7 +367,7 @@ static bool take_half(struct pairing *pairing, struct pairing_site *site, const 
     }
     note_moves(site, &delivery->frames->notes);
     if (!has_partner)
-        return drop_frame(site, channel, &stamp, verdict.why);
+        return drop_frame(site, channel, &stamp, site->lane && !pairing->queues[0].count ? alone_on_lane : verdict.why);
 
     /* Whatever came before either of the two could only make an older pair. */
     drop_oldest(pairing, site, channel, pairing->queues[channel].count, NULL);

@@ -271,6 +271,15 @@ START_TEST(on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change
     close_lane();
 }
 
+START_TEST(a_camera_that_sends_both_frames_in_a_row_on_a_lane_is_told_why_it_gets_no_pair)
+{
+    open_lane(ALTERNATE);
+    send_frame(0, 0);
+    ck_assert(!frame_gives_pair(1, 0));
+    ck_assert_ptr_nonnull(strstr(bench.tally.notes[PD_COUNT_DROPPED_UNPAIRED].text, "must go as one pair"));
+    close_lane();
+}
+
 START_TEST(a_pause_or_a_reload_drops_what_waits_and_keeps_its_mirror_changes)
 {
     open_lane(ALTERNATE "coadd = 2;");
@@ -343,6 +352,7 @@ Suite *test_suite(void)
     TCase *lane = lane_case("lane");
     tcase_add_loop_test(lane, on_a_lane_held_pairs_keep_their_pixels_while_later_ones_are_made, 0, 2);
     tcase_add_test(lane, on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change);
+    tcase_add_test(lane, a_camera_that_sends_both_frames_in_a_row_on_a_lane_is_told_why_it_gets_no_pair);
     tcase_add_test(lane, a_pause_or_a_reload_drops_what_waits_and_keeps_its_mirror_changes);
     suite_add_tcase(suite, lane);
     return suite;
