@@ -35,6 +35,9 @@ class Connection:
             for option, value in self._options.items():
                 socket.set(option, value)
             if endpoints.is_tcp(self.endpoint):
+                # A machine that loses its power closes no connection, so it is probed: after 5 s, five times.
+                socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 5
+                socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 1, 5
                 events = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
                 self._refusals = socket.get_monitor_socket(events, f"inproc://refusals-{next(_SERIALS)}")
             socket.connect(self.endpoint)
