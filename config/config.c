@@ -161,8 +161,8 @@ static bool get_path(const config_setting_t *setting, const char *config_path, c
            snprintf(path, PATH_MAX, "%.*s%s", pd_config_folder_bytes(config_path, name), config_path, name) < PATH_MAX;
 }
 
-static enum pd_status load_value(const struct loader *loader, const config_setting_t *setting, const struct pd_key *key,
-                                 int channel)
+__attribute__((nonnull)) static enum pd_status load_value(const struct loader *loader, const config_setting_t *setting,
+                                                          const struct pd_key *key, int channel)
 {
     void *field = pd_key_field(key, loader->config, channel);
     const config_setting_t *wrong = NULL;

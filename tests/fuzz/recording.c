@@ -1,4 +1,4 @@
-/* Any file is refused with a reason, or is a recording whose config parses or is refused, and whose pairs can be read. */
+/* Any file is refused with a reason, or is a recording whose config and pairs can be read or are refused. */
 #include <sys/mman.h>
 #include <unistd.h>
 

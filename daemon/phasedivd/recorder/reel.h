@@ -7,7 +7,7 @@
 
 struct reel {
     const char *folder;
-    const char *cause; /* for the files' heads */
+    const char *cause;      /* for the files' heads */
     uint64_t position, end; /* of the entries that it has still to take */
     struct pd_recording_writer *writer;
     uint32_t generation;
