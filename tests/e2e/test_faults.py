@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import itertools
 import json
+import math
 import os
 import random
 import signal
@@ -109,9 +110,10 @@ class Faults(StreamCase):
         # A queue would leave some ten more pairs behind with each result.
         behind = [bisect.bisect(self.sent_ns, result.receipt_ns) - 1 - result.tag for result in results]
         self.assertLess(statistics.median(behind[-30:]), 10)
-        for result in results:
-            result.coefficients_nm, result.count = result.coefficients_nm[:10], 10
-            self.assert_right(result)
+        for result in results:  # fitting 66 modes leaves error bars of 3 nm on the simulated ones
+            truth_nm = self.truths[result.tag % PATH_PAIRS]["coefficients_nm"]
+            self.assertTrue(result.valid, result.flags)
+            self.assertLess(math.dist(result.coefficients_nm[:10], truth_nm), 3 * math.hypot(*result.sigma_nm[:10]))
         self.assert_flat(resident[30:])
 
     def test_the_first_good_pair_after_junk_is_valid(self):

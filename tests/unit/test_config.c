@@ -14,10 +14,13 @@
 #define ONE_WAVE CHANNEL_1("defocus_waves_pv = 1.0;")
 #define MINIMAL SAMPLED FRAME ONE_WAVE
 
+/* Only its keys' values: it holds no files. */
 static struct pd_config parsed(const char *text)
 {
     struct pd_config config;
     ck_assert_ok(pd_config_parse(&config, "a.cfg", text, strlen(text), &err));
+    struct pd_config owner = config;
+    pd_config_release(&owner);
     return config;
 }
 
@@ -75,10 +78,9 @@ END_TEST
 START_TEST(the_metric_and_the_psf_window_reach_the_settings)
 {
     static const char text[] = MINIMAL "estimator = { metric = \"fourier\"; psf_window_px = 64; };";
-    struct pd_config config;
-    ck_assert_ok(pd_config_parse(&config, "a.cfg", MINIMAL, strlen(MINIMAL), &err));
+    struct pd_config config = parsed(MINIMAL);
     ck_assert(config.settings.metric == PD_METRIC_MASKED && config.settings.psf_window_px == 0);
-    ck_assert_ok(pd_config_parse(&config, "a.cfg", text, strlen(text), &err));
+    config = parsed(text);
     ck_assert(config.settings.metric == PD_METRIC_FOURIER && config.settings.psf_window_px == 64);
 }
 END_TEST
@@ -209,6 +211,7 @@ START_TEST(utf16_is_read_in_either_byte_order)
     struct pd_config config;
     ck_assert_ok(pd_config_parse(&config, "a.cfg", bytes, sizeof bytes, &err));
     assert_is_minimal(&config);
+    pd_config_release(&config);
 
     struct pd_error err;
     ck_assert_int_eq(pd_config_parse(&config, "a.cfg", bytes + 2, sizeof bytes - 2, &err), PD_ERR_CONFIG);
@@ -322,6 +325,7 @@ START_TEST(damaged_text_is_refused_by_name_or_gives_usable_settings)
         struct pd_error err = { 0 };
         if (pd_config_parse(&config, "a.cfg", text, sizeof text - 1 - trial % 7, &err) == PD_OK) {
             ck_assert_int_eq(pd_settings_check(&config.settings, NULL, NULL), PD_OK);
+            pd_config_release(&config);
         } else {
             ck_assert_msg(strstr(err.message, "a.cfg:") == err.message, "%s", err.message);
             refused++;

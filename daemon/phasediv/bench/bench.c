@@ -296,5 +296,6 @@ int command_bench(int argc, char **argv)
     workload_free(&bench.workload);
     free(bench.config_text);
     pd_config_release(&bench.config);
+    pd_config_release(&bench.standard);
     return command_finish(status, &err);
 }
