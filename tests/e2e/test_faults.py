@@ -66,7 +66,9 @@ class Faults(StreamCase):
         self.start_daemon()
         self.assertEqual(camera.wait(PATIENCE_S), 1)  # replay does not go on with another daemon
         self.start_camera()
-        self.assertLess(self.read_after(subscriber, lambda result: result["run_id"] != run_id)["sequence"], published)
+        result, status = self.read_after(subscriber, lambda result: result["run_id"] != run_id), self.ctl("status")
+        self.assertEqual(result["run_id"], status["run_id"])
+        self.assertLessEqual(result["sequence"], status["counters"]["received"])
 
     def test_a_stalled_subscriber_holds_up_nobody_and_takes_no_more_memory(self):
         daemon = self.start_daemon(flags=["--null-solver"])
