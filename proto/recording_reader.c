@@ -188,7 +188,7 @@ static enum pd_status read_primary(struct pd_recording_reader *recording, struct
     PD_TRY(enter_hdu(recording, &found, err));
     if (!found)
         return refuse(recording, "the file is truncated", err);
-    if (!pd_cards_has_text(header, "PDFORMAT", PD_RECORDING_FORMAT))
+    if (!pd_is_recording(recording->path))
         return pd_fail(err, PD_ERR_INPUT, "%s: not a recording of phasedivd's", recording->path);
     const double version = pd_cards_number(header, "PDVERS", 0);
     if (version != PD_RECORDING_VERSION)
