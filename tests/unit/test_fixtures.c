@@ -1,6 +1,8 @@
 /* The first version of each format, from tests/fixtures, against the values that astropy and tests/e2e/wire.py read
  * from the same bytes. Run it from the project's root. */
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "config/recorded.h"
 #include "tests/support/suite.h"
@@ -164,6 +166,29 @@ START_TEST(recording)
 }
 END_TEST
 
+START_TEST(a_marker_past_the_first_block_is_no_recording)
+{
+    enum { CARD_BYTES = 80, BLOCK_BYTES = 2880 };
+    static char bytes[1 << 18];
+    FILE *file = fopen("tests/fixtures/recording-1.fits", "rb");
+    const size_t size = BLOCK_BYTES + fread(bytes + BLOCK_BYTES, 1, sizeof bytes - BLOCK_BYTES, file);
+    fclose(file);
+    memset(bytes, ' ', BLOCK_BYTES);
+    memcpy(bytes, bytes + BLOCK_BYTES, 3 * (size_t)CARD_BYTES);
+    const int fd = memfd_create("late", 0);
+    ck_assert_int_eq(write(fd, bytes, size), size);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    struct pd_recording_reader *reader = NULL;
+    struct pd_error err;
+    ck_assert(!pd_is_recording(path));
+    ck_assert_int_eq(pd_recording_open(&reader, path, &err), PD_ERR_INPUT);
+    ck_assert_ptr_nonnull(strstr(err.message, "not a recording"));
+    pd_recording_close(&reader);
+    close(fd);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("fixtures");
@@ -174,6 +199,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, heartbeat);
     tcase_add_loop_test(tests, image, 0, sizeof images / sizeof *images);
     tcase_add_test(tests, recording);
+    tcase_add_test(tests, a_marker_past_the_first_block_is_no_recording);
     suite_add_tcase(suite, tests);
     return suite;
 }
