@@ -119,7 +119,8 @@ bool pairing_take(struct pairing *pairing, struct pairing_site *site, const stru
     enum pd_counter cause;
     struct pd_error why;
     if (check_usable(pairing, frames, &cause, &why) != PD_OK) {
-        if (frames->notes.mirror_change.count) /* it has moved all the same, and after their exposures */
+        /* It has moved all the same, and after their exposures. */
+        if (frames->notes.mirror_change.count || frames->notes.settling)
             pairing_drop_frames(pairing, site, PD_COUNT_DROPPED_UNPAIRED, "the mirror moved while a frame waited");
         note_moves(site, &frames->notes);
         return drop(site, cause, why.message);

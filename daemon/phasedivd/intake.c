@@ -289,10 +289,13 @@ static bool take_from_lane(struct intake *intake)
     }
     if (status == PD_OK)
         status = pd_wire_check_mirror_change(&delivery.overtaken_change, pd_config_basis(intake->config), &why);
-    if (status == PD_OK)
+    if (status == PD_OK) {
         mirror_moves_add(&intake->site.moves, &delivery.overtaken_change);
-    else
+    } else {
+        pairing_abandon(intake->pairing, &intake->site, PD_COUNT_DROPPED_UNPAIRED,
+                        "a slot of the lane was refused, and the mirror may have moved");
         tally_note(intake->tally, PD_COUNT_DROPPED_MALFORMED, why.message);
+    }
     const bool found =
         status == PD_OK && judge(intake, delivery.bytes, delivery.size, &intake->newest.hold, receipt_ns);
     vigil_emptied(&intake->vigil, receipt_ns);

@@ -271,6 +271,19 @@ START_TEST(on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change
     close_lane();
 }
 
+START_TEST(on_a_lane_skipped_changes_that_cannot_be_applied_still_end_the_sum)
+{
+    open_lane(ALTERNATE "coadd = 2;");
+    ck_assert(!frame_gives_pair(0, 0) && !frame_gives_pair(1, 0));
+    send_frame(2, 6e5F);
+    send_frame(3, 6e5F);
+    ck_assert(!frame_gives_pair(4, 0));
+    ck_assert(!frame_gives_pair(6, 0) && !frame_gives_pair(7, 0));
+    ck_assert(!frame_gives_pair(8, 0) && frame_gives_pair(9, 0));
+    ck_assert_float_eq(first_pixel(&bench.intake.newest.pair, 0), 7);
+    close_lane();
+}
+
 START_TEST(a_camera_that_sends_both_frames_in_a_row_on_a_lane_is_told_why_it_gets_no_pair)
 {
     open_lane(ALTERNATE);
@@ -352,6 +365,7 @@ Suite *test_suite(void)
     TCase *lane = lane_case("lane");
     tcase_add_loop_test(lane, on_a_lane_held_pairs_keep_their_pixels_while_later_ones_are_made, 0, 2);
     tcase_add_test(lane, on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change);
+    tcase_add_test(lane, on_a_lane_skipped_changes_that_cannot_be_applied_still_end_the_sum);
     tcase_add_test(lane, a_camera_that_sends_both_frames_in_a_row_on_a_lane_is_told_why_it_gets_no_pair);
     tcase_add_test(lane, a_pause_or_a_reload_drops_what_waits_and_keeps_its_mirror_changes);
     suite_add_tcase(suite, lane);

@@ -173,6 +173,21 @@ START_TEST(a_settling_frame_that_makes_no_pair_still_ends_the_sum)
     ck_assert_float_eq(first_pixel(&bench.arrival.pair, 0), 15);
 }
 
+/* One camera leads. Its frame from before the move still waits when its next, which is too small, tells of the move. */
+START_TEST(a_frame_that_waited_through_a_move_begins_no_sum)
+{
+    static const float small[PAIRING_AREA_PX / 2];
+    pairing_bench_open(&bench, "mode = \"counter\"; coadd = 2;");
+    struct pd_frames_message moving = half(0, 11, 110);
+    moving.frames[0] = (struct pd_frame){ small, PD_PIXEL_F32, PAIRING_SIDE_PX, PAIRING_SIDE_PX / 2 };
+    moving.notes.settling = _i == 0;
+    moving.notes.mirror_change = (struct pd_modes){ PD_BASIS_NOLL, 4, (uint16_t)_i, { 50 } };
+    ck_assert(!gives_pair(half(0, 10, 100), 110) && !gives_pair(moving, 120) && !gives_pair(half(1, 10, 100), 121));
+    ck_assert(!gives_pair(half(0, 12, 120), 130) && !gives_pair(half(1, 12, 120), 141));
+    ck_assert(!gives_pair(half(0, 14, 140), 150) && gives_pair(half(1, 14, 140), 161));
+    ck_assert_float_eq(first_pixel(&bench.arrival.pair, 0), 13);
+}
+
 START_TEST(alternating_frames_that_are_sent_together_are_as_skewed_as_they_are_long)
 {
     pairing_bench_open(&bench, "mode = \"alternate\"; max_skew_us = 5000;");
@@ -276,6 +291,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_sum_covers_its_exposures_and_outlives_the_next_beginning);
     tcase_add_loop_test(tests, a_break_restarts_the_sum, 0, BREAKS + 1); /* the last has none */
     tcase_add_loop_test(tests, a_settling_frame_that_makes_no_pair_still_ends_the_sum, 0, 3);
+    tcase_add_loop_test(tests, a_frame_that_waited_through_a_move_begins_no_sum, 0, 2);
     tcase_add_loop_test(tests, alternating_frames_that_are_sent_together_are_as_skewed_as_they_are_long, 0, 2);
     tcase_add_test(tests, a_camera_may_lag_by_more_than_its_counter_holds);
     tcase_add_loop_test(tests, a_mean_of_another_number_is_dropped, 0, 2);
