@@ -228,7 +228,7 @@ static bool needs_wider_margin(const struct pd_search *search, const struct pd_r
 }
 
 /* Earlier misfits cannot be compared with those to come, so the attempt's last stage runs again as the first to count.
- */
+ * Its steps begin anew, but for as many as show that it was slow. */
 static enum pd_status widen_margin(struct descent *descent, struct pd_weighting *weighting, struct pd_error *err)
 {
     struct pd_search *search = descent->search;
@@ -238,7 +238,9 @@ static enum pd_status widen_margin(struct descent *descent, struct pd_weighting 
     search->verdict.has_best = false;
     search->verdict.count = 0;
     search->attempt = search->attempt == PD_ATTEMPT_POLISH ? PD_ATTEMPT_WARM : search->attempt;
-    search->steps = search->steps > PD_BRISK_STEPS ? PD_BRISK_STEPS + 1 : 0;
+    search->steps = search->steps > PD_BRISK_STEPS ? PD_BRISK_STEPS + 1
+                    : search->steps > DIRECT_STEPS ? DIRECT_STEPS + 1
+                                                   : 0;
     search->damping = FIRST_DAMPING;
     return PD_OK;
 }

@@ -250,6 +250,23 @@ START_TEST(a_jump_on_granulation_does_not_end_in_a_shallow_minimum)
 }
 END_TEST
 
+/* The descent goes on from the first wavefront, and ends 48 nm from the second at a misfit of 1.02. Its blur then
+ * widens the mask's margin, and one more step fits it under the new mask. */
+START_TEST(a_wider_margin_does_not_excuse_a_slow_descent)
+{
+    bench.settings.sampling = 3;
+    bench.settings.last_mode = 28;
+    bench.simulation = pd_simulation_default();
+    bench_change_scene(PD_SCENE_GRANULATION, 2);
+    bench_aberrate(0.97, 101240);
+    bench.exposure.noise_seed = 1239;
+    ck_assert_int_eq(bench_step(&(struct pd_request){ .max_iterations = 3 }).lock, PD_LOCK_SEARCHING);
+    bench_aberrate(0.97, 1240);
+    bench.exposure.noise_seed = 1239;
+    assert_right(bench_step(NULL));
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -267,5 +284,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, a_false_mirror_change_does_not_reach_the_result, 0, 6);
     tcase_add_test(tests, settling_pairs_are_refused_and_their_changes_add_up);
     tcase_add_loop_test(tests, a_jump_on_granulation_does_not_end_in_a_shallow_minimum, 0, 2);
+    tcase_add_test(tests, a_wider_margin_does_not_excuse_a_slow_descent);
     return suite;
 }
