@@ -182,11 +182,11 @@ static bool next_field_vouches(const struct pd_search *search, const struct pd_r
 
 /* A start that belongs to another wavefront may lead to a shallow minimum near the truth. That is so of the last state
  * after a jump, and of a descent in whose course the wavefront jumped, which then takes more steps than a direct one.
- * Nor does the last state vouch for a slow descent from zero, since both take the plain route. */
+ * Nor does the last state vouch for a slow descent from zero, since both take the plain route. No later route is
+ * direct: it starts from another minimum, or its steps count only in its last stage. */
 static bool needs_second_opinion(const struct pd_search *search)
 {
-    const bool is_first = search->verdict.best_survived == 0 || search->attempt == PD_ATTEMPT_FIRST_COLD;
-    return is_first && (search->attempt == PD_ATTEMPT_WARM || search->steps > DIRECT_STEPS);
+    return search->attempt == PD_ATTEMPT_FIRST_COLD ? search->steps > DIRECT_STEPS : search->verdict.best_survived == 0;
 }
 
 /* Decides what follows an attempt: PD_SEARCH_OUT_OF_TIME stands for a search that goes on. */

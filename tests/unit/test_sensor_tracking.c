@@ -267,6 +267,22 @@ START_TEST(a_wider_margin_does_not_excuse_a_slow_descent)
 }
 END_TEST
 
+/* The wavefront jumps early in the second route, which ends 53 nm off at a misfit of 1.06, with a short last stage. */
+START_TEST(a_route_of_several_stages_is_not_trusted_alone)
+{
+    bench.settings.sampling = 3;
+    bench.settings.last_mode = 28;
+    bench.simulation = pd_simulation_default();
+    bench_change_scene(PD_SCENE_GRANULATION, 2);
+    bench_aberrate(1, 100296);
+    bench.exposure.noise_seed = 295;
+    ck_assert_int_eq(bench_step(&(struct pd_request){ .max_iterations = 17 }).lock, PD_LOCK_SEARCHING);
+    bench_aberrate(1, 296);
+    bench.exposure.noise_seed = 295;
+    assert_right(bench_step(NULL));
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -285,5 +301,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, settling_pairs_are_refused_and_their_changes_add_up);
     tcase_add_loop_test(tests, a_jump_on_granulation_does_not_end_in_a_shallow_minimum, 0, 2);
     tcase_add_test(tests, a_wider_margin_does_not_excuse_a_slow_descent);
+    tcase_add_test(tests, a_route_of_several_stages_is_not_trusted_alone);
     return suite;
 }
