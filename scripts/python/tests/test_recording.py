@@ -115,6 +115,21 @@ def test_other_things_are_told_from_recordings(simulation, tmp_path):
     assert not any(map(phasediv.is_recording, [simulation.path, tmp_path, tmp_path / "pipe", tmp_path / "absent"]))
 
 
+@pytest.mark.parametrize(
+    ("card", "expected"),
+    [
+        (b"PDFORMAT=   'phasediv recording'", True),
+        (b"PDFORMAT= 'phasediv recording  '", True),
+        (b"COMMENT PDFORMAT= 'phasediv recording'", False),
+    ],
+)
+def test_the_mark_is_a_card_in_any_layout(card, expected, tmp_path):
+    data = RECORDING.read_bytes()
+    at = data.index(b"PDFORMAT")
+    (tmp_path / "marked.fits").write_bytes(data[:at] + card.ljust(80) + data[at + 80 :])
+    assert phasediv.is_recording(tmp_path / "marked.fits") == expected
+
+
 def test_a_killed_daemons_recording_has_what_it_published(start_daemon, simulation, folder):
     flat = np.linspace(0.999, 1.001, programs.SIZE**2, dtype="f4").reshape(programs.SIZE, -1)
     fits.writeto(folder / "flat.fits", flat)

@@ -5,6 +5,7 @@ import functools
 import itertools
 import operator
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from . import columns, hdus
 from .hdus import whole_number
 
 FORMAT_VERSION = 1
-_MARK = b"PDFORMAT= 'phasediv recording'"
+_MARK = re.compile(rb"(?:.{80})*?PDFORMAT= +'phasediv recording *'", re.DOTALL)  # as a card of its own
 _MAX_CONFIG_BYTES = 2 << 20
 _MAX_OUTPUTS = 4096
 
@@ -29,7 +30,7 @@ _MAX_OUTPUTS = 4096
 def is_recording(path: str | os.PathLike[str]) -> bool:
     """Reads one block. False for whatever cannot be read."""
     try:
-        return _MARK in hdus.first_block(path)
+        return bool(_MARK.match(hdus.first_block(path)))
     except OSError:
         return False
 
@@ -57,7 +58,7 @@ class Recording(Closing):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
         with self._blame():
-            if _MARK not in hdus.first_block(path):
+            if not _MARK.match(hdus.first_block(path)):
                 raise InputError("not a recording of phasedivd's")
             self._file = hdus.FitsFile(path)
             try:
