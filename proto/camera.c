@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "phasediv/client.h"
 #include "phasediv/clock.h"
@@ -34,6 +35,7 @@ struct pd_camera {
     int64_t retry_ns;
     struct pd_lane_outlet outlet;
     char *endpoint;
+    uint64_t sender_id;
     struct buffer buffers[BUFFERS];
     struct buffer slot; /* of the lane; not owned */
     struct buffer *acquired;
@@ -62,6 +64,8 @@ static enum pd_status connect_camera(struct pd_camera *camera, const char *endpo
 {
     if (!camera || !(camera->endpoint = strdup(endpoint)))
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a camera");
+    if (getrandom(&camera->sender_id, sizeof camera->sender_id, 0) != sizeof camera->sender_id)
+        return pd_fail(err, PD_ERR_SYSTEM, "cannot draw a sender id: %s", strerror(errno));
     if (pd_endpoint_lane(endpoint)) {
         PD_TRY(pd_endpoint_check(endpoint, err));
         camera->outlet.endpoint = camera->endpoint;
@@ -238,6 +242,7 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
             "one frame, with notes.exposures[1] set; its exposure goes in exposures[0], whichever its channel");
     if (notes)
         camera->message.frames.notes = *notes;
+    camera->message.frames.sender_id = camera->sender_id;
     camera->message.frames.sent_ns = pd_monotonic_ns(); /* before any wait for a daemon, in which the pair ages too */
     size_t size = 0;
     PD_TRY(pd_message_encode(&camera->message, buffer->bytes, buffer->capacity, &size, err));

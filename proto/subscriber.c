@@ -9,6 +9,7 @@
 #include "phasediv/clock.h"
 #include "proto/handshakes.h"
 #include "proto/lane_results.h"
+#include "proto/remote_clock.h"
 #include "proto/socket.h"
 
 /* The queue's length is set before the size of its messages is known. It holds a quarter of a second of coefficients
@@ -23,7 +24,8 @@ struct pd_subscriber {
     bool on_lane, shares_clock;
     bool is_cut_off; /* the socket is of no more use, and the next look replaces it */
     struct pd_lane_reader reader;
-    struct pd_handshakes handshakes; /* over TCP */
+    struct pd_handshakes handshakes;     /* over TCP */
+    struct pd_remote_clock daemon_clock; /* likewise */
     enum pd_wait wait;
     char *endpoint;
     zmq_msg_t returned; /* holds the pixels of the message last returned */
@@ -146,17 +148,22 @@ static enum pd_status fetch(struct pd_subscriber *subscriber, bool recent_only, 
     return PD_OK;
 }
 
-/* 0 unless the message gives the time on our own clock. */
-static int64_t publication_ns(const struct pd_subscriber *subscriber, const struct pd_message *message, int64_t now_ns)
+/* On our own clock. `arrival_ns` stands in where the message does not prove an earlier time. */
+static int64_t publication_ns(struct pd_subscriber *subscriber, const struct pd_message *message, int64_t arrival_ns,
+                              int64_t now_ns)
 {
     const struct pd_stamp *stamp =
         message->type == PD_MESSAGE_IMAGE ? &message->image.stamp : &message->coefficients.stamp;
     const bool is_heartbeat = message->type == PD_MESSAGE_HEARTBEAT;
-    if (!subscriber->shares_clock || message->type == PD_MESSAGE_FRAMES)
-        return 0;
-    const int clock = is_heartbeat ? message->heartbeat.clock : stamp->clock;
+    if (message->type == PD_MESSAGE_FRAMES ||
+        (is_heartbeat ? message->heartbeat.clock : stamp->clock) != PD_CLOCK_MONOTONIC)
+        return arrival_ns;
     const int64_t stated_ns = is_heartbeat ? message->heartbeat.publication_ns : stamp->publication_ns;
-    return clock == PD_CLOCK_MONOTONIC && stated_ns > 0 && stated_ns <= now_ns ? stated_ns : 0;
+    if (subscriber->shares_clock)
+        return stated_ns > 0 && stated_ns <= now_ns ? stated_ns : arrival_ns;
+    const uint64_t run_id = is_heartbeat ? message->heartbeat.run_id : stamp->run_id;
+    const int64_t local_ns = pd_remote_clock_local_ns(&subscriber->daemon_clock, run_id, stated_ns, now_ns);
+    return local_ns < arrival_ns ? local_ns : arrival_ns;
 }
 
 /* Takes one message that is already here, or gives PD_ERR_TIMEOUT. An unknown type is returned as type 0. Where its
@@ -180,8 +187,8 @@ static enum pd_status take(struct pd_subscriber *subscriber, bool recent_only, z
                            why.message);
         return PD_OK;
     }
-    const int64_t now_ns = pd_monotonic_ns(), published_ns = publication_ns(subscriber, message, now_ns);
-    subscriber->heard_ns = published_ns ? published_ns : recent_only ? subscriber->empty_ns : now_ns;
+    const int64_t now_ns = pd_monotonic_ns();
+    subscriber->heard_ns = publication_ns(subscriber, message, recent_only ? subscriber->empty_ns : now_ns, now_ns);
     if (message->type == PD_MESSAGE_HEARTBEAT)
         subscriber->heartbeat = message->heartbeat;
     return PD_OK;

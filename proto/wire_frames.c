@@ -9,9 +9,19 @@
 #define PIXEL_TYPE_OFFSET 26
 
 static const struct pd_wire_field fields[] = {
-    FIELD(16, notes.tag),      FIELD(24, channel_count),  FIELD(25, first_channel), FIELD(27, notes.exposure_clock),
-    FIELD(28, notes.settling), FIELD(29, notes.replayed), FIELD(32, sent_ns),       FIELD(40, notes.motion_epoch),
-    FIELD(44, notes.coadded),  CHANNEL_FIELDS(64, 0),     CHANNEL_FIELDS(96, 1),    { 0 },
+    FIELD(16, notes.tag),
+    FIELD(24, channel_count),
+    FIELD(25, first_channel),
+    FIELD(27, notes.exposure_clock),
+    FIELD(28, notes.settling),
+    FIELD(29, notes.replayed),
+    FIELD(32, sent_ns),
+    FIELD(40, notes.motion_epoch),
+    FIELD(44, notes.coadded),
+    FIELD(48, sender_id),
+    CHANNEL_FIELDS(64, 0),
+    CHANNEL_FIELDS(96, 1),
+    { 0 },
 };
 
 static enum pd_status check_channels(const struct pd_frames_message *frames, struct pd_error *err)

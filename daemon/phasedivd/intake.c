@@ -248,6 +248,20 @@ static enum pd_status admit(struct intake *intake, const void *bytes, size_t siz
     return pd_fail(why, PD_ERR_INPUT, "%s", paused);
 }
 
+static int64_t waiting_since_ns(struct intake *intake, const struct pd_frames_message *frames, int64_t receipt_ns)
+{
+    const int64_t sent_ns = frames->sent_ns;
+    /* A lane's pair may be committed between the reading of the clock and its taking. */
+    if (intake->shares_clock && sent_ns > 0 && (sent_ns <= receipt_ns || sent_ns <= pd_monotonic_ns()))
+        return sent_ns;
+    const int64_t arrival_ns = vigil_arrival_ns(&intake->vigil, receipt_ns);
+    if (intake->shares_clock)
+        return arrival_ns;
+    const int64_t local_ns =
+        pd_remote_clock_local_ns(&intake->sender_clocks[frames->first_channel], frames->sender_id, sent_ns, receipt_ns);
+    return local_ns < arrival_ns ? local_ns : arrival_ns;
+}
+
 /* True if the message has completed a pair, which is now the newest. */
 static bool judge(struct intake *intake, const void *bytes, size_t size, struct pixel_hold *hold, int64_t receipt_ns)
 {
@@ -259,11 +273,7 @@ static bool judge(struct intake *intake, const void *bytes, size_t size, struct 
         tally_note(intake->tally, cause, why.message);
         return false;
     }
-    const int64_t sent_ns = message.frames.sent_ns;
-    /* A lane's pair may be committed between the reading of the clock and its taking. */
-    const bool is_dated =
-        intake->shares_clock && sent_ns > 0 && (sent_ns <= receipt_ns || sent_ns <= pd_monotonic_ns());
-    const int64_t since_ns = is_dated ? sent_ns : vigil_arrival_ns(&intake->vigil, receipt_ns);
+    const int64_t since_ns = waiting_since_ns(intake, &message.frames, receipt_ns);
     const struct delivery delivery = { &message.frames, hold, receipt_ns,
                                        since_ns < receipt_ns ? since_ns : receipt_ns };
     if (!pairing_take(intake->pairing, &intake->site, &delivery, &intake->newest))

@@ -5,6 +5,7 @@
 #include "daemon/common/pairing.h"
 #include "daemon/phasedivd/tally.h"
 #include "daemon/phasedivd/vigil.h"
+#include "proto/remote_clock.h"
 
 #define INTAKE_SPARE_HOLDS 3
 
@@ -14,7 +15,8 @@ struct intake {
     struct pd_lane_inlet inlet; /* used if there is no socket */
     uint32_t departed_cameras;  /* the main thread's */
     enum pd_wait wait;
-    bool shares_clock; /* with the senders */
+    bool shares_clock;                                 /* with the senders */
+    struct pd_remote_clock sender_clocks[PD_CHANNELS]; /* otherwise; by a message's first channel */
     bool is_paused;
     struct vigil vigil;
     const struct pd_config *config;

@@ -66,7 +66,8 @@ enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_
 
 /* The greatest age of a result or image that pd_subscriber_newest returns; a negative one is no limit. Age runs from
  * publication. Over TCP the daemon's clock is not ours, so it runs from when a call last found nothing waiting: call at
- * least this often, or with time to wait for the next result. */
+ * least this often, or with time to wait for the next result. A message that took longer than earlier ones to come is
+ * at least that much old. */
 #define PD_DEFAULT_MAX_AGE_MS 100
 void pd_subscriber_set_max_age(struct pd_subscriber *subscriber, int max_age_ms);
 
@@ -78,8 +79,8 @@ enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_me
 
 /* The last heartbeat that those two calls came across. NULL means "no daemon": there was none, it said that the daemon
  * was stopping, or the last message read is older than three of its intervals and two seconds. (Over TCP,
- * pd_subscriber_next takes a message to be as old as its reading.) On a lane, those calls also notice at once a daemon
- * that was killed. */
+ * pd_subscriber_next counts only a delay beyond that of earlier messages.) On a lane, those calls also notice at once a
+ * daemon that was killed. */
 const struct pd_heartbeat_message *pd_subscriber_daemon(const struct pd_subscriber *subscriber);
 
 #ifdef __cplusplus

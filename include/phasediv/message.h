@@ -71,7 +71,9 @@ struct pd_frames_message {
     uint8_t channel_count, first_channel;
     struct pd_frame frames[PD_CHANNELS];
     struct pd_frame_notes notes;
-    int64_t sent_ns; /* the sender's CLOCK_MONOTONIC, or 0 if unknown; the camera's calls set it */
+    /* The camera's calls set these two. Each is 0 if unknown. */
+    int64_t sent_ns;    /* the sender's CLOCK_MONOTONIC */
+    uint64_t sender_id; /* random, and new each time the sender starts */
 };
 
 /* Which pair a result is for, and whether it may be used. */

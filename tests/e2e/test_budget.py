@@ -59,3 +59,17 @@ class Waiting(LaneCase):
                 for impossible_ns in 2**63 - 1, -(2**63):
                     self.assertNotIn("late", self.ask(wire.frames(PAIR, sent_ns=impossible_ns)).flags)
                 self.stop_if_running(self.daemon)
+
+    def test_a_pair_that_the_network_held_up_is_late(self):
+        self.serve("tcp")
+
+        def ask(sender_id, clock_ahead_s):
+            sent_ns = time.monotonic_ns() + clock_ahead_s * 10**9
+            return self.ask(wire.frames(PAIR, sent_ns=sent_ns, sender_id=sender_id))
+
+        self.assertNotIn("late", ask(1, 3600).flags)
+        held_up = ask(1, 3600 - 5)
+        self.assertIn("late", held_up.flags)
+        self.assertAlmostEqual(held_up.waited_us, 5e6, delta=0.5e6)
+        self.assertNotIn("late", ask(1, 3600).flags)
+        self.assertNotIn("late", ask(2, 60).flags)  # the camera's machine has started anew

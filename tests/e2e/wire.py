@@ -29,7 +29,7 @@ STAMP = [
 HEADERS = {
     FRAMES: [
         (16, "QBBBB??", "tag channel_count first_channel pixel_type exposure_clock settling replayed"),
-        (32, "qII", "sent_ns motion_epoch coadded"),
+        (32, "qIIQ", "sent_ns motion_epoch coadded sender_id"),
         (64, "QqqII", "counter0 start0_ns duration0_ns width0 height0"),
         (96, "QqqII", "counter1 start1_ns duration1_ns width1 height1"),
     ],

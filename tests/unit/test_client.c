@@ -65,6 +65,7 @@ START_TEST(a_pair_refused_for_want_of_a_daemon_is_never_delivered)
     const struct pd_frames_message *frames = receive_frames();
     ck_assert_uint_eq(frames->notes.tag, 2);
     ck_assert(frames->sent_ns >= before_ns && frames->sent_ns <= pd_monotonic_ns());
+    ck_assert_uint_ne(frames->sender_id, 0);
     ck_assert_mem_eq(frames->frames[0].pixels, "abcdef", 6);
     ck_assert_mem_eq(frames->frames[1].pixels, "ghijklmno", 9);
 }
@@ -254,16 +255,43 @@ START_TEST(what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life)
     pd_subscriber_close(&subscriber);
 }
 
-START_TEST(over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says)
+static struct pd_subscriber *open_tcp_subscriber(void)
 {
     char address[128];
     struct pd_subscriber *subscriber;
-    struct pd_message message;
     listen_as(ZMQ_XPUB);
     ck_assert_int_eq(zmq_bind(daemon_socket, "tcp://127.0.0.1:*"), 0);
     ck_assert_int_eq(zmq_getsockopt(daemon_socket, ZMQ_LAST_ENDPOINT, address, &(size_t){ sizeof address }), 0);
     ck_assert_ok(pd_subscriber_open(&subscriber, address, &err));
     await_subscription();
+    return subscriber;
+}
+
+/* The daemon's clock is an hour ahead. Its third result took a minute longer than the others. */
+START_TEST(over_tcp_a_result_that_the_network_held_up_is_discarded)
+{
+    struct pd_subscriber *subscriber = open_tcp_subscriber();
+    struct pd_message message;
+    pd_subscriber_set_max_age(subscriber, 5000);
+    for (uint64_t sequence = 1; sequence <= 4; sequence++) {
+        const bool is_held_up = sequence == 3;
+        const int64_t then_ns = pd_monotonic_ns() + (is_held_up ? 3540 : 3600) * (int64_t)1000000000;
+        const struct pd_stamp stamp = {
+            .run_id = 7, .sequence = sequence, .publication_ns = then_ns, .clock = PD_CLOCK_MONOTONIC
+        };
+        publish(&(struct pd_message){ PD_MESSAGE_COEFFICIENTS, .coefficients.stamp = stamp });
+        ck_assert_int_eq(
+            pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, is_held_up ? 500 : PATIENCE_MS, &message, NULL),
+            is_held_up ? PD_ERR_TIMEOUT : PD_OK);
+    }
+    ck_assert_uint_eq(message.coefficients.stamp.sequence, 4);
+    pd_subscriber_close(&subscriber);
+}
+
+START_TEST(over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says)
+{
+    struct pd_subscriber *subscriber = open_tcp_subscriber();
+    struct pd_message message;
     publish_aged(0, false);
     ck_assert_int_eq(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, 0, &message, NULL), PD_ERR_TIMEOUT);
     pd_subscriber_set_max_age(subscriber, 5000);
@@ -361,6 +389,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_images_pixels_outlive_the_messages_read_after_it);
     tcase_add_test(tests, after_a_long_stall_newest_waits_for_a_fresh_result);
     tcase_add_test(tests, what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life);
+    tcase_add_test(tests, over_tcp_a_result_that_the_network_held_up_is_discarded);
     tcase_add_test(tests, over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says);
     tcase_add_test(tests, a_refused_camera_is_told_at_once_and_gets_in_later);
     tcase_add_test(tests, a_silent_tcp_connection_is_probed);

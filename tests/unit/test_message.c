@@ -64,6 +64,7 @@ static void draw_frames(struct pd_frames_message *frames)
     }
     scramble(&frames->notes, offsetof(struct pd_frame_notes, replayed) + 1);
     SCRAMBLE(frames->sent_ns);
+    SCRAMBLE(frames->sender_id);
     SCRAMBLE(frames->notes.motion_epoch);
     SCRAMBLE(frames->notes.coadded);
     draw_modes(&frames->notes.mirror_change, draw(2) * draw(PD_MAX_MODE + 1));

@@ -110,6 +110,7 @@ def test_notes_lie_at_their_offsets(camera, inlet):
     message = inlet.recv()
     assert struct.unpack_from("<4sHHIIQ6B", message) == (b"PDIV", 1, 1, 128, len(message), 2**64 - 1, 2, 0, 3, 3, 1, 0)
     assert before_ns <= struct.unpack_from("<q", message, 32)[0] <= time.monotonic_ns()
+    assert struct.unpack_from("<Q", message, 48)[0] != 0  # the sender's id
     assert struct.unpack_from("<II16xQqqIIQqqII", message, 40) == (0, 4, 1, 2, 3, 7, 5, 4, 5, 6, 7, 5)
 
     camera.renew_motion_reference()

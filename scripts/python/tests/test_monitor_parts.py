@@ -12,7 +12,6 @@ import pytest
 Image = pytest.importorskip("PIL.Image")
 
 from phasediv.monitor import pictures, verdict, wavefront  # noqa: E402
-from phasediv.monitor.clock import DaemonClock  # noqa: E402
 from phasediv.monitor.history import BINS, SPANS_S, History, Recent  # noqa: E402
 from phasediv.monitor.results import Published  # noqa: E402
 from phasediv.monitor.scale import SteadyScale  # noqa: E402
@@ -71,13 +70,6 @@ def test_a_valid_last_result_does_not_hide_the_others(age_s, recent, flags, expe
     last = Published(phasediv.decode(handmade.result(fields={60: ("I", flags)})), 100 - age_s)
     found = verdict.of_daemon(status, last, recent, None, 100, 3)
     assert f"{found.title}: {found.detail}".startswith(expected)
-
-
-def test_over_tcp_a_message_that_waited_shows_its_age():
-    clock = DaemonClock("tcp://sensor.example:5")
-    assert clock.local_s(1, 5000 * 10**9, 100.0) == 100
-    assert clock.local_s(1, 5001 * 10**9, 111.0) == pytest.approx(101, abs=0.02)
-    assert clock.local_s(2, 7 * 10**9, 200.0) == 200  # the daemon's machine has started anew
 
 
 def test_the_map_is_that_of_hcipy():

@@ -8,6 +8,7 @@ import pytest
 from programs import PATIENCE_S, wait_until
 
 import phasediv
+from phasediv.daemon_clock import DaemonClock
 
 BRIEFLY_S = 0.05
 GENEROUS_AGE_S = 30
@@ -83,6 +84,24 @@ def test_an_old_result_is_dropped_by_newest_and_given_by_receive(publisher, subs
     publisher.send(handmade.result(age_s=2 * GENEROUS_AGE_S), handmade.heartbeat())
     assert read_up_to_heartbeat(results) == []
     assert logger.receive(PATIENCE_S).sequence == 1
+
+
+def test_over_tcp_a_message_that_waited_shows_its_age():
+    clock = DaemonClock("tcp://sensor.example:5")
+    assert clock.local_s(1, 5000 * 10**9, 100.0) == 100
+    assert clock.local_s(1, 5001 * 10**9, 111.0) == pytest.approx(101, abs=0.02)
+    assert clock.local_s(2, 7 * 10**9, 200.0) == 200  # the daemon's machine has started anew
+
+
+def test_over_tcp_a_result_that_the_network_held_up_is_dropped(context, subscribe):
+    publisher = handmade.Publisher(context, "tcp://127.0.0.1:*")
+    results, run = subscribe(publisher), {16: ("Q", 7)}
+    publisher.send(handmade.result(1, age_s=-1000, fields=run))
+    assert results.newest(PATIENCE_S).sequence == 1
+    publisher.send(handmade.result(2, age_s=2 * GENEROUS_AGE_S - 1000, fields=run), handmade.heartbeat())
+    assert read_up_to_heartbeat(results) == []
+    publisher.send(handmade.result(3, age_s=-1000, fields=run))
+    assert results.newest(PATIENCE_S).sequence == 3
 
 
 def test_over_tcp_age_runs_from_the_last_look(context, subscribe):

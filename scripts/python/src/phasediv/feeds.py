@@ -9,6 +9,7 @@ from typing import TypeVar
 import zmq
 
 from . import endpoints, library, wire
+from .daemon_clock import DaemonClock
 from .decoding import decode
 from .errors import ConfigError, InputError, Timeout
 from .messages import Heartbeat, Message, Pair, Result
@@ -35,6 +36,7 @@ class SocketFeed:
         self._empty_ns = time.monotonic_ns()  # all that is waiting has come since
         self._connection = Connection(zmq.SUB, endpoint, {zmq.RCVHWM: _QUEUED_MESSAGES, zmq.SUBSCRIBE: topic})
         self._shares_clock = not endpoints.is_tcp(endpoint)
+        self._daemon_clock = DaemonClock(endpoint)
         self._max_age_s = max_age_s
         self._read = read
         self._heartbeat: Heartbeat | None = None
@@ -46,6 +48,14 @@ class SocketFeed:
     def daemon(self) -> Heartbeat | None:
         beat = self._heartbeat
         return None if not beat or beat.state == "stopping" or _is_silent(beat, self._heard_ns) else beat
+
+    def _publication_ns(self, item: Item, arrival_ns: int, now_ns: int) -> int:
+        """On our own clock. `arrival_ns` stands in where the item does not prove an earlier time."""
+        if item.clock != "monotonic" or item.publication_ns <= 0:
+            return arrival_ns
+        if self._shares_clock:
+            return item.publication_ns if item.publication_ns <= now_ns else arrival_ns
+        return min(arrival_ns, round(1e9 * self._daemon_clock.local_s(item.run_id, item.publication_ns, now_ns / 1e9)))
 
     def _take(self, recent_only: bool) -> Item | None:
         """Raises zmq.Again if nothing is here. Without a shared clock, `recent_only` assumes the greatest age."""
@@ -63,10 +73,7 @@ class SocketFeed:
         if item is None:
             return None
         now_ns = time.monotonic_ns()
-        if self._shares_clock and item.clock == "monotonic" and 0 < item.publication_ns <= now_ns:
-            self._heard_ns = item.publication_ns
-        else:
-            self._heard_ns = self._empty_ns if recent_only else now_ns
+        self._heard_ns = self._publication_ns(item, self._empty_ns if recent_only else now_ns, now_ns)
         if isinstance(item, Heartbeat):
             self._heartbeat = item
         return item

@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from ..daemon_clock import DaemonClock
 from ..errors import Timeout
 from ..messages import Image, Pair, Stamped
 from ..subscribers import Images, Pairs
 from . import pictures
-from .clock import DaemonClock
 from .follower import Follower
 from .status import StatusFollower
 

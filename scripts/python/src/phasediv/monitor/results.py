@@ -10,12 +10,12 @@ from typing import Any
 import zmq
 
 from .. import endpoints, names, wire
+from ..daemon_clock import DaemonClock
 from ..decoding import decode
 from ..errors import InputError
 from ..feeds import LaneFeed
 from ..messages import Heartbeat, Result
 from ..sockets import Connection
-from .clock import DaemonClock
 from .follower import Follower
 from .history import History, Recent
 from .status import StatusFollower
