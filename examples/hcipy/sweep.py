@@ -1,4 +1,4 @@
-"""Granulation under turbulence of rising strength, and then with one setting changed at a time."""
+"""Granulation under turbulence of rising strength, then with one setting changed at a time, and with remedies."""
 
 import argparse
 import sys
@@ -17,6 +17,7 @@ from simulation import Experiment, History
 
 _STRENGTHS = (1.0, 2.0, 3.0, 4.0, 6.0)  # D/r0
 _USUAL_STRENGTH = 3.0
+_FAILING_STRENGTH = 4.0
 _RISE_FRAMES = 20
 # Tracking takes one iteration a frame, and a search that fails over a thousand: a lost loop would run for hours.
 _ITERATIONS_A_FRAME = 4
@@ -38,7 +39,12 @@ def _cases(frames: int) -> dict[str, tuple[Experiment, int]]:
         "gain 0.2": (replace(usual, law=Law(gain=0.2)), modes),
         "no rise": (replace(usual, rise_frames=0), modes),
     }
-    return cases | {f"{_USUAL_STRENGTH:g}, {name}": case for name, case in changes.items()}
+    failing = replace(usual, d_over_r0=_FAILING_STRENGTH)
+    leaky = replace(failing, law=Law(leak=0.05))
+    remedies = {"leak 0.05": (leaky, modes), "to Z45": (failing, 45), "to Z45, leak 0.05": (leaky, 45)}
+    for strength, variants in ((_USUAL_STRENGTH, changes), (_FAILING_STRENGTH, remedies)):
+        cases |= {f"{strength:g}, {name}": case for name, case in variants.items()}
+    return cases
 
 
 def _print_loops(scores: dict[str, scoring.Score]) -> None:

@@ -159,7 +159,7 @@ def test_the_sweep_prints_its_tables_and_draws_its_plot(module, command, monkeyp
     history = simulation.run_alone(simulation.Experiment(d_over_r0=1, rise_frames=10, frames=22), programs.BACKEND)
     monkeypatch.setattr(simulation, "run_alone", lambda *_: history)  # one run stands for every case
     tables = [table.splitlines()[2:] for table in command("sweep.py", "--seeds=2").strip().split("\n\n")]
-    assert [len(rows) for rows in tables] == [11, 11, 5]
+    assert [len(rows) for rows in tables] == [14, 14, 5]
     assert all(row.split("|")[2] == " 44 " for row in tables[0] + tables[1])
     assert sum(int(row.split("|")[2]) for row in tables[2]) == 5 * 44
     assert is_png(tmp_path / "loop-sweep.png")
