@@ -24,8 +24,8 @@ struct pd_subscriber {
     bool on_lane, shares_clock;
     bool is_cut_off; /* the socket is of no more use, and the next look replaces it */
     struct pd_lane_reader reader;
-    struct pd_handshakes handshakes;     /* over TCP */
-    struct pd_remote_clock daemon_clock; /* likewise */
+    struct pd_handshakes handshakes;       /* over TCP */
+    struct pd_remote_clocks daemon_clocks; /* likewise */
     enum pd_wait wait;
     char *endpoint;
     zmq_msg_t returned; /* holds the pixels of the message last returned */
@@ -162,7 +162,7 @@ static int64_t publication_ns(struct pd_subscriber *subscriber, const struct pd_
     if (subscriber->shares_clock)
         return stated_ns > 0 && stated_ns <= now_ns ? stated_ns : arrival_ns;
     const uint64_t run_id = is_heartbeat ? message->heartbeat.run_id : stamp->run_id;
-    const int64_t local_ns = pd_remote_clock_local_ns(&subscriber->daemon_clock, run_id, stated_ns, now_ns);
+    const int64_t local_ns = pd_remote_clock_local_ns(&subscriber->daemon_clocks, run_id, stated_ns, now_ns);
     return local_ns < arrival_ns ? local_ns : arrival_ns;
 }
 

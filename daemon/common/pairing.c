@@ -142,7 +142,7 @@ bool pairing_take(struct pairing *pairing, struct pairing_site *site, const stru
     }
     if (is_ready) {
         arrival->receipt_ns = delivery->receipt_ns;
-        arrival->waiting_since_ns = delivery->waiting_since_ns;
+        arrival->waiting_since_ns = delivery->waiting_since_ns - delivery->held_up_ns;
     }
     return is_ready;
 }

@@ -40,6 +40,9 @@ struct delivery {
     const struct pd_frames_message *frames; /* its mirror change can be applied */
     struct pixel_hold *hold;                /* on a lane, the arrival's own; is emptied if the pixels are kept */
     int64_t receipt_ns, waiting_since_ns;
+    /* In the network, before that. It counts against the budget, but not against the wait for a partner, which may be
+     * held up as long. */
+    int64_t held_up_ns;
 };
 
 /* True if `arrival` has become a new pair. Otherwise, on a socket, it is untouched. */

@@ -248,18 +248,19 @@ static enum pd_status admit(struct intake *intake, const void *bytes, size_t siz
     return pd_fail(why, PD_ERR_INPUT, "%s", paused);
 }
 
-static int64_t waiting_since_ns(struct intake *intake, const struct pd_frames_message *frames, int64_t receipt_ns)
+static void date_delivery(struct intake *intake, struct delivery *delivery)
 {
-    const int64_t sent_ns = frames->sent_ns;
+    const int64_t sent_ns = delivery->frames->sent_ns, receipt_ns = delivery->receipt_ns;
     /* A lane's pair may be committed between the reading of the clock and its taking. */
-    if (intake->shares_clock && sent_ns > 0 && (sent_ns <= receipt_ns || sent_ns <= pd_monotonic_ns()))
-        return sent_ns;
-    const int64_t arrival_ns = vigil_arrival_ns(&intake->vigil, receipt_ns);
+    const bool is_dated =
+        intake->shares_clock && sent_ns > 0 && (sent_ns <= receipt_ns || sent_ns <= pd_monotonic_ns());
+    const int64_t since_ns = is_dated ? sent_ns : vigil_arrival_ns(&intake->vigil, receipt_ns);
+    delivery->waiting_since_ns = since_ns < receipt_ns ? since_ns : receipt_ns;
     if (intake->shares_clock)
-        return arrival_ns;
+        return;
     const int64_t local_ns =
-        pd_remote_clock_local_ns(&intake->sender_clocks[frames->first_channel], frames->sender_id, sent_ns, receipt_ns);
-    return local_ns < arrival_ns ? local_ns : arrival_ns;
+        pd_remote_clock_local_ns(&intake->sender_clocks, delivery->frames->sender_id, sent_ns, receipt_ns);
+    delivery->held_up_ns = local_ns < delivery->waiting_since_ns ? delivery->waiting_since_ns - local_ns : 0;
 }
 
 /* True if the message has completed a pair, which is now the newest. */
@@ -273,9 +274,8 @@ static bool judge(struct intake *intake, const void *bytes, size_t size, struct 
         tally_note(intake->tally, cause, why.message);
         return false;
     }
-    const int64_t since_ns = waiting_since_ns(intake, &message.frames, receipt_ns);
-    const struct delivery delivery = { &message.frames, hold, receipt_ns,
-                                       since_ns < receipt_ns ? since_ns : receipt_ns };
+    struct delivery delivery = { .frames = &message.frames, .hold = hold, .receipt_ns = receipt_ns };
+    date_delivery(intake, &delivery);
     if (!pairing_take(intake->pairing, &intake->site, &delivery, &intake->newest))
         return false;
     collect_mirror_moves(intake);

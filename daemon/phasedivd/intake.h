@@ -15,8 +15,8 @@ struct intake {
     struct pd_lane_inlet inlet; /* used if there is no socket */
     uint32_t departed_cameras;  /* the main thread's */
     enum pd_wait wait;
-    bool shares_clock;                                 /* with the senders */
-    struct pd_remote_clock sender_clocks[PD_CHANNELS]; /* otherwise; by a message's first channel */
+    bool shares_clock;                     /* with the senders */
+    struct pd_remote_clocks sender_clocks; /* otherwise */
     bool is_paused;
     struct vigil vigil;
     const struct pd_config *config;

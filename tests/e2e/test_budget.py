@@ -16,13 +16,13 @@ PAIR = [fitsfile.filled(SIZE, SIZE, 0)] * 2
 
 
 class Waiting(LaneCase):
-    def serve(self, transport: str) -> None:
+    def serve(self, transport: str, config: str = "") -> None:
         frames = None
         if transport == "tcp":
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 frames = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
         roles = ("frames", "coefficients") if transport == "shm" else ()
-        self.use_lanes(roles, f'frames = "{frames}";' if frames else "", BUDGET)
+        self.use_lanes(roles, f'frames = "{frames}";' if frames else "", BUDGET + config)
         self.daemon = self.start_daemon([*self.place, "--null-solver"])
         if transport == "shm":
             self.attach()
@@ -73,3 +73,17 @@ class Waiting(LaneCase):
         self.assertAlmostEqual(held_up.waited_us, 5e6, delta=0.5e6)
         self.assertNotIn("late", ask(1, 3600).flags)
         self.assertNotIn("late", ask(2, 60).flags)  # the camera's machine has started anew
+        self.assertIn("late", ask(1, 3600 - 5).flags)
+
+    def test_frames_that_are_held_up_alike_still_make_a_pair_and_a_sum(self):
+        self.serve("tcp", 'pairing = { mode = "counter"; coadd = 2; max_wait_ms = 1000; };')
+        first_ns = time.monotonic_ns() + 3600 * 10**9
+        for counters, delay_s in ((1, 2), 0), ((3, 4), 1.5):
+            time.sleep(delay_s)
+            for counter in counters:
+                sent_ns = first_ns + counter * 10**8
+                notes = {"counter0": counter, "start0_ns": sent_ns, "exposure_clock": 1, "sent_ns": sent_ns}
+                for channel in 0, 1:
+                    time.sleep(0.05)
+                    self.camera.send(wire.frames(PAIR[:1], first_channel=channel, sender_id=1, **notes))
+            self.assertEqual("late" in self.receive(wire.COEFFICIENTS).flags, delay_s > 0)
