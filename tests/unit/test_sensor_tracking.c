@@ -250,36 +250,33 @@ START_TEST(a_jump_on_granulation_does_not_end_in_a_shallow_minimum)
 }
 END_TEST
 
-/* The descent goes on from the first wavefront, and ends 48 nm from the second at a misfit of 1.02. Its blur then
- * widens the mask's margin, and one more step fits it under the new mask. */
-START_TEST(a_wider_margin_does_not_excuse_a_slow_descent)
+/* On granulation, a search is cut after so many iterations, and goes on with a pair of another wavefront. */
+static struct pd_result jump_during_search(double rms_rad, uint64_t seed, int iterations)
 {
     bench.settings.sampling = 3;
     bench.settings.last_mode = 28;
     bench.simulation = pd_simulation_default();
     bench_change_scene(PD_SCENE_GRANULATION, 2);
-    bench_aberrate(0.97, 101240);
-    bench.exposure.noise_seed = 1239;
-    ck_assert_int_eq(bench_step(&(struct pd_request){ .max_iterations = 3 }).lock, PD_LOCK_SEARCHING);
-    bench_aberrate(0.97, 1240);
-    bench.exposure.noise_seed = 1239;
-    assert_right(bench_step(NULL));
+    bench_aberrate(rms_rad, 100000 + seed);
+    bench.exposure.noise_seed = seed - 1;
+    ck_assert_int_eq(bench_step(&(struct pd_request){ .max_iterations = iterations }).lock, PD_LOCK_SEARCHING);
+    bench_aberrate(rms_rad, seed);
+    bench.exposure.noise_seed = seed - 1;
+    return bench_step(NULL);
+}
+
+/* The descent goes on from the first wavefront, and ends 48 nm from the second at a misfit of 1.02. Its blur then
+ * widens the mask's margin, and one more step fits it under the new mask. */
+START_TEST(a_wider_margin_does_not_excuse_a_slow_descent)
+{
+    assert_right(jump_during_search(0.97, 1240, 3));
 }
 END_TEST
 
 /* The wavefront jumps early in the second route, which ends 53 nm off at a misfit of 1.06, with a short last stage. */
 START_TEST(a_route_of_several_stages_is_not_trusted_alone)
 {
-    bench.settings.sampling = 3;
-    bench.settings.last_mode = 28;
-    bench.simulation = pd_simulation_default();
-    bench_change_scene(PD_SCENE_GRANULATION, 2);
-    bench_aberrate(1, 100296);
-    bench.exposure.noise_seed = 295;
-    ck_assert_int_eq(bench_step(&(struct pd_request){ .max_iterations = 17 }).lock, PD_LOCK_SEARCHING);
-    bench_aberrate(1, 296);
-    bench.exposure.noise_seed = 295;
-    assert_right(bench_step(NULL));
+    assert_right(jump_during_search(1, 296, 17));
 }
 END_TEST
 

@@ -18,9 +18,10 @@ class DaemonClock:
 
     def local_s(self, run_id: int, publication_ns: int, now_s: float) -> float:
         """When a message that is read now was published."""
-        if not self._is_shared and not run_id:
+        if self._is_shared:
+            return publication_ns / 1e9
+        if not run_id:
             return now_s
-        if not self._is_shared:
-            allowed_s = self._offset_s + _MOST_DRIFT * (now_s - self._seen_s) if run_id == self._run_id else math.inf
-            self._run_id, self._offset_s, self._seen_s = run_id, min(allowed_s, now_s - publication_ns / 1e9), now_s
+        allowed_s = self._offset_s + _MOST_DRIFT * (now_s - self._seen_s) if run_id == self._run_id else math.inf
+        self._run_id, self._offset_s, self._seen_s = run_id, min(allowed_s, now_s - publication_ns / 1e9), now_s
         return publication_ns / 1e9 + self._offset_s
