@@ -251,9 +251,7 @@ static enum pd_status admit(struct intake *intake, const void *bytes, size_t siz
 static void date_delivery(struct intake *intake, struct delivery *delivery)
 {
     const int64_t sent_ns = delivery->frames->sent_ns, receipt_ns = delivery->receipt_ns;
-    /* A lane's pair may be committed between the reading of the clock and its taking. */
-    const bool is_dated =
-        intake->shares_clock && sent_ns > 0 && (sent_ns <= receipt_ns || sent_ns <= pd_monotonic_ns());
+    const bool is_dated = intake->shares_clock && sent_ns > 0 && sent_ns <= receipt_ns;
     const int64_t since_ns = is_dated ? sent_ns : vigil_arrival_ns(&intake->vigil, receipt_ns);
     delivery->waiting_since_ns = since_ns < receipt_ns ? since_ns : receipt_ns;
     if (intake->shares_clock)
@@ -282,14 +280,17 @@ static bool judge(struct intake *intake, const void *bytes, size_t size, struct 
     return true;
 }
 
+/* The thread may be held up anywhere, while the camera goes on. So the lane is known to be empty only up to a time read
+ * before the taking, and the message to have come only by one read after it. */
 static bool take_from_lane(struct intake *intake)
 {
-    const int64_t receipt_ns = pd_monotonic_ns();
+    const int64_t look_ns = pd_monotonic_ns();
     struct pd_lane_delivery delivery;
     struct pd_error why;
     enum pd_status status = pd_lane_inlet_take(&intake->inlet, &intake->newest.hold.slot, &delivery, &why);
     if (status == PD_OK && !delivery.bytes)
         return false;
+    const int64_t receipt_ns = pd_monotonic_ns();
     tally_add(intake->tally, PD_COUNT_RECEIVED, 1 + (uint64_t)delivery.overtaken_count);
     if (delivery.overtaken_count) {
         tally_add(intake->tally, PD_COUNT_SKIPPED, delivery.overtaken_count);
@@ -308,7 +309,7 @@ static bool take_from_lane(struct intake *intake)
     }
     const bool found =
         status == PD_OK && judge(intake, delivery.bytes, delivery.size, &intake->newest.hold, receipt_ns);
-    vigil_emptied(&intake->vigil, receipt_ns);
+    vigil_emptied(&intake->vigil, look_ns);
     return found;
 }
 

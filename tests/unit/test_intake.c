@@ -2,6 +2,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/lane_frames.h"
+
+/* What happens while the daemon is held up, between its decision to look at a lane and the taking. */
+static void (*before_taking)(void);
+#define pd_lane_inlet_take(...) (before_taking ? before_taking() : (void)0, pd_lane_inlet_take(__VA_ARGS__))
+
 /* NOLINTBEGIN(bugprone-suspicious-include): a program's sources are in no library */
 #include "daemon/phasedivd/intake.c"
 #include "daemon/phasedivd/log.c"
@@ -284,6 +290,30 @@ START_TEST(on_a_lane_skipped_changes_that_cannot_be_applied_still_end_the_sum)
     close_lane();
 }
 
+static int64_t sending_ns;
+
+static void send_second_frame_late(void)
+{
+    usleep(1000);
+    sending_ns = pd_monotonic_ns();
+    send_frame(1, 0);
+}
+
+START_TEST(on_a_lane_a_pair_is_not_received_before_it_was_sent)
+{
+    open_lane(ALTERNATE);
+    ck_assert(!frame_gives_pair(0, 0));
+    bool found = false;
+    before_taking = send_second_frame_late;
+    ck_assert_ok(intake_drain(&bench.intake, &found, &err));
+    before_taking = NULL;
+    ck_assert(found);
+    ck_assert_int_ge(bench.intake.newest.receipt_ns, sending_ns);
+    ck_assert_int_lt(bench.intake.vigil.empty_ns, sending_ns);
+    tally_add(&bench.tally, PD_COUNT_PUBLISHED, 1);
+    close_lane();
+}
+
 START_TEST(a_camera_that_sends_both_frames_in_a_row_on_a_lane_is_told_why_it_gets_no_pair)
 {
     open_lane(ALTERNATE);
@@ -366,6 +396,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(lane, on_a_lane_held_pairs_keep_their_pixels_while_later_ones_are_made, 0, 2);
     tcase_add_test(lane, on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change);
     tcase_add_test(lane, on_a_lane_skipped_changes_that_cannot_be_applied_still_end_the_sum);
+    tcase_add_test(lane, on_a_lane_a_pair_is_not_received_before_it_was_sent);
     tcase_add_test(lane, a_camera_that_sends_both_frames_in_a_row_on_a_lane_is_told_why_it_gets_no_pair);
     tcase_add_test(lane, a_pause_or_a_reload_drops_what_waits_and_keeps_its_mirror_changes);
     suite_add_tcase(suite, lane);
