@@ -70,6 +70,7 @@ class Commands(LaneCase):
         lines = self.json_lines(*self.command("replay", "mixed.fits", "--rate", "5000", "--loop", "500"))
         self.assertEqual((lines[-1]["pair"], lines[-1]["skipped"]), (1499, 1500 - len(lines)))
         self.assertEqual([line["valid"] for line in lines], [line["pair"] % 3 == 0 for line in lines])
+        self.assertEqual([line for line in lines if line["latency_us"] > line["round_trip_us"]], [])
         pair = None
         while pair != 1499:
             image = self.receive(wire.IMAGE, socket=images)
