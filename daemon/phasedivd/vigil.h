@@ -18,6 +18,7 @@ struct vigil {
     bool watching;                        /* the queue was empty at the last look, and nothing has been done since */
     int64_t empty_ns;                     /* all that came before this has been taken */
     int64_t held_since_ns, held_until_ns; /* what is taken before the second may date from the first */
+    int64_t catch_up_left_ns;             /* running time until a new hold-up may replace the first */
 };
 
 /* Before each wait. */

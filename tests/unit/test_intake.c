@@ -377,6 +377,20 @@ START_TEST(after_a_pause_an_empty_queue_is_not_believed_at_once)
     ck_assert_int_eq(vigil_arrival_ns(&vigil, 5001 * MS), 3101 * MS);
 }
 
+/* Each look comes 40 ms after the last, which was to wait for 10. */
+START_TEST(hold_ups_in_a_row_hide_no_pause_and_do_not_add_up_for_ever)
+{
+    struct vigil vigil = { 0 };
+    vigil_look(&vigil, (struct vigil_look){ 1000 * MS, 0, 1010 * MS, true });
+    for (int64_t at_ns = 3000 * MS; at_ns <= 5000 * MS; at_ns += 40 * MS) {
+        vigil_look(&vigil, (struct vigil_look){ at_ns, 0, at_ns + 10 * MS, true });
+        if (at_ns <= 3160 * MS)
+            ck_assert_int_eq(vigil_arrival_ns(&vigil, at_ns + MS), 1000 * MS);
+        else
+            ck_assert_int_ge(vigil_arrival_ns(&vigil, at_ns + MS), at_ns - 200 * MS);
+    }
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("intake");
@@ -387,6 +401,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, only_forward_gaps_in_the_counter_are_missed_frames);
     tcase_add_test(tests, an_undated_pair_is_new_only_if_it_ended_a_wait);
     tcase_add_test(tests, after_a_pause_an_empty_queue_is_not_believed_at_once);
+    tcase_add_test(tests, hold_ups_in_a_row_hide_no_pause_and_do_not_add_up_for_ever);
     tcase_add_test(tests, of_two_cameras_backlogs_the_newest_pair_wins);
     tcase_add_test(tests, a_change_after_the_newest_pair_is_kept_for_the_next);
     tcase_add_test(tests, a_change_that_cannot_be_applied_still_ends_the_sum);
