@@ -106,7 +106,7 @@ static enum pd_status fail_untaken(struct pd_camera *camera, struct pd_error *er
                    pd_handshakes_hint(&camera->handshakes, camera->endpoint));
 }
 
-/* ZeroMQ gives up after a refusal, but the key may yet be listed, so a new socket tries again. */
+/* ZeroMQ may give up after a refusal, but the key may yet be listed, so a new socket tries again. */
 static enum pd_status await_over_tcp(struct pd_camera *camera, int64_t deadline_ns, struct pd_error *err)
 {
     struct pd_error *refusal = &camera->refusal;

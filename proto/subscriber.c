@@ -2,6 +2,7 @@
 #include "proto/subscriber.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,9 @@
 #define RECONNECT_MS 20
 #define SILENT_INTERVALS 3
 #define MIN_SILENCE_NS 2000000000
+#define LOOKS_IN_MAX_AGE 4
+#define SHORTEST_LOOK_PERIOD_NS 1000000
+#define LONGEST_LOOK_PERIOD_NS 100000000
 
 struct pd_subscriber {
     void *context, *socket;
@@ -220,8 +224,6 @@ static enum pd_status wait_for_message(struct pd_subscriber *subscriber, int64_t
         status = pd_socket_await(subscriber->socket, subscriber->wait, deadline_ns, err);
     else if (pd_lane_reader_wait(&subscriber->reader, subscriber->wait, deadline_ns))
         status = PD_OK;
-    if (status == PD_OK) /* what ends a wait has just come */
-        subscriber->empty_ns = pd_monotonic_ns();
     if (status != PD_ERR_TIMEOUT)
         return status;
     const struct pd_heartbeat_message *daemon = pd_subscriber_daemon(subscriber);
@@ -280,6 +282,20 @@ static bool is_recent(const struct pd_subscriber *subscriber, const struct pd_me
     return pd_monotonic_ns() - published_ns <= subscriber->max_age_ns;
 }
 
+/* What ends a wait may be old by the time that this thread runs again, so without a shared clock its age counts from
+ * the look before the wait. Short waits keep that error to a share of the limit. */
+static enum pd_status wait_for_next_look(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)
+{
+    const double period_ns =
+        fmin(fmax((double)subscriber->max_age_ns / LOOKS_IN_MAX_AGE, SHORTEST_LOOK_PERIOD_NS), LONGEST_LOOK_PERIOD_NS);
+    const int64_t look_ns = pd_monotonic_ns() + (int64_t)period_ns;
+    if (subscriber->shares_clock || deadline_ns <= look_ns)
+        return wait_for_message(subscriber, deadline_ns, err);
+    const enum pd_status status = wait_for_message(subscriber, look_ns, err);
+    /* A timeout before its time is a signal's. */
+    return status == PD_ERR_TIMEOUT && pd_monotonic_ns() >= look_ns ? PD_OK : status;
+}
+
 enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_message_type type, int timeout_ms,
                                     struct pd_message *message, struct pd_error *err)
 {
@@ -292,6 +308,6 @@ enum pd_status pd_subscriber_newest(struct pd_subscriber *subscriber, enum pd_me
         zmq_msg_close(&part);
         if (status != PD_OK || (found_ns && is_recent(subscriber, message, found_ns)))
             return status;
-        PD_TRY(wait_for_message(subscriber, deadline_ns, err));
+        PD_TRY(wait_for_next_look(subscriber, deadline_ns, err));
     }
 }

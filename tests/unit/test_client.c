@@ -1,4 +1,7 @@
 /* The client, against bare ZeroMQ sockets in a scratch folder. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -300,6 +303,59 @@ START_TEST(over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says)
     pd_subscriber_close(&subscriber);
 }
 
+static void *publish_after_two_seconds(void *unused)
+{
+    sleep(2);
+    publish_result(1);
+    return unused;
+}
+
+START_TEST(over_tcp_a_result_that_ends_a_long_wait_is_new)
+{
+    struct pd_subscriber *subscriber = open_tcp_subscriber();
+    struct pd_message message;
+    pthread_t publisher;
+    pd_subscriber_set_max_age(subscriber, 1500);
+    ck_assert_int_eq(pthread_create(&publisher, NULL, publish_after_two_seconds, NULL), 0);
+    ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, PATIENCE_MS, &message, &err));
+    pthread_join(publisher, NULL);
+    pd_subscriber_close(&subscriber);
+}
+
+static atomic_bool is_held;
+
+static void hold(int signal_number)
+{
+    (void)signal_number;
+    for (is_held = true; is_held;)
+        usleep(1000);
+}
+
+static void *publish_while_holding(void *thread)
+{
+    usleep(SETTLE_US);
+    pthread_kill(*(pthread_t *)thread, SIGUSR1);
+    while (!is_held)
+        usleep(1000);
+    publish_aged(0, false);
+    is_held = false;
+    return NULL;
+}
+
+/* It spins, since a signal would end a wait that sleeps. */
+START_TEST(over_tcp_a_result_ages_while_the_waiting_thread_is_held_up)
+{
+    struct pd_subscriber *subscriber = open_tcp_subscriber();
+    struct pd_message message;
+    pthread_t self = pthread_self(), publisher;
+    pd_subscriber_set_wait(subscriber, PD_WAIT_SPIN);
+    ck_assert_int_eq(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = hold }, NULL), 0);
+    ck_assert_int_eq(pthread_create(&publisher, NULL, publish_while_holding, &self), 0);
+    ck_assert_int_eq(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, 1500, &message, NULL), PD_ERR_TIMEOUT);
+    pthread_join(publisher, NULL);
+    pd_subscriber_close(&subscriber);
+}
+
 /* A frame socket on a free port, whose handshakes wait for a verdict from the socket that is returned. */
 static void *listen_behind_a_judge(char address[64])
 {
@@ -313,13 +369,8 @@ static void *listen_behind_a_judge(char address[64])
     return judge;
 }
 
-static void give_verdict(void *judge, struct pd_camera *camera, const char *status)
+static void give_verdict(void *judge, const char *status)
 {
-    const int64_t deadline_ns = pd_deadline_ns(PATIENCE_MS / 2);
-    while (pd_socket_await(judge, PD_WAIT_BLOCK, pd_deadline_ns(5), NULL) != PD_OK) {
-        ck_assert_int_ne(pd_camera_send(camera, &text_pair, NULL, 0, NULL), PD_OK);
-        ck_assert_msg(pd_monotonic_ns() < deadline_ns, "the camera does not try again");
-    }
     char part[64];
     while (zmq_recv(judge, part, sizeof part, ZMQ_DONTWAIT) >= 0)
         continue;
@@ -328,17 +379,32 @@ static void give_verdict(void *judge, struct pd_camera *camera, const char *stat
         ck_assert_int_ge(zmq_send(judge, reply[i], strlen(reply[i]), i < 5 ? ZMQ_SNDMORE : 0), 0);
 }
 
+/* Returns the tag of the first pair that the camera takes. Every handshake is let through, since ZeroMQ sometimes tries
+ * again on the refused socket, which the camera then replaces. */
+static uint64_t admit(void *judge, struct pd_camera *camera)
+{
+    const int64_t deadline_ns = pd_deadline_ns(PATIENCE_MS / 2);
+    struct pd_frame_notes notes = { .tag = 1 };
+    for (; pd_camera_send(camera, &text_pair, &notes, 0, NULL) != PD_OK; notes.tag++) {
+        ck_assert_msg(pd_monotonic_ns() < deadline_ns, "the camera does not try again");
+        if (pd_socket_await(judge, PD_WAIT_BLOCK, pd_deadline_ns(5), NULL) == PD_OK)
+            give_verdict(judge, "200");
+    }
+    return notes.tag;
+}
+
 START_TEST(a_refused_camera_is_told_at_once_and_gets_in_later)
 {
     char address[64];
     void *judge = listen_behind_a_judge(address);
     struct pd_camera *camera;
     ck_assert_ok(pd_camera_open(&camera, address, &err));
-    give_verdict(judge, camera, "400");
+    ck_assert_ok(pd_socket_await(judge, PD_WAIT_BLOCK, pd_deadline_ns(PATIENCE_MS), &err));
+    ck_assert_int_eq(pd_camera_send(camera, &text_pair, NULL, 0, NULL), PD_ERR_TIMEOUT);
+    give_verdict(judge, "400");
     ck_assert_int_eq(pd_camera_wait(camera, -1, NULL), PD_ERR_CONFIG);
-    give_verdict(judge, camera, "200");
-    ck_assert_ok(pd_camera_send(camera, &text_pair, &(struct pd_frame_notes){ .tag = 2 }, PATIENCE_MS, &err));
-    ck_assert_uint_eq(receive_frames()->notes.tag, 2);
+    const uint64_t tag = admit(judge, camera);
+    ck_assert_uint_eq(receive_frames()->notes.tag, tag);
     pd_camera_close(&camera);
     pd_socket_close(&judge);
 }
@@ -391,6 +457,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life);
     tcase_add_test(tests, over_tcp_a_result_that_the_network_held_up_is_discarded);
     tcase_add_test(tests, over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says);
+    tcase_add_test(tests, over_tcp_a_result_that_ends_a_long_wait_is_new);
+    tcase_add_test(tests, over_tcp_a_result_ages_while_the_waiting_thread_is_held_up);
     tcase_add_test(tests, a_refused_camera_is_told_at_once_and_gets_in_later);
     tcase_add_test(tests, a_silent_tcp_connection_is_probed);
     tcase_add_test(tests, endpoints_are_read_strictly);
