@@ -15,6 +15,7 @@
 #define ANSWER_WAIT_S 5
 #define ANSWER_WAIT_AFTER_DROP_S 1
 #define IMAGE_WAIT_S 60
+#define SILENCE_GRACE_MS 1000
 #define POLL_MS 20
 #define TIMED_PAIRS 65536
 
@@ -178,21 +179,24 @@ static int64_t note_message(struct daemon_link *link, const struct pd_message *m
     return pair;
 }
 
+static enum pd_status receive_result(struct daemon_link *link, int timeout_ms, struct pd_message *message,
+                                     int64_t *pair, struct pd_error *err)
+{
+    PD_TRY(pd_subscriber_next(link->results, timeout_ms, message, err));
+    *pair = note_message(link, message);
+    return PD_OK;
+}
+
 static enum pd_status receive(struct daemon_link *link, int timeout_ms, struct pd_message *message, int64_t *pair,
                               struct pd_error *err)
 {
     /* The wait is spent on the socket that is next to have something of ours. */
     const bool awaits_image =
         link->images && link->answered_count == link->sent_count && link->imaged_count < link->answered_count;
-    enum pd_status status = pd_subscriber_next(link->results, awaits_image ? 0 : timeout_ms, message, err);
-    if (status == PD_OK) {
-        *pair = note_message(link, message);
-        return PD_OK;
-    }
-    if (status == PD_ERR_TIMEOUT && link->images)
-        status = pd_subscriber_next(link->images, awaits_image ? timeout_ms : 0, message, err);
-    if (status != PD_OK)
+    const enum pd_status status = receive_result(link, awaits_image ? 0 : timeout_ms, message, pair, err);
+    if (status != PD_ERR_TIMEOUT || !link->images)
         return status;
+    PD_TRY(pd_subscriber_next(link->images, awaits_image ? timeout_ms : 0, message, err));
     const bool restored = message->type == PD_MESSAGE_IMAGE && message->image.kind == PD_IMAGE_RESTORED;
     *pair = restored ? own_pair(link, &message->image.stamp) : -1;
     if (*pair >= 0)
@@ -200,11 +204,14 @@ static enum pd_status receive(struct daemon_link *link, int timeout_ms, struct p
     return PD_OK;
 }
 
-/* Progress is judged only once all that the daemon has said is read, so that a delay on this side is not laid on it. */
+/* Progress is judged only once all that the daemon has said is read, so that a delay on this side is not laid on it.
+ * If this process was suspended, ZeroMQ's thread has yet to pass that on, so a silent daemon is given a moment more. */
 enum pd_status daemon_link_receive(struct daemon_link *link, int timeout_ms, struct pd_message *message, int64_t *pair,
                                    struct pd_error *err)
 {
-    const enum pd_status status = receive(link, 0, message, pair, err);
+    enum pd_status status = receive(link, 0, message, pair, err);
+    if (status == PD_ERR_TIMEOUT && !pd_subscriber_daemon(link->results))
+        status = receive_result(link, SILENCE_GRACE_MS, message, pair, err);
     if (status != PD_ERR_TIMEOUT)
         return status;
     PD_TRY(check_progress(link, err));

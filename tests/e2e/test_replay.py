@@ -5,6 +5,7 @@ import math
 import signal
 import struct
 import subprocess
+import time
 
 import fitsfile
 import wire
@@ -157,6 +158,22 @@ class WithAStandIn(ReplayCase):
         received = self.serve(replay, lambda frames: [self.answer(frames)])
         self.assertEqual(len(received), 11)
         self.assertGreater(received[-1].start0_ns - received[0].start0_ns, 9 * 50e6)
+
+    def test_its_own_suspension_is_not_taken_for_the_daemons_death(self):
+        self.simulate("pairs.fits")
+        replay = self.start_replay("pairs.fits", "--json")
+
+        def answer_after_suspension(frames) -> list[bytes]:
+            replay.send_signal(signal.SIGSTOP)
+            time.sleep(2.2)
+            replay.send_signal(signal.SIGCONT)
+            time.sleep(0.1)  # as if ZeroMQ's thread were the last to wake
+            return [self.answer(frames, 0, 5)]
+
+        self.serve(replay, answer_after_suspension)
+        printed, said = replay.communicate()
+        self.assertEqual(replay.returncode, 0, said)
+        self.assertEqual(json.loads(printed)["coefficients_nm"], [5])
 
     def test_it_gives_up_on_a_daemon_that_never_answers(self):
         self.simulate("pairs.fits", "--pairs", "2")
