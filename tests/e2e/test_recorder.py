@@ -105,8 +105,8 @@ class History(RecordingCase):
         self.send_good(3)
         time.sleep(0.4)
         self.send(self.messages[0])
-        self.wait_until(lambda: self.ctl("status")["recording"]["history_s"] < 0.3, "the old pairs to go")
         saved = [self.ctl("record", "save")["recording"]["file"]]
+        self.assertLess(self.ctl("status")["recording"]["history_s"], 0.3)
         self.assertEqual(saved, self.files("rec-*-saved.fits"))
         self.assert_holds(self.answers[3:], saved)
         self.assert_verified(saved)

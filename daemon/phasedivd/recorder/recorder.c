@@ -137,12 +137,10 @@ static void check_folder(struct recorder *recorder)
     end_job(recorder);
 }
 
-/* True if nothing is being saved. */
+/* True once the save has ended. */
 static bool go_on_saving(struct recorder *recorder)
 {
     struct reel *reel = &recorder->reels[REEL_SAVED];
-    if (!is_doing(recorder, JOB_SAVE))
-        return true;
     if (!recorder->is_saving) {
         reel->position = atomic_load(&recorder->ring.tail);
         reel->end = recorder->job.end;
@@ -199,8 +197,9 @@ static enum pd_status step(void *state, struct pd_error *err)
 {
     (void)err; /* no fault of a disk ends the daemon */
     struct recorder *recorder = state;
-    /* Read before the ring is, so that every pair from before a switch is seen. */
+    /* Read before the ring is, so that every pair from before a switch or a job is seen. */
     const bool is_finishing = atomic_load(&recorder->is_finishing), is_draining = is_doing(recorder, JOB_DRAIN);
+    const bool saves = is_doing(recorder, JOB_SAVE);
     const uint32_t take = atomic_load(&recorder->tap.take), earlier_take = recorder->live_take;
     leave_deleted_files(recorder);
     history_catch_up(&recorder->history, &recorder->ring);
@@ -217,7 +216,10 @@ static enum pd_status step(void *state, struct pd_error *err)
     }
     if (is_doing(recorder, JOB_CHECK))
         check_folder(recorder);
-    is_idle &= go_on_saving(recorder);
+    if (saves) {
+        trim(recorder); /* the pairs just seen may have made others too old to save */
+        is_idle &= go_on_saving(recorder);
+    }
     is_idle &= take_turn(recorder, REEL_LOST);
     trim(recorder);
     if (!is_idle)

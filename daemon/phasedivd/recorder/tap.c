@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/phasedivd/recorder/utc.h"
 #include "phasediv/clock.h"
 
 /* A file can end, and the history begin, only at a state. These many lie in a file, the history and the ring. */
@@ -85,13 +86,6 @@ enum pd_status tap_prepare(struct tap *tap, const struct generation *generation,
         break_off(tap);
     }
     return is_copying(tap, config) && is_state_due(tap, &config->recording) ? add_state(tap, generation, err) : PD_OK;
-}
-
-static int64_t utc_ns_at(int64_t monotonic_ns)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec - (pd_monotonic_ns() - monotonic_ns);
 }
 
 static const void *copy_to(char **at, const void *from, size_t bytes)
