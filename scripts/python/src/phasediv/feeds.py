@@ -157,20 +157,18 @@ class LaneFeed:
         return message if isinstance(message, Heartbeat) else None
 
     def next(self, deadline: Deadline) -> Item | None:
-        while deadline.allows_a_read():
-            message = self._fetch("pd_subscriber_next_bytes", deadline.next_wait_ms())
-            if message or deadline.passed:
+        for wait_ms in deadline.waits_ms():
+            if deadline.allows_a_read() and (message := self._fetch("pd_subscriber_next_bytes", wait_ms)):
                 return message
         return None
 
     def newest(self, wanted: type[Wanted], deadline: Deadline) -> Wanted | None:
         message_type = wire.COEFFICIENTS if wanted is Result else wire.HEARTBEAT
-        while True:
-            message = self._fetch("pd_subscriber_newest_bytes", message_type, deadline.next_wait_ms())
+        for wait_ms in deadline.waits_ms():
+            message = self._fetch("pd_subscriber_newest_bytes", message_type, wait_ms)
             if isinstance(message, wanted):
                 return message
-            if deadline.passed:
-                return None
+        return None
 
 
 def age_limit_s(max_age_s: float | None) -> float:

@@ -65,7 +65,7 @@ class Connection:
             self._refusals = None
 
     def _raise_refusal(self) -> None:
-        """ZeroMQ does not reconnect after one, so the next call starts with a new socket."""
+        """ZeroMQ may not reconnect after one, so the next call starts with a new socket."""
         if not self._refusals or not self._refusals.poll(0):
             return
         event = recv_monitor_message(self._refusals)
@@ -82,10 +82,7 @@ class Connection:
         return False
 
     def wait(self, event: int, deadline: Deadline) -> bool:
-        while not self.poll(event, deadline.next_wait_ms()):
-            if deadline.passed:
-                return False
-        return True
+        return any(self.poll(event, wait_ms) for wait_ms in deadline.waits_ms())
 
     def send(self, message: bytes | bytearray, deadline: Deadline) -> bool:
         """The message must not change afterwards. False means that it was not sent, and never will be."""

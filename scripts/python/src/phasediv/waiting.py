@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 
 # No one wait is longer, so that Python sees to its signals during a call into the library.
 _LONGEST_WAIT_MS = 100
@@ -30,3 +31,9 @@ class Deadline:
 
     def next_wait_ms(self, longest_ms: float = _LONGEST_WAIT_MS) -> int:
         return math.ceil(min(1e3 * self.left_s, longest_ms, _LONGEST_WAIT_MS))
+
+    def waits_ms(self) -> Iterator[int]:
+        """The last is 0, so that what came while this thread was held up is still found."""
+        while wait_ms := self.next_wait_ms():
+            yield wait_ms
+        yield 0
