@@ -74,7 +74,8 @@ static enum pd_status send_pair(struct traffic *traffic, uint64_t step, int64_t 
     return pd_camera_commit(traffic->camera, &notes, POLL_MS, err);
 }
 
-/* A pair that the lane does not take counts as sent and not answered, like one that the daemon skips. */
+/* A pair that the lane does not take counts as sent and not answered, like one that the daemon skips. The camera
+ * goes on until one timed pair has been taken. */
 static enum pd_status run_camera(struct traffic *traffic, struct pd_error *err)
 {
     PD_TRY(cores_take(traffic->cores, CORE_CAMERA, err));
@@ -82,7 +83,7 @@ static enum pd_status run_camera(struct traffic *traffic, struct pd_error *err)
     int64_t tick_ns = pd_monotonic_ns(), sent_ns = 0, began_ns = 0;
     for (uint64_t step = traffic->first_step;; step++, tick_ns += period_ns) {
         const enum stage stage = traffic->stage;
-        if (stage == STAGE_OVER || (stage == STAGE_DRAINING && traffic->record.sent > 0))
+        if (stage == STAGE_OVER || (stage == STAGE_DRAINING && traffic->sent_step >= traffic->first_timed_step))
             return PD_OK;
         if (stage != STAGE_WARMING && traffic->record.sent++ == 0) {
             traffic->first_timed_step = step;
