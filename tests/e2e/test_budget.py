@@ -34,6 +34,8 @@ class Waiting(LaneCase):
             self.serve(transport)
             for dated in True, False:
                 with self.subTest(transport=transport, dated=dated):
+                    for _ in range(2):  # by the second, the daemon has noticed the last round's pause
+                        self.heartbeat(lambda beat: beat.state != wire.BUSY)
                     time.sleep(0.2)
                     self.assertNotIn("late", self.ask(wire.frames(PAIR, sent_ns=dated * time.monotonic_ns())).flags)
                     self.daemon.send_signal(signal.SIGSTOP)

@@ -283,7 +283,7 @@ class Images(DaemonCase):
         self.subscribe_to_images().close()
         self.heartbeat(lambda beat: not beat.images_wanted)
         self.ask(wire.frames(pair, tag=1))
-        self.heartbeat()
+        self.heartbeat(lambda beat: beat.state != wire.BUSY)
         images = self.subscribe_to_images()
         self.assertEqual(self.heartbeat().counters["images"], 0)
         self.ask(wire.frames(pair, tag=2))

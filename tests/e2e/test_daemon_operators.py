@@ -198,9 +198,8 @@ class Previews(OperatorCase):
             return counters["images"], counters["previews"]
 
         previews = self.subscribe_to("previews")
-        self.ask(message)
-        first = self.image_of(0, previews, wire.PREVIEW)
-        self.assertEqual(counts_after(first), (0, 1))
+        first = self.ask(message)
+        self.assertEqual(counts_after(self.image_of(0, previews, wire.PREVIEW)), (0, 1))
         images = self.subscribe_to("images")
         for tag in range(1, 11):
             self.ask(wire.with_tag(message, tag))

@@ -145,7 +145,8 @@ class Service(OutputCase):
                 options = ["-c", "sensor.cfg", *self.place, "--json"]
                 pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
                 watch = self.spawn(PHASEDIV, "watch", *options, "--count", "1", **pipes)
-                self.assertIn("no frames", watch.stderr.readline())
+                while "no frames" not in (said := watch.stderr.readline()):
+                    self.assertIn("no daemon", said)
                 [replayed] = self.json_lines("replay", *options, "pair.fits")
                 watched = json.loads(watch.communicate(timeout=PATIENCE_S)[0])
                 self.stop_if_running(daemon)

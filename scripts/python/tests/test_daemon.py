@@ -97,7 +97,7 @@ def test_a_stale_result_is_withheld_and_a_restart_survived(any_daemon, simulatio
 @pytest.mark.parametrize("transport", ["ipc", "shm"])
 def test_single_channels_are_paired(start_daemon, simulation, transport):
     lane = {"frames": f"shm://phasediv-pytest-{os.getpid()}"} if transport == "shm" else {}
-    running = start_daemon('pairing = { mode = "alternate"; };' + sockets_group(lane))
+    running = start_daemon('pairing = { mode = "alternate"; max_wait_ms = 600000; };' + sockets_group(lane))
     with connect(running) as daemon:
         results = daemon.results()
         for channel in (0, 1):
