@@ -197,6 +197,22 @@ class Faults(RecordingCase):
     def state(self) -> str:
         return self.ctl("status")["recording"]["state"]
 
+    def test_a_save_that_waits_for_the_disk_holds_the_history_of_its_command(self):
+        self.begin("start = true; history_s = 0.3;", env=self.faulty_disk())
+        self.write("hang", "")
+        self.send_good(1)
+        time.sleep(0.4)
+        newest = self.send_good(1)
+        command = [PHASEDIV, "ctl", *self.place, "record", "save"]
+        saves = [self.spawn(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) for _ in range(2)]
+        self.wait_until(lambda: any(save.poll() for save in saves), "one save to be refused, as the other has begun")
+        for _ in range(2):
+            time.sleep(0.4)
+            self.send_good(1)
+        (self.folder / "hang").unlink()
+        self.assertEqual(sorted(save.wait(PATIENCE_S) == 0 for save in saves), [False, True])
+        self.assert_holds(newest, self.files("*saved*"))
+
     def test_a_full_disk_stops_the_recording_and_not_the_sensing(self):
         daemon = self.begin("start = true;")
         _, most = resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE)

@@ -5,10 +5,9 @@ static int64_t receipt_ns_of(const struct entry *entry)
     return ((const struct pair_entry *)entry)->pair.result.stamp.receipt_ns;
 }
 
-void history_catch_up(struct history *history, const struct ring *ring)
+void history_catch_up(struct history *history, const struct ring *ring, uint64_t end)
 {
-    const uint64_t head = atomic_load(&ring->head);
-    for (const struct entry *entry; (entry = ring_next(ring, &history->end, head));) {
+    for (const struct entry *entry; (entry = ring_next(ring, &history->end, end));) {
         if (entry->kind != ENTRY_PAIR)
             continue;
         history->newest_receipt_ns = receipt_ns_of(entry);

@@ -11,7 +11,8 @@ struct history {
     uint64_t save_end; /* just after the last pair that asked for a save */
 };
 
-void history_catch_up(struct history *history, const struct ring *ring);
+/* Sees the entries up to `end`. */
+void history_catch_up(struct history *history, const struct ring *ring, uint64_t end);
 
 /* Drops what is older than `keep_ns` or leaves less than `room_bytes` free, but nothing from `needed_from` on. */
 void history_trim(const struct history *history, struct ring *ring, int64_t keep_ns, size_t room_bytes,

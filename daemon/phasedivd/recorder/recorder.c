@@ -137,14 +137,11 @@ static void check_folder(struct recorder *recorder)
     end_job(recorder);
 }
 
-/* True once the save has ended. */
+/* True if nothing is being saved. */
 static bool go_on_saving(struct recorder *recorder)
 {
-    struct reel *reel = &recorder->reels[REEL_SAVED];
-    if (!recorder->is_saving) {
-        reel->position = atomic_load(&recorder->ring.tail);
-        reel->end = recorder->job.end;
-    }
+    if (!recorder->is_saving)
+        return true;
     recorder->is_saving = !take_turn(recorder, REEL_SAVED);
     if (recorder->is_saving)
         return false;
@@ -193,20 +190,30 @@ static void trim(struct recorder *recorder)
     }
 }
 
+static void start_saving(struct recorder *recorder)
+{
+    trim(recorder);
+    recorder->reels[REEL_SAVED].position = atomic_load(&recorder->ring.tail);
+    recorder->reels[REEL_SAVED].end = recorder->job.end;
+    recorder->is_saving = true;
+}
+
 static enum pd_status step(void *state, struct pd_error *err)
 {
     (void)err; /* no fault of a disk ends the daemon */
     struct recorder *recorder = state;
     /* Read before the ring is, so that every pair from before a switch or a job is seen. */
     const bool is_finishing = atomic_load(&recorder->is_finishing), is_draining = is_doing(recorder, JOB_DRAIN);
-    const bool saves = is_doing(recorder, JOB_SAVE);
+    const bool starts_save = is_doing(recorder, JOB_SAVE) && !recorder->is_saving;
     const uint32_t take = atomic_load(&recorder->tap.take), earlier_take = recorder->live_take;
     leave_deleted_files(recorder);
-    history_catch_up(&recorder->history, &recorder->ring);
+    /* A save takes the history as it stood at the command, so later pairs wait for the next step. */
+    history_catch_up(&recorder->history, &recorder->ring,
+                     starts_save ? recorder->job.end : atomic_load(&recorder->ring.head));
     recorder->reels[REEL_LIVE].end = recorder->history.end;
     recorder->reels[REEL_LOST].end = recorder->history.save_end;
 
-    bool is_idle = take_turn(recorder, REEL_LIVE);
+    bool is_idle = take_turn(recorder, REEL_LIVE) && !starts_save;
     const bool is_take_over = recorder->live_take == earlier_take && earlier_take != take;
     if (is_idle && (is_take_over || is_draining || is_finishing))
         end_file(recorder, REEL_LIVE);
@@ -216,10 +223,9 @@ static enum pd_status step(void *state, struct pd_error *err)
     }
     if (is_doing(recorder, JOB_CHECK))
         check_folder(recorder);
-    if (saves) {
-        trim(recorder); /* the pairs just seen may have made others too old to save */
-        is_idle &= go_on_saving(recorder);
-    }
+    if (starts_save)
+        start_saving(recorder);
+    is_idle &= go_on_saving(recorder);
     is_idle &= take_turn(recorder, REEL_LOST);
     trim(recorder);
     if (!is_idle)
