@@ -2,7 +2,6 @@
 #include "proto/subscriber.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,8 +19,7 @@
 #define SILENT_INTERVALS 3
 #define MIN_SILENCE_NS 2000000000
 #define LOOKS_IN_MAX_AGE 4
-#define SHORTEST_LOOK_PERIOD_NS 1000000
-#define LONGEST_LOOK_PERIOD_NS 100000000
+#define LONGEST_LOOK_PERIOD_MS 100
 
 struct pd_subscriber {
     void *context, *socket;
@@ -286,9 +284,10 @@ static bool is_recent(const struct pd_subscriber *subscriber, const struct pd_me
  * the look before the wait. Short waits keep that error to a share of the limit. */
 static enum pd_status wait_for_next_look(struct pd_subscriber *subscriber, int64_t deadline_ns, struct pd_error *err)
 {
-    const double period_ns =
-        fmin(fmax((double)subscriber->max_age_ns / LOOKS_IN_MAX_AGE, SHORTEST_LOOK_PERIOD_NS), LONGEST_LOOK_PERIOD_NS);
-    const int64_t look_ns = pd_monotonic_ns() + (int64_t)period_ns;
+    /* In whole milliseconds, as a socket's waits are. */
+    const int64_t share_ms = subscriber->max_age_ns / 1000000 / LOOKS_IN_MAX_AGE;
+    const int period_ms = share_ms > LONGEST_LOOK_PERIOD_MS ? LONGEST_LOOK_PERIOD_MS : (int)share_ms;
+    const int64_t look_ns = pd_deadline_ns(period_ms ? period_ms : 1);
     if (subscriber->shares_clock || deadline_ns <= look_ns)
         return wait_for_message(subscriber, deadline_ns, err);
     const enum pd_status status = wait_for_message(subscriber, look_ns, err);

@@ -356,6 +356,26 @@ START_TEST(over_tcp_a_result_ages_while_the_waiting_thread_is_held_up)
     pd_subscriber_close(&subscriber);
 }
 
+static void ignore(int signal_number)
+{
+    (void)signal_number;
+}
+
+START_TEST(over_tcp_a_signal_ends_an_endless_wait)
+{
+    struct pd_subscriber *subscriber = open_tcp_subscriber();
+    struct pd_message message;
+    timer_t timer;
+    const struct timespec period = { .tv_nsec = 37000000 };
+    struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1 };
+    ck_assert_int_eq(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore }, NULL), 0);
+    ck_assert_int_eq(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
+    ck_assert_int_eq(timer_settime(timer, 0, &(struct itimerspec){ period, period }, NULL), 0);
+    ck_assert_int_eq(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, -1, &message, NULL), PD_ERR_TIMEOUT);
+    timer_delete(timer);
+    pd_subscriber_close(&subscriber);
+}
+
 /* A frame socket on a free port, whose handshakes wait for a verdict from the socket that is returned. */
 static void *listen_behind_a_judge(char address[64])
 {
@@ -459,6 +479,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says);
     tcase_add_test(tests, over_tcp_a_result_that_ends_a_long_wait_is_new);
     tcase_add_test(tests, over_tcp_a_result_ages_while_the_waiting_thread_is_held_up);
+    tcase_add_test(tests, over_tcp_a_signal_ends_an_endless_wait);
     tcase_add_test(tests, a_refused_camera_is_told_at_once_and_gets_in_later);
     tcase_add_test(tests, a_silent_tcp_connection_is_probed);
     tcase_add_test(tests, endpoints_are_read_strictly);
