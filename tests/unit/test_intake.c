@@ -391,6 +391,15 @@ START_TEST(hold_ups_in_a_row_hide_no_pause_and_do_not_add_up_for_ever)
     }
 }
 
+START_TEST(a_pause_between_two_short_hold_ups_is_not_forgotten)
+{
+    static const int looks_ms[] = { 1000, 1040, 1050, 1060, 1070, 3000, 3010, 3050 };
+    struct vigil vigil = { 0 };
+    for (size_t i = 0; i < sizeof looks_ms / sizeof *looks_ms; i++)
+        vigil_look(&vigil, (struct vigil_look){ looks_ms[i] * MS, 0, (looks_ms[i] + 10) * MS, true });
+    ck_assert_int_eq(vigil_arrival_ns(&vigil, 3051 * MS), 1000 * MS);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("intake");
@@ -402,6 +411,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_undated_pair_is_new_only_if_it_ended_a_wait);
     tcase_add_test(tests, after_a_pause_an_empty_queue_is_not_believed_at_once);
     tcase_add_test(tests, hold_ups_in_a_row_hide_no_pause_and_do_not_add_up_for_ever);
+    tcase_add_test(tests, a_pause_between_two_short_hold_ups_is_not_forgotten);
     tcase_add_test(tests, of_two_cameras_backlogs_the_newest_pair_wins);
     tcase_add_test(tests, a_change_after_the_newest_pair_is_kept_for_the_next);
     tcase_add_test(tests, a_change_that_cannot_be_applied_still_ends_the_sum);
