@@ -133,6 +133,15 @@ PD_SHARED float pd_view_level(const struct pd_view *view, float mean_counts)
     return view->keeps_mean ? 0 : mean_counts;
 }
 
+PD_SHARED float pd_inverse(float value)
+{
+#ifdef __CUDA_ARCH__
+    return __fdividef(1, value);
+#else
+    return 1 / value;
+#endif
+}
+
 /* `frames` is [channel][y][x]; (x, y) may lie in the padding. */
 PD_SHARED float pd_view_pixel(const struct pd_view *view, const float *frames, const struct pd_shape *shape,
                               float mean_counts, int channel, int x, int y)
@@ -143,7 +152,7 @@ PD_SHARED float pd_view_pixel(const struct pd_view *view, const float *frames, c
     const int row = channel * (shape->height_px + view->shift_y_px) + y, column = channel * view->shift_x_px + x;
     const int centre_x = shape->width_px / 2, centre_y = shape->height_px / 2;
     const float rise = view->flat_gradient[0] * (float)(x - centre_x) + view->flat_gradient[1] * (float)(y - centre_y);
-    const float counts = frames[row * shape->width_px + column] * (channel ? 1 - rise : 1);
+    const float counts = frames[row * shape->width_px + column] * (channel ? pd_inverse(1 + rise) : 1);
     return (counts - pd_view_level(view, mean_counts)) * weight * (channel ? view->scale[1] : view->scale[0]);
 }
 

@@ -85,37 +85,17 @@ static inline struct pd_span pd_mask_span(const struct pd_shape *shape, struct p
     return span;
 }
 
-/* A real-linear map of the complex plane: z -> by_re Re z + by_im Im z. */
-struct __attribute__((aligned(16))) pd_linear {
-    pd_complex by_re, by_im;
-};
-
-PD_SHARED pd_complex pd_linear_apply(struct pd_linear map, pd_complex z)
-{
-    return pd_cx(map.by_re.re * z.re + map.by_im.re * z.im, map.by_re.im * z.re + map.by_im.im * z.im);
-}
-
-PD_SHARED pd_complex pd_linear_adjoint(struct pd_linear map, pd_complex z)
-{
-    return pd_cx(pd_dot(map.by_re, z), pd_dot(map.by_im, z));
-}
-
 #define PD_MIN_OTF_POWER 1e-9f /* guards the OTFs' zeros */
 
 /* One bin's residual and all its derivatives. */
 struct pd_scene_bin {
-    struct pd_linear by_otf[PD_CHANNELS];    /* takes a change of that channel's OTF to the change of the residual */
+    pd_complex by_otf[PD_CHANNELS];          /* the residual's derivative by that channel's OTF */
     pd_complex columns[PD_SCENE_PARAMETERS]; /* the residual, and its derivative by each parameter that is no phase */
 };
 
-/* z -> product z - shrink Re(conj(s) z) */
-PD_SHARED struct pd_linear pd_scene_derivative(pd_complex product, pd_complex shrink, pd_complex s)
-{
-    const struct pd_linear map = { pd_sub(product, pd_scale(shrink, s.re)),
-                                   pd_sub(pd_times_i(product), pd_scale(shrink, s.im)) };
-    return map;
-}
-
+/* The derivatives hold the object at its least-squares value (Kaufman, BIT 15, 49, 1975). The exact ones also turn the
+ * residual's phase. That leaves the cost as it is, but in the normal matrix it would pass for information, and along a
+ * shallow valley for most of it. */
 PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float root_filter, bool zero_frequency,
                                               pd_complex d0, pd_complex d1, pd_complex otf0, pd_complex otf1)
 {
@@ -123,20 +103,17 @@ PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float r
     const float inverse_norm = pd_inverse_root(pd_dot(s0, s0) + pd_dot(s1, s1) + PD_MIN_OTF_POWER);
     const float weight = root_filter * inverse_norm;
     d1.re -= zero_frequency ? balance.offset : 0;
-    if (balance.noise_for_scene) {
-        const pd_complex noise = pd_scale(pd_sub(pd_mul(d0, s1), pd_mul(d1, s0)), inverse_norm * inverse_norm);
-        d0 = pd_mul(noise, s0);
-        d1 = pd_mul(noise, s1);
-    }
+    const pd_complex difference = pd_sub(pd_mul(d0, s1), pd_mul(d1, s0));
+    const pd_complex sum =
+        balance.noise_for_scene ? difference : pd_add(pd_mul(pd_conj(s0), d0), pd_mul(pd_conj(s1), d1));
+    const pd_complex object = pd_scale(sum, weight * inverse_norm * inverse_norm);
 
-    const pd_complex residual = pd_scale(pd_sub(pd_mul(d0, s1), pd_mul(d1, s0)), weight);
-    const pd_complex shrink = pd_scale(residual, inverse_norm * inverse_norm);
     struct pd_scene_bin bin;
-    bin.by_otf[0] = pd_scene_derivative(pd_scale(d1, -weight), shrink, s0);
-    bin.by_otf[1] = pd_scene_derivative(pd_scale(d0, weight * balance.ratio), pd_scale(shrink, balance.ratio), s1);
-    bin.columns[PD_PARAM_RESIDUAL] = residual;
+    bin.by_otf[0] = pd_scale(pd_mul(object, s1), -1);
+    bin.by_otf[1] = pd_scale(pd_mul(object, s0), balance.ratio);
+    bin.columns[PD_PARAM_RESIDUAL] = pd_scale(difference, balance.noise_for_scene ? 0 : weight);
     bin.columns[PD_PARAM_OFFSET] = pd_scale(s0, zero_frequency ? weight : 0);
-    bin.columns[PD_PARAM_LOG_GAIN] = pd_linear_apply(bin.by_otf[1], otf1);
+    bin.columns[PD_PARAM_LOG_GAIN] = pd_mul(bin.by_otf[1], otf1);
     return bin;
 }
 

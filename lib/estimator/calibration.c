@@ -159,7 +159,7 @@ struct pd_calibration pd_calibration_of(const struct pd_problem *problem, const 
         const int i = published_index(table, slow);
         const struct unit unit = unit_of(problem, i);
         const double linear = unit.offset + unit.factor * estimate->mean[slow];
-        const double sigma = sqrt(pow(estimate->sigma[slow], 2) + estimate->doubt[slow]);
+        const double sigma = estimate->sigma[slow];
         calibration.values[i] = (float)(unit.is_logarithm ? exp(linear) : linear);
         calibration.sigmas[i] = (float)(fabs(unit.factor) * sigma * (unit.is_logarithm ? exp(linear) : 1));
         calibration.differing |= (wide_blocks >> table->slow_blocks[slow] & 1) << i;

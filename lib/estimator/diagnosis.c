@@ -12,6 +12,8 @@
 /* A rival has to explain this share of the excess cost, and more than noise gives the best of thousands by chance. */
 #define EXPLAINED_SHARE 0.25
 #define CHANCE_CHI2 50
+/* The evidence for two orientations of a point that is its own mirror image differs by up to half of this. */
+#define RIVAL_CHI2 25
 #define RIVAL_STEPS 8
 /* A wavefront with its tail takes up to a fifth off the cost of two frames that differ by noise alone. */
 #define ALIKE_MISFIT_FACTOR 1.25f
@@ -26,7 +28,8 @@ struct diagnosis {
     struct pd_problem *problem;
     const struct pd_roi *rois;
     const struct pd_suspect *suspect;
-    double excess; /* of the suspect's cost over the noise's */
+    float misfit, score; /* the suspect's */
+    double excess;       /* of the suspect's cost over the noise's */
 };
 
 size_t pd_diagnosis_scratch_floats(const struct pd_shape *shape)
@@ -196,20 +199,26 @@ static enum pd_status find_other_outline(const struct diagnosis *diagnosis, bool
     return PD_OK;
 }
 
-/* A short descent of the first `parameters` under the problem's present tables, outside the pair's budget. */
-static enum pd_status fit_rival(struct pd_minimiser minimiser, const float *start, int parameters, struct pd_fit *fit,
-                                struct pd_error *err)
+/* A short descent of the first `parameters`, or a full one, under the problem's present tables. It is outside the
+ * pair's budget. */
+static enum pd_status fit_rival(struct pd_minimiser *minimiser, struct pd_descent *descent, int parameters,
+                                struct pd_fit *fit, struct pd_error *err)
 {
-    const struct pd_problem *problem = minimiser.problem;
+    const struct pd_goal goal = {
+        parameters, PD_COMPARING_TAIL_STEP, PD_MIMICRY, minimiser->weighting->expected_cost, RIVAL_STEPS, false, true
+    };
+    enum pd_ending ending;
+    descent->steps = 0;
+    return pd_descend(minimiser, &goal, descent, &ending, fit, err);
+}
+
+static struct pd_descent rival_from(const struct pd_problem *problem, const float *start, int parameters)
+{
     struct pd_descent descent = { .prior = pd_prior_initial(problem) };
     memcpy(descent.x, start, (size_t)parameters * sizeof *start);
     for (int slow = 0; slow < problem->parameters.slow_count; slow++)
         descent.x[problem->parameters.slow_indices[slow]] = problem->tabulated[slow];
-    struct pd_budget unlimited = { 0 };
-    minimiser.budget = &unlimited;
-    const struct pd_goal goal = { parameters, 0, PD_MIMICRY, minimiser.weighting->expected_cost, RIVAL_STEPS, true };
-    enum pd_ending ending;
-    return pd_descend(&minimiser, &goal, &descent, &ending, fit, err);
+    return descent;
 }
 
 /* Makes the tables for that multiple of the config's diversity. Writes the values that they had. */
@@ -230,7 +239,11 @@ enum pd_status pd_lacks_diversity(const struct pd_minimiser *minimiser, const st
     float own[PD_MAX_SLOW];
     struct pd_fit alike;
     PD_TRY(tabulate_diversity(problem, 0, own, err));
-    PD_TRY(fit_rival(*minimiser, fit->x, problem->optics.shape.mode_index + 1, &alike, err));
+    const int parameters = problem->optics.shape.mode_index + 1;
+    struct pd_budget unlimited = { 0 };
+    struct pd_minimiser rival = { problem, minimiser->weighting, minimiser->here, minimiser->trial, &unlimited };
+    struct pd_descent descent = rival_from(problem, fit->x, parameters);
+    PD_TRY(fit_rival(&rival, &descent, parameters, &alike, err));
     *lacks = alike.misfit < ALIKE_MISFIT_FACTOR * fit->misfit;
     return pd_tabulate(problem, own, err);
 }
@@ -246,15 +259,25 @@ static enum pd_status fits_better(const struct diagnosis *diagnosis, bool *bette
     PD_TRY(pd_object_model_of(problem)->initial_guess(problem, false, NULL, &weighting, &guess, err));
     if (guess.failed)
         return PD_OK;
+    if (problem->optics.shape.is_point) { /* its pixels are the same, and so must their weights be */
+        weighting = *diagnosis->minimiser.weighting;
+        memcpy(guess.start, diagnosis->suspect->x, (size_t)problem->optics.shape.pupil_index * sizeof *guess.start);
+        PD_TRY(pd_apply_weighting(problem, &weighting, err));
+    }
     pd_object_model_of(problem)->centre(problem, guess.start);
     struct pd_minimiser minimiser = diagnosis->minimiser;
     minimiser.weighting = &weighting;
     struct pd_fit fit;
-    PD_TRY(fit_rival(minimiser, guess.start, problem->optics.shape.tail_index, &fit, err));
-    const double rough_misfit = diagnosis->suspect->rough_misfit;
-    *better |= (rough_misfit - fit.misfit) * weighting.expected_cost > CHANCE_CHI2 &&
-               fmax(fit.misfit - 1, 0) < (rough_misfit - 1) / 2 &&
-               explains((rough_misfit - fit.misfit) * weighting.expected_cost, diagnosis->excess);
+    struct pd_descent descent = rival_from(problem, guess.start, problem->optics.shape.tail_index);
+    descent.prior.wide_blocks = diagnosis->suspect->prior.wide_blocks;
+    PD_TRY(fit_rival(&minimiser, &descent, problem->optics.shape.tail_index, &fit, err));
+    if (!(fit.misfit < diagnosis->suspect->rough_misfit))
+        return PD_OK;
+    PD_TRY(fit_rival(&minimiser, &descent, 0, &fit, err));
+    const double per_chi2 = minimiser.here->prior.concentration / weighting.expected_cost;
+    *better |= minimiser.here->solvable &&
+               diagnosis->score - pd_evidence_score(minimiser.here) > RIVAL_CHI2 * per_chi2 &&
+               diagnosis->misfit - fit.misfit > EXPLAINED_SHARE * (diagnosis->misfit - 1);
     return PD_OK;
 }
 
@@ -291,11 +314,14 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     struct pd_problem *problem = minimiser->problem;
     const struct pd_weighting *weighting = minimiser->weighting;
     struct pd_budget unlimited = { 0 };
-    struct diagnosis diagnosis = { *minimiser, problem, rois, suspect, 0 };
+    struct diagnosis diagnosis = { *minimiser, problem, rois, suspect, 0, 0, 0 };
     struct pd_linearisation *here = minimiser->here;
+    diagnosis.minimiser.budget = &unlimited;
     memcpy(here->x, suspect->x, sizeof here->x);
     pd_linearisation_set_full(here, problem, &suspect->prior, weighting);
     PD_TRY(pd_linearise(problem, weighting, here, 0, &unlimited, err));
+    diagnosis.misfit = here->normal.gram[0] / weighting->expected_cost;
+    diagnosis.score = here->solvable ? pd_evidence_score(here) : INFINITY;
     diagnosis.excess = here->normal.gram[0] - weighting->expected_cost;
 
     bool has_companion = false, is_clipped = false, is_turned = false, is_negated = false;
@@ -305,7 +331,9 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     if (problem->optics.shape.is_point)
         PD_TRY(find_second_source(&diagnosis, &has_companion, err));
     PD_TRY(find_other_outline(&diagnosis, &is_clipped, err));
-    PD_TRY(find_other_orientation(&diagnosis, &is_turned, err));
+    /* No slow parameter can make up for a turned scene. */
+    if (!problem->traits->is_self_referenced || diagnosis.misfit > problem->settings.gates.trusted_misfit)
+        PD_TRY(find_other_orientation(&diagnosis, &is_turned, err));
     PD_TRY(find_other_sign(&diagnosis, &is_negated, err));
     /* A rival that fits the whole pair is the cause of whatever the others see. */
     *flag = is_negated      ? PD_FLAG_DIVERSITY_SIGN

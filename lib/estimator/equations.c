@@ -8,6 +8,7 @@
 
 /* Rows are worked on in runs of this many values, which stay in vector registers. */
 #define RUN 16
+_Static_assert(PD_MAX_SLOW <= RUN, "the slow parameters must fit one run");
 
 /* to[0..RUN) -= the sum over k < count of factors[k factor_step] * rows[k row_step + (0..RUN)] */
 PD_SHARED void eliminate_run(double *to, const double *rows, ptrdiff_t row_step, const double *factors,
@@ -98,5 +99,28 @@ PD_VECTORISED void pd_solve_variances(const struct pd_factor *factor, double *va
         }
         for (int j = 0; j < RUN && first + j < n; j++)
             variances[first + j] = squares[j];
+    }
+}
+
+/* A response is how the first unknowns move with one of the others. All of those are found in one run. */
+PD_VECTORISED void pd_solve_spreads(const struct pd_factor *factor, int count, const float covariance[][PD_MAX_SLOW],
+                                    double *spreads)
+{
+    const int others = factor->unknowns - count;
+    double responses[PD_MAX_PARAMETERS][RUN], rows[RUN][RUN] = { 0 };
+    for (int j = 0; j < others; j++)
+        for (int k = 0; k < others; k++)
+            rows[j][k] = covariance[j][k];
+    for (int i = count - 1; i >= 0; i--) {
+        double *response = responses[i], product[RUN] = { 0 };
+        for (int j = 0; j < RUN; j++)
+            response[j] = j < others ? -*pd_factor_entry(factor, i, count + j) : 0;
+        eliminate_run(response, responses[i + 1], RUN, pd_factor_entry(factor, i, i + 1), 1, count - 1 - i);
+        for (int j = 0; j < RUN; j++)
+            response[j] *= factor->inverse_diagonal[i];
+        eliminate_run(product, rows[0], RUN, response, 1, others);
+        spreads[i] = 0;
+        for (int j = 0; j < others; j++)
+            spreads[i] -= product[j] * response[j];
     }
 }

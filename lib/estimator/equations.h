@@ -3,6 +3,7 @@
 #define PD_ESTIMATOR_EQUATIONS_H
 
 #include "kernels/backends/backend.h"
+#include "lib/estimator/parameters.h"
 
 /* The upper triangle of a matrix, and then its Cholesky factor U, with matrix = U'U. */
 struct pd_factor {
@@ -39,5 +40,9 @@ void pd_solve_backward(const struct pd_factor *factor, int end, double *v);
 
 /* The inverse matrix's diagonal. */
 void pd_solve_variances(const struct pd_factor *factor, double *variances);
+
+/* The variances that the first `count` unknowns have from the others, if those have that covariance. */
+void pd_solve_spreads(const struct pd_factor *factor, int count, const float covariance[][PD_MAX_SLOW],
+                      double *spreads);
 
 #endif

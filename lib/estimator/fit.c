@@ -10,6 +10,8 @@
 
 /* The noise is itself measured, to about this factor in variance. */
 #define NOISE_TOLERANCE 1.15
+/* Were an unexplained cost spread over more modes than this, each longer tail would make a case for the next. */
+#define MAX_MIMICKING_MODES 80
 /* A prior has settled once learning changes no variance by more than this factor. */
 #define SETTLED_FACTOR 1.5f
 
@@ -38,6 +40,7 @@ void pd_linearisation_set_full(struct pd_linearisation *linearisation, const str
     linearisation->prior = *prior;
     linearisation->parameters = pd_parameters_with_tail(&problem->optics.shape, prior->tail_step);
     linearisation->is_full = true;
+    linearisation->pooling = PD_POOLING_NEW;
     linearisation->mimicry = PD_MIMICRY;
     linearisation->expected_cost = weighting->expected_cost;
 }
@@ -50,7 +53,7 @@ static float noise_scale(const struct pd_linearisation *linearisation, const str
     const double unexplained = fmax(cost - NOISE_TOLERANCE * linearisation->expected_cost, 0);
     const int modes = linearisation->parameters - problem->optics.shape.mode_index;
     return (float)(fmax(cost / linearisation->expected_cost, 1) * concentration +
-                   linearisation->mimicry * unexplained / modes);
+                   linearisation->mimicry * unexplained / fmin(modes, MAX_MIMICKING_MODES));
 }
 
 /* The residual's variance where the Jacobian is large. Photon noise makes it well above the misfit for a bright object
@@ -85,14 +88,14 @@ static void find_remainder(struct pd_linearisation *linearisation, const struct 
 static double prior_term(const struct pd_linearisation *linearisation, const struct pd_parameters *table,
                          const float *x, double *gradient)
 {
-    const struct pd_pool *pool = &linearisation->prior.pool;
+    const struct pd_likelihood *pool = &linearisation->prior.pool.all;
     const double scale = linearisation->prior.noise_scale;
     double sum = 0;
     for (int i = 0; i < linearisation->parameters; i++) {
         gradient[i] = scale * linearisation->precision[i] * x[i];
         sum += gradient[i] * x[i];
     }
-    for (int i = 0; i < table->slow_count && linearisation->is_full; i++) {
+    for (int i = 0; i < table->slow_count; i++) {
         double pull = -pool->vector[i];
         for (int j = 0; j < table->slow_count; j++)
             pull += pool->information[i][j] * x[table->slow_indices[j]];
@@ -113,7 +116,7 @@ double pd_objective(const struct pd_linearisation *linearisation, const struct p
 static double slow_precision(const struct pd_linearisation *linearisation, const struct pd_parameters *table, int i,
                              int j)
 {
-    return linearisation->prior.pool.information[i][j] +
+    return linearisation->prior.pool.all.information[i][j] +
            (i == j ? linearisation->precision[table->slow_indices[i]] : 0);
 }
 
@@ -129,11 +132,6 @@ static bool factor_with_prior(const struct pd_linearisation *linearisation, cons
         for (int j = i; j < slow; j++)
             *pd_factor_entry(factor, fast + i, fast + j) += scale * slow_precision(linearisation, table, i, j);
     return pd_factorise(factor);
-}
-
-static int free_slow(const struct pd_linearisation *linearisation, const struct pd_parameters *table)
-{
-    return linearisation->is_full ? table->slow_count : 0;
 }
 
 struct step {
@@ -176,23 +174,23 @@ bool pd_damped_step(const struct pd_linearisation *linearisation, const struct p
                     struct pd_factor *scratch, float *to)
 {
     const struct pd_parameters *table = &problem->parameters;
-    if (!factor_with_prior(linearisation, table, &linearisation->normal, linearisation->fast_count,
-                           free_slow(linearisation, table), damping, scratch))
+    if (!factor_with_prior(linearisation, table, &linearisation->normal, linearisation->fast_count, table->slow_count,
+                           damping, scratch))
         return false;
     take_step(linearisation, table, scratch, NULL, false, to);
     return true;
 }
 
 /* The trailing block of the factor is the root of the Schur complement, which still holds the prior. */
-static struct pd_pool pool_of_pair(const struct pd_linearisation *linearisation, const struct pd_parameters *table,
-                                   const struct step *step)
+static struct pd_likelihood likelihood_of_pair(const struct pd_linearisation *linearisation,
+                                               const struct pd_parameters *table, const struct step *step)
 {
     const struct pd_factor *factor = &linearisation->factor;
     const int fast = linearisation->fast_count;
     const double scale = linearisation->prior.noise_scale;
-    struct pd_pool pair = { .pairs = 1 };
+    struct pd_likelihood pair = { 0 };
     for (int i = 0; i < table->slow_count; i++) {
-        pair.vector[i] = step->reduced[i] / scale - linearisation->prior.pool.vector[i];
+        pair.vector[i] = step->reduced[i] / scale - linearisation->prior.pool.all.vector[i];
         for (int j = 0; j < table->slow_count; j++) {
             double entry = 0;
             for (int k = 0; k <= i && k <= j; k++)
@@ -216,30 +214,19 @@ void pd_follow_slow(const struct pd_linearisation *linearisation, const struct p
         change[linearisation->indices[i]] = (float)v[i];
 }
 
-/* Adds to the fast parameters' variances what the doubt about each slow one brings. A block that has only now been
- * widened is still held where it was, so all of its distance from the estimate is in doubt. */
-static void add_doubt(struct pd_linearisation *linearisation, const struct pd_parameters *table)
+/* Adds to the fast parameters' variances what the doubt about the slow ones brings. */
+static void add_doubt(struct pd_linearisation *linearisation)
 {
-    const int fast = linearisation->fast_count;
-    const uint32_t widened = linearisation->learnt.wide_blocks & ~linearisation->prior.wide_blocks;
-    for (int slow = 0; slow < table->slow_count; slow++) {
-        const struct pd_slow_estimate *estimate = &linearisation->slow;
-        const double distance = estimate->mean[slow] - linearisation->x[table->slow_indices[slow]];
-        const double doubt = widened >> table->slow_blocks[slow] & 1
-                                 ? distance * distance + pow(estimate->sigma[slow], 2)
-                                 : estimate->doubt[slow];
-        double v[PD_MAX_PARAMETERS] = { 0 };
-        v[fast + slow] = 1;
-        pd_solve_backward(&linearisation->factor, fast, v);
-        for (int i = 0; i < fast; i++)
-            linearisation->variance[linearisation->indices[i]] +=
-                (float)(v[i] * v[i] * doubt / linearisation->prior.noise_scale);
-    }
+    double spreads[PD_MAX_PARAMETERS];
+    pd_solve_spreads(&linearisation->factor, linearisation->fast_count, linearisation->slow.doubt, spreads);
+    for (int i = 0; i < linearisation->fast_count; i++)
+        linearisation->variance[linearisation->indices[i]] +=
+            (float)(fmax(spreads[i], 0) / linearisation->prior.noise_scale);
 }
 
 /* Returns whether the pair agrees with the pool. */
 static bool learn(struct pd_linearisation *linearisation, const struct pd_problem *problem,
-                  const struct pd_weighting *weighting)
+                  const struct pd_likelihood *unaided, const struct pd_weighting *weighting)
 {
     const struct pd_parameters *table = &problem->parameters;
     struct pd_prior *learnt = &linearisation->learnt;
@@ -267,18 +254,37 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
         information[index] = pd_gram_entry(&linearisation->normal, index, index) / learnt->noise_scale;
     }
     pd_prior_learn_modes(learnt, problem, x, variance, information);
-    double unresolved_rad2 = 0, biasing_rad2[PD_MAX_SLOW];
-    for (int i = problem->optics.shape.mode_index; i < linearisation->parameters; i++)
-        unresolved_rad2 += variance[i];
-    /* Only the pupil's parameters mimic a misfit's scattered light. A wrong warp would hide behind its own misfit. */
-    const double noise_share = fmin(misfit * learnt->concentration / linearisation->prior.noise_scale, 1);
-    for (int slow = 0; slow < table->slow_count; slow++)
-        biasing_rad2[slow] =
-            unresolved_rad2 * (table->slow_indices[slow] < problem->optics.shape.pupil_index ? noise_share : 1);
-    const bool agrees = pd_prior_add_pair(learnt, problem, pool_of_pair(linearisation, table, &step), biasing_rad2);
-    linearisation->slow = pd_prior_learn_slow(learnt, problem);
-    add_doubt(linearisation, table);
+    bool agrees = true;
+    if (linearisation->pooling != PD_POOLING_NONE) {
+        struct pd_pair_evidence pair = {
+            .likelihood = linearisation->pooling == PD_POOLING_REPEAT ? *unaided
+                                                                      : likelihood_of_pair(linearisation, table, &step),
+            .mimicked_share = 1 - misfit * learnt->concentration / learnt->noise_scale,
+            .pooling = linearisation->pooling,
+        };
+        for (int i = problem->optics.shape.mode_index; i < linearisation->parameters; i++)
+            pair.unresolved_rad2 += variance[i];
+        agrees = pd_pool_add(&learnt->pool, table, &pair);
+        linearisation->slow = pd_pool_choose(&learnt->pool, table, &learnt->wide_blocks);
+    }
+    add_doubt(linearisation);
     return agrees;
+}
+
+/* That the modes are small says much of the slow parameters: on a weak scene, a wrong defocus is nearly the same as a
+ * focus error. But it says so once for each wavefront, not for each pair. This is what the pair says without it. */
+static struct pd_likelihood unaided_likelihood(struct pd_linearisation *linearisation, const struct pd_problem *problem)
+{
+    const struct pd_parameters *table = &problem->parameters;
+    float x[PD_MAX_PARAMETERS];
+    pd_prior_precision(&linearisation->prior, problem, linearisation->parameters, linearisation->precision);
+    for (int i = problem->optics.shape.mode_index; i < problem->optics.shape.tail_index; i++)
+        linearisation->precision[i] = 0;
+    if (!factor_with_prior(linearisation, table, &linearisation->normal, linearisation->fast_count, table->slow_count,
+                           0, &linearisation->factor))
+        return (struct pd_likelihood){ 0 };
+    const struct step step = take_step(linearisation, table, &linearisation->factor, NULL, false, x);
+    return likelihood_of_pair(linearisation, table, &step);
 }
 
 static bool is_near(float a, float b)
@@ -296,13 +302,16 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
     memcpy(linearisation->indices, table->fast_indices, (size_t)fast * sizeof(int));
     memcpy(linearisation->indices + fast, table->slow_indices, sizeof table->slow_indices);
     find_remainder(linearisation, problem, -1);
+    struct pd_likelihood unaided;
+    if (rounds > 0 && linearisation->pooling == PD_POOLING_REPEAT)
+        unaided = unaided_likelihood(linearisation, problem);
     for (int round = 1;; round++) {
         pd_prior_precision(prior, problem, linearisation->parameters, linearisation->precision);
         linearisation->solvable = factor_with_prior(linearisation, table, &linearisation->normal, fast,
-                                                    free_slow(linearisation, table), 0, &linearisation->factor);
+                                                    table->slow_count, 0, &linearisation->factor);
         if (!linearisation->solvable || rounds == 0)
             return;
-        const bool agrees = learn(linearisation, problem, weighting);
+        const bool agrees = learn(linearisation, problem, &unaided, weighting);
         if (round == rounds ||
             (agrees && prior->wide_blocks == learnt->wide_blocks && is_near(prior->noise_scale, learnt->noise_scale) &&
              is_near(prior->tail_variance, learnt->tail_variance) &&
@@ -310,7 +319,7 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
             return;
         pd_prior_take_variances(prior, learnt);
         if (!agrees)
-            memset(&prior->pool, 0, sizeof prior->pool);
+            prior->pool = (struct pd_pool){ 0 };
     }
 }
 
@@ -420,7 +429,8 @@ void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_p
     fit->spread_rad = sqrtf(spread);
     fit->tail_rad = pd_tail_rms_rad(problem, fit->x, fit->parameters);
     fit->step_rad = sqrtf(squares);
-    fit->gain = (float)(step.drop / noise_scale(linearisation, problem, step.cost, 1));
+    fit->gain_per_mode =
+        (float)(step.drop / noise_scale(linearisation, problem, step.cost, 1) / (fit->parameters - mode_index));
     fit->misfit = (float)(step.cost / linearisation->expected_cost);
     fit->lit_misfit = lit_misfit(&linearisation->normal, weighting);
     fit->variance_inflation = 1;

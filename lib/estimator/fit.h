@@ -13,8 +13,9 @@
  * another state: a second step with an old one diverges. */
 struct pd_linearisation {
     float x[PD_MAX_PARAMETERS];
-    int parameters; /* the state is zero from here on */
-    bool is_full;   /* else the slow parameters are held, and only the noise scale is learnt */
+    int parameters;          /* the state is zero from here on */
+    bool is_full;            /* else it has no tail, and only the noise scale is learnt */
+    enum pd_pooling pooling; /* with none, `slow` is an input */
     float mimicry;
     float expected_cost;
     struct pd_prior prior;
@@ -33,6 +34,12 @@ struct pd_linearisation {
     struct pd_slow_estimate slow;
 };
 
+/* The fits to two pairs of one wavefront differ by this chi-square in each mode, on average. */
+#define PD_NOISE_GAIN_PER_MODE 2.0f
+
+/* Nor do their misfits differ by more than this factor. */
+#define PD_PLAUSIBLE_MISFIT_FACTOR 1.3f
+
 struct pd_fit {
     float x[PD_MAX_PARAMETERS];
     int parameters;
@@ -41,7 +48,7 @@ struct pd_fit {
     float spread_rad;         /* and over the tail too */
     float tail_rad;           /* the RMS of the fitted tail */
     float step_rad;           /* the length of the step that led here */
-    float gain;               /* by which that lowers the objective, over the noise scale: a chi-square */
+    float gain_per_mode;      /* by which that lowers the objective, as a chi-square */
     float misfit;             /* predicted */
     float lit_misfit;         /* where the information lies, at the state that was linearised */
     float variance_inflation; /* by which the error bars have grown; see pd_measure_variance_inflation */

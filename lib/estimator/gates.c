@@ -41,13 +41,18 @@ uint32_t pd_gate_unexplained(const struct pd_problem *problem, const struct pd_w
                                                                                             : PD_FLAG_DIFFERENT_SCENES;
 }
 
+static float diversity_scale(const struct pd_problem *problem, const struct pd_fit *fit)
+{
+    return 1 + fit->x[problem->optics.shape.pupil_index + PD_PUPIL_DIVERSITY];
+}
+
 /* Where the even modes cancel the channels' mean diversity, each channel's phase is the other's twin, and both have the
  * same PSF whatever the odd modes are. Two frames of a scene with no diversity between them, as from a stuck stage, fit
  * there. */
 static bool channels_are_twins(const struct pd_problem *problem, const struct pd_fit *fit)
 {
-    return pd_wavefront_rms_rad(problem->moments, PD_PART_EVEN, fit->x + problem->optics.shape.mode_index, 0.5f) <
-           MIN_TWIN_DISTANCE_RAD + 3 * fit->sigma_rad;
+    return pd_wavefront_rms_rad(problem->moments, PD_PART_EVEN, fit->x + problem->optics.shape.mode_index,
+                                diversity_scale(problem, fit) / 2) < MIN_TWIN_DISTANCE_RAD + 3 * fit->sigma_rad;
 }
 
 /* Most of a point's pixels are dark, and hide a faint one's bad fit. So the misfit is also judged where the light is. A
@@ -107,8 +112,8 @@ bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_f
     const struct pd_shape *shape = &problem->optics.shape;
     const float *modes_rad = fit->x + shape->mode_index;
     const float from_flat =
-        pd_wavefront_rms_rad(moments, PD_PART_SHAPE, modes_rad, NAN) /
-        hypotf(pd_wavefront_rms_rad(moments, PD_PART_SHAPE, modes_rad, PD_BOTH_DIVERSITIES), fit->sigma_rad);
+        pd_wavefront_rms_rad(moments, PD_PART_SHAPE, modes_rad, 0) /
+        hypotf(pd_wavefront_rms_rad(moments, PD_PART_SHAPE, modes_rad, diversity_scale(problem, fit)), fit->sigma_rad);
     if (!expected)
         return from_flat > SWAP_FACTOR;
     float change_rad[PD_MAX_MODE], sum_rad[PD_MAX_MODE];
@@ -117,7 +122,7 @@ bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_f
         sum_rad[i] = modes_rad[i] + expected[shape->mode_index + i];
     }
     const float from_expected =
-        pd_wavefront_rms_rad(moments, PD_PART_EVEN, change_rad, NAN) /
-        hypotf(pd_wavefront_rms_rad(moments, PD_PART_EVEN, sum_rad, PD_BOTH_DIVERSITIES), fit->sigma_rad);
+        pd_wavefront_rms_rad(moments, PD_PART_EVEN, change_rad, 0) /
+        hypotf(pd_wavefront_rms_rad(moments, PD_PART_EVEN, sum_rad, diversity_scale(problem, fit)), fit->sigma_rad);
     return fminf(from_flat, from_expected) > 1 && fmaxf(from_flat, from_expected) > SWAP_FACTOR;
 }

@@ -19,8 +19,6 @@
 /* A full descent has arrived once its step is under a quarter of an error bar in each mode, which is this chi-square.
  */
 #define ARRIVED_GAIN_PER_MODE 0.06f
-/* Without time for another step, the next pair brings other noise. Two fits then differ by 2 in each, on average. */
-#define HURRIED_GAIN_PER_MODE 2.0f
 /* Where the wavefront drifts and each pair has time for one iteration, steps never get shorter than the drift. One that
  * a tracker could take then has to do, but only after this many: a scene of low contrast has plateaus half a radian
  * from the truth, which take several short steps to cross. */
@@ -56,11 +54,11 @@ static bool has_arrived(const struct pd_minimiser *minimiser, const struct pd_de
                         const struct pd_fit *fit, bool has_time)
 {
     const struct pd_linearisation *here = minimiser->here;
-    const int modes = here->parameters - minimiser->problem->optics.shape.mode_index;
     if (!here->is_full || descent->damping > LEVEL_DAMPING || descent->steps >= 2 * PLATEAU_STEPS)
         return fit->step_rad < fmaxf(ROUGH_STEP_RAD, here->is_full ? fit->spread_rad : 0);
+    /* Without time for another step, the next pair brings other noise. */
     return fit->step_rad < fmaxf(ROUGH_STEP_RAD, fit->spread_rad / 4) &&
-           fit->gain < (has_time ? ARRIVED_GAIN_PER_MODE : HURRIED_GAIN_PER_MODE) * (float)modes &&
+           fit->gain_per_mode < (has_time ? ARRIVED_GAIN_PER_MODE : PD_NOISE_GAIN_PER_MODE) &&
            descent->prior.tail_step == here->prior.tail_step;
 }
 
@@ -79,7 +77,7 @@ enum pd_status pd_descend(struct pd_minimiser *minimiser, const struct pd_goal *
         if (here->solvable) {
             pd_fit_step(here, problem, minimiser->weighting, NULL, false, fit);
             const bool arrived = has_arrived(minimiser, descent, fit, has_time);
-            if (arrived || (!has_time && descent->steps >= PLATEAU_STEPS &&
+            if (arrived || (!has_time && descent->steps >= (goal->starts_at_minimum ? 1 : PLATEAU_STEPS) &&
                             fit->step_rad < problem->settings.gates.max_tracking_step_rad)) {
                 fit->error_rad = arrived ? 0 : fit->step_rad;
                 memcpy(descent->x, fit->x, sizeof descent->x);

@@ -4,6 +4,9 @@
 
 #include "lib/estimator/fit.h"
 
+/* 56 tail modes tell minima apart. */
+#define PD_COMPARING_TAIL_STEP 3
+
 /* Where a descent stands. Plain data, so that it can be saved. */
 struct pd_descent {
     float x[PD_MAX_PARAMETERS];
@@ -13,11 +16,12 @@ struct pd_descent {
 };
 
 struct pd_goal {
-    int parameters;    /* a rough descent frees these; 0 for a full one, which adds the tail and the slow parameters */
+    int parameters;    /* a rough descent frees these; 0 for a full one, which adds the tail and learns the prior */
     int max_tail_step; /* to which that may lengthen the tail */
     float mimicry, expected_cost;
     int max_steps;
-    bool keeps_tables; /* as the caller has made them, for a rival instrument */
+    bool starts_at_minimum; /* of an earlier pair, and so on no plateau */
+    bool keeps_tables;      /* as the caller has made them, for a rival instrument */
 };
 
 /* What a descent works with. The linearisations change places, and `here` is the one where it ended. */

@@ -8,6 +8,7 @@
 
 #define PD_MAX_BLOCKS 13
 #define PD_MAX_SLOW 12 /* of one kind of object */
+#define PD_MAX_SLOW_BLOCKS 7
 
 enum pd_prior_kind {
     PD_PRIOR_FLAT,
@@ -26,6 +27,7 @@ struct pd_block {
     /* Not zero for a slow block that is built into the problem's tables. Within this of the value there, its columns of
      * the Jacobian stand for the difference. */
     float linear_range;
+    float mimicked;         /* how far an unresolved wavefront moves a slow block; see pool.c */
     enum pd_slow published; /* a slow block's first entry in pd_calibration */
 };
 
@@ -35,9 +37,11 @@ struct pd_parameters {
     int slow_indices[PD_MAX_SLOW], slow_blocks[PD_MAX_SLOW]; /* of each slow parameter */
     int fast_indices[PD_MAX_PARAMETERS];                     /* the others but the residual, in order */
     uint32_t quick_blocks;   /* a bit for each slow block whose tables are remade in microseconds, with no new load */
+    uint32_t frame_blocks;   /* likewise for each that is no part of the pupil, and so hardly mimics a wavefront */
     uint32_t unknown_blocks; /* likewise for each that stays wide, since the config is not believed */
     bool sign_is_unknown;    /* of the diversity, so that no pair is refused for it */
     float step_weights[PD_MAX_PARAMETERS]; /* 1 for a parameter of a nonlinear block, else 0 */
+    float mode_shares[PD_MAX_MODE];        /* each reported mode's prior variance, over their mean */
 };
 
 /* The block of slow parameter `slow`. */
@@ -46,12 +50,18 @@ static inline const struct pd_block *pd_slow_block(const struct pd_parameters *p
     return &parameters->blocks[parameters->slow_blocks[slow]];
 }
 
+static inline float pd_slow_sigma(const struct pd_parameters *parameters, int block, uint32_t wide_blocks)
+{
+    return wide_blocks >> block & 1 ? parameters->blocks[block].wide_sigma : parameters->blocks[block].sigma;
+}
+
 /* A slow parameter further than this from the config is not a flaw of that kind, but something else that it mimics. */
 static inline float pd_slow_limit(const struct pd_block *block)
 {
     return 3 * block->wide_sigma;
 }
 
-void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape *shape, double sampling);
+void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape *shape,
+                        const struct pd_settings *settings);
 
 #endif

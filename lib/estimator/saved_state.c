@@ -9,7 +9,7 @@
 #include "lib/estimator/sensor.h"
 
 /* Of the layout, or of a field's meaning under the same name. */
-#define STATE_VERSION 7
+#define STATE_VERSION 8
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define MEMBER(name) ((struct pd_memory *)0)->name
@@ -24,9 +24,11 @@
     }
 #define COUNTER(name) RANGED(name, 0, INT_MAX - 1)
 #define TAPER(t) FIELD(t.start_px), FIELD(t.end_px), FIELD(t.inverse_ramp_px)
+#define LIKELIHOOD(l) FIELD(l.information), FIELD(l.vector)
 #define PRIOR(p)                                                                                                       \
     FIELD(p.mode_variance), FIELD(p.tail_variance), FIELD(p.noise_scale), FIELD(p.concentration),                      \
-        FIELD(p.wide_blocks), FIELD(p.pool.information), FIELD(p.pool.vector), FIELD(p.pool.pairs),                    \
+        FIELD(p.wide_blocks), LIKELIHOOD(p.pool.all), LIKELIHOOD(p.pool.repeats),                                      \
+        RANGED(p.pool.new_pairs, 0, PD_POOLED_PAIRS), RANGED(p.pool.repeat_pairs, 0, PD_POOLED_PAIRS),                 \
         RANGED(p.tail_step, 0, PD_TAIL_STEPS - 1)
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -39,6 +41,7 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(learning.slow.mean),
     FIELD(learning.slow.sigma),
     FIELD(learning.slow.doubt),
+    FIELD(diagnosed_blocks),
     FIELD(pooled.fingerprints),
     RANGED(pooled.next, 0, PD_POOLED_PAIRS - 1),
     FIELD(calibration.values),
@@ -98,6 +101,9 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(track.variance_inflation),
     FIELD(track.spread_rad),
     FIELD(track.sharpness),
+    RANGED(track.next_pooling, 0, PD_POOLING_NONE),
+    RANGED(track.anchor_pooling, 0, PD_POOLING_NONE),
+    COUNTER(track.pairs_since_pooling),
     FIELD(track.expects_flaws),
     PRIOR(track.anchor_prior),
     COUNTER(track.pairs_since_weighing),

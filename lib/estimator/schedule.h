@@ -16,7 +16,7 @@ enum {
 enum pd_stage_kind {
     PD_STAGE_PARTIAL,
     PD_STAGE_REPORTED, /* all reported modes, under the whole filter */
-    PD_STAGE_FULL,     /* with the tail and the slow parameters */
+    PD_STAGE_FULL,     /* with the tail, under a prior that is learnt */
 };
 
 struct pd_stage {

@@ -10,12 +10,15 @@
 #include "lib/estimator/gates.h"
 #include "lib/optics/zernike.h"
 
-/* 56 tail modes tell minima apart. */
-#define COMPARING_TAIL_STEP 3
 #define MAX_REFINEMENTS 8
 /* Wrong minima lie a radian or more from the right one, and fit several times worse. */
 #define VOUCHED_RAD 0.8f
 #define VOUCHED_MISFIT_FACTOR 2.5f
+
+static bool starts_at_best(int attempt)
+{
+    return attempt == PD_ATTEMPT_POLISH || attempt == PD_ATTEMPT_REFINE;
+}
 
 static void begin_stage(struct pd_search *search, int stage)
 {
@@ -35,10 +38,11 @@ static void begin_stage(struct pd_search *search, int stage)
 
 static void begin_attempt(struct pd_search *search, const struct pd_problem *problem, int attempt)
 {
-    const bool goes_on = attempt == PD_ATTEMPT_POLISH || attempt == PD_ATTEMPT_REFINE;
+    const bool goes_on = starts_at_best(attempt);
     search->attempt = attempt;
     search->descent = (struct pd_descent){ .prior = pd_prior_initial(problem) };
     search->descent.prior.wide_blocks = search->first_prior.wide_blocks;
+    search->descent.prior.pool = search->first_prior.pool;
     begin_stage(search, 0);
     memcpy(search->descent.x, goes_on ? search->acceptance.best_x : search->start, sizeof search->start);
     if (goes_on)
@@ -54,7 +58,11 @@ void pd_search_begin(struct pd_search *search, const struct pd_problem *problem,
     if (warm && vouching_misfit == 0 && pd_modes_distance_rad(problem, NULL, warm) <= PD_WEAK_RAD)
         warm = NULL;
     *search = (struct pd_search){ .first_prior = *prior, .best_prior = *prior, .vouching_misfit = vouching_misfit };
-    search->first_prior.tail_step = prior->tail_step < COMPARING_TAIL_STEP ? prior->tail_step : COMPARING_TAIL_STEP;
+    search->first_prior.tail_step =
+        prior->tail_step < PD_COMPARING_TAIL_STEP ? prior->tail_step : PD_COMPARING_TAIL_STEP;
+    /* A misaligned channel leaves a misfit that leads a descent astray, so it is fitted from the first step. */
+    if (vouching_misfit == 0)
+        search->first_prior.wide_blocks |= problem->parameters.frame_blocks;
     /* A level that a calm bench has run down would be slow to rise. */
     search->first_prior.tail_variance = fmaxf(prior->tail_variance, pd_prior_initial(problem).tail_variance);
     search->first_prior.mode_variance = fmaxf(prior->mode_variance, pd_prior_initial(problem).mode_variance);
@@ -104,10 +112,11 @@ static enum pd_status descend(struct run *run, const struct pd_stage *stage, enu
         .parameters = stage->kind == PD_STAGE_FULL   ? 0
                       : by_order < shape->tail_index ? by_order
                                                      : shape->tail_index,
-        .max_tail_step = run->search->attempt == PD_ATTEMPT_REFINE ? PD_TAIL_STEPS : COMPARING_TAIL_STEP,
+        .max_tail_step = run->search->attempt == PD_ATTEMPT_REFINE ? PD_TAIL_STEPS : PD_COMPARING_TAIL_STEP,
         .mimicry = stage->mimicry,
         .expected_cost = run->expected_cost,
         .max_steps = stage->max_steps,
+        .starts_at_minimum = starts_at_best(run->search->attempt),
     };
     return pd_descend(run->minimiser, &goal, &run->search->descent, ending, run->fit, err);
 }
@@ -169,6 +178,10 @@ static enum pd_status end_attempt(struct run *run, bool is_full, bool converged,
     struct pd_search *search = run->search;
     struct pd_acceptance *acceptance = &search->acceptance;
     const struct pd_linearisation *here = run->minimiser->here;
+    const float misfit = pd_judged_misfit(run->problem, run->fit->misfit, &search->descent.prior);
+    /* A descent that is cut short on a later pair than its start's must show that this is still the same wavefront. */
+    if (converged && run->fit->error_rad > 0 && starts_at_best(search->attempt))
+        converged = misfit <= PD_PLAUSIBLE_MISFIT_FACTOR * fmaxf(acceptance->best_misfit, 1);
     if (converged && (search->attempt == PD_ATTEMPT_REFINE || is_vouched_for(run)))
         return accept(run, err);
     if (search->attempt == PD_ATTEMPT_REFINE) {
@@ -177,7 +190,7 @@ static enum pd_status end_attempt(struct run *run, bool is_full, bool converged,
     }
     const struct pd_candidate candidate = {
         .x = search->descent.x,
-        .misfit = pd_judged_misfit(run->problem, run->fit->misfit, &search->descent.prior),
+        .misfit = misfit,
         .rough_misfit = search->rough_misfit,
         .score = is_full && here->solvable ? pd_evidence_score(here) : INFINITY,
         .sigma_rad = is_full && converged ? run->fit->sigma_rad : 0,

@@ -26,6 +26,7 @@ static void forget(struct pd_sensor *sensor)
     sensor->memory.lock_state = PD_LOCK_STATE_IDLE;
     sensor->memory.learning = (struct pd_learning){ .prior = pd_prior_initial(&sensor->problem) };
     sensor->memory.pooled = (struct pd_pooled){ 0 };
+    sensor->memory.diagnosed_blocks = 0;
 }
 
 /* Writes the slow parameters that have been learnt into a state. */
@@ -100,19 +101,13 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
     memset(memory->x + parameters, 0, (size_t)(PD_MAX_PARAMETERS - parameters) * sizeof *memory->x);
 
     memcpy(sensor->work[0].x, memory->x, sizeof memory->x);
-    const struct pd_learning before = memory->learning;
+    const uint32_t wide_blocks = memory->learning.prior.wide_blocks;
     bool held = false;
-    PD_TRY(pd_track_prepare(&memory->track, &sensor->problem, &memory->weighting, &memory->learning, &sensor->work[0],
-                            &sensor->budget, &held, err));
-    if (held && !pd_pooled_note(&memory->pooled, sensor->problem.frame_stats)) {
-        memory->learning.prior.pool = before.prior.pool;
-        memory->learning.prior.wide_blocks = before.prior.wide_blocks;
-        memory->learning.slow = before.slow;
-        memset(memory->track.relearnt, 0, sizeof memory->track.relearnt);
-    }
+    PD_TRY(pd_track_prepare(&memory->track, &sensor->problem, &memory->weighting, &memory->learning, &memory->pooled,
+                            &sensor->work[0], &sensor->budget, &held, err));
     take_learning(sensor, &memory->learning);
     /* New tables, a diagnosis and the descent of a widened block need a pair's pixels, so they wait for the next. */
-    const bool has_widened = memory->learning.prior.wide_blocks & ~before.prior.wide_blocks;
+    const bool has_widened = memory->learning.prior.wide_blocks & ~wide_blocks;
     float tabulated[PD_MAX_SLOW];
     memory->lock_state = !held ? PD_LOCK_STATE_LOST
                          : choose_tabulated(sensor, ~sensor->problem.parameters.quick_blocks, tabulated) ||
@@ -131,6 +126,8 @@ enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err)
     memory->lock_state = PD_LOCK_STATE_READY;
     memcpy(anchor->x, memory->x, sizeof anchor->x);
     pd_linearisation_set_full(anchor, &sensor->problem, &memory->track.anchor_prior, &memory->weighting);
+    anchor->pooling = memory->track.anchor_pooling;
+    anchor->slow = memory->learning.slow;
     anchor->normal = sensor->spare_anchor;
     pd_linearisation_solve(anchor, &sensor->problem, &memory->weighting, 1);
     pd_weighting_set_shift(&memory->weighting, &sensor->problem, pd_weighting_shift(&memory->weighting));
@@ -227,11 +224,16 @@ static enum pd_status choose_start(struct pd_sensor *sensor, struct pd_initial_g
 }
 
 /* Adds the flag of a flaw that accounts for what the search's best minimum leaves unexplained. */
-static enum pd_status diagnose(const struct pd_search *search, const struct pd_minimiser *minimiser,
+static enum pd_status diagnose(const struct pd_memory *memory, const struct pd_minimiser *minimiser,
                                const struct pd_roi *rois, const float *x, const struct pd_prior *prior, float misfit,
                                uint32_t *flags, struct pd_error *err)
 {
-    if (!(pd_judged_misfit(minimiser->problem, misfit, prior) > minimiser->problem->settings.gates.trusted_misfit))
+    const struct pd_search *search = &memory->search;
+    const uint32_t diagnosed_blocks = memory->diagnosed_blocks;
+    const struct pd_parameters *table = &minimiser->problem->parameters;
+    const bool has_widened = prior->wide_blocks & ~(diagnosed_blocks | table->frame_blocks | table->unknown_blocks);
+    if (!has_widened &&
+        !(pd_judged_misfit(minimiser->problem, misfit, prior) > minimiser->problem->settings.gates.trusted_misfit))
         return PD_OK;
     const struct pd_suspect suspect = { x, *prior, fmaxf(search->acceptance.best_rough_misfit, misfit) };
     uint32_t flag = 0;
@@ -264,7 +266,7 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
     if (outcome != PD_SEARCH_FOUND) {
         const struct pd_search *search = &memory->search;
         if (search->acceptance.has_best)
-            PD_TRY(diagnose(search, &minimiser, rois, search->acceptance.best_x, &search->best_prior, fit->misfit,
+            PD_TRY(diagnose(memory, &minimiser, rois, search->acceptance.best_x, &search->best_prior, fit->misfit,
                             &failed, err));
         failed |= fit->misfit > memory->weighting.max_misfit ? PD_FLAG_MISFIT_HIGH : 0;
         report_provisional(sensor, pd_search_best(&memory->search), result);
@@ -277,10 +279,11 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
     struct pd_learning learning = { minimiser.here->learnt, minimiser.here->slow };
     learning.prior.pool = minimiser.here->prior.pool;
     learning.prior.tail_step = minimiser.here->prior.tail_step;
+    /* Pairs that were linearised under other tables place the slow parameters less well than they say. */
     if (memory->search.refinements > 0)
         pd_pool_discount(&learning.prior.pool);
     result->calibration = pd_calibration_of(problem, &learning.slow, learning.prior.wide_blocks);
-    PD_TRY(diagnose(&memory->search, &minimiser, rois, fit->x, &learning.prior, fit->misfit, &failed, err));
+    PD_TRY(diagnose(memory, &minimiser, rois, fit->x, &learning.prior, fit->misfit, &failed, err));
     bool lacks_diversity = false;
     if (problem->traits->is_self_referenced && !failed)
         PD_TRY(pd_lacks_diversity(&minimiser, fit, &lacks_diversity, err));
@@ -290,9 +293,12 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
                                      memory->slew_limit.has_accepted ? memory->slew_limit.accepted_x : NULL))
         failed |= PD_FLAG_CHANNELS_SWAPPED;
     pd_track_begin(&memory->track, problem, fit);
+    memory->track.next_pooling = memory->search.vouching_misfit > 0 ? PD_POOLING_REPEAT : PD_POOLING_NEW;
     report_fit(sensor, fit, PD_LOCK_ACQUIRED, failed, result);
-    if (result->valid)
+    if (result->valid) {
         take_learning(sensor, &learning);
+        memory->diagnosed_blocks = learning.prior.wide_blocks;
+    }
     return PD_OK;
 }
 

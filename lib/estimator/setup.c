@@ -96,7 +96,7 @@ enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_setti
     if (purpose == PD_PURPOSE_RESTORING) /* a result has no tail */
         suited.parameters = suited.tail_index;
     shape = shape ? shape : &suited;
-    pd_parameters_init(&problem->parameters, shape, settings->sampling);
+    pd_parameters_init(&problem->parameters, shape, settings);
     PD_TRY(pd_sampler_init(&problem->sampler, settings, shape, &problem->optics, err));
     PD_TRY(pd_detector_init(&problem->detector, settings, &problem->optics, err));
     problem->detector.masks &= purpose == PD_PURPOSE_SENSING;

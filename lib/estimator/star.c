@@ -145,7 +145,7 @@ static void describe(const struct pd_problem *problem, const struct pd_weighting
         light += star.halo_shares[i];
         peak += star.halo_shares[i] * core_px2 / (core_px2 + star.weights.halo_px2[i]);
     }
-    const float rms_rad = hypotf(pd_wavefront_rms_rad(problem->moments, PD_PART_SHAPE, fit->x + shape->mode_index, NAN),
+    const float rms_rad = hypotf(pd_wavefront_rms_rad(problem->moments, PD_PART_SHAPE, fit->x + shape->mode_index, 0),
                                  result->tail_rms_nm / (float)pd_problem_nm_per_rad(problem));
     result->strehl = expf(-rms_rad * rms_rad) * (light > 1 ? fminf(fmaxf(peak / light, 0), 1) : 1);
     result->halo_share = light > 1 ? 1 - 1 / light : 0;

@@ -7,10 +7,10 @@
 
 /* The filter and the noise follow the scene, which changes far more slowly than the wavefront. */
 #define PAIRS_PER_WEIGHING 32
+/* The slow parameters change more slowly still, and pooling takes the host as long as all else. */
+#define PAIRS_PER_POOLING 7
 /* A sharpness that changes by more than this factor is another scene, or none. */
 #define SAME_SCENE_FACTOR 1.5f
-/* A predicted misfit further than this factor from the last pair's is checked before it is believed. */
-#define PLAUSIBLE_MISFIT_FACTOR 1.3f
 /* One that has risen by this factor may come from a cosmic ray. */
 #define CLEAN_MISFIT_FACTOR 1.15f
 /* A misfit that has grown by this factor over its recent mean may be that of another minimum. */
@@ -63,9 +63,20 @@ static void take_learnt(const struct pd_linearisation *anchor, struct pd_learnin
     next->tail_variance = used->tail_variance + LEARNING_RATE * (next->tail_variance - used->tail_variance);
 }
 
+static enum pd_pooling choose_pooling(struct pd_track *track, const struct pd_problem *problem,
+                                      const struct pd_pool *pool, struct pd_pooled *pooled)
+{
+    const enum pd_pooling pooling = track->next_pooling;
+    track->next_pooling = PD_POOLING_REPEAT;
+    const bool is_due = pooling == PD_POOLING_NEW || pool->repeat_pairs < PAIRS_PER_WEIGHING ||
+                        ++track->pairs_since_pooling >= PAIRS_PER_POOLING;
+    track->pairs_since_pooling = is_due ? 0 : track->pairs_since_pooling;
+    return is_due && pd_pooled_note(pooled, problem->frame_stats) ? pooling : PD_POOLING_NONE;
+}
+
 enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *problem, struct pd_weighting *weighting,
-                                struct pd_learning *learning, struct pd_linearisation *anchor, struct pd_budget *budget,
-                                bool *held, struct pd_error *err)
+                                struct pd_learning *learning, struct pd_pooled *pooled, struct pd_linearisation *anchor,
+                                struct pd_budget *budget, bool *held, struct pd_error *err)
 {
     track->expects_flaws = pd_problem_was_repaired(problem);
     /* The whole-pixel shift is held: found afresh it would flicker with the aberration. */
@@ -78,6 +89,8 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *probl
     PD_TRY(pd_tabulate_quick_blocks(problem, anchor->x, learning->prior.wide_blocks, err));
     track->anchor_prior = learning->prior;
     pd_linearisation_set_full(anchor, problem, &learning->prior, weighting);
+    anchor->pooling = track->anchor_pooling = choose_pooling(track, problem, &learning->prior.pool, pooled);
+    anchor->slow = learning->slow;
     PD_TRY(pd_linearise(problem, weighting, anchor, 1, budget, err));
     if (track->pairs_since_weighing == PAIRS_PER_WEIGHING / 2)
         PD_TRY(pd_measure_variance_inflation(problem, anchor, anchor + 1, &track->variance_inflation, err));
@@ -109,8 +122,8 @@ static float scene_change(const struct pd_track *track, const struct pd_problem 
 
 static bool is_plausible(const struct pd_track *track, const struct pd_weighting *weighting, float misfit)
 {
-    const float min_misfit = weighting->noise_is_floor ? track->misfit - 1 : track->misfit / PLAUSIBLE_MISFIT_FACTOR;
-    return misfit >= min_misfit && misfit <= significant(track->misfit) * PLAUSIBLE_MISFIT_FACTOR;
+    const float min_misfit = weighting->noise_is_floor ? track->misfit - 1 : track->misfit / PD_PLAUSIBLE_MISFIT_FACTOR;
+    return misfit >= min_misfit && misfit <= significant(track->misfit) * PD_PLAUSIBLE_MISFIT_FACTOR;
 }
 
 static float size_rad(const float *change_rad)
@@ -190,6 +203,8 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
     } else {
         PD_TRY(first_step(track, problem, weighting, rois, anchor, budget, sharpness, fit, err));
     }
+    float start[PD_MAX_PARAMETERS];
+    memcpy(start, anchor->x, sizeof start);
     const float change = scene_change(track, problem, sharpness);
     /* A move of the mirror changes the sharpness by itself. */
     if (!(change <= logf(SAME_SCENE_FACTOR) + (matrix_is_fresh ? 2 * expected_size_rad : 0)))
@@ -197,20 +212,23 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
 
     for (float last_step_rad = 0; anchor->solvable;) {
         pd_fit_scale_sigma(fit, fit->variance_inflation = track->variance_inflation);
-        /* Two fits differ by their errors too. */
-        if (!(pd_modes_distance_rad(problem, anchor->x, fit->x) <= hypotf(max_step_rad, 3 * fit->sigma_rad) &&
-              fit->step_rad <= max_step_rad + 4 * fit->spread_rad))
+        /* Two fits differ by their errors too, but not by those that a jump's own misfit adds. */
+        const float spread_rad = fminf(fit->spread_rad, PD_PLAUSIBLE_MISFIT_FACTOR * track->spread_rad);
+        const float sigma_rad = fit->sigma_rad * spread_rad / fit->spread_rad;
+        if (!(pd_modes_distance_rad(problem, start, fit->x) <= hypotf(max_step_rad, 3 * sigma_rad) &&
+              fit->step_rad <= max_step_rad + 4 * spread_rad))
             return PD_OK;
         /* A step leaves about its own square, and the share by which the last pair's matrix is off for this one. */
         float error_rad = fit->step_rad * hypotf(fit->step_rad, matrix_is_fresh ? 0 : change / 2);
         if (last_step_rad > 0) /* steps from one matrix shrink by a steady factor, which may grow twofold */
             error_rad = fit->step_rad * fminf(2 * fit->step_rad / last_step_rad, 1);
         /* Nor can a step that noise alone would make be bettered: both fits have their errors. */
-        const bool converged = error_rad <= fit->spread_rad / 2 || fit->step_rad <= 2 * fit->spread_rad;
+        const bool is_noise = fit->step_rad <= 2 * spread_rad && fit->gain_per_mode <= 2 * PD_NOISE_GAIN_PER_MODE;
+        const bool converged = error_rad <= spread_rad / 2 || is_noise;
         const bool believed = (is_plausible(track, weighting, fit->misfit) || (matrix_is_fresh && converged)) &&
                               misfit_keeps_lock(track, fit->misfit);
 
-        const bool has_settled = matrix_is_fresh && fit->step_rad < fit->spread_rad;
+        const bool has_settled = matrix_is_fresh && fit->step_rad < spread_rad;
         if ((converged && believed) || has_settled || !pd_budget_allows_iteration(budget)) {
             fit->error_rad = converged ? 0 : error_rad;
             track->spread_rad = fit->spread_rad;

@@ -22,7 +22,8 @@ struct pd_track {
     float variance_inflation;
     float spread_rad; /* of the last fit */
     float sharpness[PD_CHANNELS];
-    int pairs_since_weighing;
+    int pairs_since_weighing, pairs_since_pooling;
+    enum pd_pooling next_pooling, anchor_pooling;
     bool expects_flaws; /* the last pair had pixels to repair */
 };
 
@@ -37,8 +38,8 @@ void pd_track_begin(struct pd_track *track, const struct pd_problem *problem, co
  * variance inflation, for which it uses the linearisation after `anchor`. *held is false if the pair does not bear out
  * the misfit that was predicted. */
 enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *problem, struct pd_weighting *weighting,
-                                struct pd_learning *learning, struct pd_linearisation *anchor, struct pd_budget *budget,
-                                bool *held, struct pd_error *err);
+                                struct pd_learning *learning, struct pd_pooled *pooled, struct pd_linearisation *anchor,
+                                struct pd_budget *budget, bool *held, struct pd_error *err);
 
 /* Whether the misfit has crept up as far as would have lost the lock, had it jumped. */
 bool pd_track_has_decayed(const struct pd_track *track);

@@ -18,13 +18,13 @@ static double covered_share(const struct pd_shape *shape, struct pd_taper mask, 
  * out, that of 2 rad RMS gives errors of up to eight error bars. */
 float pd_margin_for(const struct pd_problem *problem, const float *x)
 {
-    const double lambda_d_per_slope = 1.2, weak_rad = 0.7, strong_rad = 1.3, max_share = 0.5;
+    const double lambda_d_per_slope = 1.2, weak_rad = 0.7, strong_rad = 1.3, max_share = 0.35;
     const double tail_margin = 0.07, full_tail_rad = 0.25; /* a tail throws a little light much further */
     const struct pd_shape *shape = &problem->optics.shape;
     double blur_share = problem->diversity.blur_share;
     if (x) {
-        const double rms_rad = pd_wavefront_rms_rad(problem->moments, PD_PART_SHAPE, x + shape->mode_index, NAN);
-        const double slope_rad = pd_wavefront_rms_rad(problem->moments, PD_PART_SLOPE, x + shape->mode_index, NAN);
+        const double rms_rad = pd_wavefront_rms_rad(problem->moments, PD_PART_SHAPE, x + shape->mode_index, 0);
+        const double slope_rad = pd_wavefront_rms_rad(problem->moments, PD_PART_SLOPE, x + shape->mode_index, 0);
         const double strength = fmin(fmax((rms_rad - weak_rad) / (strong_rad - weak_rad), 0), 1);
         blur_share +=
             strength * lambda_d_per_slope * slope_rad * problem->settings.sampling / pd_shorter_side_px(shape);

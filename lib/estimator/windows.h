@@ -29,7 +29,7 @@ static inline struct pd_taper pd_taper_of(enum pd_window_kind kind, const struct
     } kinds[] = {
         [PD_WINDOW_BELL] = { 0, 0.5f },
         [PD_WINDOW_EDGE] = { 0, 0.05f },
-        [PD_WINDOW_MASK] = { 0.05f, 0.17f },
+        [PD_WINDOW_MASK] = { 0.05f, 0.14f },
     };
     /* These two are the pixels just outside the overlap. */
     const float start = (float)(shift_px < 0 ? -shift_px : 0) - 1 + (float)problem->margin_px;

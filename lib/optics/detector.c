@@ -210,7 +210,8 @@ void pd_detector_free(struct pd_detector *detector)
     detector->corrections = NULL;
 }
 
-/* The mean over points that are spread evenly but on no lattice, since the fraction of a pixel repeats. */
+/* The mean over points that are spread evenly but on no lattice, since the fraction of a pixel repeats. They cover what
+ * a scene's mask does: a slight warp damps the edges far more than the centre. */
 double pd_warp_response(const struct pd_detector *detector, const struct pd_shape *shape, int channel, int axis,
                         double frequency)
 {
@@ -218,8 +219,8 @@ double pd_warp_response(const struct pd_detector *detector, const struct pd_shap
     double sum = 0;
     for (int n = 0; n < points; n++) {
         const pd_complex from = pd_warp_point(detector->warps[channel], shape->width_px, shape->height_px,
-                                              (int)(shape->width_px * (0.1 + 0.8 * fmod(n * 0.7548777, 1))),
-                                              (int)(shape->height_px * (0.1 + 0.8 * fmod(n * 0.5698403, 1))));
+                                              (int)(shape->width_px * (0.19 + 0.62 * fmod(n * 0.7548777, 1))),
+                                              (int)(shape->height_px * (0.19 + 0.62 * fmod(n * 0.5698403, 1))));
         const float place = axis ? from.im : from.re;
         float taps[PD_WARP_TAPS];
         pd_warp_taps(place - floorf(place), taps);

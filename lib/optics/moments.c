@@ -103,12 +103,10 @@ void pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics,
 }
 
 PD_VECTORISED float pd_wavefront_rms_rad(const struct pd_moments *moments, enum pd_wavefront_part part,
-                                         const float *modes_rad, float mixture)
+                                         const float *modes_rad, float diversities)
 {
     const int count = moments->terms;
-    float amounts[PD_MOMENT_TERMS] = { 1 - mixture, mixture };
-    if (!isfinite(mixture))
-        amounts[0] = amounts[1] = isnan(mixture) ? 0 : 1;
+    float amounts[PD_MOMENT_TERMS] = { diversities, diversities };
     float products[PD_MOMENT_TERMS] = { 0 }, variance = 0;
     memcpy(amounts + PD_CHANNELS, modes_rad, (size_t)(count - PD_CHANNELS) * sizeof *amounts);
     for (int i = 0; i < count; i++)

@@ -24,12 +24,9 @@ struct pd_moments {
 /* `optics` was made from the settings. */
 void pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics, const struct pd_settings *settings);
 
-#define PD_BOTH_DIVERSITIES INFINITY
-
-/* Of the modes plus a mixture of the diversities: `mixture` is 0 for channel 0's, 1 for channel 1's, NaN for none, and
- * PD_BOTH_DIVERSITIES for their sum. */
+/* Of the modes plus that multiple of the sum of the channels' diversities. */
 float pd_wavefront_rms_rad(const struct pd_moments *moments, enum pd_wavefront_part part, const float *modes_rad,
-                           float mixture);
+                           float diversities);
 
 /* The tilt along an axis that moves the channel's centroid as far as the modes and its diversity do. */
 float pd_wavefront_slope_rad(const struct pd_moments *moments, const float *modes_rad, int channel, int axis);

@@ -94,7 +94,7 @@ static void adjoint_to_psfs(struct pd_cpu *cpu, struct pd_gradient *gradient)
             for (int parameter = PD_PARAM_OFFSET; parameter < PD_SCENE_PARAMETERS; parameter++)
                 sums[parameter] += pd_band_multiplicity(kx) * pd_dot(adjoint, cpu->bins[i].columns[parameter]);
             for (int channel = 0; channel < PD_CHANNELS; channel++)
-                cpu->band[channel][i] = pd_linear_adjoint(cpu->bins[i].by_otf[channel], adjoint);
+                cpu->band[channel][i] = pd_mul(pd_conj(cpu->bins[i].by_otf[channel]), adjoint);
         }
     }
     for (int parameter = PD_PARAM_OFFSET; parameter < PD_SCENE_PARAMETERS; parameter++)
@@ -141,8 +141,8 @@ PD_VECTORISED static void differentiate_residual(struct pd_cpu *cpu, struct pd_b
             pd_complex change = pd_cx(0, 0);
             if (root_filter[ky] != 0) {
                 const pd_complex a = line[ky < 0 ? ky + grid_px : ky], b = mirror[ky > 0 ? grid_px - ky : -ky];
-                change = pd_add(pd_linear_apply(row[ky].by_otf[0], pd_unpack(a, b, 0)),
-                                pd_linear_apply(row[ky].by_otf[1], pd_unpack(a, b, 1)));
+                change = pd_add(pd_mul(row[ky].by_otf[0], pd_unpack(a, b, 0)),
+                                pd_mul(row[ky].by_otf[1], pd_unpack(a, b, 1)));
             }
             band[centre + ky] = change;
         }

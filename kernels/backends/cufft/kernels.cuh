@@ -147,7 +147,7 @@ __device__ __forceinline__ void adjoint_of_bin(const Bin &bin, const pd_scene_bi
     for (int parameter = PD_PARAM_OFFSET; parameter < PD_SCENE_PARAMETERS; parameter++)
         parameter_sums[parameter - PD_PARAM_OFFSET] +=
             pd_band_multiplicity(bin.kx) * pd_dot(adjoint, scene.columns[parameter]);
-    pack(d_plane, bin, pd_linear_adjoint(scene.by_otf[0], adjoint), pd_linear_adjoint(scene.by_otf[1], adjoint));
+    pack(d_plane, bin, pd_mul(pd_conj(scene.by_otf[0]), adjoint), pd_mul(pd_conj(scene.by_otf[1]), adjoint));
 }
 
 /* Where the residual goes from its bins. */
@@ -291,8 +291,7 @@ static __global__ void residual_derivative_kernel(const __grid_constant__ Arrays
                                             arrays.d_data + pd_band_size(&shape), bin.kx, bin.ky,
                                             unpack(d_otfs, bin, 0), unpack(d_otfs, bin, 1), parameter);
             const pd_complex *d_in = d_otf_derivatives + (parameter - shape.pupil_index) * plane;
-            return pd_add(pd_linear_apply(scene.by_otf[0], unpack(d_in, bin, 0)),
-                          pd_linear_apply(scene.by_otf[1], unpack(d_in, bin, 1)));
+            return pd_add(pd_mul(scene.by_otf[0], unpack(d_in, bin, 0)), pd_mul(scene.by_otf[1], unpack(d_in, bin, 1)));
         };
         pack(d_planes + blockIdx.y * plane, bin, derivative(2 * blockIdx.y), derivative(2 * blockIdx.y + 1));
     });

@@ -14,7 +14,7 @@ __device__ __forceinline__ void adjoint_of_bin(Stage &stage, int kx, int i, cons
         stage.sums[sum_of_parameter + parameter] += pd_band_multiplicity(kx) * pd_dot(adjoint, bin.columns[parameter]);
 #pragma unroll
     for (int channel = 0; channel < PD_CHANNELS; channel++)
-        lines[channel][i] = pd_linear_adjoint(bin.by_otf[channel], adjoint);
+        lines[channel][i] = pd_mul(pd_conj(bin.by_otf[channel]), adjoint);
 }
 
 __device__ __forceinline__ void send_adjoint_lines(const Stage &stage, int kx)

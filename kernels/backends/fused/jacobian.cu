@@ -146,7 +146,7 @@ static __global__ void __launch_bounds__(group_lanes *b, a <= 11   ? 8
 
 /* A bin's room in shared memory, between the transforms. */
 struct SharedBin {
-    pd_linear by_otf[PD_CHANNELS];
+    pd_complex by_otf[PD_CHANNELS];
     pd_complex otf[PD_CHANNELS];
     pd_complex lane_zero; /* what that lane goes on with */
 };
@@ -222,7 +222,7 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
 #pragma unroll
     for (int f = 0; f < b && t < a; f++) {
         const SharedBin &bin = bins[t + a * f];
-        derivatives[f] = pd_add(pd_linear_apply(bin.by_otf[0], otfs[0][f]), pd_linear_apply(bin.by_otf[1], otfs[1][f]));
+        derivatives[f] = pd_add(pd_mul(bin.by_otf[0], otfs[0][f]), pd_mul(bin.by_otf[1], otfs[1][f]));
         derivatives[f] = T::lane() == 0 ? bin.lane_zero : derivatives[f];
     }
     __syncthreads();

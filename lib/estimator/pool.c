@@ -1,0 +1,256 @@
+/* The pool of the slow parameters.
+ *
+ * Each block has a narrow prior and a wide one, and every choice between them is weighed by its evidence. The fit uses
+ * one choice, so a bench that is as its config says pays almost nothing. The error bars average over them all. */
+#include "lib/estimator/pool.h"
+
+#include <string.h>
+
+#include "kernels/math/numerics.h"
+
+/* What the model lacks, such as the light from beyond a scene's edge, pulls each pair the same way by about a third of
+ * its error bar. So any number of pairs is worth no more than this many. */
+#define MAX_WORTH_PAIRS 8.0
+#define FEW_PAIRS 4
+/* The wavefront that a pair leaves unresolved scatters light, which the fitted one does not. The slow parameters mimic
+ * that, by their blocks' `mimicked` at this variance. */
+#define MIMICKED_RAD2 0.8
+/* They also take up more of an unexplained cost than a mode does. With this, a block must explain a tenth of it. */
+#define SLOW_MIMICRY 3
+/* The chi-square of a pair against the pool that chance reaches once in a million pairs. */
+#define CONFLICT_CHI2 50
+/* The odds, as a logarithm, against the first block of a config being wrong. For each further one they are even: a
+ * bench with one flaw was set up by hand. */
+#define LOG_ODDS_NARROW 3.5
+/* The fit takes up a further block, or gives one up, only for this much more evidence, so that it does not flicker. */
+#define HYSTERESIS 1
+/* A choice that is less likely than this, beside the likeliest, adds nothing to the error bars. */
+#define MIN_CHANCE 0.02
+
+struct posterior {
+    double factor[PD_MAX_SLOW * PD_MAX_SLOW], mean[PD_MAX_SLOW];
+    double log_evidence; /* -infinity if there is none */
+};
+
+static struct posterior posterior_of(const struct pd_likelihood *likelihood, const struct pd_parameters *table,
+                                     uint32_t wide_blocks)
+{
+    const int n = table->slow_count;
+    struct posterior posterior = { .log_evidence = -INFINITY };
+    double occam = 1;
+    for (int i = 0; i < n; i++) {
+        const double sigma = pd_slow_sigma(table, table->slow_blocks[i], wide_blocks);
+        for (int j = 0; j <= i; j++)
+            posterior.factor[i * n + j] = likelihood->information[i][j] + (i == j ? 1 / (sigma * sigma) : 0);
+        occam *= sigma;
+    }
+    if (pd_cholesky(posterior.factor, n, 0) < n)
+        return posterior;
+    memcpy(posterior.mean, likelihood->vector, sizeof posterior.mean);
+    pd_cholesky_solve(posterior.factor, n, posterior.mean);
+    double explained = 0;
+    for (int i = 0; i < n; i++) {
+        explained += posterior.mean[i] * likelihood->vector[i];
+        occam *= posterior.factor[i * n + i];
+    }
+    posterior.log_evidence = explained / 2 - log(occam);
+    return posterior;
+}
+
+static struct pd_likelihood combine(double factor, const struct pd_likelihood *first, double other_factor,
+                                    const struct pd_likelihood *other)
+{
+    struct pd_likelihood sum;
+    for (int i = 0; i < PD_MAX_SLOW; i++) {
+        sum.vector[i] = factor * first->vector[i] + other_factor * other->vector[i];
+        for (int j = 0; j < PD_MAX_SLOW; j++)
+            sum.information[i][j] = factor * first->information[i][j] + other_factor * other->information[i][j];
+    }
+    return sum;
+}
+
+static double worth_of(int pairs)
+{
+    return pairs / (1 + (pairs - 1) / MAX_WORTH_PAIRS);
+}
+
+/* What a pair says as one of several that are together worth that many, and share its bias. With D the inverse
+ * variances of that, the information I becomes D (I + D)^-1 I. */
+static struct pd_likelihood discounted(const struct pd_pair_evidence *pair, const struct pd_parameters *table,
+                                       double worth)
+{
+    const int n = table->slow_count;
+    struct pd_likelihood left =
+        combine(1 / (1 + SLOW_MIMICRY * pair->mimicked_share * worth), &pair->likelihood, 0, &pair->likelihood);
+    double root[PD_MAX_SLOW * PD_MAX_SLOW], inverses[PD_MAX_SLOW];
+    for (int i = 0; i < n; i++) {
+        const double bias = pair->unresolved_rad2 / MIMICKED_RAD2 * pd_slow_block(table, i)->mimicked;
+        inverses[i] = 1 / (worth * bias * bias);
+        for (int j = 0; j <= i; j++)
+            root[i * n + j] = left.information[i][j] + (i == j ? inverses[i] : 0);
+    }
+    const bool is_factored = pd_cholesky(root, n, 0) == n;
+    for (int i = 0; i <= n; i++) {
+        double *row = i < n ? left.information[i] : left.vector;
+        if (is_factored)
+            pd_cholesky_solve(root, n, row);
+        for (int j = 0; j < n; j++)
+            row[j] = is_factored ? row[j] * inverses[j] : 0;
+    }
+    return left;
+}
+
+bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const struct pd_pair_evidence *pair)
+{
+    const struct pd_likelihood alone = discounted(pair, table, 1), joint = combine(1, &alone, 1, &pool->all);
+    /* One instrument for both, against one for each. */
+    const bool agrees = 2 * (posterior_of(&pool->all, table, UINT32_MAX).log_evidence +
+                             posterior_of(&alone, table, UINT32_MAX).log_evidence -
+                             posterior_of(&joint, table, UINT32_MAX).log_evidence) <
+                        CONFLICT_CHI2;
+    if (!agrees)
+        *pool = (struct pd_pool){ 0 };
+
+    /* Each part is the mean of its pairs, times what they are worth. */
+    struct pd_likelihood others = combine(1, &pool->all, -1, &pool->repeats);
+    struct pd_likelihood *part = pair->pooling == PD_POOLING_REPEAT ? &pool->repeats : &others;
+    int *count = pair->pooling == PD_POOLING_REPEAT ? &pool->repeat_pairs : &pool->new_pairs;
+    const int before = *count, pairs = *count += before < PD_POOLED_PAIRS;
+    const double worth = worth_of(pairs), kept = before ? (1 - 1.0 / pairs) * worth / worth_of(before) : 0;
+    const struct pd_likelihood added = before ? discounted(pair, table, worth) : alone;
+    *part = combine(kept, part, worth / pairs, &added);
+    pool->all = combine(1, &others, 1, &pool->repeats);
+    return agrees;
+}
+
+static double keep_few(int *pairs)
+{
+    const int before = *pairs;
+    *pairs = before < FEW_PAIRS ? before : FEW_PAIRS;
+    return before ? worth_of(*pairs) / worth_of(before) : 0;
+}
+
+void pd_pool_discount(struct pd_pool *pool)
+{
+    const double new_share = keep_few(&pool->new_pairs), repeat_share = keep_few(&pool->repeat_pairs);
+    pool->all = combine(new_share, &pool->all, repeat_share - new_share, &pool->repeats);
+    pool->repeats = combine(repeat_share, &pool->repeats, 0, &pool->repeats);
+}
+
+bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame_stats)
+{
+    uint32_t sums[PD_CHANNELS];
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        memcpy(&sums[channel], &frame_stats[channel].sum_counts, sizeof *sums);
+    const uint64_t fingerprint = (uint64_t)sums[0] << 32 | sums[1];
+    for (int i = 0; i < PD_POOLED_PAIRS; i++)
+        if (pooled->fingerprints[i] == fingerprint)
+            return false;
+    pooled->fingerprints[pooled->next] = fingerprint;
+    pooled->next = (pooled->next + 1) % PD_POOLED_PAIRS;
+    return true;
+}
+
+struct choices {
+    const struct pd_likelihood *likelihood;
+    const struct pd_parameters *table;
+    double factor[PD_MAX_SLOW][PD_MAX_SLOW], reduced[PD_MAX_SLOW]; /* Cholesky's, with its diagonal inverted */
+    int count;
+    uint32_t wide_blocks[1 << PD_MAX_SLOW_BLOCKS];
+    double log_chances[1 << PD_MAX_SLOW_BLOCKS];
+};
+
+/* Lists every choice for the slow parameters from `first` on. Those that agree before it share the factor's first rows.
+ */
+// NOLINTNEXTLINE(misc-no-recursion): a level for each slow block
+static void weigh_choices(struct choices *choices, int first, uint32_t wide_blocks, double explained, double narrowing)
+{
+    const struct pd_parameters *table = choices->table;
+    if (first == table->slow_count) {
+        choices->wide_blocks[choices->count] = wide_blocks;
+        choices->log_chances[choices->count++] = explained / 2 + log(narrowing) - (wide_blocks ? LOG_ODDS_NARROW : 0);
+        return;
+    }
+    const int block = table->slow_blocks[first], end = first + table->blocks[block].count;
+    for (uint32_t is_wide = table->unknown_blocks >> block & 1; is_wide <= 1; is_wide++) {
+        const double sigma = pd_slow_sigma(table, block, is_wide << block);
+        double more = explained, narrower = narrowing;
+        for (int i = first; i < end; i++) {
+            const double *information = choices->likelihood->information[i];
+            double *row = choices->factor[i], pivot = information[i], left = choices->likelihood->vector[i];
+            for (int j = 0; j < i; j++) {
+                if (!is_wide || j >= first || table->unknown_blocks >> block & 1) { /* else as it was when narrow */
+                    double entry = information[j];
+                    for (int k = 0; k < j; k++)
+                        entry -= row[k] * choices->factor[j][k];
+                    row[j] = entry * choices->factor[j][j];
+                }
+                pivot -= row[j] * row[j];
+                left -= row[j] * choices->reduced[j];
+            }
+            row[i] = 1 / sqrt(fmax(pivot, 0) + 1 / (sigma * sigma));
+            choices->reduced[i] = left * row[i];
+            more += choices->reduced[i] * choices->reduced[i];
+            narrower *= row[i] / sigma;
+        }
+        weigh_choices(choices, end, wide_blocks | is_wide << block, more, narrower);
+    }
+}
+
+/* Adds `weight` times the second moment of a posterior about `centre`. */
+static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct posterior *posterior, int n,
+                       const double *centre, double weight)
+{
+    double covariance[PD_MAX_SLOW * PD_MAX_SLOW];
+    if (!isfinite(posterior->log_evidence))
+        return;
+    pd_cholesky_invert(posterior->factor, n, covariance);
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++)
+            moment[i][j] +=
+                weight * (covariance[i * n + j] + (posterior->mean[i] - centre[i]) * (posterior->mean[j] - centre[j]));
+}
+
+struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,
+                                       uint32_t *wide_blocks)
+{
+    const int n = table->slow_count;
+    const uint32_t old_blocks = *wide_blocks;
+    struct choices choices = { .likelihood = &pool->all, .table = table };
+    weigh_choices(&choices, 0, 0, 0, 1);
+    double best_merit = -INFINITY, likeliest = -INFINITY, total = 0;
+    for (int i = 0; i < choices.count; i++) {
+        const uint32_t blocks = choices.wide_blocks[i];
+        const double merit = choices.log_chances[i] + HYSTERESIS * (__builtin_popcount(blocks & old_blocks) -
+                                                                    __builtin_popcount(blocks & (blocks - 1)));
+        *wide_blocks = merit > best_merit ? blocks : *wide_blocks;
+        best_merit = fmax(best_merit, merit);
+        likeliest = fmax(likeliest, choices.log_chances[i]);
+    }
+
+    const struct posterior old = posterior_of(&pool->all, table, old_blocks);
+    double moment[PD_MAX_SLOW][PD_MAX_SLOW] = { 0 }, shift[PD_MAX_SLOW] = { 0 }; /* about the old mean */
+    for (int i = 0; i < choices.count; i++) {
+        if (!(choices.log_chances[i] - likeliest > log(MIN_CHANCE)))
+            continue;
+        const double chance = exp(choices.log_chances[i] - likeliest);
+        const struct posterior other = posterior_of(&pool->all, table, choices.wide_blocks[i]);
+        add_moment(moment, &other, n, old.mean, chance);
+        for (int j = 0; j < n; j++)
+            shift[j] += chance * (other.mean[j] - old.mean[j]);
+        total += chance;
+    }
+
+    const struct posterior chosen = *wide_blocks == old_blocks ? old : posterior_of(&pool->all, table, *wide_blocks);
+    struct pd_slow_estimate estimate = { 0 };
+    for (int i = 0; i < n && total > 0; i++) {
+        const double moved = chosen.mean[i] - old.mean[i];
+        estimate.mean[i] = (float)chosen.mean[i];
+        estimate.sigma[i] = (float)sqrt(fmax((moment[i][i] - 2 * moved * shift[i]) / total + moved * moved, 0));
+    }
+    add_moment(moment, &old, n, old.mean, -total);
+    for (int i = 0; i < n && total > 0; i++)
+        for (int j = 0; j < n; j++)
+            estimate.doubt[i][j] = (float)(moment[i][j] / total);
+    return estimate;
+}

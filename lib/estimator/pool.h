@@ -1,0 +1,64 @@
+/* What pairs have said of the slow parameters, and which blocks that shows to differ from the config. */
+#ifndef PD_ESTIMATOR_POOL_H
+#define PD_ESTIMATOR_POOL_H
+
+#include "kernels/models/pixels.h"
+#include "lib/estimator/parameters.h"
+
+/* Of the slow parameters s, with the fast ones integrated out: twice its logarithm is 2 vector's - s' information s. */
+struct pd_likelihood {
+    double information[PD_MAX_SLOW][PD_MAX_SLOW], vector[PD_MAX_SLOW];
+};
+
+/* Plain data, so that it can be saved. Pairs that repeat a wavefront are kept apart from those that bring a new one, so
+ * that they cannot crowd them out. */
+struct pd_pool {
+    struct pd_likelihood all, repeats; /* the second is part of the first */
+    int new_pairs, repeat_pairs;
+};
+
+/* How a pair joins the pool. */
+enum pd_pooling {
+    PD_POOLING_NEW,
+    PD_POOLING_REPEAT, /* of an earlier pair's wavefront; the prior on the reported modes then has no part in it */
+    PD_POOLING_NONE,
+};
+
+struct pd_pair_evidence {
+    struct pd_likelihood likelihood;
+    double unresolved_rad2; /* the variance of the wavefront that the pair leaves unresolved */
+    double mimicked_share;  /* of its noise scale, that stands for what the model lacks */
+    enum pd_pooling pooling;
+};
+
+struct pd_slow_estimate {
+    float mean[PD_MAX_SLOW];  /* given the blocks that are chosen to be wide */
+    float sigma[PD_MAX_SLOW]; /* about that, over all choices */
+    /* The covariance that the chance of other choices adds to the error of a fit under the choice before. */
+    float doubt[PD_MAX_SLOW][PD_MAX_SLOW];
+};
+
+/* A pair's weight in the pool falls by e over this many later ones that join it. */
+#define PD_POOLED_PAIRS 512
+
+/* The pairs that are in the pool, known by their sums. A file that is replayed in a loop brings the same noise again,
+ * which would pass for evidence. */
+struct pd_pooled {
+    uint64_t fingerprints[PD_POOLED_PAIRS];
+    int next;
+};
+
+/* Returns whether the pair is new. */
+bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame_stats);
+
+/* Adds a pair, or starts the pool afresh with it if the two disagree. Returns whether they agree. */
+bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const struct pd_pair_evidence *pair);
+
+/* Leaves the pool worth no more than a few pairs. */
+void pd_pool_discount(struct pd_pool *pool);
+
+/* Chooses `wide_blocks` anew. */
+struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,
+                                       uint32_t *wide_blocks);
+
+#endif
