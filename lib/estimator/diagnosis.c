@@ -15,6 +15,8 @@
 /* The evidence for two orientations of a point that is its own mirror image differs by up to half of this. */
 #define RIVAL_CHI2 25
 #define RIVAL_STEPS 8
+/* Of the diversity, for a stage that has hardly moved. With none at all, the even modes would have no gradient. */
+#define STUCK_SHARE 0.15f
 /* A wavefront with its tail takes up to a fifth off the cost of two frames that differ by noise alone. */
 #define ALIKE_MISFIT_FACTOR 1.25f
 /* Of the light, or of the pupil's radius. A bright source shows smaller flaws, the model's own among them, but they
@@ -296,16 +298,13 @@ static enum pd_status find_other_orientation(const struct diagnosis *diagnosis, 
     return status;
 }
 
-/* Only a pupil that is not its own point reflection can tell. */
-static enum pd_status find_other_sign(const struct diagnosis *diagnosis, bool *found, struct pd_error *err)
+static enum pd_status find_other_diversity(const struct diagnosis *diagnosis, float factor, bool *found,
+                                           struct pd_error *err)
 {
-    struct pd_problem *problem = diagnosis->problem;
-    if (!problem->sampler.settings.pupil.amplitude || problem->parameters.sign_is_unknown)
-        return PD_OK;
     float own[PD_MAX_SLOW];
-    PD_TRY(tabulate_diversity(problem, -1, own, err));
+    PD_TRY(tabulate_diversity(diagnosis->problem, factor, own, err));
     PD_TRY(fits_better(diagnosis, found, err));
-    return pd_tabulate(problem, own, err);
+    return pd_tabulate(diagnosis->problem, own, err);
 }
 
 enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd_roi *rois,
@@ -324,7 +323,7 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     diagnosis.score = here->solvable ? pd_evidence_score(here) : INFINITY;
     diagnosis.excess = here->normal.gram[0] - weighting->expected_cost;
 
-    bool has_companion = false, is_clipped = false, is_turned = false, is_negated = false;
+    bool has_companion = false, is_clipped = false, is_turned = false, is_negated = false, is_stuck = false;
     *flag = has_lost_rows(problem, &rois[0], 0) || has_lost_rows(problem, &rois[1], 1) ? PD_FLAG_BAD_PIXELS : 0;
     if (*flag)
         return PD_OK;
@@ -334,9 +333,13 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     /* No slow parameter can make up for a turned scene. */
     if (!problem->traits->is_self_referenced || diagnosis.misfit > problem->settings.gates.trusted_misfit)
         PD_TRY(find_other_orientation(&diagnosis, &is_turned, err));
-    PD_TRY(find_other_sign(&diagnosis, &is_negated, err));
+    /* Only a pupil that is not its own point reflection can tell the sign. */
+    if (problem->sampler.settings.pupil.amplitude && !problem->parameters.sign_is_unknown)
+        PD_TRY(find_other_diversity(&diagnosis, -1, &is_negated, err));
+    PD_TRY(find_other_diversity(&diagnosis, STUCK_SHARE, &is_stuck, err));
     /* A rival that fits the whole pair is the cause of whatever the others see. */
     *flag = is_negated      ? PD_FLAG_DIVERSITY_SIGN
+            : is_stuck      ? PD_FLAG_MISCALIBRATED
             : is_turned     ? PD_FLAG_CHANNEL_MIRRORED
             : has_companion ? PD_FLAG_SECOND_SOURCE
             : is_clipped    ? PD_FLAG_PUPIL_SHAPE

@@ -262,8 +262,11 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
             .mimicked_share = 1 - misfit * learnt->concentration / learnt->noise_scale,
             .pooling = linearisation->pooling,
         };
-        for (int i = problem->optics.shape.mode_index; i < linearisation->parameters; i++)
-            pair.unresolved_rad2 += variance[i];
+        /* A scene's cost compares the channels, which lose that light alike. It then matters only along the valleys
+         * that the prior on the modes closes. */
+        const bool is_biased = problem->optics.shape.is_point || pair.pooling == PD_POOLING_REPEAT;
+        for (int i = problem->optics.shape.mode_index; i < linearisation->parameters && is_biased; i++)
+            pair.unresolved_rad2 += variance[i] * (1 - pair.mimicked_share);
         agrees = pd_pool_add(&learnt->pool, table, &pair);
         linearisation->slow = pd_pool_choose(&learnt->pool, table, &learnt->wide_blocks);
     }

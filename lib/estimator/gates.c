@@ -3,8 +3,6 @@
 
 /* Of two wavefronts that fit alike, one that is this many times as far from what is expected is not believed. */
 #define SWAP_FACTOR 1.5f
-/* Above this RMS the tail's own minima are too many to stay in the right one. */
-#define MAX_TAIL_RAD 1.2f
 #define MIN_TWIN_DISTANCE_RAD 0.1
 /* Of both channels' images of a point, as its information is spread.  */
 #define LIT_AREA_LAMBDA_D2 130
@@ -95,7 +93,7 @@ uint32_t pd_gate_fit(const struct pd_problem *problem, const struct pd_weighting
         if (!(fabsf(fit->x[problem->parameters.slow_indices[slow]]) <=
               pd_slow_limit(pd_slow_block(&problem->parameters, slow))))
             flags |= PD_FLAG_MISCALIBRATED;
-    if (fit->tail_rad > MAX_TAIL_RAD)
+    if (fit->tail_rad > problem->traits->max_tail_rad)
         flags |= PD_FLAG_TURBULENT;
     if (pd_is_too_uncertain(problem, fit))
         flags |= PD_FLAG_UNCERTAIN;

@@ -14,7 +14,7 @@
 #define FEW_PAIRS 4
 /* The wavefront that a pair leaves unresolved scatters light, which the fitted one does not. The slow parameters mimic
  * that, by their blocks' `mimicked` at this variance. */
-#define MIMICKED_RAD2 0.8
+#define MIMICKED_RAD2 0.12
 /* They also take up more of an unexplained cost than a mode does. With this, a block must explain a tenth of it. */
 #define SLOW_MIMICRY 3
 /* The chi-square of a pair against the pool that chance reaches once in a million pairs. */
@@ -22,6 +22,8 @@
 /* The odds, as a logarithm, against the first block of a config being wrong. For each further one they are even: a
  * bench with one flaw was set up by hand. */
 #define LOG_ODDS_NARROW 3.5
+/* The chance that a wavefront's focus is far larger than its other modes, and so than their prior allows. */
+#define LONE_FOCUS_CHANCE 0.1
 /* The fit takes up a further block, or gives one up, only for this much more evidence, so that it does not flicker. */
 #define HYSTERESIS 1
 /* A choice that is less likely than this, beside the likeliest, adds nothing to the error bars. */
@@ -82,6 +84,8 @@ static struct pd_likelihood discounted(const struct pd_pair_evidence *pair, cons
     const int n = table->slow_count;
     struct pd_likelihood left =
         combine(1 / (1 + SLOW_MIMICRY * pair->mimicked_share * worth), &pair->likelihood, 0, &pair->likelihood);
+    if (!(pair->unresolved_rad2 > 0))
+        return left;
     double root[PD_MAX_SLOW * PD_MAX_SLOW], inverses[PD_MAX_SLOW];
     for (int i = 0; i < n; i++) {
         const double bias = pair->unresolved_rad2 / MIMICKED_RAD2 * pd_slow_block(table, i)->mimicked;
@@ -211,6 +215,18 @@ static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct pos
                 weight * (covariance[i * n + j] + (posterior->mean[i] - centre[i]) * (posterior->mean[j] - centre[j]));
 }
 
+/* A scene's diversity is mostly found by the prior on the modes, which a lone focus error deceives. That stays in doubt
+ * until pairs without the prior bear it out. */
+static double lone_focus_chance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks)
+{
+    const uint32_t block = 1u << table->slow_blocks[table->slow_count - 1];
+    if (!table->frame_blocks || !(wide_blocks & block & ~table->unknown_blocks))
+        return 0;
+    return LONE_FOCUS_CHANCE /
+           (1 + exp(posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -
+                    posterior_of(&pool->repeats, table, wide_blocks & ~block).log_evidence));
+}
+
 struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,
                                        uint32_t *wide_blocks)
 {
@@ -242,6 +258,7 @@ struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct 
     }
 
     const struct posterior chosen = *wide_blocks == old_blocks ? old : posterior_of(&pool->all, table, *wide_blocks);
+    moment[n - 1][n - 1] += total * lone_focus_chance(pool, table, old_blocks) * old.mean[n - 1] * old.mean[n - 1];
     struct pd_slow_estimate estimate = { 0 };
     for (int i = 0; i < n && total > 0; i++) {
         const double moved = chosen.mean[i] - old.mean[i];

@@ -26,8 +26,9 @@ enum pd_pooling {
 
 struct pd_pair_evidence {
     struct pd_likelihood likelihood;
-    double unresolved_rad2; /* the variance of the wavefront that the pair leaves unresolved */
-    double mimicked_share;  /* of its noise scale, that stands for what the model lacks */
+    double
+        unresolved_rad2;   /* the variance of the wavefront that noise leaves unresolved, or 0 if that biases nothing */
+    double mimicked_share; /* of its noise scale, that stands for what the model lacks */
     enum pd_pooling pooling;
 };
 

@@ -131,10 +131,11 @@ static enum pd_status weigh_again(struct run *run, struct pd_error *err)
     return PD_OK;
 }
 
-static void keep_as_best(struct pd_search *search)
+static void refine(struct pd_search *search, const struct pd_problem *problem)
 {
     memcpy(search->acceptance.best_x, search->descent.x, sizeof search->descent.x);
     search->best_prior = search->descent.prior;
+    begin_attempt(search, problem, PD_ATTEMPT_REFINE);
 }
 
 /* Ends the search at the attempt's minimum, unless that calls for other tables or a longer tail. */
@@ -160,8 +161,7 @@ static enum pd_status accept(struct run *run, struct pd_error *err)
         if (!(wide_blocks >> run->problem->parameters.slow_blocks[i] & 1))
             search->descent.x[run->problem->parameters.slow_indices[i]] = 0;
     search->refinements++;
-    keep_as_best(search);
-    begin_attempt(search, run->problem, PD_ATTEMPT_REFINE);
+    refine(search, run->problem);
     return PD_OK;
 }
 

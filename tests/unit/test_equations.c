@@ -113,6 +113,37 @@ START_TEST(some_parameters_are_solved_for_in_any_order_with_the_last_held)
 }
 END_TEST
 
+/* The matrix is min(i, j), so each unknown but the last two is independent of those, and the one before them moves by
+ * minus their sum. */
+START_TEST(the_spread_from_the_last_unknowns_is_that_of_a_known_system)
+{
+    const int parameters = parameter_counts[_i], count = parameters - 3;
+    const float covariance[PD_MAX_SLOW][PD_MAX_SLOW] = { { 4, 1 }, { 1, 9 } };
+    for (int i = 1; i < parameters; i++)
+        for (int j = 1; j <= i; j++)
+            normal.gram[pd_triangle(i, j)] = (float)j;
+    double spreads[PD_MAX_PARAMETERS];
+    ck_assert(factorise(parameters, 0));
+    pd_solve_spreads(&factor, count, covariance, spreads);
+    for (int i = 0; i < count; i++)
+        ck_assert_double_eq_tol(spreads[i], i == count - 1 ? 15 : 0, 1e-9);
+}
+END_TEST
+
+START_TEST(a_small_matrix_is_inverted)
+{
+    enum { N = 5 };
+    double matrix[N * N], inverse[N * N];
+    for (int i = 0; i < N * N; i++)
+        matrix[i] = 1 + fmin(i / N, i % N); // NOLINT(bugprone-integer-division): the row
+    ck_assert_int_eq(pd_cholesky(matrix, N, 0), N);
+    pd_cholesky_invert(matrix, N, inverse);
+    for (int i = 0; i < N; i++)
+        for (int j = 0; j < N; j++)
+            ck_assert_double_eq_tol(inverse[i * N + j], i == j ? 2 - (i == N - 1) : -(abs(i - j) == 1), 1e-12);
+}
+END_TEST
+
 /* [[4, 2], [2, 2]] becomes [[6, 2], [2, 3]], which takes (1, -2) to (2, -4). */
 START_TEST(damping_raises_the_diagonal_by_a_share)
 {
@@ -147,6 +178,9 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, step_cost_and_sigma_are_those_of_a_known_system, 0,
                         sizeof parameter_counts / sizeof *parameter_counts);
     tcase_add_test(tests, some_parameters_are_solved_for_in_any_order_with_the_last_held);
+    tcase_add_loop_test(tests, the_spread_from_the_last_unknowns_is_that_of_a_known_system, 2,
+                        sizeof parameter_counts / sizeof *parameter_counts);
+    tcase_add_test(tests, a_small_matrix_is_inverted);
     tcase_add_test(tests, damping_raises_the_diagonal_by_a_share);
     tcase_add_loop_test(tests, a_singular_or_broken_matrix_is_refused, 0, sizeof unsolvable / sizeof *unsolvable);
     return suite;

@@ -23,6 +23,44 @@ START_TEST(a_wrong_defocus_is_measured)
 }
 END_TEST
 
+/* On a weak scene the two look much alike, and the prior on the modes favours the wrong defocus. */
+START_TEST(a_steady_focus_error_is_not_taken_for_a_wrong_defocus)
+{
+    bench_change_scene(PD_SCENE_GRANULATION, 1);
+    bench_aberrate(0.05, 2);
+    bench.exposure.coefficients_nm[4] = 0.6 * BENCH_NM_PER_RAD;
+    for (int pair = 0; pair < 24; pair++)
+        bench_step(NULL);
+    const struct pd_result result = bench_step(NULL);
+    assert_right(result);
+    ck_assert_uint_eq(result.calibration.differing, 0);
+}
+END_TEST
+
+START_TEST(an_uneven_channel_is_measured_on_the_first_pair)
+{
+    const float rise = 0.03f;
+    bench_expose();
+    for (int i = 0; i < BENCH_FRAME_PX * BENCH_FRAME_PX; i++)
+        bench.pixels[1][i] += (bench.pixels[1][i] - (float)bench.settings.bias_counts) * rise *
+                              ((float)(i % BENCH_FRAME_PX) / BENCH_FRAME_PX - 0.5f);
+    const struct pd_result result = bench_estimate(NULL);
+    assert_right(result);
+    ck_assert_float_eq_tol(result.calibration.values[PD_SLOW_FLAT_GRADIENT], rise, 0.003f);
+}
+END_TEST
+
+START_TEST(a_stuck_stage_is_named_on_a_star)
+{
+    bench_use_star();
+    const struct pd_settings told = bench.settings;
+    bench.settings.channels[1].zernike_nm[4] *= 0.2;
+    bench_aberrate(0.4, 2);
+    bench_expose();
+    assert_refused_as(bench_estimate_as(&told), PD_FLAG_MISCALIBRATED);
+}
+END_TEST
+
 START_TEST(modes_past_the_last_are_published_as_the_tail)
 {
     bench_use_star();
@@ -107,6 +145,9 @@ Suite *test_suite(void)
     Suite *suite;
     TCase *tests = bench_case(&suite, "sensor_flaws");
     tcase_add_loop_test(tests, a_wrong_defocus_is_measured, 0, 2);
+    tcase_add_test(tests, a_steady_focus_error_is_not_taken_for_a_wrong_defocus);
+    tcase_add_test(tests, an_uneven_channel_is_measured_on_the_first_pair);
+    tcase_add_test(tests, a_stuck_stage_is_named_on_a_star);
     tcase_add_test(tests, modes_past_the_last_are_published_as_the_tail);
     tcase_add_test(tests, a_pair_that_comes_again_is_no_new_evidence);
     tcase_add_loop_test(tests, a_mirrored_channel_is_named, 0, 2);

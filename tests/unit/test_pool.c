@@ -1,0 +1,83 @@
+/* The pool of the slow parameters, on likelihoods whose posteriors are known. */
+#include "lib/estimator/pool.h"
+#include "lib/optics/optics.h"
+#include "tests/support/bench.h"
+
+static struct pd_parameters table;
+static struct pd_pool pool;
+static int slow; /* the diversity's scale */
+
+static void set_up(void)
+{
+    bench_use_star();
+    const struct pd_shape shape = pd_shape_of(&bench.settings);
+    pd_parameters_init(&table, &shape, &bench.settings);
+    pool = (struct pd_pool){ 0 };
+    slow = table.slow_count - 1;
+}
+
+/* The pair shows every other slow parameter to be zero. */
+static bool add(double mean, double sigma, enum pd_pooling pooling)
+{
+    struct pd_pair_evidence pair = { .pooling = pooling };
+    for (int i = 0; i < slow; i++)
+        pair.likelihood.information[i][i] = 1e12;
+    pair.likelihood.information[slow][slow] = 1 / (sigma * sigma);
+    pair.likelihood.vector[slow] = mean / (sigma * sigma);
+    return pd_pool_add(&pool, &table, &pair);
+}
+
+static double density(double x, double sigma, double other_sigma)
+{
+    return exp(-x * x / (2 * (sigma * sigma + other_sigma * other_sigma))) / hypot(sigma, other_sigma);
+}
+
+START_TEST(the_error_bar_averages_over_both_priors)
+{
+    set_up();
+    const double mean = _i ? 0.1 : 0.08, sigma = 0.03, wide_sigma = 0.15;
+    add(mean, sigma, PD_POOLING_NEW);
+    uint32_t wide_blocks = 0;
+    const struct pd_slow_estimate estimate = pd_pool_choose(&pool, &table, &wide_blocks);
+
+    const double odds = density(mean, sigma, wide_sigma) / density(mean, sigma, 0) / exp(3.5);
+    const double gain = 1 / (1 + pow(sigma / wide_sigma, 2)), chosen = _i ? gain * mean : 0;
+    const double variance =
+        (chosen * chosen + odds * (gain * sigma * sigma + pow(gain * mean - chosen, 2))) / (1 + odds);
+    ck_assert_uint_eq(wide_blocks, (uint32_t)_i << table.slow_blocks[slow]);
+    ck_assert_double_eq_tol(estimate.mean[slow], chosen, 1e-4);
+    ck_assert_double_eq_tol(estimate.sigma[slow], sqrt(variance), 1e-3);
+}
+END_TEST
+
+START_TEST(repeats_are_averaged_but_worth_a_few_pairs_and_crowd_out_no_other)
+{
+    set_up();
+    add(0.1, 0.5, PD_POOLING_NEW);
+    for (int pair = 0; pair < 2000; pair++)
+        ck_assert(add(pair % 2 ? 0.5 : -0.3, 1, PD_POOLING_REPEAT));
+    ck_assert_double_eq_tol(pool.repeats.information[slow][slow], 8, 0.2);
+    ck_assert_double_eq_tol(pool.repeats.vector[slow] / pool.repeats.information[slow][slow], 0.1, 1e-3);
+    ck_assert_double_eq_tol(pool.all.information[slow][slow] - pool.repeats.information[slow][slow], 4, 1e-9);
+}
+END_TEST
+
+START_TEST(a_pair_from_another_instrument_starts_the_pool_afresh)
+{
+    set_up();
+    for (int pair = 0; pair < 10; pair++)
+        ck_assert(add(0, 0.001, PD_POOLING_REPEAT));
+    ck_assert(!add(0.1, 0.001, PD_POOLING_NEW));
+    ck_assert_double_eq_tol(pool.all.vector[slow] / pool.all.information[slow][slow], 0.1, 1e-9);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite;
+    TCase *tests = bench_case(&suite, "pool");
+    tcase_add_loop_test(tests, the_error_bar_averages_over_both_priors, 0, 2);
+    tcase_add_test(tests, repeats_are_averaged_but_worth_a_few_pairs_and_crowd_out_no_other);
+    tcase_add_test(tests, a_pair_from_another_instrument_starts_the_pool_afresh);
+    return suite;
+}
