@@ -12,8 +12,6 @@
 #define BETTER_MISFIT_SHARE 0.95 /* two fits at one minimum differ by less */
 /* The model's pupil is a few dozen samples wide, which places its rim to about this share in any light. */
 #define MODEL_SIGMA 0.001
-/* What the model lacks is smooth, so it mimics the instrument more than it does any one mode: by this, in variance. */
-#define MIMICRY_FACTOR 4
 #define MAX_RIVAL_FACTOR 2
 
 static const struct {
@@ -160,14 +158,11 @@ static enum pd_status measure(const struct problem *problem, struct pd_error *er
             return PD_OK;
         const double sigmas[PD_OPTICS] = { found->sigmas[PD_SLOW_DIVERSITY_SCALE] / exp(errors[PD_OPTIC_DEFOCUS]),
                                            found->sigmas[PD_SLOW_SAMPLING] / found->values[PD_SLOW_SAMPLING] };
-        /* The pool takes the pairs as independent, but what the model lacks is the same in each. */
-        const double unexplained_share = fmax(1 - problem->settings->gates.trusted_misfit / fit->trial.misfit, 0);
-        const double widening = sqrt(1 + MIMICRY_FACTOR * unexplained_share * fit->trial.valid_count);
         fit->converged = true;
         for (int i = 0; i < PD_OPTICS; i++) {
             if (!fit->is_free[i])
                 continue;
-            fit->sigmas[i] = hypot(widening * sigmas[i], MODEL_SIGMA);
+            fit->sigmas[i] = hypot(sigmas[i], MODEL_SIGMA);
             const double wanted = from[i] * exp(errors[i]);
             move(problem, i, wanted);
             fit->at_bound[i] = fabs(fit->factors[i] / wanted - 1) > 2 * fit->sigmas[i];

@@ -14,6 +14,7 @@ static double noise_share(const struct pd_problem *problem, int channel)
     const struct pd_shape *shape = &problem->optics.shape;
     if (!problem->detector.resamples)
         return 1;
+    const double margin = shape->is_point ? 0.1 : 0.19; /* where a scene's mask has half its weight */
     double response[2][STEPS], passed[STEPS], sum = 0, total = 0;
     int bins[STEPS];
     for (int i = 0; i < STEPS; i++) {
@@ -21,7 +22,7 @@ static double noise_share(const struct pd_problem *problem, int channel)
         bins[i] = (int)lround(frequency * shape->padded_px);
         passed[i] = pow(sin(M_PI * frequency), 4);
         for (int axis = 0; axis < 2; axis++)
-            response[axis][i] = pd_warp_response(&problem->detector, shape, channel, axis, frequency);
+            response[axis][i] = pd_warp_response(&problem->detector, shape, channel, axis, frequency, margin);
     }
     for (int i = 0; i < STEPS; i++) {
         for (int j = 0; j < STEPS; j++) {

@@ -223,15 +223,24 @@ static struct pd_descent rival_from(const struct pd_problem *problem, const floa
     return descent;
 }
 
-/* Makes the tables for that multiple of the config's diversity. Writes the values that they had. */
+/* Makes the tables for that multiple of the config's diversity, and takes it for the config's own, about which the
+ * prior lies. Writes the values that they had. */
 static enum pd_status tabulate_diversity(struct pd_problem *problem, float factor, float *own, struct pd_error *err)
 {
+    const int slow = pd_diversity_slow(&problem->parameters);
     float changed[PD_MAX_SLOW];
     memcpy(own, problem->tabulated, sizeof changed);
-    for (int slow = 0; slow < problem->parameters.slow_count; slow++)
-        changed[slow] =
-            pd_slow_block(&problem->parameters, slow)->published == PD_SLOW_DIVERSITY_SCALE ? factor - 1 : own[slow];
-    return pd_tabulate(problem, changed, err);
+    memcpy(changed, own, sizeof changed);
+    changed[slow] = factor - 1;
+    PD_TRY(pd_tabulate(problem, changed, err));
+    problem->tabulated[slow] = 0;
+    return PD_OK;
+}
+
+static enum pd_status restore_diversity(struct pd_problem *problem, const float *own, struct pd_error *err)
+{
+    problem->tabulated[pd_diversity_slow(&problem->parameters)] = NAN; /* differs from any */
+    return pd_tabulate(problem, own, err);
 }
 
 enum pd_status pd_lacks_diversity(const struct pd_minimiser *minimiser, const struct pd_fit *fit, bool *lacks,
@@ -247,7 +256,7 @@ enum pd_status pd_lacks_diversity(const struct pd_minimiser *minimiser, const st
     struct pd_descent descent = rival_from(problem, fit->x, parameters);
     PD_TRY(fit_rival(&rival, &descent, parameters, &alike, err));
     *lacks = alike.misfit < ALIKE_MISFIT_FACTOR * fit->misfit;
-    return pd_tabulate(problem, own, err);
+    return restore_diversity(problem, own, err);
 }
 
 /* Whether a short descent under the problem's present tables does far better than the suspect's did. */
@@ -304,7 +313,7 @@ static enum pd_status find_other_diversity(const struct diagnosis *diagnosis, fl
     float own[PD_MAX_SLOW];
     PD_TRY(tabulate_diversity(diagnosis->problem, factor, own, err));
     PD_TRY(fits_better(diagnosis, found, err));
-    return pd_tabulate(diagnosis->problem, own, err);
+    return restore_diversity(diagnosis->problem, own, err);
 }
 
 enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd_roi *rois,

@@ -50,6 +50,12 @@ static inline const struct pd_block *pd_slow_block(const struct pd_parameters *p
     return &parameters->blocks[parameters->slow_blocks[slow]];
 }
 
+/* The diversity's scale is the last slow parameter. */
+static inline int pd_diversity_slow(const struct pd_parameters *parameters)
+{
+    return parameters->slow_count - 1;
+}
+
 static inline float pd_slow_sigma(const struct pd_parameters *parameters, int block, uint32_t wide_blocks)
 {
     return wide_blocks >> block & 1 ? parameters->blocks[block].wide_sigma : parameters->blocks[block].sigma;

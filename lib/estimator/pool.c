@@ -219,7 +219,7 @@ static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct pos
  * until pairs without the prior bear it out. */
 static double lone_focus_chance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks)
 {
-    const uint32_t block = 1u << table->slow_blocks[table->slow_count - 1];
+    const uint32_t block = 1u << table->slow_blocks[pd_diversity_slow(table)];
     if (!table->frame_blocks || !(wide_blocks & block & ~table->unknown_blocks))
         return 0;
     return LONE_FOCUS_CHANCE /
@@ -258,7 +258,8 @@ struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct 
     }
 
     const struct posterior chosen = *wide_blocks == old_blocks ? old : posterior_of(&pool->all, table, *wide_blocks);
-    moment[n - 1][n - 1] += total * lone_focus_chance(pool, table, old_blocks) * old.mean[n - 1] * old.mean[n - 1];
+    const int diversity = pd_diversity_slow(table);
+    moment[diversity][diversity] += total * lone_focus_chance(pool, table, old_blocks) * pow(old.mean[diversity], 2);
     struct pd_slow_estimate estimate = { 0 };
     for (int i = 0; i < n && total > 0; i++) {
         const double moved = chosen.mean[i] - old.mean[i];

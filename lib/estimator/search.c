@@ -146,7 +146,11 @@ static enum pd_status accept(struct run *run, struct pd_error *err)
     const uint32_t wide_blocks = here->learnt.wide_blocks;
     const bool is_settled = here->learnt.tail_step <= here->prior.tail_step;
     float tabulated[PD_MAX_SLOW];
-    const bool is_stale = pd_choose_tabulated(run->problem, &here->slow, wide_blocks,
+    /* The pool's estimate is shrunk for a misfit that stale tables may have caused. */
+    struct pd_slow_estimate fitted = here->slow;
+    for (int i = 0; i < run->problem->parameters.slow_count; i++)
+        fitted.mean[i] = search->descent.x[run->problem->parameters.slow_indices[i]];
+    const bool is_stale = pd_choose_tabulated(run->problem, &fitted, wide_blocks,
                                               ~run->problem->parameters.quick_blocks, PD_FRESH_RANGE_SHARE, tabulated);
     if ((!is_stale && is_settled) || search->refinements == MAX_REFINEMENTS) {
         run->outcome = PD_SEARCH_FOUND;

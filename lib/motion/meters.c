@@ -24,7 +24,7 @@ static double sobel_noise_share(const struct pd_problem *problem)
     const struct pd_shape *shape = &problem->optics.shape;
     if (!problem->detector.resamples)
         return 1;
-    const double scale = hypotf(problem->detector.warps[0].re, problem->detector.warps[0].im);
+    const double margin = 0.1, scale = hypotf(problem->detector.warps[0].re, problem->detector.warps[0].im);
     double plain[2][STEPS], stretched[2][STEPS], difference[STEPS], average[STEPS];
     int bins[STEPS];
     for (int i = 0; i < STEPS; i++) {
@@ -33,8 +33,9 @@ static double sobel_noise_share(const struct pd_problem *problem)
         difference[i] = pow(2 * sin(2 * M_PI * frequency), 2);
         average[i] = pow(2 + 2 * cos(2 * M_PI * frequency), 2);
         for (int axis = 0; axis < 2; axis++) {
-            plain[axis][i] = pd_warp_response(&problem->detector, shape, 0, axis, frequency);
-            stretched[axis][i] = pd_warp_response(&problem->detector, shape, 0, axis, frequency / scale) / scale;
+            plain[axis][i] = pd_warp_response(&problem->detector, shape, 0, axis, frequency, margin);
+            stretched[axis][i] =
+                pd_warp_response(&problem->detector, shape, 0, axis, frequency / scale, margin) / scale;
         }
     }
     double gain = 0, lost = 0, noise_bins = 0;

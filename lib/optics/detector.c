@@ -210,17 +210,17 @@ void pd_detector_free(struct pd_detector *detector)
     detector->corrections = NULL;
 }
 
-/* The mean over points that are spread evenly but on no lattice, since the fraction of a pixel repeats. They cover what
- * a scene's mask does: a slight warp damps the edges far more than the centre. */
+/* The mean over points that are spread evenly but on no lattice, since the fraction of a pixel repeats. */
 double pd_warp_response(const struct pd_detector *detector, const struct pd_shape *shape, int channel, int axis,
-                        double frequency)
+                        double frequency, double margin)
 {
     const int points = 64;
     double sum = 0;
     for (int n = 0; n < points; n++) {
-        const pd_complex from = pd_warp_point(detector->warps[channel], shape->width_px, shape->height_px,
-                                              (int)(shape->width_px * (0.19 + 0.62 * fmod(n * 0.7548777, 1))),
-                                              (int)(shape->height_px * (0.19 + 0.62 * fmod(n * 0.5698403, 1))));
+        const pd_complex from =
+            pd_warp_point(detector->warps[channel], shape->width_px, shape->height_px,
+                          (int)(shape->width_px * (margin + (1 - 2 * margin) * fmod(n * 0.7548777, 1))),
+                          (int)(shape->height_px * (margin + (1 - 2 * margin) * fmod(n * 0.5698403, 1))));
         const float place = axis ? from.im : from.re;
         float taps[PD_WARP_TAPS];
         pd_warp_taps(place - floorf(place), taps);

@@ -39,9 +39,10 @@ struct pd_corner {
 
 struct pd_corner pd_roi_corner(const struct pd_settings *settings, int channel, int width_px, int height_px);
 
-/* The share of white noise's power that resampling leaves at that frequency along an axis, in cycles a pixel. */
+/* The share of white noise's power that resampling leaves at that frequency along an axis, in cycles a pixel. That
+ * share of the frame at each edge is left out: a slight warp damps the edges far more than the centre. */
 double pd_warp_response(const struct pd_detector *detector, const struct pd_shape *shape, int channel, int axis,
-                        double frequency);
+                        double frequency, double margin);
 
 /* How far from the frame's edges resampling reads outside it. */
 double pd_warp_margin_px(const struct pd_detector *detector, const struct pd_shape *shape);

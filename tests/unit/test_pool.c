@@ -13,7 +13,7 @@ static void set_up(void)
     const struct pd_shape shape = pd_shape_of(&bench.settings);
     pd_parameters_init(&table, &shape, &bench.settings);
     pool = (struct pd_pool){ 0 };
-    slow = table.slow_count - 1;
+    slow = pd_diversity_slow(&table);
 }
 
 /* The pair shows every other slow parameter to be zero. */

@@ -8,6 +8,7 @@
 
 static const struct pd_request cold = { .cold = true };
 
+/* As on any bench, a little of the wavefront lies past the last mode. */
 START_TEST(error_bars_match_the_errors)
 {
     const int pairs = 8;
@@ -15,7 +16,13 @@ START_TEST(error_bars_match_the_errors)
     bench_change_scene(_i, 5);
     for (int pair = 0; pair < pairs; pair++) {
         bench_aberrate(0.1 * pair, 10 + pair);
-        const struct pd_result result = bench_step(&cold);
+        const int last_mode = bench.settings.last_mode;
+        bench.settings.last_mode = 28;
+        for (int noll = last_mode + 1; noll <= bench.settings.last_mode; noll++)
+            bench.exposure.coefficients_nm[noll] = 0.01 * BENCH_NM_PER_RAD * cos(noll * (noll + pair));
+        bench_expose();
+        bench.settings.last_mode = last_mode;
+        const struct pd_result result = bench_estimate(&cold);
         assert_right(result);
         ck_assert_int_eq(result.lock, PD_LOCK_ACQUIRED);
         ck_assert_uint_eq(result.flags, 0);

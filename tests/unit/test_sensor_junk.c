@@ -123,26 +123,38 @@ static struct pd_result step_on_junk(const struct junk *kind, const struct pd_re
     return result;
 }
 
-/* The first round is from cold, and the second in the middle of tracking. */
+static struct pd_result step_past(const struct junk *kind)
+{
+    const struct pd_result refused = step_on_junk(kind, NULL);
+    ck_assert_uint_eq(refused.flags, kind->flag);
+    ck_assert_int_eq(refused.lock, PD_LOCK_NONE);
+    const struct pd_result next = bench_step(NULL);
+    assert_right(next);
+    ck_assert_int_eq(next.lock, PD_LOCK_ACQUIRED);
+    return next;
+}
+
+/* First from cold, and then in the middle of tracking. */
 START_TEST(junk_is_refused_with_its_flag_and_seeds_nothing)
 {
-    for (int round = 0; round < 2; round++) {
-        const struct pd_result refused = step_on_junk(&junk[_i], NULL);
-        ck_assert_msg(refused.flags == junk[_i].flag, "round %d: flags %#x", round, refused.flags);
-        ck_assert_int_eq(refused.lock, PD_LOCK_NONE);
+    step_past(&junk[_i]);
+    ck_assert_int_eq(bench_step(NULL).lock, PD_LOCK_TRACKING);
+    const size_t bytes = pd_sensor_state_bytes(bench.sensor);
+    void *state = malloc(bytes);
+    ck_assert_ok(pd_sensor_save_state(bench.sensor, state, bytes, &err));
+    const struct pd_result next = step_past(&junk[_i]);
 
-        const struct pd_result next = bench_step(NULL);
-        assert_right(next);
-        ck_assert_int_eq(next.lock, PD_LOCK_ACQUIRED);
-        if (round == 0) {
-            ck_assert_int_eq(bench_step(NULL).lock, PD_LOCK_TRACKING);
-            continue;
-        }
-        /* All that sets it apart from a cold start is the prior that the good pairs taught. */
-        const struct pd_result afresh = bench_estimate(&(struct pd_request){ .cold = true });
-        for (int i = 0; i < next.mode_count; i++)
-            ck_assert_float_le(fabsf(next.coefficients_nm[i] - afresh.coefficients_nm[i]), 0.1f * afresh.sigma_nm[i]);
-    }
+    /* The same pair, after the same good ones and a blank that holds nothing to seed with. */
+    static float good[sizeof bench.pixels / sizeof(float)];
+    ck_assert_ok(pd_sensor_load_state(bench.sensor, state, bytes, &err));
+    free(state);
+    memcpy(good, bench.pixels, sizeof good);
+    memset(bench.pixels, 0, sizeof bench.pixels);
+    ck_assert(!bench_estimate(NULL).valid);
+    memcpy(bench.pixels, good, sizeof good);
+    const struct pd_result unseeded = bench_estimate(NULL);
+    for (int i = 0; i < next.mode_count; i++)
+        ck_assert_float_le(fabsf(next.coefficients_nm[i] - unseeded.coefficients_nm[i]), 0.1f * unseeded.sigma_nm[i]);
 }
 END_TEST
 
