@@ -94,7 +94,7 @@ struct pd_scene_bin {
 };
 
 /* The derivatives hold the object at its least-squares value (Kaufman, BIT 15, 49, 1975). The exact ones also turn the
- * residual's phase. That leaves the cost as it is, but in the normal matrix it would pass for information, and along a
+ * residual's phase. That hardly changes the cost, but in the normal matrix it would pass for information, and along a
  * shallow valley for most of it. */
 PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float root_filter, bool zero_frequency,
                                               pd_complex d0, pd_complex d1, pd_complex otf0, pd_complex otf1)

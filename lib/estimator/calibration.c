@@ -14,7 +14,7 @@ static double noise_share(const struct pd_problem *problem, int channel)
     const struct pd_shape *shape = &problem->optics.shape;
     if (!problem->detector.resamples)
         return 1;
-    const double margin = shape->is_point ? 0.1 : 0.19; /* where a scene's mask has half its weight */
+    const double margin = shape->is_point ? 0.1 : 0.19; /* where a scene's mask reaches its full weight */
     double response[2][STEPS], passed[STEPS], sum = 0, total = 0;
     int bins[STEPS];
     for (int i = 0; i < STEPS; i++) {

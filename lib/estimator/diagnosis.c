@@ -31,6 +31,7 @@ struct diagnosis {
     const struct pd_roi *rois;
     const struct pd_suspect *suspect;
     float misfit, score; /* the suspect's */
+    float rough_misfit;  /* and without its tail */
     double excess;       /* of the suspect's cost over the noise's */
 };
 
@@ -211,6 +212,7 @@ static enum pd_status fit_rival(struct pd_minimiser *minimiser, struct pd_descen
     };
     enum pd_ending ending;
     descent->steps = 0;
+    descent->damping = 0;
     return pd_descend(minimiser, &goal, descent, &ending, fit, err);
 }
 
@@ -218,8 +220,11 @@ static struct pd_descent rival_from(const struct pd_problem *problem, const floa
 {
     struct pd_descent descent = { .prior = pd_prior_initial(problem) };
     memcpy(descent.x, start, (size_t)parameters * sizeof *start);
-    for (int slow = 0; slow < problem->parameters.slow_count; slow++)
+    descent.prior.wide_blocks |= problem->parameters.frame_blocks;
+    for (int slow = 0; slow < problem->parameters.slow_count; slow++) {
         descent.x[problem->parameters.slow_indices[slow]] = problem->tabulated[slow];
+        descent.prior.wide_blocks |= (uint32_t)(problem->tabulated[slow] != 0) << problem->parameters.slow_blocks[slow];
+    }
     return descent;
 }
 
@@ -237,10 +242,14 @@ static enum pd_status tabulate_diversity(struct pd_problem *problem, float facto
     return PD_OK;
 }
 
-static enum pd_status restore_diversity(struct pd_problem *problem, const float *own, struct pd_error *err)
+/* After a rival's fit, which has ended with that status. */
+static enum pd_status restore_diversity(struct pd_problem *problem, const float *own, enum pd_status status,
+                                        struct pd_error *err)
 {
+    struct pd_error later;
     problem->tabulated[pd_diversity_slow(&problem->parameters)] = NAN; /* differs from any */
-    return pd_tabulate(problem, own, err);
+    const enum pd_status restored = pd_tabulate(problem, own, status == PD_OK ? err : &later);
+    return status == PD_OK ? restored : status;
 }
 
 enum pd_status pd_lacks_diversity(const struct pd_minimiser *minimiser, const struct pd_fit *fit, bool *lacks,
@@ -254,12 +263,12 @@ enum pd_status pd_lacks_diversity(const struct pd_minimiser *minimiser, const st
     struct pd_budget unlimited = { 0 };
     struct pd_minimiser rival = { problem, minimiser->weighting, minimiser->here, minimiser->trial, &unlimited };
     struct pd_descent descent = rival_from(problem, fit->x, parameters);
-    PD_TRY(fit_rival(&rival, &descent, parameters, &alike, err));
-    *lacks = alike.misfit < ALIKE_MISFIT_FACTOR * fit->misfit;
-    return restore_diversity(problem, own, err);
+    const enum pd_status status = fit_rival(&rival, &descent, parameters, &alike, err);
+    *lacks = status == PD_OK && alike.misfit < ALIKE_MISFIT_FACTOR * fit->misfit;
+    return restore_diversity(problem, own, status, err);
 }
 
-/* Whether a short descent under the problem's present tables does far better than the suspect's did. */
+/* Whether a short descent under the problem's present tables has far more evidence than the suspect. */
 static enum pd_status fits_better(const struct diagnosis *diagnosis, bool *better, struct pd_error *err)
 {
     struct pd_problem *problem = diagnosis->problem;
@@ -280,9 +289,9 @@ static enum pd_status fits_better(const struct diagnosis *diagnosis, bool *bette
     minimiser.weighting = &weighting;
     struct pd_fit fit;
     struct pd_descent descent = rival_from(problem, guess.start, problem->optics.shape.tail_index);
-    descent.prior.wide_blocks = diagnosis->suspect->prior.wide_blocks;
+    descent.prior.wide_blocks |= diagnosis->suspect->prior.wide_blocks;
     PD_TRY(fit_rival(&minimiser, &descent, problem->optics.shape.tail_index, &fit, err));
-    if (!(fit.misfit < diagnosis->suspect->rough_misfit))
+    if (!(fit.misfit < diagnosis->rough_misfit))
         return PD_OK;
     PD_TRY(fit_rival(&minimiser, &descent, 0, &fit, err));
     const double per_chi2 = minimiser.here->prior.concentration / weighting.expected_cost;
@@ -312,8 +321,7 @@ static enum pd_status find_other_diversity(const struct diagnosis *diagnosis, fl
 {
     float own[PD_MAX_SLOW];
     PD_TRY(tabulate_diversity(diagnosis->problem, factor, own, err));
-    PD_TRY(fits_better(diagnosis, found, err));
-    return restore_diversity(diagnosis->problem, own, err);
+    return restore_diversity(diagnosis->problem, own, fits_better(diagnosis, found, err), err);
 }
 
 enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd_roi *rois,
@@ -322,11 +330,14 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     struct pd_problem *problem = minimiser->problem;
     const struct pd_weighting *weighting = minimiser->weighting;
     struct pd_budget unlimited = { 0 };
-    struct diagnosis diagnosis = { *minimiser, problem, rois, suspect, 0, 0, 0 };
+    struct diagnosis diagnosis = { .minimiser = *minimiser, .problem = problem, .rois = rois, .suspect = suspect };
     struct pd_linearisation *here = minimiser->here;
     diagnosis.minimiser.budget = &unlimited;
     memcpy(here->x, suspect->x, sizeof here->x);
     pd_linearisation_set_full(here, problem, &suspect->prior, weighting);
+    here->prior.pool = (struct pd_pool){ 0 }; /* as a rival has none */
+    PD_TRY(problem->backend->linearise(problem->state, here->x, problem->optics.shape.tail_index, &here->normal, err));
+    diagnosis.rough_misfit = here->normal.gram[0] / weighting->expected_cost;
     PD_TRY(pd_linearise(problem, weighting, here, 0, &unlimited, err));
     diagnosis.misfit = here->normal.gram[0] / weighting->expected_cost;
     diagnosis.score = here->solvable ? pd_evidence_score(here) : INFINITY;

@@ -8,14 +8,12 @@
 struct pd_suspect {
     const float *x;
     struct pd_prior prior;
-    float rough_misfit; /* of the reported modes alone */
 };
 
 size_t pd_diagnosis_scratch_floats(const struct pd_shape *shape);
 
-/* Writes the flag of the flaw, or 0. It spends some dozens of iterations outside the budget, but only on a pair that is
- * not explained. The minimiser's linearisations are overwritten; the pair, the tables and the weights are left as they
- * were. */
+/* Writes the flag of the flaw, or 0. It spends some dozens of iterations outside the budget. The minimiser's
+ * linearisations are overwritten; the pair, the tables and the weights are left as they were. */
 enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd_roi *rois,
                            const struct pd_suspect *suspect, uint32_t *flag, struct pd_error *err);
 

@@ -221,7 +221,7 @@ static void add_doubt(struct pd_linearisation *linearisation)
     pd_solve_spreads(&linearisation->factor, linearisation->fast_count, linearisation->slow.doubt, spreads);
     for (int i = 0; i < linearisation->fast_count; i++)
         linearisation->variance[linearisation->indices[i]] +=
-            (float)(fmax(spreads[i], 0) / linearisation->prior.noise_scale);
+            (float)((spreads[i] < 0 ? 0 : spreads[i]) / linearisation->prior.noise_scale);
 }
 
 /* Returns whether the pair agrees with the pool. */

@@ -29,6 +29,9 @@
 /* A choice that is less likely than this, beside the likeliest, adds nothing to the error bars. */
 #define MIN_CHANCE 0.02
 
+/* A likelihood comes from a matrix in single precision, and may be this far from positive. */
+#define ROUNDING_SHARE 1e-6
+
 struct posterior {
     double factor[PD_MAX_SLOW * PD_MAX_SLOW], mean[PD_MAX_SLOW];
     double log_evidence; /* -infinity if there is none */
@@ -43,7 +46,9 @@ static struct posterior posterior_of(const struct pd_likelihood *likelihood, con
     for (int i = 0; i < n; i++) {
         const double sigma = pd_slow_sigma(table, table->slow_blocks[i], wide_blocks);
         for (int j = 0; j <= i; j++)
-            posterior.factor[i * n + j] = likelihood->information[i][j] + (i == j ? 1 / (sigma * sigma) : 0);
+            posterior.factor[i * n + j] =
+                likelihood->information[i][j] +
+                (i == j ? 1 / (sigma * sigma) + ROUNDING_SHARE * likelihood->information[i][i] : 0);
         occam *= sigma;
     }
     if (pd_cholesky(posterior.factor, n, 0) < n)
@@ -206,9 +211,8 @@ static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct pos
                        const double *centre, double weight)
 {
     double covariance[PD_MAX_SLOW * PD_MAX_SLOW];
-    if (!isfinite(posterior->log_evidence))
-        return;
     pd_cholesky_invert(posterior->factor, n, covariance);
+    weight = isfinite(posterior->log_evidence) ? weight : NAN; /* so that the pair is refused as uncertain */
     for (int i = 0; i < n; i++)
         for (int j = 0; j < n; j++)
             moment[i][j] +=
@@ -261,13 +265,13 @@ struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct 
     const int diversity = pd_diversity_slow(table);
     moment[diversity][diversity] += total * lone_focus_chance(pool, table, old_blocks) * pow(old.mean[diversity], 2);
     struct pd_slow_estimate estimate = { 0 };
-    for (int i = 0; i < n && total > 0; i++) {
+    for (int i = 0; i < n; i++) {
         const double moved = chosen.mean[i] - old.mean[i];
         estimate.mean[i] = (float)chosen.mean[i];
         estimate.sigma[i] = (float)sqrt(fmax((moment[i][i] - 2 * moved * shift[i]) / total + moved * moved, 0));
     }
     add_moment(moment, &old, n, old.mean, -total);
-    for (int i = 0; i < n && total > 0; i++)
+    for (int i = 0; i < n; i++)
         for (int j = 0; j < n; j++)
             estimate.doubt[i][j] = (float)(moment[i][j] / total);
     return estimate;

@@ -1,7 +1,7 @@
 /* The search for a wavefront, attempt by attempt.
  *
- * An attempt goes through its schedule on the reported modes alone. Only one that may be the best so far goes on to the
- * tail and the slow parameters, and only the minimum that is accepted has the tables remade for it. */
+ * An attempt goes through its schedule without a tail. Only one that may be the best so far goes on to that and learns
+ * its prior, and only the minimum that is accepted has the tables remade for it. */
 #include "lib/estimator/search.h"
 
 #include <string.h>
@@ -165,6 +165,7 @@ static enum pd_status accept(struct run *run, struct pd_error *err)
         if (!(wide_blocks >> run->problem->parameters.slow_blocks[i] & 1))
             search->descent.x[run->problem->parameters.slow_indices[i]] = 0;
     search->refinements++;
+    search->acceptance.best_misfit = pd_judged_misfit(run->problem, run->fit->misfit, &search->descent.prior);
     refine(search, run->problem);
     return PD_OK;
 }

@@ -223,19 +223,19 @@ static enum pd_status choose_start(struct pd_sensor *sensor, struct pd_initial_g
     return PD_OK;
 }
 
-/* Adds the flag of a flaw that accounts for what the search's best minimum leaves unexplained. */
+/* Adds the flag of a flaw that accounts for what the search's best minimum leaves unexplained, or that a newly wide
+ * block of the pupil may be mimicking. */
 static enum pd_status diagnose(const struct pd_memory *memory, const struct pd_minimiser *minimiser,
                                const struct pd_roi *rois, const float *x, const struct pd_prior *prior, float misfit,
                                uint32_t *flags, struct pd_error *err)
 {
-    const struct pd_search *search = &memory->search;
-    const uint32_t diagnosed_blocks = memory->diagnosed_blocks;
     const struct pd_parameters *table = &minimiser->problem->parameters;
-    const bool has_widened = prior->wide_blocks & ~(diagnosed_blocks | table->frame_blocks | table->unknown_blocks);
+    const bool has_widened =
+        prior->wide_blocks & ~(memory->diagnosed_blocks | table->frame_blocks | table->unknown_blocks);
     if (!has_widened &&
         !(pd_judged_misfit(minimiser->problem, misfit, prior) > minimiser->problem->settings.gates.trusted_misfit))
         return PD_OK;
-    const struct pd_suspect suspect = { x, *prior, fmaxf(search->acceptance.best_rough_misfit, misfit) };
+    const struct pd_suspect suspect = { x, *prior };
     uint32_t flag = 0;
     PD_TRY(pd_diagnose(minimiser, rois, &suspect, &flag, err));
     *flags |= flag;

@@ -24,9 +24,9 @@ struct pd_memory {
     float misfit;                        /* there */
     float mirror_rad[PD_MAX_PARAMETERS]; /* the change announced since */
     struct pd_learning learning;
-    struct pd_pooled pooled;
-    uint32_t diagnosed_blocks;         /* wide ones that no other flaw has been found to mimic */
     struct pd_calibration calibration; /* the same, as results give it */
+    struct pd_pooled pooled;
+    uint32_t diagnosed_blocks; /* wide ones that no other flaw has been found to mimic */
     struct pd_weighting weighting;
     struct pd_search search;
     struct pd_track track;

@@ -54,11 +54,14 @@ bool pd_track_has_decayed(const struct pd_track *track)
 }
 
 /* One pair's estimate of a variance scatters by a third, so the prior follows it gradually. */
-static void take_learnt(const struct pd_linearisation *anchor, struct pd_learning *learning)
+static void take_learnt(const struct pd_linearisation *anchor, const struct pd_problem *problem,
+                        struct pd_learning *learning)
 {
     const struct pd_prior *used = &anchor->prior;
     struct pd_prior *next = &learning->prior;
     *learning = (struct pd_learning){ anchor->learnt, anchor->slow };
+    if (next->wide_blocks != used->wide_blocks) /* the doubt is to be that of a fit under the new ones */
+        learning->slow = pd_pool_choose(&next->pool, &problem->parameters, &next->wide_blocks);
     next->mode_variance = used->mode_variance + LEARNING_RATE * (next->mode_variance - used->mode_variance);
     next->tail_variance = used->tail_variance + LEARNING_RATE * (next->tail_variance - used->tail_variance);
 }
@@ -104,7 +107,7 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *probl
     *held = anchor->solvable && misfit_keeps_lock(track, track->misfit) && drift_px <= MAX_DRIFT_PX;
     if (*held) {
         track->usual_misfit += MISFIT_RATE * (track->misfit - track->usual_misfit);
-        take_learnt(anchor, learning);
+        take_learnt(anchor, problem, learning);
         pd_follow_slow(anchor, problem, track->relearnt);
     }
     return PD_OK;

@@ -47,6 +47,8 @@ START_TEST(the_error_bar_averages_over_both_priors)
     ck_assert_uint_eq(wide_blocks, (uint32_t)_i << table.slow_blocks[slow]);
     ck_assert_double_eq_tol(estimate.mean[slow], chosen, 1e-4);
     ck_assert_double_eq_tol(estimate.sigma[slow], sqrt(variance), 1e-3);
+    const double about_zero = odds * (gain * sigma * sigma + pow(gain * mean, 2)) / (1 + odds);
+    ck_assert_double_eq_tol(estimate.doubt[slow][slow] / about_zero, 1, 0.02);
 }
 END_TEST
 
@@ -59,6 +61,18 @@ START_TEST(repeats_are_averaged_but_worth_a_few_pairs_and_crowd_out_no_other)
     ck_assert_double_eq_tol(pool.repeats.information[slow][slow], 8, 0.2);
     ck_assert_double_eq_tol(pool.repeats.vector[slow] / pool.repeats.information[slow][slow], 0.1, 1e-3);
     ck_assert_double_eq_tol(pool.all.information[slow][slow] - pool.repeats.information[slow][slow], 4, 1e-9);
+    pd_pool_discount(&pool);
+    ck_assert_double_eq_tol(pool.all.information[slow][slow], 4 + 4 / (1 + 3 / 8.0), 1e-6);
+}
+END_TEST
+
+START_TEST(an_unresolved_wavefront_adds_its_bias_to_the_error)
+{
+    set_up();
+    struct pd_pair_evidence pair = { .unresolved_rad2 = 0.024 };
+    pair.likelihood.information[slow][slow] = 1 / (0.04 * 0.04);
+    pd_pool_add(&pool, &table, &pair);
+    ck_assert_double_eq_tol(1 / sqrt(pool.all.information[slow][slow]), hypot(0.04, 0.03), 1e-6);
 }
 END_TEST
 
@@ -78,6 +92,7 @@ Suite *test_suite(void)
     TCase *tests = bench_case(&suite, "pool");
     tcase_add_loop_test(tests, the_error_bar_averages_over_both_priors, 0, 2);
     tcase_add_test(tests, repeats_are_averaged_but_worth_a_few_pairs_and_crowd_out_no_other);
+    tcase_add_test(tests, an_unresolved_wavefront_adds_its_bias_to_the_error);
     tcase_add_test(tests, a_pair_from_another_instrument_starts_the_pool_afresh);
     return suite;
 }
