@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#include "lib/estimator/weighting.h"
+
 /* Resampling damps the highest frequencies, which is where the noise is measured: for a scene past the cutoff, and for
  * a point under second differences along both axes. */
 static double noise_share(const struct pd_problem *problem, int channel)
@@ -14,7 +16,10 @@ static double noise_share(const struct pd_problem *problem, int channel)
     const struct pd_shape *shape = &problem->optics.shape;
     if (!problem->detector.resamples)
         return 1;
-    const double margin = shape->is_point ? 0.1 : 0.19; /* where a scene's mask reaches its full weight */
+    const struct pd_framing framing = { .extra_margin = pd_margin_for(problem, NULL) };
+    const struct pd_warp_noise noise =
+        pd_warp_noise_of(&problem->detector, shape, channel,
+                         pd_window_of(shape->is_point ? PD_WINDOW_EDGE : PD_WINDOW_MASK, problem, framing));
     double response[2][STEPS], passed[STEPS], sum = 0, total = 0;
     int bins[STEPS];
     for (int i = 0; i < STEPS; i++) {
@@ -22,7 +27,7 @@ static double noise_share(const struct pd_problem *problem, int channel)
         bins[i] = (int)lround(frequency * shape->padded_px);
         passed[i] = pow(sin(M_PI * frequency), 4);
         for (int axis = 0; axis < 2; axis++)
-            response[axis][i] = pd_warp_response(&problem->detector, shape, channel, axis, frequency, margin);
+            response[axis][i] = pd_warp_response(&noise, axis, frequency);
     }
     for (int i = 0; i < STEPS; i++) {
         for (int j = 0; j < STEPS; j++) {
@@ -31,7 +36,11 @@ static double noise_share(const struct pd_problem *problem, int channel)
             total += weight;
         }
     }
-    return sum / total;
+    /* A scale stretches the spectrum, and a scene's cost has the level that this leaves in its band. */
+    return sum / total /
+           (shape->is_point
+                ? 1
+                : pd_warp_response(&noise, 0, PD_BAND_FREQUENCY) * pd_warp_response(&noise, 1, PD_BAND_FREQUENCY));
 }
 
 void pd_follow_warps(struct pd_problem *problem)

@@ -202,14 +202,14 @@ static enum pd_status find_other_outline(const struct diagnosis *diagnosis, bool
     return PD_OK;
 }
 
-/* A short descent of the first `parameters`, or a full one, under the problem's present tables. It is outside the
- * pair's budget. */
+/* A short descent of the first `parameters`, or a full one, outside the pair's budget. */
 static enum pd_status fit_rival(struct pd_minimiser *minimiser, struct pd_descent *descent, int parameters,
-                                struct pd_fit *fit, struct pd_error *err)
+                                bool keeps_tables, struct pd_fit *fit, struct pd_error *err)
 {
-    const struct pd_goal goal = {
-        parameters, PD_COMPARING_TAIL_STEP, PD_MIMICRY, minimiser->weighting->expected_cost, RIVAL_STEPS, false, true
-    };
+    const struct pd_goal goal = { parameters,  PD_COMPARING_TAIL_STEP,
+                                  PD_MIMICRY,  minimiser->weighting->expected_cost,
+                                  RIVAL_STEPS, false,
+                                  keeps_tables };
     enum pd_ending ending;
     descent->steps = 0;
     descent->damping = 0;
@@ -263,13 +263,14 @@ enum pd_status pd_lacks_diversity(const struct pd_minimiser *minimiser, const st
     struct pd_budget unlimited = { 0 };
     struct pd_minimiser rival = { problem, minimiser->weighting, minimiser->here, minimiser->trial, &unlimited };
     struct pd_descent descent = rival_from(problem, fit->x, parameters);
-    const enum pd_status status = fit_rival(&rival, &descent, parameters, &alike, err);
+    const enum pd_status status = fit_rival(&rival, &descent, parameters, true, &alike, err);
     *lacks = status == PD_OK && alike.misfit < ALIKE_MISFIT_FACTOR * fit->misfit;
     return restore_diversity(problem, own, status, err);
 }
 
-/* Whether a short descent under the problem's present tables has far more evidence than the suspect. */
-static enum pd_status fits_better(const struct diagnosis *diagnosis, bool *better, struct pd_error *err)
+/* Whether a short descent from the problem's present tables has far more evidence than the suspect. */
+static enum pd_status fits_better(const struct diagnosis *diagnosis, bool keeps_tables, bool *better,
+                                  struct pd_error *err)
 {
     struct pd_problem *problem = diagnosis->problem;
     struct pd_weighting weighting = { 0 };
@@ -290,15 +291,23 @@ static enum pd_status fits_better(const struct diagnosis *diagnosis, bool *bette
     struct pd_fit fit;
     struct pd_descent descent = rival_from(problem, guess.start, problem->optics.shape.tail_index);
     descent.prior.wide_blocks |= diagnosis->suspect->prior.wide_blocks;
-    PD_TRY(fit_rival(&minimiser, &descent, problem->optics.shape.tail_index, &fit, err));
+    PD_TRY(fit_rival(&minimiser, &descent, problem->optics.shape.tail_index, keeps_tables, &fit, err));
     if (!(fit.misfit < diagnosis->rough_misfit))
         return PD_OK;
-    PD_TRY(fit_rival(&minimiser, &descent, 0, &fit, err));
+    PD_TRY(fit_rival(&minimiser, &descent, 0, keeps_tables, &fit, err));
     const double per_chi2 = minimiser.here->prior.concentration / weighting.expected_cost;
     *better |= minimiser.here->solvable &&
                diagnosis->score - pd_evidence_score(minimiser.here) > RIVAL_CHI2 * per_chi2 &&
                diagnosis->misfit - fit.misfit > EXPLAINED_SHARE * (diagnosis->misfit - 1);
     return PD_OK;
+}
+
+/* It starts from that multiple of the config's diversity, since the suspect's own may be part of its error. */
+static enum pd_status try_rival(const struct diagnosis *diagnosis, float factor, bool *found, struct pd_error *err)
+{
+    float own[PD_MAX_SLOW];
+    PD_TRY(tabulate_diversity(diagnosis->problem, factor, own, err));
+    return restore_diversity(diagnosis->problem, own, fits_better(diagnosis, factor != 1, found, err), err);
 }
 
 static enum pd_status find_other_orientation(const struct diagnosis *diagnosis, bool *found, struct pd_error *err)
@@ -310,18 +319,10 @@ static enum pd_status find_other_orientation(const struct diagnosis *diagnosis, 
     for (int change = 1; change < (is_square ? PD_ORIENTATIONS : PD_ORIENT_TRANSPOSE) && status == PD_OK && !*found;
          change++) {
         problem->detector.placements[1] = pd_placement_of(&problem->settings, 1, own ^ change);
-        status = fits_better(diagnosis, found, err);
+        status = try_rival(diagnosis, 1, found, err);
     }
     problem->detector.placements[1] = pd_placement_of(&problem->settings, 1, own);
     return status;
-}
-
-static enum pd_status find_other_diversity(const struct diagnosis *diagnosis, float factor, bool *found,
-                                           struct pd_error *err)
-{
-    float own[PD_MAX_SLOW];
-    PD_TRY(tabulate_diversity(diagnosis->problem, factor, own, err));
-    return restore_diversity(diagnosis->problem, own, fits_better(diagnosis, found, err), err);
 }
 
 enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd_roi *rois,
@@ -355,8 +356,8 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
         PD_TRY(find_other_orientation(&diagnosis, &is_turned, err));
     /* Only a pupil that is not its own point reflection can tell the sign. */
     if (problem->sampler.settings.pupil.amplitude && !problem->parameters.sign_is_unknown)
-        PD_TRY(find_other_diversity(&diagnosis, -1, &is_negated, err));
-    PD_TRY(find_other_diversity(&diagnosis, STUCK_SHARE, &is_stuck, err));
+        PD_TRY(try_rival(&diagnosis, -1, &is_negated, err));
+    PD_TRY(try_rival(&diagnosis, STUCK_SHARE, &is_stuck, err));
     /* A rival that fits the whole pair is the cause of whatever the others see. */
     *flag = is_negated      ? PD_FLAG_DIVERSITY_SIGN
             : is_stuck      ? PD_FLAG_MISCALIBRATED

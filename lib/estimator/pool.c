@@ -24,6 +24,8 @@
 #define LOG_ODDS_NARROW 3.5
 /* The chance that a wavefront's focus is far larger than its other modes, and so than their prior allows. */
 #define LONE_FOCUS_CHANCE 0.1
+/* A curved valley reaches this many local error bars, up to half the wide prior. */
+#define VALLEY_FACTOR 4
 /* The fit takes up a further block, or gives one up, only for this much more evidence, so that it does not flicker. */
 #define HYSTERESIS 1
 /* A choice that is less likely than this, beside the likeliest, adds nothing to the error bars. */
@@ -219,16 +221,28 @@ static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct pos
                 weight * (covariance[i * n + j] + (posterior->mean[i] - centre[i]) * (posterior->mean[j] - centre[j]));
 }
 
-/* A scene's diversity is mostly found by the prior on the modes, which a lone focus error deceives. That stays in doubt
- * until pairs without the prior bear it out. */
-static double lone_focus_chance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks)
+/* On a weak scene the diversity, the sampling and the focus trade along a valley. Returns the variance of the diversity
+ * that a Gaussian misses there, for a fit that has it at `scale`.
+ * - If it is wide, the prior on the modes has mostly found it, and a lone focus error deceives that. It stays in doubt
+ * until pairs without the prior bear it out.
+ * - If it is narrow, the valley curves away, and its far parts fit better than its walls here suggest. */
+static double valley_variance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
+                              double scale)
 {
-    const uint32_t block = 1u << table->slow_blocks[pd_diversity_slow(table)];
-    if (!table->frame_blocks || !(wide_blocks & block & ~table->unknown_blocks))
+    const int slow = pd_diversity_slow(table);
+    const uint32_t block = 1u << table->slow_blocks[slow];
+    if (!table->frame_blocks || block & table->unknown_blocks)
         return 0;
-    return LONE_FOCUS_CHANCE /
-           (1 + exp(posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -
-                    posterior_of(&pool->repeats, table, wide_blocks & ~block).log_evidence));
+    if (wide_blocks & block) {
+        const double log_odds = posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -
+                                posterior_of(&pool->repeats, table, wide_blocks & ~block).log_evidence;
+        return LONE_FOCUS_CHANCE / (1 + exp(log_odds)) * scale * scale;
+    }
+    const double wide_sigma = pd_slow_block(table, slow)->wide_sigma;
+    const double local_sigma = 1 / posterior_of(&pool->all, table, UINT32_MAX).factor[slow * table->slow_count + slow];
+    const double sigma = fmin(VALLEY_FACTOR * local_sigma, wide_sigma / 2);
+    const double odds = sigma / wide_sigma * (wide_blocks ? 1 : exp(-LOG_ODDS_NARROW));
+    return odds / (1 + odds) * sigma * sigma;
 }
 
 struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,
@@ -263,7 +277,7 @@ struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct 
 
     const struct posterior chosen = *wide_blocks == old_blocks ? old : posterior_of(&pool->all, table, *wide_blocks);
     const int diversity = pd_diversity_slow(table);
-    moment[diversity][diversity] += total * lone_focus_chance(pool, table, old_blocks) * pow(old.mean[diversity], 2);
+    moment[diversity][diversity] += total * valley_variance(pool, table, old_blocks, old.mean[diversity]);
     struct pd_slow_estimate estimate = { 0 };
     for (int i = 0; i < n; i++) {
         const double moved = chosen.mean[i] - old.mean[i];

@@ -15,43 +15,26 @@ static enum pd_status start_meters(void *context, const struct pd_frame_stats *s
     return PD_OK;
 }
 
-/* Each of Sobel's kernels is a difference along one axis and an average along the other. A scale stretches the noise's
- * spectrum and keeps its sum, so what the band loses lies past the cutoff, where the noise estimate takes it for more
- * noise. */
+/* Each of Sobel's kernels is a difference along one axis and an average along the other. */
 static double sobel_noise_share(const struct pd_problem *problem)
 {
     enum { STEPS = 32 };
     const struct pd_shape *shape = &problem->optics.shape;
     if (!problem->detector.resamples)
         return 1;
-    const double margin = 0.1, scale = hypotf(problem->detector.warps[0].re, problem->detector.warps[0].im);
-    double plain[2][STEPS], stretched[2][STEPS], difference[STEPS], average[STEPS];
-    int bins[STEPS];
-    for (int i = 0; i < STEPS; i++) {
-        const double frequency = (i + 0.5) / (2 * STEPS);
-        bins[i] = (int)lround(frequency * shape->padded_px);
-        difference[i] = pow(2 * sin(2 * M_PI * frequency), 2);
-        average[i] = pow(2 + 2 * cos(2 * M_PI * frequency), 2);
-        for (int axis = 0; axis < 2; axis++) {
-            plain[axis][i] = pd_warp_response(&problem->detector, shape, 0, axis, frequency, margin);
-            stretched[axis][i] =
-                pd_warp_response(&problem->detector, shape, 0, axis, frequency / scale, margin) / scale;
+    const struct pd_warp_noise noise =
+        pd_warp_noise_of(&problem->detector, shape, 0, pd_window_of(PD_WINDOW_EDGE, problem, (struct pd_framing){ 0 }));
+    double differences[2] = { 0 }, averages[2] = { 0 }, level = 1;
+    for (int axis = 0; axis < 2; axis++) {
+        for (int i = 0; i < STEPS; i++) {
+            const double frequency = (i + 0.5) / (2 * STEPS), power = pd_warp_response(&noise, axis, frequency) / STEPS;
+            differences[axis] += power * pow(2 * sin(2 * M_PI * frequency), 2);
+            averages[axis] += power * pow(2 + 2 * cos(2 * M_PI * frequency), 2);
         }
+        /* The estimate from the spectrum is of the level in the band. */
+        level *= shape->is_point || problem->wavelet_noise ? 1 : pd_warp_response(&noise, axis, PD_BAND_FREQUENCY);
     }
-    double gain = 0, lost = 0, noise_bins = 0;
-    for (int i = 0; i < STEPS; i++) {
-        for (int j = 0; j < STEPS; j++) {
-            const double power = stretched[0][i] * stretched[1][j];
-            gain += power * (difference[i] * average[j] + average[i] * difference[j]) / (STEPS * STEPS);
-            if (pd_is_noise_bin(shape, bins[i], bins[j]))
-                noise_bins++;
-            else
-                lost += plain[0][i] * plain[1][j] - power;
-        }
-    }
-    const bool is_from_spectrum = !shape->is_point && !problem->wavelet_noise && noise_bins > 0;
-    const double excess = is_from_spectrum ? fmax(1 + lost / (noise_bins * problem->noise_shares[0]), 0.5) : 1;
-    return sqrt(gain / (PD_SOBEL_NOISE_GAIN * excess));
+    return sqrt((differences[0] * averages[1] + averages[0] * differences[1]) / (PD_SOBEL_NOISE_GAIN * level));
 }
 
 enum pd_status pd_meters_init(struct pd_meters *meters, const struct pd_problem *problem, struct pd_error *err)

@@ -2,6 +2,7 @@
 #include "lib/optics/detector.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/math/numerics.h"
 #include "kernels/models/repair.h"
@@ -211,27 +212,44 @@ void pd_detector_free(struct pd_detector *detector)
 }
 
 /* The mean over points that are spread evenly but on no lattice, since the fraction of a pixel repeats. */
-double pd_warp_response(const struct pd_detector *detector, const struct pd_shape *shape, int channel, int axis,
-                        double frequency, double margin)
+struct pd_warp_noise pd_warp_noise_of(const struct pd_detector *detector, const struct pd_shape *shape, int channel,
+                                      struct pd_window window)
 {
-    const int points = 64;
-    double sum = 0;
+    const int points = 1024;
+    struct pd_warp_noise noise = { 0 };
+    double total = 0;
     for (int n = 0; n < points; n++) {
-        const pd_complex from =
-            pd_warp_point(detector->warps[channel], shape->width_px, shape->height_px,
-                          (int)(shape->width_px * (margin + (1 - 2 * margin) * fmod(n * 0.7548777, 1))),
-                          (int)(shape->height_px * (margin + (1 - 2 * margin) * fmod(n * 0.5698403, 1))));
-        const float place = axis ? from.im : from.re;
-        float taps[PD_WARP_TAPS];
-        pd_warp_taps(place - floorf(place), taps);
-        double re = 0, im = 0;
-        for (int i = 0; i < PD_WARP_TAPS; i++) {
-            re += taps[i] * cos(2 * M_PI * frequency * i);
-            im += taps[i] * sin(2 * M_PI * frequency * i);
+        const int x = (int)(shape->width_px * fmod(n * 0.7548777, 1)),
+                  y = (int)(shape->height_px * fmod(n * 0.5698403, 1));
+        const double weight = pow(pd_taper_at(window.x, (float)x) * pd_taper_at(window.y, (float)y), 2);
+        for (int axis = 0; axis < 2 && weight > 0; axis++) {
+            float first[PD_WARP_TAPS], taps[PD_WARP_TAPS];
+            for (int lag = 0, first_px = 0; lag < PD_WARP_TAPS; lag++) {
+                const pd_complex from = pd_warp_point(detector->warps[channel], shape->width_px, shape->height_px,
+                                                      x + (axis ? 0 : lag), y + (axis ? lag : 0));
+                const float place = axis ? from.im : from.re;
+                first_px = lag ? first_px : (int)floorf(place);
+                pd_warp_taps(place - floorf(place), taps);
+                if (lag == 0)
+                    memcpy(first, taps, sizeof first);
+                const int apart_px = (int)floorf(place) - first_px;
+                for (int i = apart_px > 0 ? apart_px : 0; i < PD_WARP_TAPS && i - apart_px < PD_WARP_TAPS; i++)
+                    noise.correlations[axis][lag] += weight * first[i] * taps[i - apart_px];
+            }
         }
-        sum += re * re + im * im;
+        total += weight;
     }
-    return sum / points;
+    for (int i = 0; i < 2 * PD_WARP_TAPS; i++)
+        noise.correlations[i % 2][i / 2] /= total;
+    return noise;
+}
+
+double pd_warp_response(const struct pd_warp_noise *noise, int axis, double frequency)
+{
+    double sum = noise->correlations[axis][0];
+    for (int lag = 1; lag < PD_WARP_TAPS; lag++)
+        sum += 2 * noise->correlations[axis][lag] * cos(2 * M_PI * frequency * lag);
+    return sum;
 }
 
 double pd_warp_margin_px(const struct pd_detector *detector, const struct pd_shape *shape)

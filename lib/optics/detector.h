@@ -2,7 +2,7 @@
 #ifndef PD_OPTICS_DETECTOR_H
 #define PD_OPTICS_DETECTOR_H
 
-#include "kernels/models/pixels.h"
+#include "kernels/models/repair.h"
 #include "lib/optics/optics.h"
 
 /* This many pixels at a frame's highest value show where it saturates. A few of a scene's can share that value by
@@ -39,10 +39,20 @@ struct pd_corner {
 
 struct pd_corner pd_roi_corner(const struct pd_settings *settings, int channel, int width_px, int height_px);
 
-/* The share of white noise's power that resampling leaves at that frequency along an axis, in cycles a pixel. That
- * share of the frame at each edge is left out: a slight warp damps the edges far more than the centre. */
-double pd_warp_response(const struct pd_detector *detector, const struct pd_shape *shape, int channel, int axis,
-                        double frequency, double margin);
+/* White noise after resampling, along x and y. A slight warp damps it far more at the edges than at the centre. */
+struct pd_warp_noise {
+    double correlations[2][PD_WARP_TAPS]; /* by lag */
+};
+
+/* As it is seen under that window. */
+struct pd_warp_noise pd_warp_noise_of(const struct pd_detector *detector, const struct pd_shape *shape, int channel,
+                                      struct pd_window window);
+
+/* In cycles a pixel: one at which resampling damps nothing. */
+#define PD_BAND_FREQUENCY 0.125
+
+/* The share of its power that is left at that frequency along an axis, in cycles a pixel. */
+double pd_warp_response(const struct pd_warp_noise *noise, int axis, double frequency);
 
 /* How far from the frame's edges resampling reads outside it. */
 double pd_warp_margin_px(const struct pd_detector *detector, const struct pd_shape *shape);

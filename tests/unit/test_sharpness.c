@@ -67,7 +67,7 @@ END_TEST
 START_TEST(resampled_noise_is_taken_off_at_its_own_strength)
 {
     bench.settings.measures_sharpness = true;
-    bench.settings.channels[0].scale = bench.settings.channels[1].scale = 1.05;
+    bench.settings.channels[0].scale = bench.settings.channels[1].scale = _i ? 1.05 : 0.96;
     bench_change_scene(PD_SCENE_GRANULATION, 1);
     const double bright = bench_step(NULL).sharpness;
     dim_to(150);
@@ -161,7 +161,7 @@ Suite *test_suite(void)
     Suite *suite = NULL;
     TCase *tests = bench_case(&suite, "sharpness");
     tcase_add_test(tests, is_that_of_the_frame_without_its_noise);
-    tcase_add_test(tests, resampled_noise_is_taken_off_at_its_own_strength);
+    tcase_add_loop_test(tests, resampled_noise_is_taken_off_at_its_own_strength, 0, 2);
     tcase_add_loop_test(tests, is_the_same_in_any_unit, 0, 2);
     tcase_add_test(tests, a_points_flawed_pixels_are_left_out);
     tcase_add_test(tests, a_dark_or_settling_pair_has_none);
