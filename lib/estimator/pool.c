@@ -225,13 +225,14 @@ static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct pos
  * that a Gaussian misses there, for a fit that has it at `scale`.
  * - If it is wide, the prior on the modes has mostly found it, and a lone focus error deceives that. It stays in doubt
  * until pairs without the prior bear it out.
- * - If it is narrow, the valley curves away, and its far parts fit better than its walls here suggest. */
+ * - If only other blocks are, the odds are even. The valley curves away, and its far parts fit better than its walls
+ * here suggest. */
 static double valley_variance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
                               double scale)
 {
     const int slow = pd_diversity_slow(table);
     const uint32_t block = 1u << table->slow_blocks[slow];
-    if (!table->frame_blocks || block & table->unknown_blocks)
+    if (!table->frame_blocks || !wide_blocks || block & table->unknown_blocks)
         return 0;
     if (wide_blocks & block) {
         const double log_odds = posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -
@@ -241,7 +242,7 @@ static double valley_variance(const struct pd_pool *pool, const struct pd_parame
     const double wide_sigma = pd_slow_block(table, slow)->wide_sigma;
     const double local_sigma = 1 / posterior_of(&pool->all, table, UINT32_MAX).factor[slow * table->slow_count + slow];
     const double sigma = fmin(VALLEY_FACTOR * local_sigma, wide_sigma / 2);
-    const double odds = sigma / wide_sigma * (wide_blocks ? 1 : exp(-LOG_ODDS_NARROW));
+    const double odds = sigma / wide_sigma;
     return odds / (1 + odds) * sigma * sigma;
 }
 
