@@ -109,7 +109,8 @@ struct pd_config {
     struct pd_config_output output;
     char backend[PD_CONFIG_TEXT_BYTES]; /* for pd_backend_choose */
 
-    double budget_us; /* 0: none */
+    double budget_us;  /* 0: none */
+    double max_age_ms; /* 0: as the bench's pace allows */
     struct pd_socket_settings sockets;
     bool accepts_replayed;
     int shm_frame_px;

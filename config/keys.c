@@ -159,7 +159,7 @@ const struct pd_key pd_keys[] = {
       .doc = "Under `\"alternate\"`, the counters of channel 0, for a camera that cannot state the channel." },
     { "pairing", "window_us", REAL(pairing.window_us, 1e-3, 6e8), .unset = "from the frames", LIVE,
       .doc = "Two cameras' frames that are this far apart are not partners. Keep it under half the frame period." },
-    { "pairing", "max_skew_us", REAL(pairing.max_skew_us, 1e-3, 6e8), .unset = "none", LIVE,
+    { "pairing", "max_skew_us", REAL(pairing.max_skew_us, 1e-3, 6e8), .unset = "from the exposures", LIVE,
       .doc = "A pair whose exposures' midpoints are further apart is invalid (`skewed`)." },
     { "pairing", "max_wait_ms", REAL(pairing.max_wait_ms, 1e-3, 6e5), .initial = 1000, LIVE,
       .doc = "How long a frame waits for its partner, and a sum for its next pair, beyond the exposure's duration." },
@@ -182,6 +182,8 @@ const struct pd_key pd_keys[] = {
 
     { "latency", "budget_us", REAL(budget_us, 1, 6e8), .unset = "none", LIVE,
       .doc = "Time that the daemon has from a pair's sending to its result's publication." },
+    { "latency", "max_age_ms", REAL(max_age_ms, 1e-3, 6e5), .unset = "1000 beyond the bench's own pace", LIVE,
+      .doc = "A result whose light is older at its publication is invalid (`stale`)." },
 
     { "sockets", "frames", ENDPOINT(frames_endpoint), .takes_lane = true, .doc = "Where the daemon takes frames." },
     { "sockets", "coefficients", ENDPOINT(coefficients_endpoint), .takes_lane = true,
@@ -216,7 +218,7 @@ const struct pd_key pd_keys[] = {
     { "service", "max_message_bytes", INTEGER(max_message_bytes, 1024, 1 << 30), .initial = 64 << 20, RESTART,
       .doc = "A longer frame message is dropped." },
     { "service", "accept_replayed", BOOLEAN(accepts_replayed), LIVE, .initial = 1,
-      .doc = "Solve frames that are marked as replayed. Set it to false wherever a mirror listens." },
+      .doc = "Solve frames that are marked as replayed, apart from the live ones." },
 
     { "recording", "folder", PATH(recording.folder), RESTART,
       .doc = "The only folder that commands write to: recordings, and the measured reference." },

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <libconfig.h>
+#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -367,8 +368,10 @@ enum pd_status pd_config_build(struct pd_config *config, const char *name, const
     if (status == PD_OK) {
         config_t tree;
         config_init(&tree);
-        status = config_read_string(&tree, clean) ? load_tree(&loader, config_root_setting(&tree))
-                                                  : refuse_syntax(&loader, &tree, text);
+        const locale_t own = uselocale(NULL); /* libconfig leaves the thread with the process's */
+        const bool is_read = config_read_string(&tree, clean);
+        uselocale(own);
+        status = is_read ? load_tree(&loader, config_root_setting(&tree)) : refuse_syntax(&loader, &tree, text);
         config_destroy(&tree);
     }
     free(clean);

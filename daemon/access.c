@@ -4,8 +4,8 @@
 #include "daemon/access.h"
 
 #include <string.h>
-#include <sys/resource.h>
 
+#include "daemon/connections.h"
 #include "daemon/system.h"
 #include "phasediv/clock.h"
 #include "proto/client/key_file.h"
@@ -13,6 +13,7 @@
 
 #define ZAP_ENDPOINT "inproc://zeromq.zap.01"
 #define LOG_INTERVAL_MS 5000
+#define REVIEW_INTERVAL_MS 1000
 #define STOP_TIMEOUT_MS 1000
 
 enum zap_part { ZAP_VERSION, ZAP_ID, ZAP_DOMAIN, ZAP_ADDRESS, ZAP_IDENTITY, ZAP_MECHANISM, ZAP_KEY, ZAP_PARTS };
@@ -38,7 +39,40 @@ static bool receive_request(void *socket, struct zap_request *request)
     return true;
 }
 
-static enum pd_status judge(const struct access *access, const struct zap_request *request, struct pd_error *why)
+static bool is_listed(const struct access *access, const char *key)
+{
+    struct pd_key_search search;
+    return pd_key_folder_search(&search, access->folder, key, NULL) == PD_OK && search.match_count;
+}
+
+/* ZeroMQ does not say which connection has which key, so all are cut, and those that are still listed come back. */
+static void review_admitted(struct access *access)
+{
+    int listed_count = 0;
+    while (listed_count < access->admitted_count && is_listed(access, access->admitted[listed_count]))
+        listed_count++;
+    access->review_due_ns = pd_deadline_ns(REVIEW_INTERVAL_MS);
+    if (listed_count == access->admitted_count)
+        return;
+    connections_cut_keyed();
+    access->admitted_count = 0;
+    log_line(LOG_WARNING, "the key \"%s\" has been withdrawn, so every TCP client must connect again",
+             access->admitted[listed_count]);
+}
+
+/* No more keys can be listed than there is room for, so a review makes room. */
+static void note_admitted(struct access *access, const char key[PD_KEY_LETTERS + 1])
+{
+    for (int i = 0; i < access->admitted_count; i++)
+        if (strcmp(access->admitted[i], key) == 0)
+            return;
+    if (access->admitted_count == PD_MAX_ALLOWED_KEYS)
+        review_admitted(access);
+    if (access->admitted_count < PD_MAX_ALLOWED_KEYS)
+        memcpy(access->admitted[access->admitted_count++], key, PD_KEY_LETTERS + 1);
+}
+
+static enum pd_status judge(struct access *access, const struct zap_request *request, struct pd_error *why)
 {
     const char *address = request->parts[ZAP_ADDRESS];
     if (strcmp(request->parts[ZAP_MECHANISM], "CURVE") != 0 || request->key_bytes != PD_KEY_BYTES)
@@ -47,8 +81,10 @@ static enum pd_status judge(const struct access *access, const struct zap_reques
     zmq_z85_encode(key, (const uint8_t *)request->parts[ZAP_KEY], PD_KEY_BYTES);
     struct pd_key_search search;
     PD_TRY(pd_key_folder_search(&search, access->folder, key, why));
-    if (search.match_count)
+    if (search.match_count) {
+        note_admitted(access, key);
         return PD_OK;
+    }
     return pd_fail(why, PD_ERR_INPUT, "%s has the key \"%s\", which is not in %s%s%s", address, key, access->folder,
                    search.flaw.status ? "; passed over " : "", search.flaw.message);
 }
@@ -81,7 +117,7 @@ static enum pd_status step(void *state, struct pd_error *err)
     struct access *access = state;
     zmq_pollitem_t items[] = { { .socket = access->requests, .events = ZMQ_POLLIN },
                                { .fd = access->worker.wake_fd, .events = ZMQ_POLLIN } };
-    const enum pd_status status = pd_socket_poll(items, 2, access->refusal_count ? access->log_due_ns : INT64_MAX, err);
+    const enum pd_status status = pd_socket_poll(items, 2, access->review_due_ns, err);
     if (status != PD_OK && status != PD_ERR_TIMEOUT)
         return status;
     worker_clear_wake(&access->worker);
@@ -90,15 +126,9 @@ static enum pd_status step(void *state, struct pd_error *err)
         PD_TRY(answer(access, &request, err));
     if (pd_monotonic_ns() >= access->log_due_ns)
         log_refusals(access);
+    if (pd_monotonic_ns() >= access->review_due_ns)
+        review_admitted(access);
     return PD_OK;
-}
-
-/* Each connection takes a descriptor, and ZeroMQ aborts if an ipc socket cannot accept one for lack of them. */
-static void allow_many_connections(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 }
 
 static enum pd_status log_allowed_keys(const char *folder, struct pd_error *err)
@@ -117,7 +147,6 @@ static enum pd_status log_allowed_keys(const char *folder, struct pd_error *err)
 enum pd_status access_start(struct access *access, void *context, const struct pd_config *config,
                             const struct endpoints *endpoints, struct pd_error *err)
 {
-    allow_many_connections();
     if (!config->sockets.key_path[0]) {
         for (int role = 0; role < ENDPOINT_ROLES; role++)
             if (!pd_endpoint_is_local(endpoints->of[role]))

@@ -4,6 +4,7 @@
 
 #include "config/config.h"
 #include "daemon/worker.h"
+#include "proto/client/key_file.h"
 #include "proto/control/endpoints.h"
 
 struct access {
@@ -12,7 +13,9 @@ struct access {
     char folder[PATH_MAX];
     int refusal_count; /* not yet logged */
     struct pd_error last_refusal;
-    int64_t log_due_ns;
+    int64_t log_due_ns, review_due_ns;
+    char admitted[PD_MAX_ALLOWED_KEYS][PD_KEY_LETTERS + 1]; /* since connections were last cut */
+    int admitted_count;
 };
 
 /* Call it before anything is bound. `access` starts as zeros, and access_stop accepts it in any state. The config is

@@ -1,4 +1,4 @@
-/* Receives requests on the ROUTER socket and replies, at once or when a slow command ends. */
+/* Receives requests on the ROUTER socket, and sends its own replies and those of the command thread. */
 #include "daemon/control.h"
 
 #include <stdlib.h>
@@ -7,164 +7,125 @@
 #include "daemon/system.h"
 #include "phasediv/clock.h"
 #include "proto/client/socket.h"
-#include "proto/control/json.h"
 
 #define TICK_MS 50
 #define QUEUED_REQUESTS 16
-/* Up to this, a request that is too long gets a reply. Past it ZeroMQ closes the connection. */
-#define DISCONNECTING_BYTES (16 * CONTROL_MAX_REQUEST_BYTES)
 
-/* Takes `members`. A client that has gone, or does not read, loses its reply. */
-static void send_reply(struct control *control, const struct envelope *to, enum pd_status status, json_t *members,
-                       const struct pd_error *why)
+/* A client that has gone, or does not read, loses its reply. */
+static void send_reply(struct control *control, struct reply reply)
 {
-    json_t *reply = json_pack("{sb}", "ok", status == PD_OK);
-    if (status == PD_OK)
-        json_object_update(reply, members);
-    else
-        json_object_set_new(reply, "error", json_text(why->message));
-    char *text = json_dumps(reply, JSON_COMPACT | JSON_REAL_PRECISION(9));
-    for (int i = 0; text && i < to->part_count; i++)
-        zmq_send(control->socket, to->parts[i].bytes, to->parts[i].size, ZMQ_SNDMORE | ZMQ_DONTWAIT);
-    if (text)
-        zmq_send(control->socket, text, strlen(text), ZMQ_DONTWAIT);
-    free(text);
-    json_decref(reply);
-    json_decref(members);
+    for (int i = 0; reply.text && i < reply.to.part_count; i++)
+        zmq_send(control->socket, reply.to.parts[i].bytes, reply.to.parts[i].size, ZMQ_SNDMORE | ZMQ_DONTWAIT);
+    if (reply.text)
+        zmq_send(control->socket, reply.text, strlen(reply.text), ZMQ_DONTWAIT);
+    free(reply.text);
 }
 
-static bool has_more_parts(void *socket)
+static void pass_on_replies(struct control *control)
 {
-    int more = 0;
-    zmq_getsockopt(socket, ZMQ_RCVMORE, &more, &(size_t){ sizeof more });
-    return more;
+    for (struct reply reply; zmq_recv(control->to_queue, &reply, sizeof reply, ZMQ_DONTWAIT) == sizeof reply;)
+        send_reply(control, reply);
 }
 
-/* Gives the whole length of the text, of which only the start may have fitted. -1 if nothing was waiting, or if its
- * envelope is none that a reply could be sent in. */
-static int receive(struct control *control, struct envelope *from, char text[CONTROL_MAX_REQUEST_BYTES])
+/* False if nothing was waiting, or if its envelope is none that a reply could be sent in. */
+static bool receive(struct control *control, struct envelope *from, zmq_msg_t *text)
 {
     bool fits = true;
-    for (from->part_count = 0;;) {
-        const int size = zmq_recv(control->socket, text, CONTROL_MAX_REQUEST_BYTES, ZMQ_DONTWAIT);
-        if (size < 0 || !has_more_parts(control->socket))
-            return fits ? size : -1;
-        fits &= from->part_count < ENVELOPE_PARTS && (size_t)size <= sizeof from->parts->bytes;
+    for (from->part_count = 0; zmq_msg_recv(text, control->socket, ZMQ_DONTWAIT) >= 0;) {
+        if (!zmq_msg_more(text))
+            return fits;
+        fits &= from->part_count < ENVELOPE_PARTS && zmq_msg_size(text) <= sizeof from->parts->bytes;
         if (fits) {
-            from->parts[from->part_count].size = (size_t)size;
-            memcpy(from->parts[from->part_count++].bytes, text, (size_t)size);
+            from->parts[from->part_count].size = zmq_msg_size(text);
+            memcpy(from->parts[from->part_count++].bytes, zmq_msg_data(text), zmq_msg_size(text));
         }
     }
+    return false;
 }
 
-static void serve_socket(struct control *control)
+static enum pd_status pause_or_resume(struct control *control, const struct order *order, json_t *members,
+                                      struct pd_error *err)
 {
-    struct envelope from;
-    char text[CONTROL_MAX_REQUEST_BYTES];
-    const int size = receive(control, &from, text);
-    if (size < 0)
-        return;
-    struct control_request request;
-    struct pd_error why;
-    json_t *members = json_object();
-    const bool was_waiting_for_disk = control->requests.record.is_waiting;
-    enum pd_status status = control_request_parse(&request, text, (size_t)size, &why);
-    if (status == PD_OK)
-        status = requests_serve(&control->requests, &request, members, &why);
-    if (status == PD_OK && request.command == CONTROL_SET_REFERENCE) {
-        control->waiting = from;
-        json_decref(members);
-    } else if (control->requests.record.is_waiting && !was_waiting_for_disk) {
-        control->waiting_for_disk = from;
-        json_decref(members);
-    } else {
-        send_reply(control, &from, status, members, &why);
+    PD_TRY(order_check(order, err));
+    struct pd_error warning;
+    if (pause_set(&control->components->pause, order->request.command == CONTROL_PAUSE, &warning) != PD_OK) {
+        log_line(LOG_WARNING, "%s", warning.message);
+        json_object_set_new(members, "warnings", json_pack("[o]", json_text(warning.message)));
     }
+    return PD_OK;
 }
 
-static void serve_signal(struct control *control)
+static void serve(struct control *control, struct order *order, zmq_msg_t *text)
 {
-    if (!atomic_exchange(&control->owes_reload, false))
-        return;
-    log_line(LOG_INFO, "reloading on SIGHUP");
-    json_t *unread = json_object();
-    requests_serve(&control->requests, &(struct control_request){ .command = CONTROL_RELOAD }, unread,
-                   &(struct pd_error){ 0 });
-    json_decref(unread);
-}
-
-static void follow_averaging(struct control *control)
-{
-    if (!control->requests.is_averaging)
-        return;
     struct pd_error why;
     json_t *members = json_object();
-    const enum pd_status status = requests_finish(&control->requests, members, &why);
-    if (control->requests.is_averaging)
+    enum pd_status status = control_request_parse(&order->request, zmq_msg_data(text), zmq_msg_size(text), &why);
+    const enum control_command command = order->request.command;
+    if (status == PD_OK)
+        order->deadline =
+            deadline_of(&order->request, arrival_estimator_earliest_ns(&control->arrivals, pd_monotonic_ns()),
+                        zmq_msg_get(text, ZMQ_SRCFD));
+    if (status == PD_OK && command == CONTROL_STATUS) {
+        status_describe(&control->status, control->components, members);
+    } else if (status == PD_OK && (command == CONTROL_PAUSE || command == CONTROL_RESUME)) {
+        status = pause_or_resume(control, order, members, &why);
+    } else if (status == PD_OK && zmq_send(control->to_queue, order, sizeof *order, ZMQ_DONTWAIT) >= 0) {
         json_decref(members);
-    else
-        send_reply(control, &control->waiting, status, members, &why);
-}
-
-static void follow_disk(struct control *control)
-{
-    struct record_commands *record = &control->requests.record;
-    if (!record->is_waiting)
         return;
-    struct pd_error why;
-    json_t *members = json_object();
-    const enum pd_status status = record_commands_finish(record, control->requests.components, members, &why);
-    if (record->is_waiting)
-        json_decref(members);
-    else
-        send_reply(control, &control->waiting_for_disk, status, members, &why);
+    } else if (status == PD_OK) {
+        status = pd_fail(&why, PD_ERR_TIMEOUT, "too many commands are waiting; nothing was changed");
+    }
+    send_reply(control, reply_of(&order->from, status, members, &why));
 }
 
 static enum pd_status step(void *state, struct pd_error *err)
 {
     struct control *control = state;
-    struct components *components = control->requests.components;
     zmq_pollitem_t items[] = { { .fd = control->worker.wake_fd, .events = ZMQ_POLLIN },
-                               { .socket = control->socket, .events = ZMQ_POLLIN } };
-    const enum pd_status status = pd_socket_poll(items, 2, pd_deadline_ns(TICK_MS), err);
+                               { .socket = control->socket, .events = ZMQ_POLLIN },
+                               { .socket = control->to_queue, .events = ZMQ_POLLIN } };
+    const int64_t due_ns = pd_deadline_ns(TICK_MS);
+    arrival_estimator_observe(&control->arrivals, (struct queue_poll){ pd_monotonic_ns(), 0, due_ns, true });
+    const enum pd_status status = pd_socket_poll(items, 3, due_ns, err);
     if (status != PD_OK && status != PD_ERR_TIMEOUT)
         return status;
     if (items[0].revents)
         worker_clear_wake(&control->worker);
-    intake_count_disconnects(&components->intake);
-    rate_window_advance(&control->requests.window, &components->counters, pd_monotonic_ns());
-    status_log_findings(&control->requests);
-    follow_averaging(control);
-    follow_disk(control);
-    serve_signal(control);
-    serve_socket(control);
+    intake_count_disconnects(&control->components->intake);
+    status_follow(&control->status, control->components);
+    pass_on_replies(control);
+
+    struct order order = { 0 };
+    zmq_msg_t text;
+    zmq_msg_init(&text);
+    if (receive(control, &order.from, &text))
+        serve(control, &order, &text);
+    zmq_msg_close(&text);
     return PD_OK;
 }
 
 enum pd_status control_open(struct control *control, void *context, struct components *components, struct pd_error *err)
 {
     static const struct pd_socket_option options[] = {
-        { ZMQ_MAXMSGSIZE, DISCONNECTING_BYTES },
+        { ZMQ_MAXMSGSIZE, CONTROL_DISCONNECTING_BYTES },
         { ZMQ_RCVHWM, QUEUED_REQUESTS },
         { ZMQ_SNDHWM, QUEUED_REQUESTS },
         { 0 },
     };
-    control->requests.components = components;
-    control->requests.record.waiter = &control->worker;
-    rate_window_advance(&control->requests.window, &components->counters, pd_monotonic_ns());
+    control->components = components;
+    status_follow(&control->status, components);
     PD_TRY(worker_init(&control->worker, step, control, err));
+    PD_TRY(command_queue_open(&control->queue, &control->to_queue, context, components, err));
     PD_TRY(pd_socket_open(&control->socket, context, ZMQ_ROUTER, options, err));
     return pd_socket_bind(control->socket, components->endpoints.of[ENDPOINT_CONTROL], err);
 }
 
 void control_close(struct control *control)
 {
+    if (control->socket)
+        pass_on_replies(control);
     pd_socket_close(&control->socket);
+    pd_socket_close(&control->to_queue);
+    command_queue_close(&control->queue);
     worker_release(&control->worker);
-}
-
-void control_ask_reload(struct control *control)
-{
-    atomic_store(&control->owes_reload, true);
-    worker_wake(&control->worker);
 }

@@ -1,34 +1,22 @@
-/* The control thread: takes requests from its socket and from SIGHUP, one at a time, and answers them. */
+/* The control thread: takes requests from its socket, and answers `status`, `pause` and `resume` itself. It waits for
+ * nothing that may hang, so those always work. The rest go to the command thread. */
 #ifndef PD_DAEMON_CONTROL_H
 #define PD_DAEMON_CONTROL_H
 
-#include "daemon/requests.h"
-
-/* Whom a reply goes to: the parts of a request that come before its text. */
-#define ENVELOPE_PARTS 4
-struct envelope {
-    int part_count;
-    struct {
-        size_t size;
-        uint8_t bytes[256];
-    } parts[ENVELOPE_PARTS];
-};
+#include "daemon/command_queue.h"
 
 struct control {
     struct worker worker;
-    void *socket;
-    struct requests requests;
-    struct envelope waiting; /* for the end of set-reference */
-    struct envelope waiting_for_disk;
-    atomic_bool owes_reload;
+    void *socket, *to_queue;
+    struct components *components;
+    struct arrival_estimator arrivals;
+    struct status status;
+    struct command_queue queue;
 };
 
-/* `control` starts as zeros, and control_close accepts it in any state, once its worker has stopped. */
+/* `control` starts as zeros, and control_close accepts it in any state, once both its workers have stopped. */
 enum pd_status control_open(struct control *control, void *context, struct components *components,
                             struct pd_error *err);
 void control_close(struct control *control);
-
-/* For the main thread. The outcome goes to the log. */
-void control_ask_reload(struct control *control);
 
 #endif

@@ -25,7 +25,9 @@ struct counters {
     _Atomic uint64_t flag_counts[COUNTERS_FLAGS];
     _Atomic int64_t latencies_ns[COUNTERS_LATENCIES]; /* of the latest results, by their count so far */
     atomic_bool images_wanted, previews_wanted, pairs_wanted;
-    atomic_bool is_paused;
+    /* The sensing thread sets the second before it reads the first, and a pause does the reverse. So either the result
+     * is withheld, or the pause waits until it has left. */
+    atomic_bool is_paused, is_publishing;
     atomic_uint fit_version; /* a sequence lock on `fit_words`: odd during a write */
     _Atomic uint32_t fit_words[sizeof(struct last_fit) / sizeof(uint32_t)];
     bool warned_of_swap;

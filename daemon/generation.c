@@ -13,19 +13,54 @@ static void note_image_change(const struct pd_key *key, int channel, void *is_sa
     *(bool *)is_same &= strcmp(key->group, "images") != 0 && strcmp(key->group, "preview") != 0;
 }
 
+/* The sensor is new, so replays start from its state as it is. */
+static enum pd_status create_standby(struct generation *generation, struct pd_error *err)
+{
+    const size_t bytes = pd_sensor_state_bytes(generation->pipeline.sensor);
+    struct standby *standby = generation->standby = calloc(1, sizeof *standby + 2 * bytes);
+    if (!standby)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a sensor's state");
+    standby->state_bytes = bytes;
+    standby->state = standby->memory;
+    standby->spare = standby->memory + bytes;
+    return pd_sensor_save_state(generation->pipeline.sensor, standby->state, bytes, err);
+}
+
+enum pd_status generation_change_source(struct generation *generation, struct pd_error *err)
+{
+    struct pd_pipeline *pipeline = &generation->pipeline;
+    struct standby *standby = generation->standby;
+    const struct standby waiting = *standby;
+    PD_TRY(pd_sensor_save_state(pipeline->sensor, waiting.spare, waiting.state_bytes, err));
+    const enum pd_status status = pd_sensor_load_state(pipeline->sensor, waiting.state, waiting.state_bytes, err);
+    *standby = (struct standby){ .serves_replayed = !waiting.serves_replayed,
+                                 .is_reset = pipeline->is_reset,
+                                 .motion_epoch = pipeline->motion_epoch,
+                                 .state_bytes = waiting.state_bytes,
+                                 .state = waiting.spare,
+                                 .spare = waiting.state };
+    pipeline->is_reset = waiting.is_reset || status != PD_OK; /* a state that is refused leaves the other's in place */
+    pipeline->motion_epoch = waiting.motion_epoch;
+    return status == PD_ERR_INPUT ? PD_OK : status;
+}
+
 static enum pd_status build(struct generation *generation, const struct pd_config *config, const char *backend,
                             const struct generation *former, struct pd_error *err)
 {
     struct pd_pipeline *pipeline = &generation->pipeline;
-    if (former)
-        PD_TRY(pairing_create(&generation->pairing, config, err));
+    for (int s = 0; former && s < INTAKE_SOURCES; s++)
+        PD_TRY(pairing_create(&generation->pairings[s], config, err));
     PD_TRY(former ? pd_pipeline_configure_beside(pipeline, config, &former->pipeline, err)
                   : pd_pipeline_configure(pipeline, config, backend, err));
     if (!pipeline->sensor)
         return PD_OK;
     bool is_same = former && pipeline->sensor == former->pipeline.sensor;
-    if (is_same)
+    if (is_same) {
+        generation->standby = former->standby;
         pd_config_list_changes(&former->pipeline.config, config, note_image_change, &is_same);
+    } else {
+        PD_TRY(create_standby(generation, err));
+    }
     if (!is_same)
         return renderer_create(&generation->renderer, pipeline, err);
     pipeline->restorer = former->pipeline.restorer;
@@ -62,7 +97,10 @@ void generation_destroy(struct generation **generation, const struct generation 
     if (!survivor || survivor->renderer != old->renderer)
         renderer_destroy(&old->renderer);
     pd_pipeline_close(&old->pipeline, survivor ? &survivor->pipeline : NULL);
-    pairing_destroy(&old->pairing);
+    if (!survivor || survivor->standby != old->standby)
+        free(old->standby);
+    for (int s = 0; s < INTAKE_SOURCES; s++)
+        pairing_destroy(&old->pairings[s]);
     free(old);
     *generation = NULL;
 }

@@ -2,15 +2,26 @@
 #ifndef PD_DAEMON_GENERATION_H
 #define PD_DAEMON_GENERATION_H
 
-#include "lib/pipeline/pairing/pairing.h"
+#include "daemon/intake.h"
 #include "lib/pipeline/renderer.h"
 #include "proto/shm/lane.h"
+
+/* One sensor serves live and replayed pairs. This is all that it remembers of the kind that it is not serving. */
+struct standby {
+    bool serves_replayed;
+    bool is_reset;
+    uint32_t motion_epoch;
+    size_t state_bytes;
+    char *state, *spare; /* both in `memory` */
+    char memory[];
+};
 
 struct generation {
     uint32_t number; /* from 1 */
     struct pd_pipeline pipeline;
-    struct renderer *renderer; /* NULL without images */
-    struct pairing *pairing;   /* for the intake, which swaps it for the one that it had */
+    struct renderer *renderer;                /* NULL without images */
+    struct standby *standby;                  /* goes with the sensor */
+    struct pairing *pairings[INTAKE_SOURCES]; /* for the intake, which swaps them for those that it had */
 };
 
 /* Shares `config`. The sensor, restorer and renderer of `former`, which may be NULL, serve again if they would come out
@@ -18,6 +29,9 @@ struct generation {
  * nothing is left. */
 enum pd_status generation_create(struct generation **generation, const struct pd_config *config, const char *backend,
                                  const struct generation *former, struct pd_error *err);
+
+/* For the sensing thread, when a pair is of the other kind than the last. It allocates nothing. */
+enum pd_status generation_change_source(struct generation *generation, struct pd_error *err);
 
 /* Lets the GPU read the frames of an open lane in place. A failure only costs time, and is logged. */
 void generation_map_lane(struct generation *generation, const struct pd_lane *lane);

@@ -5,13 +5,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/age.h"
 #include "lib/pipeline/pairing/matcher.h"
 #include "phasediv/clock.h"
 #include "proto/client/socket.h"
 #include "proto/wire/wire.h"
 
-/* A full queue loses its newest messages, so it is as deep as this much memory allows for float32 pairs. */
-#define QUEUE_BYTES (256 << 20)
 #define MIN_QUEUE_DEPTH 16
 #define MAX_QUEUE_DEPTH 4096
 #define MONITOR_ENDPOINT "inproc://frame-senders"
@@ -22,7 +21,7 @@ static const char paused[] = "the daemon is paused; `phasediv ctl resume` ends t
  * That limit is therefore well above ours, under which a message is counted and its sender keeps the connection. */
 static int64_t disconnecting_bytes(const struct pd_config *config)
 {
-    const int64_t min_bytes = 64 << 20, scaled = 4 * (int64_t)config->max_message_bytes;
+    const int64_t min_bytes = INTAKE_MIN_DISCONNECTING_BYTES, scaled = 4 * (int64_t)config->max_message_bytes;
     return scaled > min_bytes ? scaled : min_bytes;
 }
 
@@ -41,11 +40,28 @@ static enum pd_status begin(struct intake *intake, const struct pd_lane *lane, c
     arrival_estimator_emptied(&intake->arrivals, pd_monotonic_ns());
     intake->wait = pd_config_spins(config) ? PD_WAIT_SPIN : PD_WAIT_BLOCK;
     intake->disconnecting_bytes = disconnecting_bytes(config);
-    intake->pairing_context = (struct pairing_context){ .count = count_messages, .listener = counters, .lane = lane };
-    pixel_buffer_init_spare(&intake->newest.buffer, INTAKE_SPARE_BUFFERS);
-    pixel_buffer_init_spare(&intake->pairing_context.unpaired, INTAKE_SPARE_BUFFERS + 1);
-    pixel_buffer_init_spare(&intake->pairing_context.sum, INTAKE_SPARE_BUFFERS + 2);
-    return pairing_create(&intake->pairing, config, err);
+    int spare = INTAKE_SPARE_BUFFERS;
+    pixel_buffer_init_spare(&intake->newest.buffer, spare++);
+    for (struct source *source = intake->sources; source < intake->sources + INTAKE_SOURCES; source++) {
+        source->context = (struct pairing_context){ .count = count_messages, .listener = counters, .lane = lane };
+        pixel_buffer_init_spare(&source->context.unpaired, spare++);
+        pixel_buffer_init_spare(&source->context.sum, spare++);
+        PD_TRY(pairing_create(&source->pairing, config, err));
+    }
+    return PD_OK;
+}
+
+static void abandon(struct source *source, const char *reason)
+{
+    pairing_abandon(source->pairing, &source->context, PD_COUNT_DROPPED_UNPAIRED, reason);
+}
+
+/* Whatever it was, it may have told of a move. */
+static void drop_unread(struct intake *intake, enum pd_counter cause, const char *reason)
+{
+    counters_add_logged(intake->counters, cause, reason);
+    for (struct source *source = intake->sources; source < intake->sources + INTAKE_SOURCES; source++)
+        abandon(source, "a message could not be read, and the mirror may have moved");
 }
 
 static int larger(int a, int b)
@@ -80,13 +96,13 @@ enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, con
 {
     PD_TRY(begin(intake, lane, config, counters, err));
     intake->shares_clock = true;
-    return pd_lane_receiver_open(&intake->receiver, lane, INTAKE_SPARE_BUFFERS + 1 + PAIRING_BUFFERS,
+    return pd_lane_receiver_open(&intake->receiver, lane, INTAKE_SPARE_BUFFERS + 1 + INTAKE_SOURCES * PAIRING_BUFFERS,
                                  slot_bytes_for(config), pd_config_basis(config), err);
 }
 
 enum pd_status intake_check_config(const struct intake *intake, const struct pd_config *config, struct pd_error *err)
 {
-    const struct pd_lane *lane = intake->pairing_context.lane;
+    const struct pd_lane *lane = intake->receiver.lane;
     if (lane && slot_bytes_for(config) > pd_lane_capacity(lane))
         return pd_fail(err, PD_ERR_CONFIG,
                        "these frames need %zu bytes, and a slot of %s has %zu; that needs a restart, unless "
@@ -95,21 +111,24 @@ enum pd_status intake_check_config(const struct intake *intake, const struct pd_
     return PD_OK;
 }
 
-void intake_adopt(struct intake *intake, const struct pd_config *config, struct pairing **pairing)
+void intake_adopt(struct intake *intake, const struct pd_config *config, struct pairing *pairings[INTAKE_SOURCES])
 {
-    struct pairing *former = intake->pairing;
-    pairing_abandon(former, &intake->pairing_context, PD_COUNT_DROPPED_UNPAIRED, "the config was reloaded");
-    pairing_inherit(*pairing, former);
-    intake->pairing = *pairing;
-    *pairing = former;
-    if (pd_config_basis(config) != pd_config_basis(intake->config)) { /* changes in the old one mean nothing now */
-        intake->pairing_context.moves = (struct mirror_moves){ 0 };
-        intake_clear_mirror_change(intake);
+    for (int s = 0; s < INTAKE_SOURCES; s++) {
+        struct source *source = &intake->sources[s];
+        struct pairing *former = source->pairing;
+        abandon(source, "the config was reloaded");
+        pairing_inherit(pairings[s], former);
+        source->pairing = pairings[s];
+        pairings[s] = former;
+        if (pd_config_basis(config) != pd_config_basis(intake->config)) { /* changes in the old one mean nothing now */
+            source->context.moves = (struct mirror_moves){ 0 };
+            intake_clear_mirror_change(source);
+        }
+        if (source->mirror_change.count)
+            source->mirror_change.count = config->settings.last_mode - PD_FIRST_MODE + 1;
     }
-    if (intake->mirror_change.count)
-        intake->mirror_change.count = config->settings.last_mode - PD_FIRST_MODE + 1;
-    if (intake->pairing_context.lane)
-        atomic_store(&intake->pairing_context.lane->header->basis, pd_config_basis(config));
+    if (intake->receiver.lane)
+        atomic_store(&intake->receiver.lane->header->basis, pd_config_basis(config));
     intake->config = config;
 }
 
@@ -117,7 +136,7 @@ enum pd_status intake_open(struct intake *intake, void *context, const char *end
                            struct counters *counters, struct pd_error *err)
 {
     const int area_px = config->settings.frame_px * pd_frame_height_px(&config->settings);
-    const int depth = QUEUE_BYTES / (PD_CHANNELS * area_px * (int)sizeof(float));
+    const int depth = INTAKE_QUEUE_BYTES / (PD_CHANNELS * area_px * (int)sizeof(float));
     intake->queue_depth = depth < MIN_QUEUE_DEPTH ? MIN_QUEUE_DEPTH : depth > MAX_QUEUE_DEPTH ? MAX_QUEUE_DEPTH : depth;
     PD_TRY(begin(intake, NULL, config, counters, err));
     intake->shares_clock = pd_endpoint_shares_clock(endpoint);
@@ -139,9 +158,11 @@ enum pd_status intake_open(struct intake *intake, void *context, const char *end
 
 void intake_close(struct intake *intake)
 {
-    if (intake->pairing)
-        pairing_abandon(intake->pairing, &intake->pairing_context, PD_COUNT_DROPPED_UNPAIRED, "the daemon is stopping");
-    pairing_destroy(&intake->pairing);
+    for (struct source *source = intake->sources; source < intake->sources + INTAKE_SOURCES; source++) {
+        if (source->pairing)
+            abandon(source, "the daemon is stopping");
+        pairing_destroy(&source->pairing);
+    }
     if (intake->socket) {
         zmq_socket_monitor(intake->socket, NULL, 0);
         zmq_msg_close(&intake->newest.buffer.bytes);
@@ -170,7 +191,7 @@ void intake_count_disconnects(struct intake *intake)
         return;
     }
     char reason[128];
-    snprintf(reason, sizeof reason, "a sender left, or was cut off for a message of over %" PRId64 " bytes",
+    snprintf(reason, sizeof reason, "a sender left, or was cut off, as for a message of over %" PRId64 " bytes",
              intake->disconnecting_bytes);
     zmq_msg_t part;
     zmq_msg_init(&part);
@@ -180,11 +201,11 @@ void intake_count_disconnects(struct intake *intake)
     zmq_msg_close(&part);
 }
 
-void intake_clear_mirror_change(struct intake *intake)
+void intake_clear_mirror_change(struct source *source)
 {
-    if (intake->mirror_change.count)
-        memset(intake->mirror_change.nm, 0, sizeof intake->mirror_change.nm);
-    intake->mirror_change.count = 0;
+    if (source->mirror_change.count)
+        memset(source->mirror_change.nm, 0, sizeof source->mirror_change.nm);
+    source->mirror_change.count = 0;
 }
 
 void intake_release(struct intake *intake)
@@ -193,61 +214,68 @@ void intake_release(struct intake *intake)
 }
 
 /* Only when a pair is made, so that a change which comes after it is kept for the next. */
-static void collect_mirror_moves(struct intake *intake)
+static void collect_mirror_moves(struct source *source, const struct pd_config *config)
 {
-    struct mirror_moves *moves = &intake->pairing_context.moves;
+    struct mirror_moves *moves = &source->context.moves;
     if (!moves->is_announced)
         return;
-    intake->mirror_change.count = intake->config->settings.last_mode - PD_FIRST_MODE + 1;
-    for (int i = 0; i < intake->mirror_change.count; i++)
-        intake->mirror_change.nm[i] += moves->nm[i];
+    source->mirror_change.count = config->settings.last_mode - PD_FIRST_MODE + 1;
+    for (int i = 0; i < source->mirror_change.count; i++)
+        source->mirror_change.nm[i] += moves->nm[i];
     *moves = (struct mirror_moves){ 0 };
 }
 
 /* A counter that stands still or goes back is a camera that does not count, or that has restarted. */
-static void count_gap(struct intake *intake, const struct pd_frames_message *frames)
+static void count_gap(struct intake *intake, struct source *source, const struct pd_frames_message *frames)
 {
     const struct pd_config_pairing *rules = &intake->config->pairing;
     if (frames->first_channel != 0 && rules->mode != PD_PAIRING_ALTERNATE)
         return;
     const uint64_t counter = frames->notes.exposures[0].counter;
-    const uint64_t advance = intake->has_counter ? counter_advance(rules, intake->last_counter, counter) : 0;
+    const uint64_t advance = source->has_counter ? counter_advance(rules, source->last_counter, counter) : 0;
     if (advance > 1)
         counters_add(intake->counters, PD_COUNT_MISSED, advance - 1);
-    intake->last_counter = counter;
-    intake->has_counter = true;
+    source->last_counter = counter;
+    source->has_counter = true;
 }
 
-/* On failure, *cause is the counter that the message belongs to. */
-static enum pd_status admit(struct intake *intake, const void *bytes, size_t size, struct pd_message *message,
-                            enum pd_counter *cause, struct pd_error *why)
+/* On failure, here and below, *cause is the counter that the message belongs to. */
+static enum pd_status decode(const struct intake *intake, const void *bytes, size_t size, struct pd_message *message,
+                             enum pd_counter *cause, struct pd_error *why)
 {
     *cause = PD_COUNT_DROPPED_OVERSIZE;
     if (size > (size_t)intake->config->max_message_bytes)
         return pd_fail(why, PD_ERR_INPUT, "%zu bytes; service.max_message_bytes is %d", size,
                        intake->config->max_message_bytes);
     PD_TRY(pd_message_decode(bytes, size, message, cause, why));
-
     *cause = PD_COUNT_DROPPED_UNSUPPORTED;
     if (message->type != PD_MESSAGE_FRAMES)
         return pd_fail(why, PD_ERR_INPUT, "message type %d; expected frames, type %d", (int)message->type,
                        PD_MESSAGE_FRAMES);
-    const struct pd_frames_message *frames = &message->frames;
-    if (frames->notes.replayed && !intake->config->accepts_replayed) {
-        *cause = PD_COUNT_DROPPED_REPLAYED;
+    return PD_OK;
+}
+
+/* `has_pair`: `newest` is yet to be answered. */
+static enum pd_status admit(struct intake *intake, struct source *source, const struct pd_frames_message *frames,
+                            bool has_pair, enum pd_counter *cause, struct pd_error *why)
+{
+    *cause = PD_COUNT_DROPPED_REPLAYED;
+    if (frames->notes.replayed && !intake->config->accepts_replayed)
         return pd_fail(why, PD_ERR_INPUT, "replayed frames, and service.accept_replayed is false");
-    }
+    *cause = PD_COUNT_DROPPED_UNSUPPORTED;
     if (pd_wire_check_mirror_change(&frames->notes.mirror_change, pd_config_basis(intake->config), why) != PD_OK) {
-        pairing_abandon(intake->pairing, &intake->pairing_context, PD_COUNT_DROPPED_UNPAIRED,
-                        "the mirror moved, by a change that cannot be applied");
+        abandon(source, "the mirror moved, by a change that cannot be applied");
         return PD_ERR_INPUT;
     }
-    count_gap(intake, frames);
-    if (!intake->is_paused)
+    count_gap(intake, source, frames);
+    const bool is_paused = atomic_load(&intake->counters->is_paused);
+    if (!is_paused && !(frames->notes.replayed && has_pair && !intake->newest.notes.replayed))
         return PD_OK;
-    mirror_moves_add(&intake->pairing_context.moves, &frames->notes.mirror_change);
-    *cause = PD_COUNT_DROPPED_PAUSED;
-    return pd_fail(why, PD_ERR_INPUT, "%s", paused);
+    *cause = is_paused ? PD_COUNT_DROPPED_PAUSED : PD_COUNT_SKIPPED;
+    pd_fail(why, PD_ERR_INPUT, "%s", is_paused ? paused : "replayed frames gave way to a live pair");
+    pairing_abandon(source->pairing, &source->context, *cause, why->message);
+    mirror_moves_add(&source->context.moves, &frames->notes.mirror_change);
+    return PD_ERR_INPUT;
 }
 
 static void timestamp_delivery(struct intake *intake, struct delivery *delivery)
@@ -256,31 +284,49 @@ static void timestamp_delivery(struct intake *intake, struct delivery *delivery)
     const bool is_dated = intake->shares_clock && sent_ns > 0 && sent_ns <= receipt_ns;
     const int64_t since_ns = is_dated ? sent_ns : arrival_estimator_earliest_ns(&intake->arrivals, receipt_ns);
     delivery->waiting_since_ns = since_ns < receipt_ns ? since_ns : receipt_ns;
-    if (intake->shares_clock)
-        return;
-    const int64_t local_ns =
-        pd_remote_clock_local_ns(&intake->sender_clocks, delivery->frames->sender_id, sent_ns, receipt_ns);
-    delivery->held_up_ns = local_ns < delivery->waiting_since_ns ? delivery->waiting_since_ns - local_ns : 0;
+    if (!intake->shares_clock) {
+        const int64_t local_ns =
+            pd_remote_clock_local_ns(&intake->sender_clocks, delivery->frames->sender_id, sent_ns, receipt_ns);
+        delivery->held_up_ns = local_ns < delivery->waiting_since_ns ? delivery->waiting_since_ns - local_ns : 0;
+    }
+    delivery->readout_ns =
+        age_readout_ns(delivery->frames, intake->shares_clock, delivery->waiting_since_ns - delivery->held_up_ns);
 }
 
 /* True if the message has completed a pair, which is now the newest. */
 static bool judge(struct intake *intake, const void *bytes, size_t size, struct pixel_buffer *buffer,
-                  int64_t receipt_ns)
+                  int64_t receipt_ns, bool has_pair)
 {
     struct pd_message message;
-    message.frames.sent_ns = 0;
     enum pd_counter cause;
     struct pd_error why;
-    if (admit(intake, bytes, size, &message, &cause, &why) != PD_OK) {
+    if (decode(intake, bytes, size, &message, &cause, &why) != PD_OK) {
+        drop_unread(intake, cause, why.message);
+        return false;
+    }
+    struct source *source = &intake->sources[message.frames.notes.replayed != 0];
+    if (admit(intake, source, &message.frames, has_pair, &cause, &why) != PD_OK) {
         counters_add_logged(intake->counters, cause, why.message);
         return false;
     }
     struct delivery delivery = { .frames = &message.frames, .buffer = buffer, .receipt_ns = receipt_ns };
     timestamp_delivery(intake, &delivery);
-    if (!pairing_take(intake->pairing, &intake->pairing_context, &delivery, &intake->newest))
+    if (!pairing_take(source->pairing, &source->context, &delivery, &intake->newest))
         return false;
-    collect_mirror_moves(intake);
+    collect_mirror_moves(source, intake->config);
     return true;
+}
+
+/* They arrived, so they are no gap. But only their camera knows whether they told of more than their mirror changes. */
+static void note_overtaken(struct source *source, const struct pd_lane_delivery *delivery)
+{
+    source->last_counter += delivery->overtaken_count;
+    source->context.overtaken_count += delivery->overtaken_count;
+    pairing_drop_frames(source->pairing, &source->context, PD_COUNT_DROPPED_UNPAIRED,
+                        "its partner was overtaken on the lane, which keeps only the newest message");
+    if (!delivery->was_steady)
+        abandon(source, "a message that was overtaken on the lane was settling, or may have been");
+    mirror_moves_add(&source->context.moves, &delivery->overtaken_change);
 }
 
 /* The thread may be held up anywhere, while the camera goes on. So the lane is known to be empty only up to a time read
@@ -295,23 +341,16 @@ static bool take_from_lane(struct intake *intake)
         return false;
     const int64_t receipt_ns = pd_monotonic_ns();
     counters_add(intake->counters, PD_COUNT_RECEIVED, 1 + (uint64_t)delivery.overtaken_count);
-    if (delivery.overtaken_count) {
+    if (delivery.overtaken_count)
         counters_add(intake->counters, PD_COUNT_SKIPPED, delivery.overtaken_count);
-        intake->last_counter += delivery.overtaken_count; /* they arrived, so they are no gap */
-        pairing_drop_frames(intake->pairing, &intake->pairing_context, PD_COUNT_DROPPED_UNPAIRED,
-                            "its partner was overtaken on the lane, which keeps only the newest message");
-    }
     if (status == PD_OK)
         status = pd_wire_check_mirror_change(&delivery.overtaken_change, pd_config_basis(intake->config), &why);
-    if (status == PD_OK) {
-        mirror_moves_add(&intake->pairing_context.moves, &delivery.overtaken_change);
-    } else {
-        pairing_abandon(intake->pairing, &intake->pairing_context, PD_COUNT_DROPPED_UNPAIRED,
-                        "a slot of the lane was refused, and the mirror may have moved");
-        counters_add_logged(intake->counters, PD_COUNT_DROPPED_MALFORMED, why.message);
-    }
+    if (status != PD_OK)
+        drop_unread(intake, PD_COUNT_DROPPED_MALFORMED, why.message);
+    else if (delivery.overtaken_count)
+        note_overtaken(&intake->sources[pd_wire_is_replayed(delivery.bytes, delivery.size)], &delivery);
     const bool found =
-        status == PD_OK && judge(intake, delivery.bytes, delivery.size, &intake->newest.buffer, receipt_ns);
+        status == PD_OK && judge(intake, delivery.bytes, delivery.size, &intake->newest.buffer, receipt_ns, false);
     arrival_estimator_emptied(&intake->arrivals, poll_ns);
     return found;
 }
@@ -323,7 +362,7 @@ static void discard_parts(struct intake *intake, zmq_msg_t *bytes)
         parts++;
     char reason[128];
     snprintf(reason, sizeof reason, "a message in %d parts; send the header and the pixels as one", parts);
-    counters_add_logged(intake->counters, PD_COUNT_DROPPED_MULTIPART, reason);
+    drop_unread(intake, PD_COUNT_DROPPED_MULTIPART, reason);
 }
 
 static enum pd_status drain_socket(struct intake *intake, bool *found, struct pd_error *err)
@@ -346,7 +385,7 @@ static enum pd_status drain_socket(struct intake *intake, bool *found, struct pd
         counters_add(intake->counters, PD_COUNT_RECEIVED, 1);
         if (zmq_msg_more(bytes)) {
             discard_parts(intake, bytes);
-        } else if (judge(intake, zmq_msg_data(bytes), zmq_msg_size(bytes), &buffer, receipt_ns)) {
+        } else if (judge(intake, zmq_msg_data(bytes), zmq_msg_size(bytes), &buffer, receipt_ns, *found)) {
             counters_add(intake->counters, PD_COUNT_SKIPPED, *found);
             *found = true;
         }
@@ -357,21 +396,16 @@ static enum pd_status drain_socket(struct intake *intake, bool *found, struct pd
 
 enum pd_status intake_drain(struct intake *intake, bool *found, struct pd_error *err)
 {
-    if (intake->is_paused)
-        pairing_abandon(intake->pairing, &intake->pairing_context, PD_COUNT_DROPPED_PAUSED, paused);
     *found = !intake->socket && take_from_lane(intake);
     if (intake->socket)
         PD_TRY(drain_socket(intake, found, err));
-    if (!*found) /* a pair is not kept waiting for this */
-        pairing_expire(intake->pairing, &intake->pairing_context, intake->arrivals.empty_ns);
+    /* A pair is not kept waiting for this. */
+    for (struct source *source = intake->sources; !*found && source < intake->sources + INTAKE_SOURCES; source++) {
+        if (atomic_load(&intake->counters->is_paused))
+            pairing_abandon(source->pairing, &source->context, PD_COUNT_DROPPED_PAUSED, paused);
+        pairing_expire(source->pairing, &source->context, intake->arrivals.empty_ns);
+    }
     return PD_OK;
-}
-
-static int64_t thread_time_ns(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return (int64_t)used.tv_sec * 1000000000 + used.tv_nsec;
 }
 
 /* No other thread stands between a lane and this one, so all time outside a wait may count as work, which spares a

@@ -85,6 +85,7 @@ int main(int argc, char **argv)
     const enum pd_status status = service_run(&options, &abandoned, &err);
     if (status != PD_OK)
         log_line(LOG_ERR, "%s", err.message);
+    log_flush();
     const int exit_status = status == PD_OK ? EXIT_SUCCESS : status == PD_ERR_CONFIG ? EX_CONFIG : EXIT_FAILURE;
     if (abandoned)
         _Exit(exit_status);

@@ -150,7 +150,8 @@ enum pd_status publisher_cover_heartbeat(struct publisher *publisher, struct pd_
     if (lent_ns == HELD)
         return PD_OK;
     const bool wanted = has_new_subscriber(publisher) || pd_monotonic_ns() >= atomic_load(&publisher->heartbeat_due_ns);
-    const enum pd_status status = wanted ? send_heartbeat(publisher, PD_STATE_BUSY, err) : PD_OK;
+    const enum pd_daemon_state state = atomic_load(&publisher->counters->is_paused) ? PD_STATE_PAUSED : PD_STATE_BUSY;
+    const enum pd_status status = wanted ? send_heartbeat(publisher, state, err) : PD_OK;
     atomic_store(&publisher->lent_ns, lent_ns);
     return status;
 }

@@ -34,7 +34,7 @@ void publisher_close(struct publisher *publisher);
 enum pd_status publisher_send(struct publisher *publisher, const struct pd_message *message, struct pd_error *err);
 /* Sets what the heartbeat says of the config, and makes one due. */
 void publisher_adopt(struct publisher *publisher, const struct pd_config *config, uint32_t generation);
-/* Makes a heartbeat due. */
+/* Makes a heartbeat due. For any thread. */
 void publisher_request_heartbeat(struct publisher *publisher);
 /* Sends a heartbeat if one is due, if someone has just subscribed, or if images or previews have come to be wanted or
  * ceased to. */

@@ -36,9 +36,10 @@ static void find_end(struct sensing *sensing, void *end)
     *(uint64_t *)end = atomic_load(&sensing->recorder->ring.head);
 }
 
-static enum pd_status switch_recording(struct components *components, bool records, struct pd_error *err)
+static enum pd_status switch_recording(struct components *components, const struct deadline *deadline, bool records,
+                                       struct pd_error *err)
 {
-    PD_TRY(sensing_call(&components->sensing, switch_capture, &records, err));
+    PD_TRY(sensing_call(&components->sensing, deadline, switch_capture, &records, err));
     worker_wake(&components->sensing.recorder->worker);
     log_line(LOG_INFO, "recording is %s", records ? "on" : "off");
     return PD_OK;
@@ -51,7 +52,8 @@ static void renew_deadline(struct record_commands *commands, const struct compon
 }
 
 enum pd_status record_commands_begin(struct record_commands *commands, struct components *components,
-                                     enum control_command command, json_t *reply, struct pd_error *err)
+                                     enum control_command command, const struct deadline *deadline, json_t *reply,
+                                     struct pd_error *err)
 {
     const struct pd_config *config = &components->generation->pipeline.config;
     struct recorder *recorder = components->sensing.recorder;
@@ -63,7 +65,7 @@ enum pd_status record_commands_begin(struct record_commands *commands, struct co
     if (command == CONTROL_RECORD_SAVE && config->recording.history_s == 0)
         return pd_fail(err, PD_ERR_CONFIG, "the daemon keeps no history; set recording.history_s and reload");
     if (command == CONTROL_RECORD_STOP && atomic_load(&recorder->capture.recording_id))
-        PD_TRY(switch_recording(components, false, err));
+        PD_TRY(switch_recording(components, deadline, false, err));
     if (commands->is_waiting || atomic_load(&recorder->has_job))
         return pd_fail(err, PD_ERR_TIMEOUT, "%sthe disk is still busy with the last record command",
                        command == CONTROL_RECORD_STOP ? "recording is off, but its file may not be complete: " : "");
@@ -74,10 +76,11 @@ enum pd_status record_commands_begin(struct record_commands *commands, struct co
                        .min_free_mb = config->recording.min_free_mb,
                        .waiter = commands->waiter };
     if (job.kind == JOB_SAVE)
-        PD_TRY(sensing_call(&components->sensing, find_end, &job.end, err));
+        PD_TRY(sensing_call(&components->sensing, deadline, find_end, &job.end, err));
     recorder_post(recorder, &job);
     commands->is_waiting = true;
     commands->command = command;
+    commands->client = *deadline;
     renew_deadline(commands, components);
     return PD_OK;
 }
@@ -99,7 +102,7 @@ enum pd_status record_commands_finish(struct record_commands *commands, struct c
     if (outcome->status != PD_OK)
         return pd_fail(err, outcome->status, "%s", outcome->message);
     if (starts)
-        PD_TRY(switch_recording(components, true, err));
+        PD_TRY(switch_recording(components, &commands->client, true, err));
     record_commands_describe(recorder, reply);
     json_object_set_new(json_object_get(reply, "recording"), "file", text_or_null(recorder->job.file));
     return PD_OK;

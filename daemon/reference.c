@@ -149,7 +149,7 @@ static enum pd_status replace_file(const struct pd_config *config, struct pd_err
                    ? PD_OK
                    : pd_fail(err, PD_ERR_SYSTEM, "cannot remove %s: %s", path.text, strerror(errno));
     struct pd_fits_writer *writer = NULL;
-    enum pd_status status = pd_fits_create(&writer, path.text, err);
+    enum pd_status status = pd_fits_create(&writer, path.text, true, err);
     if (status == PD_OK)
         status = write_values(writer, config, err);
     if (status == PD_OK)

@@ -1,6 +1,7 @@
 /* Reads the config anew, builds its generation beside the running one, and swaps them between two pairs. */
 #include "daemon/requests.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -23,6 +24,18 @@ enum pd_status options_load_config(const struct options *options, struct pd_conf
     if (options->null_solver)
         config->image_rate_hz = config->preview.rate_hz = 0;
     return PD_OK;
+}
+
+/* The path is resolved here, since the status must not wait for the config's disk. */
+void components_show_generation(struct components *components, struct generation *generation)
+{
+    char path[PATH_MAX];
+    if (!realpath(components->options->config_path, path))
+        snprintf(path, sizeof path, "%s", components->options->config_path);
+    pthread_mutex_lock(&components->generation_lock);
+    components->generation = generation;
+    memcpy(components->config_path, path, sizeof path);
+    pthread_mutex_unlock(&components->generation_lock);
 }
 
 struct changes {
@@ -72,20 +85,22 @@ static void await_imaging(struct imaging *imaging, const struct generation *gene
         worker_back_off();
 }
 
-static enum pd_status move_to(struct components *components, const struct pd_config *config, struct pd_error *err)
+static enum pd_status move_to(struct components *components, const struct deadline *deadline,
+                              const struct pd_config *config, struct pd_error *err)
 {
     struct generation *former = components->generation, *next = NULL;
     PD_TRY(check_lanes(components, config, err));
     PD_TRY(generation_create(&next, config, components->backend, former, err));
     if (next->pipeline.sensor != former->pipeline.sensor)
         generation_map_lane(next, &components->lanes[ENDPOINT_FRAMES]);
-    const enum pd_status status = sensing_call(&components->sensing, sensing_adopt, next, err);
+    const enum pd_status status = sensing_call(&components->sensing, deadline, sensing_adopt, next, err);
     if (status != PD_OK) {
         generation_destroy(&next, former);
         return status;
     }
-    components->generation = next;
-    pairing_destroy(&next->pairing);
+    components_show_generation(components, next);
+    for (int s = 0; s < INTAKE_SOURCES; s++)
+        pairing_destroy(&next->pairings[s]);
     await_imaging(&components->imaging, next);
     generation_destroy(&former, next);
     return PD_OK;
@@ -103,8 +118,8 @@ static const char *warning_of_reference(const struct pd_config *before, const st
     return keeps_lock ? NULL : "the reference was measured with other sensor keys; measure it again if they bear on it";
 }
 
-static enum pd_status take_up(struct components *components, struct pd_config *config, json_t *reply,
-                              struct pd_error *err)
+static enum pd_status take_up(struct components *components, const struct deadline *deadline, struct pd_config *config,
+                              json_t *reply, struct pd_error *err)
 {
     struct changes changes = { .names = json_array() };
     json_object_set_new(reply, "changed", changes.names);
@@ -115,7 +130,7 @@ static enum pd_status take_up(struct components *components, struct pd_config *c
     PD_TRY(reference_apply(config, err));
     const bool keeps_lock = pd_config_has_same_sensor(&components->generation->pipeline.config, config);
     const char *warning = warning_of_reference(&components->generation->pipeline.config, config, keeps_lock);
-    PD_TRY(move_to(components, config, err));
+    PD_TRY(move_to(components, deadline, config, err));
 
     log_line(LOG_INFO, "config generation %u changes %s%s", components->generation->number,
              changes.listed[0] ? changes.listed : "nothing", keeps_lock ? "" : "; starting from zero");
@@ -142,12 +157,13 @@ static enum pd_status read_anew(const struct options *options, struct pd_config 
     return options_load_config(options, config, err);
 }
 
-enum pd_status reload_config(struct components *components, json_t *reply, struct pd_error *err)
+enum pd_status reload_config(struct components *components, const struct deadline *deadline, json_t *reply,
+                             struct pd_error *err)
 {
     struct pd_config config = { 0 };
     enum pd_status status = read_anew(components->options, &config, err);
     if (status == PD_OK)
-        status = take_up(components, &config, reply, err);
+        status = take_up(components, deadline, &config, reply, err);
     pd_config_release(&config);
     if (status != PD_OK)
         log_line(LOG_ERR, "reload refused, and generation %u runs on: %s", components->generation->number,
@@ -156,13 +172,14 @@ enum pd_status reload_config(struct components *components, json_t *reply, struc
 }
 
 /* The file goes first, so that a daemon never runs on a reference that a restart would lose. */
-enum pd_status reload_reference(struct components *components, const float *reference_nm, struct pd_error *err)
+enum pd_status reload_reference(struct components *components, const struct deadline *deadline,
+                                const float *reference_nm, struct pd_error *err)
 {
     struct pd_config config = components->generation->pipeline.config;
     PD_TRY(folder_require(&config, err));
     pd_output_set_reference(&config, reference_nm);
     PD_TRY(reference_store(&config, err));
-    const enum pd_status status = move_to(components, &config, err);
+    const enum pd_status status = move_to(components, deadline, &config, err);
     if (status != PD_OK)
         reference_store(&components->generation->pipeline.config, NULL);
     else

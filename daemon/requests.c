@@ -1,38 +1,23 @@
-/* Dispatches each control command, and carries out pause, reset and set-reference. */
+/* Dispatches each control command, and carries out reset and set-reference. */
 #include "daemon/requests.h"
-
-#include <systemd/sd-daemon.h>
 
 #include "config/config.h"
 #include "daemon/system.h"
 #include "phasediv/clock.h"
 
-static void set_pause(struct sensing *sensing, void *is_paused)
-{
-    sensing->intake->is_paused = *(const bool *)is_paused;
-    atomic_store(&sensing->counters->is_paused, *(const bool *)is_paused);
-    publisher_request_heartbeat(sensing->publisher);
-}
-
-static enum pd_status pause_or_resume(struct components *components, bool is_paused, struct pd_error *err)
-{
-    PD_TRY(sensing_call(&components->sensing, set_pause, &is_paused, err));
-    log_line(LOG_INFO, is_paused ? "paused" : "resumed");
-    sd_notifyf(0, "STATUS=%s on the %s backend", is_paused ? "Paused" : "Serving",
-               components->publisher.heartbeat.heartbeat.backend);
-    return PD_OK;
-}
-
 static void forget(struct sensing *sensing, void *unused)
 {
     (void)unused;
     sensing->generation->pipeline.is_reset = true;
+    if (sensing->generation->standby)
+        sensing->generation->standby->is_reset = true;
+    pairing_fix_geometry(sensing->intake->sources[0].pairing, NULL);
     atomic_store(&sensing->counters->lock, PD_LOCK_NONE);
 }
 
-static enum pd_status reset(struct components *components, struct pd_error *err)
+static enum pd_status reset(struct components *components, const struct deadline *deadline, struct pd_error *err)
 {
-    PD_TRY(sensing_call(&components->sensing, forget, NULL, err));
+    PD_TRY(sensing_call(&components->sensing, deadline, forget, NULL, err));
     log_line(LOG_INFO, "reset: the next pair starts from zero");
     return PD_OK;
 }
@@ -45,7 +30,7 @@ static void begin_average(struct sensing *sensing, void *argument)
 }
 
 static enum pd_status start_averaging(struct requests *requests, const struct control_request *request,
-                                      struct pd_error *err)
+                                      const struct deadline *deadline, struct pd_error *err)
 {
     struct components *components = requests->components;
     PD_TRY(folder_require(&components->generation->pipeline.config, err));
@@ -54,7 +39,8 @@ static enum pd_status start_averaging(struct requests *requests, const struct co
     if (atomic_load(&components->counters.is_paused))
         return pd_fail(err, PD_ERR_INPUT, "the daemon is paused; resume it first");
     requests->averaging = *request;
-    PD_TRY(sensing_call(&components->sensing, begin_average, &requests->averaging, err));
+    requests->averaging_client = *deadline;
+    PD_TRY(sensing_call(&components->sensing, deadline, begin_average, &requests->averaging, err));
     requests->is_averaging = true;
     log_line(LOG_INFO, "measuring a reference from %d results", request->average_count);
     requests->is_cancelled = false;
@@ -71,7 +57,8 @@ static enum pd_status tell_generation(const struct components *components, json_
 
 /* A scene's results have no tip and tilt. Zeros in their place would wipe out an offset that image motion is steered
  * to, so the config's stay. */
-static enum pd_status adopt_average(struct components *components, json_t *reply, struct pd_error *err)
+static enum pd_status adopt_average(struct components *components, const struct deadline *deadline, json_t *reply,
+                                    struct pd_error *err)
 {
     const struct average *average = &components->sensing.average;
     struct pd_config stated = components->generation->pipeline.config;
@@ -87,7 +74,7 @@ static enum pd_status adopt_average(struct components *components, json_t *reply
     }
     json_object_update_new(
         reply, json_pack("{si so so}", "first_mode", PD_FIRST_MODE, "reference_nm", means, "error_nm", errors));
-    PD_TRY(reload_reference(components, reference_nm, err));
+    PD_TRY(reload_reference(components, deadline, reference_nm, err));
     return tell_generation(components, reply);
 }
 
@@ -102,8 +89,12 @@ enum pd_status requests_finish(struct requests *requests, json_t *reply, struct 
     if (components->generation->number != requests->averaged_generation)
         return pd_fail(err, PD_ERR_INPUT,
                        "the config changed while the reference was being measured; nothing was stored");
+    if (deadline_check(&requests->averaging_client, err) != PD_OK) {
+        log_line(LOG_WARNING, "set-reference: %s", err->message);
+        return PD_ERR_TIMEOUT;
+    }
     if (count == request->average_count)
-        return adopt_average(components, reply, err);
+        return adopt_average(components, &requests->averaging_client, reply, err);
     if (pd_monotonic_ns() > requests->averaging_deadline_ns)
         return pd_fail(err, PD_ERR_TIMEOUT, "only %d of %d valid results%s came in %g s; the reference is unchanged",
                        count, request->average_count, request->takes_replayed ? "" : " from live frames",
@@ -112,31 +103,25 @@ enum pd_status requests_finish(struct requests *requests, json_t *reply, struct 
     return PD_OK;
 }
 
-enum pd_status requests_serve(struct requests *requests, const struct control_request *request, json_t *reply,
-                              struct pd_error *err)
+enum pd_status requests_serve(struct requests *requests, const struct control_request *request,
+                              const struct deadline *deadline, json_t *reply, struct pd_error *err)
 {
     struct components *components = requests->components;
     switch (request->command) {
-    case CONTROL_STATUS:
-        status_describe(components, &requests->window, reply);
-        return PD_OK;
     case CONTROL_RELOAD:
-        PD_TRY(reload_config(components, reply, err));
+        PD_TRY(reload_config(components, deadline, reply, err));
         return tell_generation(components, reply);
-    case CONTROL_PAUSE:
-    case CONTROL_RESUME:
-        return pause_or_resume(components, request->command == CONTROL_PAUSE, err);
     case CONTROL_RESET:
-        return reset(components, err);
+        return reset(components, deadline, err);
     case CONTROL_SET_REFERENCE:
-        return start_averaging(requests, request, err);
+        return start_averaging(requests, request, deadline, err);
     case CONTROL_CANCEL_REFERENCE:
         requests->is_cancelled = true;
         return requests->is_averaging ? PD_OK : pd_fail(err, PD_ERR_INPUT, "no reference is being measured");
     case CONTROL_CLEAR_REFERENCE:
-        PD_TRY(reload_reference(components, NULL, err));
+        PD_TRY(reload_reference(components, deadline, NULL, err));
         return tell_generation(components, reply);
     default:
-        return record_commands_begin(&requests->record, components, request->command, reply, err);
+        return record_commands_begin(&requests->record, components, request->command, deadline, reply, err);
     }
 }

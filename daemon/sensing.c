@@ -2,7 +2,9 @@
 #include "daemon/sensing.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "lib/pipeline/formats.h"
 #include "phasediv/clock.h"
 
 /* The thread waits for frames alone. Heartbeats, new subscribers, calls from other threads and a stop are seen to at
@@ -14,11 +16,19 @@
 struct pending_call {
     void (*run)(struct sensing *, void *argument);
     void *argument;
+    const struct deadline *deadline;
+    struct pd_error *err;
+    enum pd_status status;
     atomic_bool is_done;
 };
 
+static uint32_t whole_us(int64_t ns)
+{
+    return ns / 1000 < UINT32_MAX ? (uint32_t)(ns / 1000) : UINT32_MAX;
+}
+
 /* The fields that the pipeline leaves to its publisher. */
-static void stamp_result(const struct sensing *sensing, const struct arrival *arrival,
+static void stamp_result(const struct sensing *sensing, const struct arrival *arrival, const struct age *age,
                          struct pd_coefficients_message *message)
 {
     const struct pd_heartbeat_message *identity = &sensing->publisher->heartbeat.heartbeat;
@@ -29,76 +39,151 @@ static void stamp_result(const struct sensing *sensing, const struct arrival *ar
     stamp->config_generation = identity->config_generation;
     stamp->sequence = counts[PD_COUNT_PUBLISHED] + 1;
     stamp->receipt_ns = arrival->receipt_ns;
-    const int64_t waited_us = (arrival->receipt_ns - arrival->waiting_since_ns) / 1000;
-    stamp->waited_us = waited_us < UINT32_MAX ? (uint32_t)waited_us : UINT32_MAX;
+    stamp->waited_us = whole_us(arrival->receipt_ns - arrival->waiting_since_ns);
+    message->readout_us = whole_us(arrival->readout_ns);
+    message->grace_us = whole_us(age->grace_ns);
     message->skipped = counts[PD_COUNT_SKIPPED];
     message->dropped = pd_counters_dropped(counts);
+    stamp->publication_ns = pd_monotonic_ns();
 }
 
-static struct pd_request request_for(const struct sensing *sensing, const struct arrival *arrival)
+/* A pair on its way to an answer. */
+struct turn {
+    struct arrival *arrival;
+    struct age age;
+    struct work solving;
+    struct pd_request request;
+    struct pd_result result;
+    struct pd_message message;
+};
+
+static bool runs_on_cpu(const struct pd_pipeline *pipeline)
 {
+    return strcmp(pipeline->backend_name, "cpu") == 0;
+}
+
+static struct pd_request request_for(const struct sensing *sensing, const struct turn *turn)
+{
+    const struct arrival *arrival = turn->arrival;
     const struct pd_pipeline *pipeline = &sensing->generation->pipeline;
     const double budget_us = pipeline->config.budget_us;
-    struct pd_request request = pd_pipeline_request(pipeline, &arrival->notes, &sensing->intake->mirror_change);
+    struct pd_request request =
+        pd_pipeline_request(pipeline, &arrival->notes, &intake_newest_source(sensing->intake)->mirror_change);
     request.refusal |= arrival->refusal;
+    request.refusal |= age_is_stale(&turn->age, &pipeline->config, arrival->receipt_ns) ? PD_FLAG_STALE : 0;
     request.deadline_ns = budget_us > 0 ? arrival->waiting_since_ns + llround(budget_us * 1000) : 0;
     return request;
 }
 
-static enum pd_status estimate_and_publish(struct sensing *sensing, const struct arrival *arrival,
-                                           const struct pd_request *request, struct pd_result *result,
-                                           struct pd_message *message, struct pd_error *err)
+static enum pd_status estimate(struct sensing *sensing, struct turn *turn, struct pd_error *err)
+{
+    struct generation *generation = sensing->generation;
+    const struct arrival *arrival = turn->arrival;
+    if (generation->standby && generation->standby->serves_replayed != (arrival->notes.replayed != 0)) {
+        PD_TRY(generation_change_source(generation, err));
+        capture_break(&sensing->recorder->capture);
+        PD_TRY(capture_prepare(&sensing->recorder->capture, generation, err));
+    }
+    turn->request = request_for(sensing, turn);
+    return pd_pipeline_estimate(&generation->pipeline, &arrival->pair, &arrival->notes, &turn->request, &turn->result,
+                                err);
+}
+
+/* The age is judged again at the last moment, since the daemon may have been held up in the solve. */
+static void describe(struct sensing *sensing, struct turn *turn)
 {
     struct pd_pipeline *pipeline = &sensing->generation->pipeline;
-    publisher_lend(sensing->publisher, arrival->receipt_ns);
-    const enum pd_status status = pd_pipeline_estimate(pipeline, &arrival->pair, &arrival->notes, request, result, err);
-    publisher_reclaim(sensing->publisher);
-    PD_TRY(status);
+    struct pd_coefficients_message *message = &turn->message.coefficients;
+    for (;;) {
+        turn->message = (struct pd_message){ .type = PD_MESSAGE_COEFFICIENTS };
+        pd_pipeline_describe(pipeline, &turn->arrival->notes, &turn->result, message);
+        stamp_result(sensing, turn->arrival, &turn->age, message);
+        if (turn->result.flags & PD_FLAG_STALE ||
+            !age_is_stale(&turn->age, &pipeline->config, message->stamp.publication_ns))
+            break;
+        pd_result_withdraw(&turn->result, PD_FLAG_STALE);
+    }
+    const bool is_late = turn->request.deadline_ns ? message->stamp.publication_ns > turn->request.deadline_ns
+                                                   : turn->result.lock != PD_LOCK_TRACKING &&
+                                                         age_makes_search_late(&turn->solving, &pipeline->config);
+    message->stamp.flags |= is_late ? PD_FLAG_LATE : 0;
+}
 
-    struct pd_stamp *stamp = &message->coefficients.stamp;
-    pd_pipeline_describe(pipeline, &arrival->notes, result, &message->coefficients);
-    stamp_result(sensing, arrival, &message->coefficients);
-    stamp->publication_ns = pd_monotonic_ns();
-    const bool late = request->deadline_ns && stamp->publication_ns > request->deadline_ns;
-    stamp->flags |= late ? PD_FLAG_LATE : 0;
-    PD_TRY(publisher_send(sensing->publisher, message, err));
+/* *is_sent stays false if a pause has come since the receipt. */
+static enum pd_status publish(struct sensing *sensing, const struct turn *turn, bool *is_sent, struct pd_error *err)
+{
+    struct counters *counters = sensing->counters;
+    atomic_store(&counters->is_publishing, true);
+    *is_sent = !atomic_load(&counters->is_paused);
+    const enum pd_status status = *is_sent ? publisher_send(sensing->publisher, &turn->message, err) : PD_OK;
+    atomic_store_explicit(&counters->is_publishing, false, memory_order_release);
+    return status;
+}
 
+static void count_result(struct sensing *sensing, const struct turn *turn)
+{
+    const struct pd_result *result = &turn->result;
+    const struct pd_stamp *stamp = &turn->message.coefficients.stamp;
     if (pd_calibration_is_fitted(&result->calibration))
         counters_set_fit(sensing->counters, &(struct last_fit){ result->calibration, result->valid });
-    counters_add_result(sensing->counters, stamp, result->lock, stamp->publication_ns - arrival->waiting_since_ns);
+    counters_add_result(sensing->counters, stamp, result->lock,
+                        stamp->publication_ns - turn->arrival->waiting_since_ns);
     average_add(&sensing->average, result, stamp->replayed);
-    return PD_OK;
+    if (result->valid && !stamp->replayed)
+        pairing_fix_geometry(intake_newest_source(sensing->intake)->pairing, &turn->arrival->pair);
+}
+
+static enum pd_status prepare(struct sensing *sensing, const struct turn *turn, struct pd_error *err)
+{
+    struct pd_pipeline *pipeline = &sensing->generation->pipeline;
+    const struct pd_stamp *stamp = &turn->message.coefficients.stamp;
+    sensing->preparing = work_begin(runs_on_cpu(pipeline));
+    publisher_lend(sensing->publisher, stamp->publication_ns);
+    enum pd_status status = imaging_offer_residual(sensing->imaging, sensing->generation, &turn->result, stamp, err);
+    if (status == PD_OK)
+        status = pd_pipeline_prepare(pipeline, err);
+    publisher_reclaim(sensing->publisher);
+    work_end(&sensing->preparing);
+    return status;
 }
 
 /* In order of urgency: the result, then what the next pair needs, and only then the recording and the image. */
 static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, struct pd_error *err)
 {
-    struct pd_result result;
-    struct pd_message message = { .type = PD_MESSAGE_COEFFICIENTS };
-    const struct pd_stamp *stamp = &message.coefficients.stamp;
-    struct pd_request request = request_for(sensing, arrival);
+    struct pd_pipeline *pipeline = &sensing->generation->pipeline;
+    struct turn turn; /* not cleared, as it is large and each member is set in its time */
+    turn.arrival = arrival;
+    turn.age = age_of(arrival, &sensing->preparing);
+    turn.solving = work_begin(runs_on_cpu(pipeline));
     atomic_store_explicit(&sensing->counters->last_receipt_ns, arrival->receipt_ns, memory_order_relaxed);
-    enum pd_status status = estimate_and_publish(sensing, arrival, &request, &result, &message, err);
+    publisher_lend(sensing->publisher, arrival->receipt_ns);
+    const enum pd_status status = estimate(sensing, &turn, err);
+    publisher_reclaim(sensing->publisher);
     if (status == PD_ERR_INPUT) { /* nothing that a sender can put in a message may end the daemon */
         counters_add_logged(sensing->counters, PD_COUNT_DROPPED_UNSUPPORTED, err->message);
         return PD_OK;
     }
     PD_TRY(status);
-    struct pd_pipeline *pipeline = &sensing->generation->pipeline;
-    if (pipeline->sensor) {
-        publisher_lend(sensing->publisher, stamp->publication_ns);
-        status = imaging_offer_residual(sensing->imaging, sensing->generation, &result, stamp, err);
-        if (status == PD_OK)
-            status = pd_pipeline_prepare(pipeline, err);
-        publisher_reclaim(sensing->publisher);
-        PD_TRY(status);
+    work_end(&turn.solving);
+    age_add_work(&turn.age, &turn.solving, 0);
+    describe(sensing, &turn);
+    bool is_sent = false;
+    PD_TRY(publish(sensing, &turn, &is_sent, err));
+
+    if (is_sent) {
+        count_result(sensing, &turn);
+        if (pipeline->sensor)
+            PD_TRY(prepare(sensing, &turn, err));
+        turn.request.cut = turn.result.cut;
+        capture_pair(&sensing->recorder->capture, &pipeline->config, &arrival->pair, &arrival->notes, &turn.request,
+                     &turn.message.coefficients);
+        if (pipeline->sensor)
+            imaging_offer(sensing->imaging, arrival, &turn.result, &turn.message.coefficients.stamp);
+    } else {
+        counters_add(sensing->counters, PD_COUNT_DROPPED_PAUSED, 1);
+        capture_break(&sensing->recorder->capture);
     }
-    request.cut = result.cut;
-    capture_pair(&sensing->recorder->capture, &pipeline->config, &arrival->pair, &arrival->notes, &request,
-                 &message.coefficients);
-    intake_clear_mirror_change(sensing->intake);
-    if (pipeline->sensor)
-        imaging_offer(sensing->imaging, arrival, &result, stamp);
+    intake_clear_mirror_change(intake_newest_source(sensing->intake));
     return PD_OK;
 }
 
@@ -122,15 +207,15 @@ void sensing_adopt(struct sensing *sensing, void *generation)
     pd_pipeline_take_over(&next->pipeline, &sensing->generation->pipeline);
     sensing->generation = next;
     sensing->average.wanted_count = 0;
-    intake_adopt(sensing->intake, &next->pipeline.config, &next->pairing);
+    intake_adopt(sensing->intake, &next->pipeline.config, next->pairings);
     publisher_adopt(sensing->publisher, &next->pipeline.config, next->number);
     imaging_announce(sensing->imaging, next);
 }
 
-enum pd_status sensing_call(struct sensing *sensing, void (*run)(struct sensing *, void *argument), void *argument,
-                            struct pd_error *err)
+enum pd_status sensing_call(struct sensing *sensing, const struct deadline *deadline,
+                            void (*run)(struct sensing *, void *argument), void *argument, struct pd_error *err)
 {
-    struct pending_call call = { .run = run, .argument = argument };
+    struct pending_call call = { .run = run, .argument = argument, .deadline = deadline, .err = err };
     const int64_t deadline_ns = pd_monotonic_ns() + CALL_TIMEOUT_S * INT64_C(1000000000);
     atomic_store(&sensing->pending_call, &call);
     while (!atomic_load(&call.is_done)) {
@@ -141,7 +226,7 @@ enum pd_status sensing_call(struct sensing *sensing, void (*run)(struct sensing 
                            CALL_TIMEOUT_S);
         worker_back_off();
     }
-    return PD_OK;
+    return call.status;
 }
 
 static void run_pending_call(struct sensing *sensing)
@@ -150,7 +235,9 @@ static void run_pending_call(struct sensing *sensing)
         atomic_load(&sensing->pending_call) ? atomic_exchange(&sensing->pending_call, NULL) : NULL;
     if (!call)
         return;
-    call->run(sensing, call->argument);
+    call->status = deadline_check(call->deadline, call->err);
+    if (call->status == PD_OK)
+        call->run(sensing, call->argument);
     atomic_store(&call->is_done, true);
 }
 

@@ -4,6 +4,8 @@
 #ifndef PD_DAEMON_SENSING_H
 #define PD_DAEMON_SENSING_H
 
+#include "daemon/age.h"
+#include "daemon/deadline.h"
 #include "daemon/imaging.h"
 #include "daemon/publisher.h"
 #include "daemon/recorder/recorder.h"
@@ -21,14 +23,15 @@ struct sensing {
     struct pending_call *_Atomic pending_call;
     _Atomic int64_t housekeeping_ns; /* when it was last done, which is the thread's sign of life */
     struct average average;
+    struct work preparing; /* since the last result */
 };
 
 enum pd_status sensing_step(void *state, struct pd_error *err);
 
 /* For one other thread: has the sensing thread call `run` between two pairs, and waits for that. After PD_ERR_TIMEOUT,
- * for a solve that goes on and on, `run` is never called. */
-enum pd_status sensing_call(struct sensing *sensing, void (*run)(struct sensing *, void *argument), void *argument,
-                            struct pd_error *err);
+ * for a solve that goes on and on or a deadline that has passed, `run` is never called. */
+enum pd_status sensing_call(struct sensing *sensing, const struct deadline *deadline,
+                            void (*run)(struct sensing *, void *argument), void *argument, struct pd_error *err);
 
 /* For sensing_call, with a struct generation. */
 void sensing_adopt(struct sensing *sensing, void *generation);

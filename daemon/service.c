@@ -10,6 +10,7 @@
 
 #include "config/keys.h"
 #include "daemon/access.h"
+#include "daemon/connections.h"
 #include "daemon/control.h"
 #include "daemon/reference.h"
 #include "daemon/system.h"
@@ -17,6 +18,7 @@
 
 #define MAX_TICK_MS 50
 #define STOP_TIMEOUT_MS 1000
+#define MAX_STOP_S 20 /* more than all the waits of a stop together */
 
 struct service {
     struct pd_config config; /* as at the start */
@@ -94,6 +96,8 @@ static enum pd_status open_endpoints(struct service *service, struct pd_error *e
     struct components *components = &service->components;
     const struct endpoints *endpoints = &components->endpoints;
     struct pd_lane *frames = &components->lanes[ENDPOINT_FRAMES], *results = &components->lanes[ENDPOINT_COEFFICIENTS];
+    connections_limit(endpoints, service->config.max_message_bytes, &components->sensing.housekeeping_ns,
+                      &components->counters);
     PD_TRY(pd_context_open(&service->context, err));
     PD_TRY(access_start(&service->access, service->context, &service->config, endpoints, err));
     PD_TRY(frames->endpoint ? pd_lane_serve(frames, err)
@@ -120,6 +124,7 @@ static enum pd_status build_components(struct components *components, const stru
     }
     log_settings(config, &choice);
     PD_TRY(generation_create(&components->generation, config, components->backend, NULL, err));
+    components_show_generation(components, components->generation);
     components->sensing = (struct sensing){ .generation = components->generation,
                                             .counters = &components->counters,
                                             .intake = &components->intake,
@@ -154,6 +159,11 @@ static enum pd_status start(struct service *service, struct pd_error *err)
     struct pd_config *config = &service->config;
     struct components *components = &service->components;
     PD_TRY(options_load_config(components->options, config, err));
+    /* So far these ended the process, wherever a disk or a pipe had it waiting. Threads inherit the mask, those of CUDA
+     * included, so signals reach supervise() alone. */
+    sigaddset(&service->signals, SIGTERM);
+    sigaddset(&service->signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &service->signals, NULL);
     PD_TRY(endpoints_resolve(&components->endpoints, &config->sockets, components->options->run_dir,
                              ENDPOINTS_FOR_DAEMON, err));
     PD_TRY(claim_places(service, err));
@@ -161,6 +171,8 @@ static enum pd_status start(struct service *service, struct pd_error *err)
     realtime_vacate_cpu(config);
     PD_TRY(build_components(components, config, err));
     PD_TRY(open_recorder(service, err));
+    PD_TRY(pause_open(&components->pause, &components->publisher, config, components->endpoints.of[ENDPOINT_CONTROL],
+                      components->options->run_dir, err));
     realtime_lock_memory(config);
     PD_TRY(open_endpoints(service, err));
 
@@ -168,9 +180,12 @@ static enum pd_status start(struct service *service, struct pd_error *err)
     PD_TRY(worker_start(&components->imaging.worker, "imaging", err));
     PD_TRY(worker_start(&components->sensing.worker, "sensing", err));
     realtime_promote(config, components->sensing.worker.thread);
+    PD_TRY(worker_start(&components->pause.worker, "pause", err));
+    PD_TRY(worker_start(&service->control.queue.worker, "commands", err));
     PD_TRY(worker_start(&service->control.worker, "control", err));
     log_line(LOG_INFO, "ready");
-    sd_notifyf(0, "READY=1\nSTATUS=Serving on the %s backend", components->publisher.heartbeat.heartbeat.backend);
+    sd_notify(0, "READY=1");
+    pause_announce(&components->pause);
     return PD_OK;
 }
 
@@ -209,10 +224,11 @@ static enum pd_status supervise(struct service *service, struct pd_error *err)
             return PD_OK;
         }
         if (number == SIGHUP)
-            control_ask_reload(&service->control);
+            command_queue_ask_reload(&service->control.queue);
         PD_TRY(worker_check(&components->sensing.worker, err));
         PD_TRY(worker_check(&components->imaging.worker, err));
         PD_TRY(worker_check(&service->control.worker, err));
+        PD_TRY(worker_check(&service->control.queue.worker, err));
         PD_TRY(worker_check(&service->access.worker, err));
         PD_TRY(publisher_cover_heartbeat(&components->publisher, err));
         watchdog_feed(&watchdog, atomic_load(&components->sensing.housekeeping_ns));
@@ -243,6 +259,7 @@ static void release(struct service *service)
     access_stop(&service->access);
     pd_context_close(&service->context);
     worker_release(&components->sensing.worker);
+    worker_release(&components->pause.worker);
     generation_destroy(&components->generation, NULL);
     for (int role = 0; role < ENDPOINT_ROLES; role++)
         pd_lane_close(&components->lanes[role]);
@@ -254,11 +271,14 @@ static bool stop(struct service *service)
 {
     struct components *components = &service->components;
     const bool served = components->sensing.worker.running;
+    alarm(MAX_STOP_S); /* which ends the process, should a driver or a disk hang what follows */
     sd_notify(0, "STOPPING=1");
     const bool sensing_ended = worker_stop(&components->sensing.worker, STOP_TIMEOUT_MS);
     if (served)
         publisher_announce_stop(&components->publisher, sensing_ended);
-    const bool control_ended = worker_stop(&service->control.worker, STOP_TIMEOUT_MS);
+    bool control_ended = worker_stop(&service->control.queue.worker, STOP_TIMEOUT_MS);
+    control_ended &= worker_stop(&service->control.worker, STOP_TIMEOUT_MS);
+    control_ended &= worker_stop(&components->pause.worker, STOP_TIMEOUT_MS);
     for (int role = 0; role < ENDPOINT_ROLES; role++)
         pd_lane_withdraw(&components->lanes[role]);
     const bool recorder_ended = recorder_stop(&service->recorder);
@@ -286,10 +306,8 @@ enum pd_status service_run(const struct options *options, bool *abandoned, struc
 {
     static struct service service; /* outlives this call, as an abandoned thread does */
     service.components.options = options;
-    /* Threads inherit the mask, those of CUDA included, so signals reach supervise() alone. */
+    pthread_mutex_init(&service.components.generation_lock, NULL);
     sigemptyset(&service.signals);
-    sigaddset(&service.signals, SIGTERM);
-    sigaddset(&service.signals, SIGINT);
     sigaddset(&service.signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &service.signals, NULL);
     signal(SIGPIPE, SIG_IGN);

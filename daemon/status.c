@@ -20,16 +20,14 @@ static json_t *describe_config(const struct components *components)
 {
     const struct pd_config *config = &components->generation->pipeline.config;
     const struct pd_settings *settings = &config->settings;
-    char path[PATH_MAX];
     return json_pack(
-        "{so sI ss s[ii] ss si sf sf sf so sb sf sf}", "path",
-        json_text(realpath(components->options->config_path, path) ? path : components->options->config_path),
-        "generation", (json_int_t)components->generation->number, "object", config->object, "frame_px",
-        settings->frame_px, pd_frame_height_px(settings), "basis",
-        pd_config_basis(config) == PD_BASIS_NOLL ? "noll" : "file", "last_mode", settings->last_mode, "wavelength_nm",
-        settings->wavelength_nm, "sampling", settings->sampling, "obscuration", settings->obscuration, "budget_us",
-        config->budget_us > 0 ? json_real(config->budget_us) : json_null(), "accept_replayed", config->accepts_replayed,
-        "image_rate_hz", config->image_rate_hz, "preview_rate_hz", config->preview.rate_hz);
+        "{so sI ss s[ii] ss si sf sf sf so sb sf sf}", "path", json_text(components->config_path), "generation",
+        (json_int_t)components->generation->number, "object", config->object, "frame_px", settings->frame_px,
+        pd_frame_height_px(settings), "basis", pd_config_basis(config) == PD_BASIS_NOLL ? "noll" : "file", "last_mode",
+        settings->last_mode, "wavelength_nm", settings->wavelength_nm, "sampling", settings->sampling, "obscuration",
+        settings->obscuration, "budget_us", config->budget_us > 0 ? json_real(config->budget_us) : json_null(),
+        "accept_replayed", config->accepts_replayed, "image_rate_hz", config->image_rate_hz, "preview_rate_hz",
+        config->preview.rate_hz);
 }
 
 /* A client has its own working directory, and no business with the daemon's key. */
@@ -126,16 +124,19 @@ static bool read_findings(const struct components *components, struct pd_finding
     return fit.is_valid;
 }
 
-void status_log_findings(struct requests *requests)
+void status_follow(struct status *status, struct components *components)
 {
-    if (requests->logged_generation != requests->components->generation->number)
-        memset(requests->logged_far, 0, sizeof requests->logged_far);
-    requests->logged_generation = requests->components->generation->number;
+    rate_window_advance(&status->window, &components->counters, pd_monotonic_ns());
     struct pd_findings findings;
-    const bool is_valid = read_findings(requests->components, &findings);
-    if (findings.far & ~(requests->logged_far[is_valid] | requests->logged_far[true]))
+    pthread_mutex_lock(&components->generation_lock);
+    if (status->logged_generation != components->generation->number)
+        memset(status->logged_far, 0, sizeof status->logged_far);
+    status->logged_generation = components->generation->number;
+    const bool is_valid = read_findings(components, &findings);
+    pthread_mutex_unlock(&components->generation_lock);
+    if (findings.far & ~(status->logged_far[is_valid] | status->logged_far[true]))
         log_line(LOG_WARNING, "%s", pd_findings_line(&findings, is_valid).text);
-    requests->logged_far[is_valid] |= findings.far;
+    status->logged_far[is_valid] |= findings.far;
 }
 
 static json_t *describe_calibration(const struct components *components)
@@ -153,13 +154,15 @@ static json_t *describe_calibration(const struct components *components)
                      pd_findings_line(&findings, is_valid).text, "parameters", parameters);
 }
 
-void status_describe(const struct components *components, const struct rate_window *window, json_t *reply)
+void status_describe(const struct status *status, struct components *components, json_t *reply)
 {
     const struct counters *counters = &components->counters;
     const struct pd_heartbeat_message *identity = &components->publisher.heartbeat.heartbeat;
     const int64_t receipt_ns = atomic_load(&counters->last_receipt_ns), now_ns = pd_monotonic_ns();
-    const enum pd_daemon_state state =
-        publisher_is_long_lent(&components->publisher) ? PD_STATE_BUSY : counters_state(counters, now_ns);
+    enum pd_daemon_state state = counters_state(counters, now_ns);
+    if (state != PD_STATE_PAUSED && publisher_is_long_lent(&components->publisher))
+        state = PD_STATE_BUSY;
+    pthread_mutex_lock(&components->generation_lock);
     json_object_update_new(
         reply, json_pack("{ss so sf ss ss ss so so so so}", "version", PD_VERSION, "run_id",
                          json_sprintf("%016" PRIx64, identity->run_id), "uptime_s",
@@ -169,6 +172,8 @@ void status_describe(const struct components *components, const struct rate_wind
                          "config", describe_config(components), "endpoints", describe_endpoints(&components->endpoints),
                          "reference", describe_reference(&components->generation->pipeline.config.output)));
     json_object_set_new(reply, "calibration", describe_calibration(components));
+    pthread_mutex_unlock(&components->generation_lock);
+    json_object_set_new(reply, "clock_ns", json_integer(now_ns));
     record_commands_describe(components->sensing.recorder, reply);
-    json_object_update_new(reply, describe_traffic(counters, window, now_ns));
+    json_object_update_new(reply, describe_traffic(counters, &status->window, now_ns));
 }

@@ -9,8 +9,11 @@
 
 /* ---- log.c: lines on standard error. Any thread but the sensing one may write them. ---- */
 
-/* `priority` is LOG_ERR, LOG_WARNING or LOG_INFO. */
+/* `priority` is LOG_ERR, LOG_WARNING or LOG_INFO. It waits a moment for the line to be written, and no longer: a log
+ * that nobody reads loses lines, and holds nothing up. */
 __attribute__((format(printf, 2, 3))) void log_line(int priority, const char *format, ...);
+/* Before the process ends: gives a slow reader a second more. */
+void log_flush(void);
 
 /* ---- realtime.c, for the main thread. A setting that is not permitted is a warning in the log. ---- */
 

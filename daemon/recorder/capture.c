@@ -50,6 +50,12 @@ static void break_segment(struct capture *capture)
     capture->has_state = capture->follows_on = false;
 }
 
+void capture_break(struct capture *capture)
+{
+    break_segment(capture);
+    capture->was_locked = false;
+}
+
 static enum pd_status add_state(struct capture *capture, const struct generation *generation, struct pd_error *err)
 {
     struct ring *ring = capture->ring;

@@ -28,6 +28,9 @@ struct capture {
 /* Starts a new recording, or ends the one that runs. */
 void capture_switch(struct capture *capture, bool records);
 
+/* The next pair does not follow from the last that was captured, and so needs a state. */
+void capture_break(struct capture *capture);
+
 /* Before each wait for a pair: saves the sensor's state if the next pair needs one. Fails only with the GPU. */
 enum pd_status capture_prepare(struct capture *capture, const struct generation *generation, struct pd_error *err);
 

@@ -67,12 +67,18 @@ void pd_subscriber_set_wait(struct pd_subscriber *subscriber, enum pd_wait wait)
 enum pd_status pd_subscriber_next(struct pd_subscriber *subscriber, int timeout_ms, struct pd_message *message,
                                   struct pd_error *err);
 
-/* The greatest age of a result or image that pd_subscriber_newest returns; a negative one is no limit. Age runs from
- * publication. Over TCP the daemon's clock is not ours, so it runs from when a call last found nothing waiting: call at
+/* The greatest age of a result or image that pd_subscriber_newest returns; a negative one is no limit. A result's age
+ * runs from its exposure's end, or else its sending, and an image's from its publication. Until this is called, a
+ * result may be older than the default by its `grace_us`, so that a slow bench is served.
+ *
+ * Over TCP the daemon's clock is not ours, so publication is put at when a call last found nothing waiting: call at
  * least this often, or with time to wait for the next result. A message that took longer than earlier ones to come is
- * at least that much old. */
+ * at least that much older. */
 #define PD_DEFAULT_MAX_AGE_MS 100
 void pd_subscriber_set_max_age(struct pd_subscriber *subscriber, int max_age_ms);
+
+/* pd_subscriber_newest passes over the results of replayed frames, unless `accepts` is not 0. */
+void pd_subscriber_accept_replayed(struct pd_subscriber *subscriber, int accepts);
 
 /* The newest message of one type that has not been returned yet: what a control loop wants. Older messages, and those
  * of other types, are discarded. So is one over the greatest age, a heartbeat that no longer proves a daemon, and a

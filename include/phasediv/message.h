@@ -132,8 +132,19 @@ struct pd_coefficients_message {
     struct pd_motion motion; /* valid by its own status, whatever the stamp says */
     float tail_rms_nm;       /* of the wavefront that was fitted beyond the reported modes */
     struct pd_calibration calibration;
-    uint64_t reserved[17];
+    uint32_t readout_us; /* from the exposure's end to the start of stamp.waited_us; 0 if that is unknown */
+    uint32_t grace_us; /* the part of the age that is this bench's own pace: its readout, and the cpu backend's work */
+    uint64_t reserved[16];
 };
+
+/* How old a result's light was at its publication: from the exposure's end, or else from the sending. */
+static inline int64_t pd_age_at_publication_ns(const struct pd_coefficients_message *result)
+{
+    const struct pd_stamp *stamp = &result->stamp;
+    const uint64_t taken_ns = (uint64_t)stamp->publication_ns - (uint64_t)stamp->receipt_ns;
+    return (stamp->receipt_ns > 0 && taken_ns < INT64_MAX / 4 ? (int64_t)taken_ns : 0) +
+           1000 * ((int64_t)stamp->waited_us + result->readout_us);
+}
 
 static inline int pd_calibration_is_fitted(const struct pd_calibration *calibration)
 {
@@ -177,8 +188,10 @@ enum pd_counter {
     PD_COUNT_DROPPED_UNPAIRED = 17,
     PD_COUNT_DROPPED_PAUSED = 18,
     PD_COUNT_DROPPED_REPLAYED = 19,
-    PD_COUNT_RECORDED = 20,   /* pairs written to disk */
-    PD_COUNT_UNRECORDED = 21, /* pairs that were to be, and were not */
+    PD_COUNT_RECORDED = 20,         /* pairs written to disk */
+    PD_COUNT_UNRECORDED = 21,       /* pairs that were to be, and were not */
+    PD_COUNT_DROPPED_REPEATED = 22, /* frames that are no newer than their camera's last */
+    PD_COUNT_REFUSED_CLIENTS = 23,  /* connections that were refused or cut at a limit */
     PD_KNOWN_COUNTERS
 };
 #define PD_MAX_COUNTERS 64

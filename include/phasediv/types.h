@@ -68,6 +68,7 @@ enum pd_flag {
     PD_FLAG_CHANNEL_MIRRORED = 1 << 21,
     PD_FLAG_PUPIL_SHAPE = 1 << 22,
     PD_FLAG_DIVERSITY_SIGN = 1 << 23,
+    PD_FLAG_STALE = 1 << 24,
 };
 
 struct pd_flag_text {
@@ -102,6 +103,7 @@ static inline const struct pd_flag_text *pd_flag_text(int bit)
         { "channel_mirrored", "channel 1 fits far better flipped or turned than as configured" },
         { "pupil_shape", "the pupil's outline is not the configured one, as when a stop is off centre" },
         { "diversity_sign", "the frames fit far better with the diversity negated" },
+        { "stale", "the light is too old, counted from the exposure's end or else the sending" },
     };
     return (size_t)bit < sizeof texts / sizeof *texts ? &texts[bit] : NULL;
 }

@@ -48,11 +48,9 @@ void close_queue(void *state)
 pd_status allocate(void *state, void **memory, size_t bytes, bool on_host, pd_error *err)
 {
     const cudaError_t status = on_host ? cudaHostAlloc(memory, bytes, cudaHostAllocMapped) : cudaMalloc(memory, bytes);
-    if (status != cudaSuccess) {
-        cudaGetLastError(); /* or the next launch would be blamed */
+    if (status != cudaSuccess)
         return pd_fail(err, PD_ERR_DEVICE, "no room for %.1f MiB of %s memory: %s", bytes / 1048576.0,
-                       on_host ? "pinned" : "GPU", cudaGetErrorString(status));
-    }
+                       on_host ? "pinned" : "GPU", pd::report(status));
     if (on_host)
         memset(*memory, 0, bytes);
     else

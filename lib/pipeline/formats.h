@@ -13,6 +13,8 @@
 void pd_result_to_message(const struct pd_result *result, const struct pd_config *config,
                           float output_values[PD_MAX_OUTPUTS], struct pd_coefficients_message *message);
 struct pd_result pd_result_from_message(const struct pd_coefficients_message *message);
+/* Makes a result invalid after the fact. */
+void pd_result_withdraw(struct pd_result *result, uint32_t flags);
 /* An invalid result whose fit ran to its end, so that its residual may show why. */
 bool pd_result_is_refused_fit(const struct pd_result *result);
 

@@ -1,6 +1,7 @@
 /* The calls of phasediv/instrument.h: a config behind a handle, and a pipeline that speaks in encoded messages. */
 #include "phasediv/instrument.h"
 
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,21 +51,36 @@ static enum pd_status load_recorded(struct pd_config *config, const char *path, 
     return status;
 }
 
+/* `text` is NULL for the file at `name`. The host program may have set a locale with a decimal comma, which configs and
+ * FITS cards never have. */
+static enum pd_status create(struct pd_instrument **instrument, const char *name, const char *text, size_t text_bytes,
+                             struct pd_error *err)
+{
+    *instrument = NULL;
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!plain)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a locale");
+    const locale_t callers = uselocale(plain);
+    struct pd_config config;
+    enum pd_status status = text                    ? pd_config_parse(&config, name, text, text_bytes, err)
+                            : pd_is_recording(name) ? load_recorded(&config, name, err)
+                                                    : pd_config_load(&config, name, err);
+    if (status == PD_OK)
+        status = adopt(instrument, &config, err);
+    uselocale(callers);
+    freelocale(plain);
+    return status;
+}
+
 enum pd_status pd_instrument_load(struct pd_instrument **instrument, const char *path, struct pd_error *err)
 {
-    struct pd_config config;
-    *instrument = NULL;
-    PD_TRY(pd_is_recording(path) ? load_recorded(&config, path, err) : pd_config_load(&config, path, err));
-    return adopt(instrument, &config, err);
+    return create(instrument, path, NULL, 0, err);
 }
 
 enum pd_status pd_instrument_parse(struct pd_instrument **instrument, const char *name, const char *text,
                                    size_t text_bytes, struct pd_error *err)
 {
-    struct pd_config config;
-    *instrument = NULL;
-    PD_TRY(pd_config_parse(&config, name, text, text_bytes, err));
-    return adopt(instrument, &config, err);
+    return create(instrument, name, text ? text : "", text_bytes, err);
 }
 
 void pd_instrument_destroy(struct pd_instrument **instrument)

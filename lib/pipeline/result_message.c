@@ -51,6 +51,16 @@ bool pd_result_is_refused_fit(const struct pd_result *result)
            pd_wire_has_provisional(result->lock, result->provisional_nm);
 }
 
+void pd_result_withdraw(struct pd_result *result, uint32_t flags)
+{
+    result->valid = false;
+    result->flags |= flags;
+    memset(result->coefficients_nm, 0, sizeof result->coefficients_nm);
+    memset(result->sigma_nm, 0, sizeof result->sigma_nm);
+    if (result->motion.status == PD_MOTION_VALID)
+        result->motion = (struct pd_motion){ .status = PD_MOTION_REFUSED, .reference = result->motion.reference };
+}
+
 void pd_result_to_message(const struct pd_result *result, const struct pd_config *config,
                           float output_values[PD_MAX_OUTPUTS], struct pd_coefficients_message *message)
 {

@@ -82,7 +82,7 @@ static bool set_key(void *socket, int option, const char *z85)
 enum pd_status pd_credentials_apply(const struct pd_credentials *credentials, void *socket, struct pd_error *err)
 {
     const bool is_client = credentials->server_key_path[0];
-    struct pd_key_pair own, server;
+    struct pd_curve_keys own, server;
     if (is_client)
         PD_TRY(pd_key_file_read(&server, credentials->server_key_path, PD_PUBLIC_KEY, err));
     PD_TRY(pd_key_file_read(&own, credentials->key_path, PD_SECRET_KEY, err));

@@ -74,7 +74,8 @@ static enum pd_status parse_line(char z85[PD_KEY_LETTERS + 1], const char *name,
     return PD_OK;
 }
 
-static enum pd_status check_secret(const struct pd_key_pair *keys, mode_t mode, const char *path, struct pd_error *err)
+static enum pd_status check_secret(const struct pd_curve_keys *keys, mode_t mode, const char *path,
+                                   struct pd_error *err)
 {
     if (!keys->secret_z85[0])
         return pd_fail(err, PD_ERR_CONFIG, "%s has only a public key; name the file that ends in %s", path,
@@ -90,9 +91,10 @@ static enum pd_status check_secret(const struct pd_key_pair *keys, mode_t mode, 
     return PD_OK;
 }
 
-enum pd_status pd_key_file_read(struct pd_key_pair *keys, const char *path, enum pd_key_part part, struct pd_error *err)
+enum pd_status pd_key_file_read(struct pd_curve_keys *keys, const char *path, enum pd_key_part part,
+                                struct pd_error *err)
 {
-    *keys = (struct pd_key_pair){ 0 };
+    *keys = (struct pd_curve_keys){ 0 };
     struct key_text text = { 0 };
     const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY); /* a pipe must not block */
     const enum pd_status status = read_open_file(&text, fd, path, err);
@@ -114,7 +116,7 @@ enum pd_status pd_key_file_read(struct pd_key_pair *keys, const char *path, enum
     return PD_OK;
 }
 
-static enum pd_status create_file(const char *path, const struct pd_key_pair *keys, enum pd_key_part part,
+static enum pd_status create_file(const char *path, const struct pd_curve_keys *keys, enum pd_key_part part,
                                   struct pd_error *err)
 {
     const bool is_secret = part == PD_SECRET_KEY;
@@ -134,7 +136,7 @@ static enum pd_status create_file(const char *path, const struct pd_key_pair *ke
     return status;
 }
 
-enum pd_status pd_key_files_create(struct pd_key_pair *keys, const char *name, struct pd_error *err)
+enum pd_status pd_key_files_create(struct pd_curve_keys *keys, const char *name, struct pd_error *err)
 {
     char public_path[PATH_MAX], secret_path[PATH_MAX];
     if (snprintf(secret_path, PATH_MAX, "%s" PD_SECRET_KEY_SUFFIX, name) >= PATH_MAX ||
@@ -165,7 +167,7 @@ static enum pd_status search_entries(struct pd_key_search *search, DIR *entries,
             return pd_fail(err, PD_ERR_CONFIG, "%s has more than %d key files", folder, PD_MAX_ALLOWED_KEYS);
         char path[PATH_MAX + sizeof entry->d_name];
         snprintf(path, sizeof path, "%s/%s", folder, entry->d_name);
-        struct pd_key_pair keys;
+        struct pd_curve_keys keys;
         if (pd_key_file_read(&keys, path, PD_PUBLIC_KEY, &search->flaw) != PD_OK)
             continue;
         search->key_count++;

@@ -14,18 +14,18 @@
 #define PD_PUBLIC_KEY_SUFFIX ".key"
 #define PD_SECRET_KEY_SUFFIX ".key_secret"
 
-struct pd_key_pair {
+struct pd_curve_keys {
     char public_z85[PD_KEY_LETTERS + 1], secret_z85[PD_KEY_LETTERS + 1];
 };
 
 enum pd_key_part { PD_PUBLIC_KEY, PD_SECRET_KEY };
 
 /* PD_SECRET_KEY insists on both keys, and on a file that other users cannot read. Fails with PD_ERR_CONFIG. */
-enum pd_status pd_key_file_read(struct pd_key_pair *keys, const char *path, enum pd_key_part part,
+enum pd_status pd_key_file_read(struct pd_curve_keys *keys, const char *path, enum pd_key_part part,
                                 struct pd_error *err);
 
 /* Makes a new pair, and writes both NAME.key and NAME.key_secret, or neither. It replaces no file. */
-enum pd_status pd_key_files_create(struct pd_key_pair *keys, const char *name, struct pd_error *err);
+enum pd_status pd_key_files_create(struct pd_curve_keys *keys, const char *name, struct pd_error *err);
 
 struct pd_key_search {
     int key_count, match_count;

@@ -8,6 +8,7 @@
 #include "proto/client/key_file.h"
 
 #define ADDRESS_BYTES 512
+#define HANDSHAKE_MS 5000
 
 enum pd_status pd_socket_fail(struct pd_error *err, const char *action)
 {
@@ -101,6 +102,10 @@ enum pd_status pd_socket_bind(void *socket, const char *endpoint, struct pd_erro
 {
     char address[ADDRESS_BYTES];
     PD_TRY(prepare(socket, endpoint, true, address, err));
+    /* A peer needs no key to hold a connection for this long. */
+    if (pd_endpoint_is_tcp(address))
+        PD_TRY(
+            set_options(socket, (const struct pd_socket_option[]){ { ZMQ_HANDSHAKE_IVL, HANDSHAKE_MS }, { 0 } }, err));
     if (zmq_bind(socket, address) != 0)
         return pd_fail(err, PD_ERR_SYSTEM, "cannot listen on %s: %s", address,
                        zmq_errno() == ENODEV ? "the host must be an address or interface of this machine"

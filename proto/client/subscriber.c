@@ -33,6 +33,7 @@ struct pd_subscriber {
     int64_t heard_ns; /* when the last message read was published */
     int64_t empty_ns; /* all that is waiting has come since */
     int64_t max_age_ns;
+    bool gives_grace, accepts_replayed;
     float output_values[PD_MAX_OUTPUTS]; /* of the result last returned */
 };
 
@@ -67,6 +68,7 @@ static enum pd_status start(struct pd_subscriber *subscriber, const char *endpoi
     if (!subscriber || !subscriber->endpoint)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a subscriber");
     pd_subscriber_set_max_age(subscriber, PD_DEFAULT_MAX_AGE_MS);
+    subscriber->gives_grace = true;
     subscriber->empty_ns = pd_monotonic_ns();
     subscriber->shares_clock = pd_endpoint_shares_clock(endpoint);
     subscriber->on_lane = pd_endpoint_lane(endpoint) != NULL;
@@ -109,6 +111,12 @@ void pd_subscriber_set_wait(struct pd_subscriber *subscriber, enum pd_wait wait)
 void pd_subscriber_set_max_age(struct pd_subscriber *subscriber, int max_age_ms)
 {
     subscriber->max_age_ns = max_age_ms < 0 ? INT64_MAX : (int64_t)max_age_ms * 1000000;
+    subscriber->gives_grace = false;
+}
+
+void pd_subscriber_accept_replayed(struct pd_subscriber *subscriber, int accepts)
+{
+    subscriber->accepts_replayed = accepts;
 }
 
 static bool is_silent(const struct pd_heartbeat_message *heartbeat, int64_t heard_ns)
@@ -257,7 +265,8 @@ static enum pd_status drain(struct pd_subscriber *subscriber, enum pd_message_ty
         const enum pd_status status = take(subscriber, true, part, &message, err);
         if (status != PD_OK)
             return status == PD_ERR_TIMEOUT ? PD_OK : status;
-        if (message.type == type) {
+        const bool is_replay = message.type == PD_MESSAGE_COEFFICIENTS && message.coefficients.stamp.replayed;
+        if (message.type == type && (!is_replay || subscriber->accepts_replayed)) {
             /* A message with pixels is too long to lie inside a zmq_msg_t, so they stay where they are. */
             zmq_msg_move(&subscriber->returned, part);
             *newest = message;
@@ -275,7 +284,11 @@ static bool is_recent(const struct pd_subscriber *subscriber, const struct pd_me
 {
     if (message->type == PD_MESSAGE_HEARTBEAT)
         return !is_silent(&message->heartbeat, published_ns);
-    return pd_monotonic_ns() - published_ns <= subscriber->max_age_ns;
+    int64_t age_ns = pd_monotonic_ns() - published_ns;
+    if (message->type == PD_MESSAGE_COEFFICIENTS)
+        age_ns += pd_age_at_publication_ns(&message->coefficients) -
+                  (subscriber->gives_grace ? 1000 * (int64_t)message->coefficients.grace_us : 0);
+    return age_ns <= subscriber->max_age_ns;
 }
 
 /* What ends a wait may be old by the time that this thread runs again, so without a shared clock its age counts from

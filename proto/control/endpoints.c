@@ -161,7 +161,7 @@ static enum pd_status secure_for_daemon(struct endpoints *endpoints, const struc
     if (!settings->key_path[0])
         return PD_OK;
     struct pd_error why;
-    if (pd_key_file_read(&(struct pd_key_pair){ 0 }, settings->key_path, PD_SECRET_KEY, &why) != PD_OK)
+    if (pd_key_file_read(&(struct pd_curve_keys){ 0 }, settings->key_path, PD_SECRET_KEY, &why) != PD_OK)
         return pd_fail(err, PD_ERR_CONFIG, "sockets.key_file: %s", why.message);
     if (pd_key_folder_search(&(struct pd_key_search){ 0 }, settings->allowed_keys_path, NULL, &why) != PD_OK)
         return pd_fail(err, PD_ERR_CONFIG, "sockets.allowed_keys: %s", why.message);
@@ -203,6 +203,22 @@ static enum pd_status create_parents(const char *path, struct pd_error *err)
             return pd_fail(err, PD_ERR_SYSTEM, "cannot create the directory %s: %s", parent, strerror(errno));
     }
     return PD_OK;
+}
+
+enum pd_status endpoint_file_beside(char *path, size_t size, const char *endpoint, const char *run_dir,
+                                    const char *ending, struct pd_error *err)
+{
+    if (pd_endpoint_path(endpoint)) {
+        snprintf(path, size, "%s%s", pd_endpoint_path(endpoint), ending);
+        return PD_OK;
+    }
+    char fallback[PATH_MAX];
+    if (!run_dir[0])
+        PD_TRY(default_run_dir(fallback, err));
+    if (snprintf(path, size, "%s/tcp-%d%s", run_dir[0] ? run_dir : fallback, pd_endpoint_port(endpoint), ending) >=
+        ENDPOINT_BYTES)
+        return pd_fail(err, PD_ERR_CONFIG, "the run directory's name is too long");
+    return create_parents(path, err);
 }
 
 /* The lock file stays when the daemon goes: were it removed, two daemons could each lock a file of that name. */

@@ -49,6 +49,11 @@ const char *endpoint_name(enum endpoint_role role);
  * endpoint gives -1: a port needs no claim, and a lane has its own. */
 enum pd_status endpoint_claim(const char *endpoint, int *lock_fd, struct pd_error *err);
 
+/* The path of a file that belongs to one daemon's endpoint: beside an ipc socket, and for TCP in the run directory,
+ * which is then created. `run_dir` is empty for the user's. */
+enum pd_status endpoint_file_beside(char *path, size_t size, const char *endpoint, const char *run_dir,
+                                    const char *ending, struct pd_error *err);
+
 /* True while a daemon has claimed the endpoint but not yet bound it. */
 bool endpoint_is_starting(const char *endpoint);
 

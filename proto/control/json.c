@@ -9,6 +9,11 @@ static const char *const names[CONTROL_COMMANDS] = {
     "cancel-reference", "clear-reference", "record-start", "record-stop", "record-save",
 };
 
+const char *control_command_name(enum control_command command)
+{
+    return names[command];
+}
+
 struct control_request control_request_of(enum control_command command)
 {
     return (struct control_request){ .command = command, .average_count = 100, .timeout_s = 60 };
@@ -54,10 +59,16 @@ static enum pd_status read_members(json_t *root, struct control_request *request
     enum control_command command;
     PD_TRY(find_command(name, &command, err));
     *request = control_request_of(command);
+    const json_t *deadline = json_object_get(root, "deadline_ns");
+    request->deadline_ns = json_integer_value(deadline);
+    if (deadline && request->deadline_ns <= 0)
+        return pd_fail(err, PD_ERR_INPUT, "deadline_ns must be a whole number above 0, on the clock of `clock_ns`");
+    json_object_del(root, "deadline_ns");
     if (command == CONTROL_SET_REFERENCE)
         return read_averaging(root, request, err);
-    return json_object_size(root) == 1 ? PD_OK
-                                       : pd_fail(err, PD_ERR_INPUT, "%s takes no other member than `command`", name);
+    return json_object_size(root) == 1
+               ? PD_OK
+               : pd_fail(err, PD_ERR_INPUT, "%s takes no other member than `command` and `deadline_ns`", name);
 }
 
 enum pd_status control_request_parse(struct control_request *request, const char *text, size_t size,
@@ -78,6 +89,8 @@ enum pd_status control_request_parse(struct control_request *request, const char
 char *control_request_text(const struct control_request *request)
 {
     json_t *root = json_pack("{ss}", "command", names[request->command]);
+    if (request->deadline_ns)
+        json_object_set_new(root, "deadline_ns", json_integer(request->deadline_ns));
     if (request->command == CONTROL_SET_REFERENCE)
         json_object_update_new(root, json_pack("{si sf sb}", "average", request->average_count, "timeout_s",
                                                request->timeout_s, "replayed", request->takes_replayed));

@@ -5,10 +5,13 @@
 #include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "phasediv/error.h"
 
 #define CONTROL_MAX_REQUEST_BYTES 4096
+/* Up to this, a request that is too long gets a reply. Past it the connection is closed. */
+#define CONTROL_DISCONNECTING_BYTES (16 * CONTROL_MAX_REQUEST_BYTES)
 #define CONTROL_MAX_AVERAGE 10000000
 #define CONTROL_MIN_TIMEOUT_S 0.01
 #define CONTROL_MAX_TIMEOUT_S 86400.0
@@ -30,11 +33,14 @@ enum control_command {
 
 struct control_request {
     enum control_command command;
+    int64_t deadline_ns; /* on the daemon's CLOCK_MONOTONIC; 0 leaves it to the daemon */
     /* Of set-reference. */
     int average_count;
     double timeout_s;
     bool takes_replayed;
 };
+
+const char *control_command_name(enum control_command command);
 
 /* With the defaults. */
 struct control_request control_request_of(enum control_command command);

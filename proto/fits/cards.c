@@ -1,8 +1,9 @@
-/* Formats and parses 80-byte header cards, and swaps values to and from big-endian. */
+/* Formats and parses 80-byte header cards, sums HDUs, and swaps values to and from big-endian. */
 #include "proto/fits/cards.h"
 
 #include <assert.h>
 #include <endian.h>
+#include <fitsio.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -122,6 +123,74 @@ int64_t pd_cards_count(const struct pd_cards *header, const char *key, int64_t a
 {
     const double value = pd_cards_number(header, key, (double)absent);
     return value >= 0 && value <= (double)max && value == floor(value) ? (int64_t)value : -1;
+}
+
+static uint32_t folded(uint64_t sum)
+{
+    while (sum >> 32)
+        sum = (sum & UINT32_MAX) + (sum >> 32);
+    return (uint32_t)sum;
+}
+
+/* In this arithmetic, moving the bytes along rotates their sum. */
+uint32_t pd_fits_sum(uint32_t sum, const void *bytes, size_t count, int64_t offset)
+{
+    const size_t whole = count - count % sizeof(uint32_t);
+    uint32_t word = 0;
+    memcpy(&word, (const char *)bytes + whole, count - whole);
+    uint64_t own = be32toh(word);
+    for (size_t i = 0; i < whole; i += sizeof word) {
+        memcpy(&word, (const char *)bytes + i, sizeof word);
+        own += be32toh(word);
+    }
+    return folded(sum + (uint64_t)folded((uint64_t)folded(own) << 8 * ((4 - offset % 4) % 4)));
+}
+
+void pd_cards_reserve_checksums(struct pd_cards *header)
+{
+    for (int i = 0; i < PD_CHECKSUM_CARDS; i++)
+        add_card(header, "COMMENT this HDU is unfinished, and so has no checksum");
+}
+
+static uint32_t add_header_sum(uint32_t sum, const struct pd_cards *header, int end_index)
+{
+    return pd_fits_sum(sum, header->cards, (size_t)pd_fits_padded((int64_t)(end_index + 1) * PD_CARD_BYTES), 0);
+}
+
+int pd_cards_seal(struct pd_cards *header, uint32_t data_sum)
+{
+    int end_index = PD_CHECKSUM_CARDS;
+    while (memcmp(header->cards[end_index], "END     ", KEY_BYTES) != 0)
+        end_index++;
+    const int count = header->count;
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu32, data_sum);
+    header->count = end_index - PD_CHECKSUM_CARDS;
+    pd_cards_add_text(header, "DATASUM", text, "of its data");
+    pd_cards_add_text(header, "CHECKSUM", "0000000000000000", "of the HDU");
+    fits_encode_chksum(add_header_sum(data_sum, header, end_index), true, text);
+    header->count--;
+    pd_cards_add_text(header, "CHECKSUM", text, "of the HDU");
+    header->count = count;
+    return end_index - PD_CHECKSUM_CARDS;
+}
+
+bool pd_cards_verify(const struct pd_cards *header, int fd, int64_t data_at, int64_t data_bytes)
+{
+    const bool has_data_sum = !pd_cards_has_text(header, "DATASUM", "");
+    const bool has_hdu_sum = !pd_cards_has_text(header, "CHECKSUM", "");
+    uint32_t sum = 0;
+    char bytes[1 << 16];
+    for (int64_t done = 0, total = pd_fits_padded(data_bytes); (has_data_sum || has_hdu_sum) && done < total;) {
+        const int64_t wanted = total - done < (int64_t)sizeof bytes ? total - done : (int64_t)sizeof bytes;
+        const ssize_t count = pread(fd, bytes, (size_t)wanted, data_at + done);
+        if (count <= 0)
+            break;
+        sum = pd_fits_sum(sum, bytes, (size_t)count, done);
+        done += count;
+    }
+    return (!has_data_sum || pd_cards_number(header, "DATASUM", 0) == sum) &&
+           (!has_hdu_sum || add_header_sum(sum, header, header->count) == UINT32_MAX);
 }
 
 /* `flip` is applied after the change of byte order, so it is given in the order of the result. */

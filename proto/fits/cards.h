@@ -1,4 +1,4 @@
-/* FITS headers and big-endian values by hand, for recordings.
+/* FITS headers, checksums and big-endian values by hand, for recordings.
  *
  * cfitsio will not do for those: a file that must be valid whenever its writer is killed needs control of the order of
  * the writes, which cfitsio's buffers take away. */
@@ -40,6 +40,17 @@ void pd_cards_add_real(struct pd_cards *header, const char *key, double value, c
 void pd_cards_add_text(struct pd_cards *header, const char *key, const char *value, const char *comment);
 /* Adds END and the padding, and gives the length in bytes. */
 size_t pd_cards_finish(struct pd_cards *header);
+
+/* Adds bytes, which lie at `offset` within their HDU, to the ones' complement sum of the FITS standard's appendix J. */
+uint32_t pd_fits_sum(uint32_t sum, const void *bytes, size_t count, int64_t offset);
+
+#define PD_CHECKSUM_CARDS 2
+/* Keeps the header's last cards for DATASUM and CHECKSUM. Until the seal they are comments. */
+void pd_cards_reserve_checksums(struct pd_cards *header);
+/* For such a header, once it is finished or as it was read. Gives the index of the first of those cards. */
+int pd_cards_seal(struct pd_cards *header, uint32_t data_sum);
+/* For a header as it was read: false if its DATASUM or CHECKSUM is wrong. The data is read only if it has one. */
+bool pd_cards_verify(const struct pd_cards *header, int fd, int64_t data_at, int64_t data_bytes);
 
 enum pd_cards_outcome { PD_CARDS_READ, PD_CARDS_CUT_SHORT, PD_CARDS_TOO_LONG };
 

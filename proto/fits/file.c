@@ -1,4 +1,4 @@
-/* Checks that a file is FITS, and unpacks a gzipped one within a limit on its size. */
+/* Checks that a file is FITS, unpacks a gzipped one within a limit on its size, and names a finished one. */
 #include "proto/fits/file.h"
 
 #include <errno.h>
@@ -148,4 +148,25 @@ enum pd_status pd_fits_file_open(int *fd, const char *path, struct pd_error *err
     if (has_signature(*fd, "\x1F\x8B"))
         PD_TRY(unpack(fd, path, err));
     return check_is_fits(*fd, path, err);
+}
+
+enum pd_status pd_file_check_absent(const char *path, struct pd_error *err)
+{
+    if (lstat(path, &(struct stat){ 0 }) == 0)
+        return pd_fail(err, PD_ERR_INPUT, "%s exists; choose another name, or give --overwrite to replace it", path);
+    return PD_OK;
+}
+
+/* Some file systems have only one of the two atomic ways to move a file without replacing another, and some neither. */
+bool pd_file_take_name(const char *draft, const char *path, bool replaces)
+{
+    if (renameat2(AT_FDCWD, draft, AT_FDCWD, path, replaces ? 0 : RENAME_NOREPLACE) == 0)
+        return true;
+    if (errno != EINVAL && errno != ENOSYS)
+        return false;
+    if (link(draft, path) == 0)
+        return unlink(draft) == 0;
+    const bool is_taken = pd_file_check_absent(path, NULL) != PD_OK;
+    errno = EEXIST;
+    return (replaces || !is_taken) && rename(draft, path) == 0;
 }

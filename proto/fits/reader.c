@@ -1,4 +1,4 @@
-/* Walks a file's HDUs through cfitsio, and checks each one's size before any pixel is read. */
+/* Walks a file's HDUs through cfitsio, and checks each one's size and checksums before any pixel is read. */
 #include "proto/fits/reader.h"
 
 #include <ctype.h>
@@ -15,7 +15,7 @@ struct pd_fits_reader {
     int fd;
     int64_t file_bytes;
     fitsfile *fits;
-    int next_hdu;
+    int next_hdu, verified_count; /* of HDUs, which a rewind spares */
     int64_t next_hdu_at_byte;
     struct pd_fits_image image;
 };
@@ -167,6 +167,20 @@ static enum pd_status describe_hdu(struct pd_fits_reader *reader, int hdu, struc
     return PD_OK;
 }
 
+static enum pd_status verify_checksums(struct pd_fits_reader *reader, int hdu, struct pd_error *err)
+{
+    enum { WRONG = -1 };
+    int data_verdict = 0, hdu_verdict = 0, fits_status = 0;
+    if (hdu < reader->verified_count)
+        return PD_OK;
+    if (fits_verify_chksum(reader->fits, &data_verdict, &hdu_verdict, &fits_status))
+        return refuse(reader, hdu, "checksum", fits_status, err);
+    if (data_verdict == WRONG || hdu_verdict == WRONG)
+        return pd_fail(err, PD_ERR_INPUT, "%s: HDU %d: " PD_FITS_CHECKSUM_FAILURE, reader->path, hdu);
+    reader->verified_count++;
+    return PD_OK;
+}
+
 static enum pd_status enter_next_hdu(struct pd_fits_reader *reader, struct pd_error *err)
 {
     const int hdu = reader->next_hdu;
@@ -179,6 +193,7 @@ static enum pd_status enter_next_hdu(struct pd_fits_reader *reader, struct pd_er
     if (data_end > reader->file_bytes || data_end < data_start)
         return pd_fail(err, PD_ERR_INPUT, "%s: the file is truncated: it has %lld bytes, but HDU %d needs %lld",
                        reader->path, (long long)reader->file_bytes, hdu, data_end);
+    PD_TRY(verify_checksums(reader, hdu, err));
     reader->next_hdu++;
     reader->next_hdu_at_byte = data_end;
     return PD_OK;

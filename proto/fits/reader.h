@@ -28,7 +28,8 @@ enum pd_status pd_fits_open(struct pd_fits_reader **reader, const char *path, st
 void pd_fits_close(struct pd_fits_reader **reader);
 
 /* Moves to the next HDU that has pixels on two axes or more, and sets *image to it, or to NULL at the end of the file.
- * The description lasts until the next call. Fails if the file ends inside any HDU that it comes to. */
+ * The description lasts until the next call. Fails if any HDU that it comes to is cut short, or fails its
+ * CHECKSUM or DATASUM. */
 enum pd_status pd_fits_next_image(struct pd_fits_reader *reader, const struct pd_fits_image **image,
                                   struct pd_error *err);
 

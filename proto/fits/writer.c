@@ -18,6 +18,7 @@ struct pd_fits_writer {
     char path[PATH_MAX];      /* as the caller gave it */
     char target[PATH_MAX];    /* the same, past any symbolic link */
     char temporary[PATH_MAX]; /* empty while there is no such file */
+    bool replaces;
     fitsfile *fits;
     int fits_status; /* once it is set, cfitsio calls do nothing */
     int pixel_code, column_count;
@@ -66,6 +67,8 @@ static enum pd_status create_temporary(struct pd_fits_writer *writer, const char
         return refuse(path, strerror(errno), err);
     if ((exists && !S_ISREG(existing.st_mode)) || path[strlen(path) - 1] == '/')
         return refuse(path, "it is a directory, a pipe or a device, not a file", err);
+    if (!writer->replaces)
+        PD_TRY(pd_file_check_absent(path, err));
     if (exists && (access(path, W_OK) != 0 || !realpath(path, writer->target)))
         return refuse(path, strerror(errno), err);
     if (!exists)
@@ -91,11 +94,12 @@ static enum pd_status create_temporary(struct pd_fits_writer *writer, const char
     return PD_OK;
 }
 
-enum pd_status pd_fits_create(struct pd_fits_writer **writer, const char *path, struct pd_error *err)
+enum pd_status pd_fits_create(struct pd_fits_writer **writer, const char *path, bool replaces, struct pd_error *err)
 {
     *writer = calloc(1, sizeof **writer);
     if (!*writer)
         return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", path);
+    (*writer)->replaces = replaces;
     const enum pd_status status = create_temporary(*writer, path, err);
     if (status != PD_OK)
         pd_fits_discard(writer);
@@ -124,11 +128,40 @@ static enum pd_status check_image_complete(const struct pd_fits_writer *writer, 
     return writer->planes_written < writer->plane_count ? refuse(writer->path, "an image lacks planes", err) : PD_OK;
 }
 
+/* An HDU has these from its start, or its data might have to move to make room. */
+static void reserve_checksums(struct pd_fits_writer *writer)
+{
+    fits_write_key_str(writer->fits, "CHECKSUM", "0000000000000000", "of the HDU", &writer->fits_status);
+    fits_write_key_str(writer->fits, "DATASUM", "0", "of its data", &writer->fits_status);
+}
+
+/* As fits_write_chksum, without the date that would make the same command's files differ. */
+static void write_checksums(fitsfile *fits, int *status)
+{
+    int count = 0;
+    fits_get_num_hdus(fits, &count, status);
+    for (int hdu = 1; hdu <= count; hdu++) {
+        unsigned long data_sum = 0, sum = 0;
+        LONGLONG header_start = 0, data_start = 0, data_end = 0;
+        char text[FLEN_VALUE];
+        fits_movabs_hdu(fits, hdu, NULL, status);
+        fits_get_chksum(fits, &data_sum, &sum, status);
+        snprintf(text, sizeof text, "%lu", data_sum);
+        fits_modify_key_str(fits, "DATASUM", text, "&", status);
+        fits_get_hduaddrll(fits, &header_start, &data_start, &data_end, status);
+        ffmbyt(fits, header_start, false, status);
+        ffcsum(fits, (data_start - header_start) / PD_FITS_BLOCK_BYTES, &data_sum, status);
+        fits_encode_chksum(data_sum, true, text);
+        fits_modify_key_str(fits, "CHECKSUM", text, "&", status);
+    }
+}
+
 static enum pd_status finish(struct pd_fits_writer *writer, struct pd_error *err)
 {
     PD_TRY(check_image_complete(writer, err));
     LONGLONG header_start, data_start, end_bytes = 0;
     fits_flush_file(writer->fits, &writer->fits_status);
+    write_checksums(writer->fits, &writer->fits_status);
     fits_get_hduaddrll(writer->fits, &header_start, &data_start, &end_bytes, &writer->fits_status);
     fits_close_file(writer->fits, &writer->fits_status);
     writer->fits = NULL;
@@ -142,7 +175,7 @@ static enum pd_status finish(struct pd_fits_writer *writer, struct pd_error *err
     close(fd);
     if (!whole)
         return refuse(writer->path, "the disk is full or failing", err);
-    if (rename(writer->temporary, writer->target) != 0)
+    if (!pd_file_take_name(writer->temporary, writer->target, writer->replaces))
         return refuse(writer->path, strerror(errno), err);
     writer->temporary[0] = '\0';
     return PD_OK;
@@ -172,6 +205,7 @@ enum pd_status pd_fits_begin_image(struct pd_fits_writer *writer, const char *na
     writer->pixel_code = type == PD_PIXEL_U8 ? TBYTE : type == PD_PIXEL_U16 ? TUSHORT : TFLOAT;
     const int bitpix = type == PD_PIXEL_U8 ? BYTE_IMG : type == PD_PIXEL_U16 ? USHORT_IMG : FLOAT_IMG;
     fits_create_imgll(writer->fits, bitpix, axis_count, lengths, &writer->fits_status);
+    reserve_checksums(writer);
     return name ? pd_fits_key_text(writer, "EXTNAME", name, NULL, err) : outcome(writer, err);
 }
 
@@ -198,6 +232,7 @@ enum pd_status pd_fits_begin_table(struct pd_fits_writer *writer, const char *na
 {
     PD_TRY(check_image_complete(writer, err));
     fits_create_tbl(writer->fits, BINARY_TBL, 0, 0, NULL, NULL, NULL, name, &writer->fits_status);
+    reserve_checksums(writer);
     writer->column_count = 0;
     writer->rows_written = 0;
     for (int c = 0; c < column_count; c++)
@@ -270,10 +305,10 @@ enum pd_status pd_fits_begin_codes(struct pd_fits_writer *writer, const struct p
     LONGLONG lengths[PD_FITS_MAX_AXES];
     for (int axis = 0; axis < shape->axis_count; axis++)
         lengths[axis] = shape->axes[axis];
-    int status = 0;
     fits_create_imgll(writer->fits, code_bytes == sizeof(int64_t) ? LONGLONG_IMG : LONG_IMG, shape->axis_count, lengths,
-                      &status);
-    return pd_fits_writer_outcome(writer, status, err);
+                      &writer->fits_status);
+    reserve_checksums(writer);
+    return outcome(writer, err);
 }
 
 enum pd_status pd_fits_write_codes(struct pd_fits_writer *writer, const struct pd_fits_image *shape, size_t code_bytes,

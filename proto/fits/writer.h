@@ -14,9 +14,10 @@
 
 struct pd_fits_writer;
 
-enum pd_status pd_fits_create(struct pd_fits_writer **writer, const char *path, struct pd_error *err);
+/* Unless it `replaces`, a file of that name is an error, both here and at the commit. */
+enum pd_status pd_fits_create(struct pd_fits_writer **writer, const char *path, bool replaces, struct pd_error *err);
 
-/* Moves the finished file into place. Whatever the outcome, the writer is gone. */
+/* Gives each HDU its checksums, and moves the file into place. Whatever the outcome, the writer is gone. */
 enum pd_status pd_fits_commit(struct pd_fits_writer **writer, struct pd_error *err);
 
 /* Removes what was written. Does nothing after a commit. */

@@ -157,6 +157,16 @@ static enum pd_status enter_hdu(struct pd_recording_reader *recording, bool *fou
     return PD_OK;
 }
 
+/* An HDU that is cut short cannot have its checksum, and gives what is left of it. */
+static enum pd_status verify_hdu(const struct pd_recording_reader *recording, struct pd_error *err)
+{
+    const struct hdu *hdu = &recording->hdu;
+    if (hdu->present_bytes < hdu->data_bytes ||
+        pd_cards_verify(&recording->header, recording->fd, hdu->data_at, hdu->data_bytes))
+        return PD_OK;
+    return refuse(recording, PD_FITS_CHECKSUM_FAILURE, err);
+}
+
 static bool is_named(const struct pd_recording_reader *recording, const char *name)
 {
     return pd_cards_has_text(&recording->header, "EXTNAME", name);
@@ -209,7 +219,7 @@ static enum pd_status read_primary(struct pd_recording_reader *recording, struct
     if (head->mode_count < 1 || head->output_count < 0 || pd_cards_number(header, "FIRSTMOD", 0) != PD_FIRST_MODE)
         return pd_fail(err, PD_ERR_INPUT, "%s: FIRSTMOD must be %d, NMODES from 1 to %d and NOUTPUTS at most %d",
                        recording->path, PD_FIRST_MODE, PD_MAX_MODE - PD_FIRST_MODE + 1, PD_MAX_OUTPUTS);
-    return PD_OK;
+    return verify_hdu(recording, err);
 }
 
 static bool holds_floats(const struct pd_recording_reader *recording, size_t count)
@@ -263,6 +273,12 @@ static enum pd_status enter_table(struct pd_recording_reader *recording, struct 
     return PD_OK;
 }
 
+/* These are verified when their turn comes, so that damage does not cost the pairs before it. */
+static bool is_among_pairs(const struct pd_recording_reader *recording)
+{
+    return is_named(recording, "PAIRS") || is_named(recording, "STATE");
+}
+
 static enum pd_status scan_hdu(struct pd_recording_reader *recording, struct pd_error *err)
 {
     if (is_named(recording, "CONFIG")) {
@@ -277,7 +293,7 @@ static enum pd_status scan_hdu(struct pd_recording_reader *recording, struct pd_
         PD_TRY(enter_table(recording, err));
         recording->pair_count += recording->rows_left;
     }
-    return PD_OK;
+    return is_among_pairs(recording) ? PD_OK : verify_hdu(recording, err);
 }
 
 static enum pd_status scan(struct pd_recording_reader *recording, struct pd_error *err)
@@ -358,6 +374,8 @@ static enum pd_status find_row(struct pd_recording_reader *recording, struct pd_
         PD_TRY(enter_hdu(recording, &found, err));
         if (!found)
             return pd_fail(err, PD_ERR_INPUT, "%s: it has changed while it was read", recording->path);
+        if (is_among_pairs(recording))
+            PD_TRY(verify_hdu(recording, err));
         if (is_named(recording, "PAIRS")) {
             PD_TRY(enter_table(recording, err));
         } else if (is_named(recording, "STATE")) {

@@ -7,7 +7,9 @@
  *   3. a row, or further HDUs that end in another table, are written there;
  *   4. one write gives the table its new NAXIS2 and a PCOUNT of 0.
  *
- * Simply appending would leave, after a kill, part of a row where readers expect a header. */
+ * Simply appending would leave, after a kill, part of a row where readers expect a header.
+ *
+ * A table gets its checksums when it has ended, since no write could keep them true through those steps. */
 #include "proto/recording/writer.h"
 
 #include <errno.h>
@@ -32,6 +34,7 @@
 struct table {
     int64_t header_at, rows_at, row_count;
     size_t row_bytes;
+    uint32_t sum;         /* of its rows */
     struct pd_pair shape; /* without pixels */
 };
 
@@ -59,29 +62,24 @@ static bool write_at(const struct pd_recording_writer *writer, const void *bytes
     return true;
 }
 
-static bool write_header(struct pd_recording_writer *writer, int64_t *at)
-{
-    const size_t bytes = pd_cards_finish(&writer->header);
-    const int64_t start = *at;
-    *at += (int64_t)bytes;
-    return write_at(writer, writer->header.cards, bytes, start);
-}
-
 /* The values are bytes or floats. Their padding is left to whatever lengthens the file. */
 static bool write_image(struct pd_recording_writer *writer, const void *values, size_t count, size_t bytes, int64_t *at)
 {
-    if (!write_header(writer, at))
-        return false;
+    pd_cards_reserve_checksums(&writer->header);
+    const size_t header_bytes = pd_cards_finish(&writer->header), total = count * bytes;
+    const int64_t header_at = *at, data_at = header_at + (int64_t)header_bytes;
+    uint32_t sum = 0;
     char stored[1 << 16];
-    const size_t total = count * bytes;
     for (size_t done = 0; done < total; done += sizeof stored) {
         const size_t part = total - done < sizeof stored ? total - done : sizeof stored;
         pd_fits_pack(stored, (const char *)values + done, part / bytes, bytes, false);
-        if (!write_at(writer, stored, part, *at + (int64_t)done))
+        sum = pd_fits_sum(sum, stored, part, (int64_t)done);
+        if (!write_at(writer, stored, part, data_at + (int64_t)done))
             return false;
     }
-    *at += pd_fits_padded((int64_t)total);
-    return true;
+    *at = data_at + pd_fits_padded((int64_t)total);
+    pd_cards_seal(&writer->header, sum);
+    return write_at(writer, writer->header.cards, header_bytes, header_at);
 }
 
 static void begin_extension(struct pd_cards *header, const char *kind, int bitpix, int axis_count, const int64_t *axes)
@@ -158,7 +156,7 @@ static bool write_head(struct pd_recording_writer *writer, int64_t *at)
     const struct pd_recording_head *head = &writer->head;
     struct pd_cards *header = &writer->header;
     describe_recording(header, head);
-    if (!write_header(writer, at))
+    if (!write_image(writer, NULL, 0, 1, at))
         return false;
     begin_extension(header, "IMAGE", 8, 1, &(int64_t){ (int64_t)head->config_bytes });
     name_extension(header, "CONFIG", 1, "the config's text, in UTF-8");
@@ -208,6 +206,7 @@ static void describe_table(struct pd_recording_writer *writer, const struct tabl
         if (cell.count > 0)
             describe_column(header, number++, &pd_columns[c], cell, &table->shape);
     }
+    pd_cards_reserve_checksums(header);
 }
 
 static bool pack_row(struct pd_recording_writer *writer, const struct pd_recorded_pair *pair, size_t *row_bytes)
@@ -262,6 +261,20 @@ static bool declare(struct pd_recording_writer *writer, int64_t row_count, int64
                     writer->table.header_at + (int64_t)NAXIS2_CARD * PD_CARD_BYTES);
 }
 
+/* A table that a failure has left with a heap stays without checksums, as does one whose seal cannot be written. */
+static void seal_table(struct pd_recording_writer *writer)
+{
+    const struct table *table = &writer->table;
+    struct pd_cards *header = &writer->header;
+    if (writer->table_count == 0 ||
+        pd_cards_read(header, writer->fd, &(int64_t){ table->header_at }) != PD_CARDS_READ ||
+        pd_cards_number(header, "PCOUNT", 0) != 0)
+        return;
+    const int index = pd_cards_seal(header, table->sum);
+    write_at(writer, header->cards[index], PD_CHECKSUM_CARDS * sizeof *header->cards,
+             table->header_at + (int64_t)index * PD_CARD_BYTES);
+}
+
 /* Steps 1 and 2. A file that has no table yet has no name either, so nobody reads it. */
 static bool make_room(struct pd_recording_writer *writer, int64_t end)
 {
@@ -277,6 +290,7 @@ static bool add_row(struct pd_recording_writer *writer)
     if (!make_room(writer, at + (int64_t)table->row_bytes) || !write_at(writer, writer->row, table->row_bytes, at) ||
         !declare(writer, table->row_count + 1, 0))
         return false;
+    table->sum = pd_fits_sum(table->sum, writer->row, table->row_bytes, at - table->rows_at);
     table->row_count++;
     return true;
 }
@@ -299,10 +313,12 @@ static bool add_table(struct pd_recording_writer *writer, const struct pd_record
     if (!make_room(writer, rows_end(&table)) || (pair->starts_segment && !write_state(writer, pair, at)))
         return false;
     describe_table(writer, &table); /* again, as the other headers have used its room */
-    if (!write_header(writer, &(int64_t){ table.header_at }) ||
+    if (!write_at(writer, writer->header.cards, pd_cards_finish(&writer->header), table.header_at) ||
         !write_at(writer, writer->row, row_bytes, table.rows_at) ||
         (writer->table_count > 0 && !declare(writer, writer->table.row_count, 0)))
         return false;
+    seal_table(writer);
+    table.sum = pd_fits_sum(0, writer->row, row_bytes, 0);
     writer->table = table;
     writer->table_count++;
     return true;
@@ -366,26 +382,18 @@ static bool open_draft(struct pd_recording_writer *writer, const char *folder, c
 {
     for (int attempt = 0; attempt < NAME_ATTEMPTS && name_file(draft, folder, &writer->head, attempt, ".part");
          attempt++) {
-        writer->fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        writer->fd = open(draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (writer->fd >= 0 || errno != EEXIST)
             break;
     }
     return writer->fd >= 0;
 }
 
-/* Some file systems have only one of the two ways to move a file without replacing another. */
-static bool move_without_replacing(const char *from, const char *to)
-{
-    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
-        return true;
-    return (errno == EINVAL || errno == ENOSYS) && link(from, to) == 0 && unlink(from) == 0;
-}
-
 static bool take_name(struct pd_recording_writer *writer, const char *folder, const char *draft)
 {
     for (int attempt = 0; attempt < NAME_ATTEMPTS && name_file(writer->path, folder, &writer->head, attempt, ".fits");
          attempt++) {
-        if (move_without_replacing(draft, writer->path))
+        if (pd_file_take_name(draft, writer->path, false))
             return true;
         if (errno != EEXIST)
             break;
@@ -424,6 +432,7 @@ enum pd_status pd_recording_finish(struct pd_recording_writer **writer, struct p
 {
     if (!*writer)
         return PD_OK;
+    seal_table(*writer);
     const enum pd_status status =
         (*writer)->fd < 0 || close((*writer)->fd) == 0 ? PD_OK : fail_to_write((*writer)->path, err);
     free((*writer)->row);

@@ -9,6 +9,7 @@
 
 struct slot_header {
     _Atomic uint32_t message_bytes;
+    _Atomic uint32_t steady_commit; /* this message's number if it vouches, which no leftover in the slot can equal */
     _Alignas(8) struct pd_modes overtaken_change;
 };
 _Static_assert(offsetof(struct slot_header, overtaken_change.nm) == 16 && sizeof(struct slot_header) <= MESSAGE_OFFSET,
@@ -46,21 +47,23 @@ static uint8_t *slot_message(const struct pd_lane *lane, int slot)
     return pd_lane_slot(lane, (size_t)slot) + lane->layout.message_offset;
 }
 
-static enum pd_status read_slot(const struct pd_lane *lane, int slot, struct pd_lane_delivery *delivery,
+/* Of the message that is ready. */
+static enum pd_status read_slot(const struct pd_lane *lane, struct loan loan, struct pd_lane_delivery *delivery,
                                 struct pd_error *err)
 {
     static const char what[] = "the mirror change of skipped pairs";
-    const struct slot_header *header = slot_header(lane, slot);
+    const struct slot_header *header = slot_header(lane, loan.ready);
     const struct pd_wire_block change = { .size = sizeof header->overtaken_change,
                                           .payload = (const uint8_t *)&header->overtaken_change };
     delivery->overtaken_change.count = 0;
+    delivery->was_steady = atomic_load_explicit(&header->steady_commit, memory_order_relaxed) == loan.commit_count;
     delivery->size = atomic_load_explicit(&header->message_bytes, memory_order_relaxed);
     if (delivery->size > pd_lane_capacity(lane))
         return pd_fail(err, PD_ERR_INPUT, "a slot of %zu bytes claims to hold %zu", pd_lane_capacity(lane),
                        delivery->size);
     PD_TRY(pd_wire_read_modes_block(&change, &delivery->overtaken_change, what, err));
     PD_TRY(pd_wire_check_modes(&delivery->overtaken_change, what, err));
-    delivery->bytes = slot_message(lane, slot);
+    delivery->bytes = slot_message(lane, loan.ready);
     return PD_OK;
 }
 
@@ -114,7 +117,7 @@ enum pd_status pd_lane_receiver_take(struct pd_lane_receiver *receiver, int *slo
     receiver->news = taken;
     *slot = now.ready;
     delivery->overtaken_count = now.commit_count - before.commit_count - 1;
-    return read_slot(receiver->lane, *slot, delivery, err);
+    return read_slot(receiver->lane, now, delivery, err);
 }
 
 static bool holds(const struct pd_lane *lane, const uint8_t *bytes)
@@ -182,31 +185,37 @@ enum pd_status pd_lane_sender_acquire(struct pd_lane_sender *sender, size_t size
     return PD_OK;
 }
 
-/* Leaves out a change for which the daemon would have refused its message. */
-static void add_change(struct pd_modes *sum, const struct pd_modes *change, uint32_t basis)
+/* Leaves out a change for which the daemon would have refused its message, and then gives false. */
+static bool add_change(struct pd_modes *sum, const struct pd_modes *change, uint32_t basis)
 {
-    if (change->count == 0 || pd_wire_check_mirror_change(change, basis, NULL) != PD_OK)
-        return;
+    if (change->count == 0)
+        return true;
+    if (pd_wire_check_mirror_change(change, basis, NULL) != PD_OK)
+        return false;
     if (sum->count == 0)
         *sum = (struct pd_modes){ change->basis, 1, PD_MAX_MODE, { 0 } };
     for (int i = 0; i < change->count; i++)
         sum->nm[change->first_mode - 1 + i] += change->nm[i];
+    return true;
 }
 
-/* Read from the slot rather than remembered, since an earlier camera may have left it there. */
-static void inherit_changes(const struct pd_lane *lane, int slot, struct pd_modes *sum)
+/* Read from the slot rather than remembered, since an earlier camera may have left it there. Live and replayed frames
+ * inherit nothing from each other. Returns whether the sum tells all that the mirror did. */
+static bool inherit_changes(const struct pd_lane *lane, struct loan loan, bool is_replayed, struct pd_modes *sum)
 {
     struct pd_lane_delivery overtaken = { 0 };
     struct pd_message message;
-    if (read_slot(lane, slot, &overtaken, NULL) != PD_OK)
-        return;
+    if (read_slot(lane, loan, &overtaken, NULL) != PD_OK ||
+        pd_wire_is_replayed(overtaken.bytes, overtaken.size) != is_replayed)
+        return false;
     const uint32_t basis = atomic_load(&lane->header->basis);
     struct pd_modes total = { 0 };
-    add_change(&total, &overtaken.overtaken_change, basis);
-    if (pd_message_decode(overtaken.bytes, overtaken.size, &message, NULL, NULL) == PD_OK &&
-        message.type == PD_MESSAGE_FRAMES)
-        add_change(&total, &message.frames.notes.mirror_change, basis);
+    const bool has_earlier = add_change(&total, &overtaken.overtaken_change, basis);
+    const bool has_own = pd_message_decode(overtaken.bytes, overtaken.size, &message, NULL, NULL) == PD_OK &&
+                         message.type == PD_MESSAGE_FRAMES &&
+                         add_change(&total, &message.frames.notes.mirror_change, basis);
     *sum = total;
+    return overtaken.was_steady && has_earlier && has_own && !message.frames.notes.settling;
 }
 
 enum pd_status pd_lane_sender_commit(struct pd_lane_sender *sender, const uint8_t *bytes, size_t size,
@@ -221,8 +230,9 @@ enum pd_status pd_lane_sender_commit(struct pd_lane_sender *sender, const uint8_
             bytes = memmove(slot_message(lane, loan.filling), bytes, size);
         atomic_store_explicit(&header->message_bytes, (uint32_t)size, memory_order_relaxed);
         header->overtaken_change.count = 0;
-        if (loan.fresh)
-            inherit_changes(lane, loan.ready, &header->overtaken_change);
+        const bool is_steady =
+            !loan.fresh || inherit_changes(lane, loan, pd_wire_is_replayed(bytes, size), &header->overtaken_change);
+        atomic_store_explicit(&header->steady_commit, is_steady ? loan.commit_count + 1 : 0, memory_order_relaxed);
         uint64_t expected = news_of(loan);
         const struct loan swapped = { loan.ready, loan.filling, .fresh = 1, .commit_count = loan.commit_count + 1 };
         if (atomic_compare_exchange_strong(&lane->header->news, &expected, news_of(swapped)))

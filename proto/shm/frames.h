@@ -21,6 +21,7 @@ struct pd_lane_delivery {
     size_t size;
     uint32_t overtaken_count;         /* messages that this one replaced */
     struct pd_modes overtaken_change; /* the sum of their mirror changes */
+    bool was_steady; /* the camera vouches that those tell all: none was settling, unreadable or of another kind */
 };
 
 /* The bytes of a message that holds two float32 planes of this side. */

@@ -30,6 +30,12 @@ bool pd_endpoint_is_tcp(const char *endpoint)
     return after_prefix(endpoint, "tcp://") != NULL;
 }
 
+int pd_endpoint_port(const char *endpoint)
+{
+    const char *colon = pd_endpoint_is_tcp(endpoint) ? memrchr(endpoint, ':', strcspn(endpoint, "?")) : NULL;
+    return colon ? (int)strtol(colon + 1, NULL, 10) : 0;
+}
+
 bool pd_endpoint_is_local(const char *endpoint)
 {
     const char *address = after_prefix(endpoint, "tcp://");

@@ -31,6 +31,9 @@ const char *pd_endpoint_lane(const char *endpoint);
 
 bool pd_endpoint_is_tcp(const char *endpoint);
 
+/* Of a checked "tcp://" endpoint, which may end in credentials; 0 for any other. */
+int pd_endpoint_port(const char *endpoint);
+
 /* Whether it is plain that no other machine can reach it: a file, a lane, or a loopback address in numbers. */
 bool pd_endpoint_is_local(const char *endpoint);
 

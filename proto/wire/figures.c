@@ -1,4 +1,4 @@
-/* The blocks of a coefficient message that hold further figures: sharpness, image motion, tail and calibration. */
+/* The blocks of a coefficient message that hold further figures: sharpness, image motion, calibration and age. */
 #include <string.h>
 
 #include "proto/wire/wire.h"
@@ -23,6 +23,9 @@ static const struct pd_wire_field calibration_fields[] = {
     RESULT(64, calibration.sigmas),
     { 0 },
 };
+
+#define AGE_BYTES 8
+static const struct pd_wire_field age_fields[] = { RESULT(0, readout_us), RESULT(4, grace_us), { 0 } };
 
 enum pd_status pd_wire_check_figures(const struct pd_coefficients_message *result, struct pd_error *err)
 {
@@ -49,6 +52,11 @@ void pd_wire_put_figure_blocks(struct pd_wire_writer *writer, const struct pd_co
         pd_wire_store(payload, calibration_fields, result);
         pd_wire_put_block(writer, PD_BLOCK_CALIBRATION, payload, sizeof payload);
     }
+    if (result->readout_us || result->grace_us) {
+        uint8_t payload[AGE_BYTES];
+        pd_wire_store(payload, age_fields, result);
+        pd_wire_put_block(writer, PD_BLOCK_AGE, payload, sizeof payload);
+    }
 }
 
 enum pd_status pd_wire_read_sharpness_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
@@ -73,5 +81,13 @@ enum pd_status pd_wire_read_calibration_block(const struct pd_wire_block *block,
 {
     PD_TRY(pd_wire_check_block_size(block, CALIBRATION_BYTES, "the calibration", err));
     pd_wire_load(block->payload, calibration_fields, result);
+    return PD_OK;
+}
+
+enum pd_status pd_wire_read_age_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
+                                      struct pd_error *err)
+{
+    PD_TRY(pd_wire_check_block_size(block, AGE_BYTES, "the age", err));
+    pd_wire_load(block->payload, age_fields, result);
     return PD_OK;
 }

@@ -7,6 +7,7 @@
         FIELD((offset) + 16, notes.exposures[i].duration_ns), FIELD((offset) + 24, frames[i].width_px),                \
         FIELD((offset) + 28, frames[i].height_px)
 #define PIXEL_TYPE_OFFSET 26
+#define REPLAYED_OFFSET 29
 
 static const struct pd_wire_field fields[] = {
     FIELD(16, notes.tag),
@@ -14,7 +15,7 @@ static const struct pd_wire_field fields[] = {
     FIELD(25, first_channel),
     FIELD(27, notes.exposure_clock),
     FIELD(28, notes.settling),
-    FIELD(29, notes.replayed),
+    FIELD(REPLAYED_OFFSET, notes.replayed),
     FIELD(32, sent_ns),
     FIELD(40, notes.motion_epoch),
     FIELD(44, notes.coadded),
@@ -23,6 +24,11 @@ static const struct pd_wire_field fields[] = {
     CHANNEL_FIELDS(96, 1),
     { 0 },
 };
+
+bool pd_wire_is_replayed(const uint8_t *bytes, size_t size)
+{
+    return size > REPLAYED_OFFSET && bytes[REPLAYED_OFFSET];
+}
 
 static enum pd_status check_channels(const struct pd_frames_message *frames, struct pd_error *err)
 {

@@ -157,6 +157,8 @@ const char *pd_counter_name(enum pd_counter counter)
         "dropped_replayed",
         "recorded",
         "unrecorded",
+        "dropped_repeated",
+        "refused_clients",
     };
     return (size_t)counter < PD_KNOWN_COUNTERS ? names[counter] : "unknown";
 }
@@ -169,7 +171,7 @@ const char *pd_daemon_state_name(enum pd_daemon_state state)
 
 uint64_t pd_counters_dropped(const uint64_t counters[PD_MAX_COUNTERS])
 {
-    uint64_t total = 0;
+    uint64_t total = counters[PD_COUNT_DROPPED_REPEATED];
     for (int cause = PD_COUNT_DROPPED_SHORT; cause <= PD_COUNT_DROPPED_FRAME_SIZE; cause++)
         total += counters[cause];
     for (int cause = PD_COUNT_DROPPED_UNPAIRED; cause <= PD_COUNT_DROPPED_REPLAYED; cause++)

@@ -145,6 +145,8 @@ static enum pd_status read_coefficients_block(struct pd_message *message, const 
         return pd_wire_read_motion_block(block, &result->motion, err);
     if (block->type == PD_BLOCK_CALIBRATION)
         return pd_wire_read_calibration_block(block, result, err);
+    if (block->type == PD_BLOCK_AGE)
+        return pd_wire_read_age_block(block, result, err);
     if (block->type == PD_BLOCK_REGISTRATION) {
         PD_TRY(pd_wire_check_block_size(block, REGISTRATION_BYTES, "the registration", err));
         pd_wire_load(block->payload, registration_fields, result);

@@ -61,6 +61,7 @@ enum pd_block_type {
     PD_BLOCK_SHARPNESS = 6,
     PD_BLOCK_MOTION = 7,
     PD_BLOCK_CALIBRATION = 8,
+    PD_BLOCK_AGE = 9,
 };
 
 struct pd_wire_block {
@@ -95,7 +96,7 @@ enum pd_status pd_wire_read_output_block(const struct pd_wire_block *block, stru
                                          struct pd_error *err);
 
 enum pd_status pd_wire_check_figures(const struct pd_coefficients_message *result, struct pd_error *err);
-/* The sharpness, the image motion, and the tail with the calibration, each if it was measured. */
+/* The sharpness, the image motion, the tail with the calibration, and the age, each if it was measured. */
 void pd_wire_put_figure_blocks(struct pd_wire_writer *writer, const struct pd_coefficients_message *result);
 enum pd_status pd_wire_read_sharpness_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
                                             struct pd_error *err);
@@ -103,6 +104,11 @@ enum pd_status pd_wire_read_motion_block(const struct pd_wire_block *block, stru
                                          struct pd_error *err);
 enum pd_status pd_wire_read_calibration_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
                                               struct pd_error *err);
+enum pd_status pd_wire_read_age_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
+                                      struct pd_error *err);
+
+/* Reads that one field of what may be a frame message. */
+bool pd_wire_is_replayed(const uint8_t *bytes, size_t size);
 
 /* Whether an invalid result has a state to show, given its PD_MAX_MODE provisional values. */
 bool pd_wire_has_provisional(enum pd_lock lock, const float *provisional_nm);

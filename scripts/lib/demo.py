@@ -146,7 +146,10 @@ def main() -> int:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--pairs", type=int, default=24)
     parser.add_argument("--picture", type=Path)
+    parser.add_argument("--overwrite", action="store_true")
     args = parser.parse_args()
+    if args.picture.exists() and not args.overwrite:
+        parser.error(f"{args.picture} exists; choose another --picture, or give --overwrite to replace it")
     if args.pairs < 2:
         parser.error(f"--pairs is {args.pairs}; a drift needs 2 or more")
 

@@ -18,8 +18,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     REQUIRE(request.timeout_s >= CONTROL_MIN_TIMEOUT_S && request.timeout_s <= CONTROL_MAX_TIMEOUT_S);
     char *text = control_request_text(&request);
     REQUIRE(text && control_request_parse(&again, text, strlen(text), NULL) == PD_OK);
-    REQUIRE(again.command == request.command && again.average_count == request.average_count &&
-            again.timeout_s == request.timeout_s && again.takes_replayed == request.takes_replayed);
+    REQUIRE(again.command == request.command && again.deadline_ns == request.deadline_ns &&
+            again.average_count == request.average_count && again.timeout_s == request.timeout_s &&
+            again.takes_replayed == request.takes_replayed);
     free(text);
     return 0;
 }

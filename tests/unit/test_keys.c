@@ -46,7 +46,7 @@ static void save(const char *bytes, size_t size)
 
 static void assert_reads_key(void)
 {
-    struct pd_key_pair keys;
+    struct pd_curve_keys keys;
     ck_assert_ok(pd_key_file_read(&keys, path, PD_PUBLIC_KEY, &err));
     ck_assert_str_eq(keys.public_z85, KEY);
 }
@@ -87,7 +87,7 @@ static const struct {
 START_TEST(a_damaged_file_is_explained)
 {
     save(damaged[_i].text, strlen(damaged[_i].text));
-    ck_assert_refused(pd_key_file_read(&(struct pd_key_pair){ 0 }, path, PD_SECRET_KEY, &err), damaged[_i].words);
+    ck_assert_refused(pd_key_file_read(&(struct pd_curve_keys){ 0 }, path, PD_SECRET_KEY, &err), damaged[_i].words);
 }
 END_TEST
 
@@ -98,8 +98,8 @@ START_TEST(a_file_may_reach_the_limit_but_not_pass_it)
     save(text + 1, PD_MAX_KEY_FILE_BYTES);
     assert_reads_key();
     save(text, PD_MAX_KEY_FILE_BYTES + 1);
-    ck_assert_refused(pd_key_file_read(&(struct pd_key_pair){ 0 }, path, PD_PUBLIC_KEY, &err), "the limit");
-    ck_assert_refused(pd_key_file_read(&(struct pd_key_pair){ 0 }, "/dev/zero", PD_PUBLIC_KEY, &err), "device");
+    ck_assert_refused(pd_key_file_read(&(struct pd_curve_keys){ 0 }, path, PD_PUBLIC_KEY, &err), "the limit");
+    ck_assert_refused(pd_key_file_read(&(struct pd_curve_keys){ 0 }, "/dev/zero", PD_PUBLIC_KEY, &err), "device");
 }
 END_TEST
 

@@ -38,7 +38,7 @@ int command_keygen(int argc, char **argv)
     const char *name = NULL;
     if (argp_parse(&argp, argc, argv, 0, NULL, &name) != 0)
         return COMMAND_EXIT_USAGE;
-    struct pd_key_pair keys;
+    struct pd_curve_keys keys;
     struct pd_error err = { 0 };
     const enum pd_status status = pd_key_files_create(&keys, name, &err);
     if (status == PD_OK)

@@ -70,7 +70,7 @@ pd_status Gpu::probe(char *device, size_t device_bytes, pd_error *err)
     const cudaError_t loaded = cudaFuncGetAttributes(&attributes, field_kernel);
     if (loaded != cudaSuccess)
         return pd_fail(err, PD_ERR_DEVICE, "%s (compute capability %d.%d): %s", properties.name, properties.major,
-                       properties.minor, cudaGetErrorString(loaded));
+                       properties.minor, report(loaded));
     if (!properties.cooperativeLaunch || !properties.unifiedAddressing)
         return pd_fail(err, PD_ERR_DEVICE, "%s lacks cooperative launches or unified addressing", properties.name);
     snprintf(device, device_bytes, "%s", properties.name);
@@ -84,7 +84,7 @@ pd_status Gpu::take(void **memory, size_t bytes, bool on_host, pd_error *err)
     const cudaError_t status = on_host ? cudaHostAlloc(memory, bytes, cudaHostAllocMapped) : cudaMalloc(memory, bytes);
     if (status != cudaSuccess)
         return pd_fail(err, PD_ERR_DEVICE, "no room for %.1f MiB of %s memory: %s", bytes / 1048576.0,
-                       on_host ? "pinned" : "GPU", cudaGetErrorString(status));
+                       on_host ? "pinned" : "GPU", report(status));
     taken[taken_count++] = { *memory, on_host };
     taken_device_bytes += on_host ? 0 : bytes;
     if (on_host)

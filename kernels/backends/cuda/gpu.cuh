@@ -4,6 +4,7 @@
 #include <new>
 
 #include "kernels/backends/cuda/layout.cuh"
+#include "phasediv/clock.h"
 
 namespace pd
 {
@@ -79,18 +80,26 @@ class Gpu
     unsigned long long next_call();
     State state_at(const float *x, int parameters) const;
     /* Calls launch(source) for a kernel that loads the pair. Frames that the device cannot reach are copied to where it
-     * can. That takes longer than all the rest, so the kernel starts first and takes each part as it comes. */
+     * can. That takes longer than all the rest, so the kernel starts first and takes each part as it comes. If this
+     * thread is held up meanwhile, the kernel may have stopped waiting, and runs again under the next `call`. */
     template <class Launch>
     cudaError_t transfer_frames(const pd_roi *rois, Launch launch)
     {
-        const Source source = source_for(rois);
-        if (!source.copied)
-            copy_frames(rois, source);
-        const cudaError_t status = launch(source);
-        if (source.copied)
-            copy_frames(rois, source);
+        constexpr int64_t max_copying_ns = 10000000;
+        Source source = source_for(rois);
         data_is_current = false;
-        return status;
+        if (source.copied) {
+            const int64_t start_ns = pd_monotonic_ns();
+            const cudaError_t status = launch(source);
+            copy_frames(rois, source);
+            if (status != cudaSuccess || pd_monotonic_ns() - start_ns < max_copying_ns)
+                return status;
+            source.copied = nullptr;
+            next_call();
+        } else {
+            copy_frames(rois, source);
+        }
+        return launch(source);
     }
 
     /* Repairs the pair too, if the regions of interest ask for it. */

@@ -10,11 +10,18 @@
     do {                                                                                                               \
         const cudaError_t cuda_status_ = (call);                                                                       \
         if (cuda_status_ != cudaSuccess)                                                                               \
-            return pd_fail(err, PD_ERR_DEVICE, "CUDA: %s (in %s)", cudaGetErrorString(cuda_status_), __func__);        \
+            return pd_fail(err, PD_ERR_DEVICE, "CUDA: %s (in %s)", pd::report(cuda_status_), __func__);                \
     } while (0)
 
 namespace pd
 {
+
+/* The words for a failure, which is then forgotten. The thread's next launch would otherwise be blamed for it. */
+inline const char *report(cudaError_t failure)
+{
+    cudaGetLastError();
+    return cudaGetErrorString(failure);
+}
 
 constexpr int warp_threads = 32;
 

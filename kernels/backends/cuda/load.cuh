@@ -112,16 +112,19 @@ __device__ __forceinline__ pd_frame_stats warp_stats(pd_frame_stats stats)
     return stats;
 }
 
+/* A host that is stopped may never come. The kernel then runs on with whatever pixels are there, and
+ * Gpu::transfer_frames launches it again. A poll crosses the bus, so this many take far longer than max_copying_ns, and
+ * far less than the other blocks wait for this one. */
 __device__ __forceinline__ void await_host(const unsigned *word, unsigned value)
 {
+    constexpr int max_host_polls = max_polls >> 8;
 #pragma unroll 1
-    for (int poll = 0; poll < max_polls; poll++) {
+    for (int poll = 0; poll < max_host_polls; poll++) {
         unsigned seen;
         asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
         if (seen == value)
             return;
     }
-    __trap();
 }
 
 /* One block loads one of the load_tasks parts. Its cell in d_frame_sums then says that the pixels can be read. */

@@ -129,10 +129,8 @@ pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *e
         return PD_OK;
 
     const cudaError_t status = pin(memory, bytes);
-    if (status != cudaSuccess) {
-        cudaGetLastError(); /* or the next launch would report it */
-        return pd_fail(err, PD_ERR_SYSTEM, "the GPU cannot map the shared memory: %s", cudaGetErrorString(status));
-    }
+    if (status != cudaSuccess)
+        return pd_fail(err, PD_ERR_SYSTEM, "the GPU cannot map the shared memory: %s", report(status));
     gpu.shared_memory = static_cast<unsigned char *>(memory);
     PD_CUDA(cudaHostGetDevicePointer(&gpu.d_shared_memory, memory, 0));
     gpu.shared_bytes = bytes;

@@ -38,7 +38,10 @@ const Library &library()
 
 pd_status check(cufftResult result, const char *step, pd_error *err)
 {
-    return result == CUFFT_SUCCESS ? PD_OK : pd_fail(err, PD_ERR_DEVICE, "cuFFT error %d in %s", int(result), step);
+    if (result == CUFFT_SUCCESS)
+        return PD_OK;
+    cudaGetLastError(); /* as pd::report */
+    return pd_fail(err, PD_ERR_DEVICE, "cuFFT error %d in %s", int(result), step);
 }
 
 } // namespace

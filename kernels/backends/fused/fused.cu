@@ -43,7 +43,7 @@ struct Fused : Gpu {
         PD_TRY(allocate(&space.d_block_sums, size_t(PD_CHANNELS + shape.parameters) * blocks, err));
         if (purpose == PD_PURPOSE_RESTORING)
             return PD_OK;
-        PD_CUDA(prepare_jacobian(shape));
+        PD_TRY(prepare_jacobian(shape, err));
         PD_TRY(allocate(&space.d_bins, pd_band_size(&shape), err));
         PD_TRY(allocate(&space.d_adjoint_rows, lines * grid * PD_CHANNELS, err));
         if (shape.is_point) {
@@ -68,6 +68,7 @@ struct Fused : Gpu {
             launch.schedule.loads = false;
         }
         const auto run = [&](const Source &source) {
+            launch.number = call;
             launch.source = source;
             return launch_pipeline(*this, space, launch, blocks);
         };

@@ -53,8 +53,8 @@ pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *max_blocks, pd_e
 cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks);
 
 size_t jacobian_values(const pd_shape &shape);
-/* Lets the passes take the shared memory that they need. */
-cudaError_t prepare_jacobian(const pd_shape &shape);
+/* Lets the passes take the shared memory that they need. PD_ERR_CONFIG if the card has too little. */
+pd_status prepare_jacobian(const pd_shape &shape, pd_error *err);
 /* From the frames' spectra and the field; posts the Gram matrix. */
 cudaError_t launch_jacobian(Gpu &gpu, const Workspace &workspace, int parameters);
 

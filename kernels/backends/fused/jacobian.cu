@@ -268,7 +268,17 @@ static __global__ void __launch_bounds__(group_lanes *b)
     transfer_pass(const __grid_constant__ Arrays arrays, const __grid_constant__ Pass pass)
 {
     using T = Team<a, b, group_lanes>;
-    __shared__ float transfers[T::length];
+    /* On Turing the longest lines take all of a block's shared memory, so there each lane works out its own factors. */
+#if __CUDA_ARCH__ < 800
+    constexpr bool shares_transfers = T::length < PD_MAX_LENGTH;
+#else
+    constexpr bool shares_transfers = true;
+#endif
+    float *transfers = nullptr;
+    if constexpr (shares_transfers) {
+        __shared__ float shared_transfers[T::length];
+        transfers = shared_transfers;
+    }
     const pd_shape &shape = arrays.shape;
     const int group = blockIdx.x, kx = int(blockIdx.y) - pass.reach_bins, t = T::rank();
     const int parameter = parameter_of(shape, group, T::lane());
@@ -278,13 +288,15 @@ static __global__ void __launch_bounds__(group_lanes *b)
         const pd_star_bin bin = pd_star_bin_at(&shape, arrays.d_star, kx, pd_frequency(i, T::length));
         return pd_star_factor(&shape, &bin, of);
     };
-    for (int i = threadIdx.x; i < T::length; i += T::threads) /* d_star is older than the previous kernel */
+    for (int i = threadIdx.x; shares_transfers && i < T::length;
+         i += T::threads) /* d_star is older than the previous kernel */
         transfers[i] = factor_at(i, PD_PARAM_RESIDUAL);
     float factors[b] = {};
-    const bool has_own_factor = parameter >= PD_PARAM_BLUR && parameter < shape.pupil_index;
+    const bool shapes_transfer = parameter >= PD_PARAM_BLUR && parameter < shape.pupil_index;
+    const bool has_own_factor = shapes_transfer || !shares_transfers;
 #pragma unroll 1
     for (int f = 0; f < b && t < a && has_own_factor; f++)
-        factors[f] = factor_at(t + a * f, parameter);
+        factors[f] = factor_at(t + a * f, shapes_transfer ? parameter : int(PD_PARAM_RESIDUAL));
     await_previous_kernel();
 
     pd_complex line[a], spectrum[b] = {};
@@ -357,14 +369,22 @@ static Passes passes_for(const pd_shape &shape)
     return {};
 }
 
-cudaError_t prepare_jacobian(const pd_shape &shape)
+pd_status prepare_jacobian(const pd_shape &shape, pd_error *err)
 {
-    cudaError_t status = cudaSuccess;
-    for (const auto kernel : passes_for(shape).kernels)
-        if (status == cudaSuccess)
-            status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                          int(shape.grid_px * group_lanes * sizeof(pd_complex)));
-    return status;
+    const size_t line_bytes = shape.grid_px * group_lanes * sizeof(pd_complex);
+    int max_bytes = 0;
+    PD_CUDA(cudaDeviceGetAttribute(&max_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
+    for (const auto kernel : passes_for(shape).kernels) {
+        cudaFuncAttributes attributes;
+        PD_CUDA(cudaFuncGetAttributes(&attributes, kernel));
+        if (line_bytes + attributes.sharedSizeBytes > size_t(max_bytes))
+            return pd_fail(err, PD_ERR_CONFIG,
+                           "frames of %d x %d px need %zu bytes of shared memory a block, and this GPU has %d; lower "
+                           "frame.size, or use the cufft backend",
+                           shape.width_px, shape.height_px, line_bytes + attributes.sharedSizeBytes, max_bytes);
+        PD_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(line_bytes)));
+    }
+    return PD_OK;
 }
 
 cudaError_t launch_jacobian(Gpu &gpu, const Workspace &space, int parameters)

@@ -44,6 +44,8 @@ struct arrival {
     uint32_t refusal;         /* for struct pd_request */
     int64_t receipt_ns;       /* of its last message */
     int64_t waiting_since_ns; /* where the budget starts; never after the receipt */
+    int64_t readout_ns;       /* from the exposure's end to then */
+    int64_t period_ns;        /* of its camera, and at least the exposure's duration */
 };
 
 #define PAIRING_WAITING_FRAMES 16 /* of each camera */
@@ -53,7 +55,7 @@ struct arrival {
 struct mirror_moves {
     float nm[PD_MAX_MODE];
     bool is_announced;
-    bool has_moved; /* since the last pair that went into a sum */
+    bool has_moved; /* or may have, since the last pair that went into a sum */
 };
 
 static inline void mirror_moves_add(struct mirror_moves *moves, const struct pd_modes *change)
@@ -76,6 +78,7 @@ struct pairing_context {
     struct pixel_buffer unpaired, sum;
     /* All that came before the last pair's exposure, and none that a waiting frame brought. The caller empties it. */
     struct mirror_moves moves;
+    uint64_t overtaken_count; /* on a lane since the last pair: messages of which `moves` tells all */
 };
 
 struct delivery {
@@ -85,6 +88,7 @@ struct delivery {
     /* In the network, before that. It counts against the budget, but not against the wait for a partner, which may be
      * held up as long. */
     int64_t held_up_ns;
+    int64_t readout_ns; /* from the exposure's end to the sending; 0 if that is unknown */
 };
 
 #endif

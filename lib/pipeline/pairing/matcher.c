@@ -13,12 +13,6 @@
 #define PERIOD_TOLERANCE 0.6   /* of a period */
 #define LOST_FRAME_SHARE 0.3   /* of the usual gap: less than the half by which a lost frame must lengthen it */
 #define SENDING_JITTER_NS 20e6 /* a camera takes longer than this to restart */
-#define MIN_UNPROVED_BITS 8    /* a narrower counter wraps over an ordinary loss */
-
-static uint64_t counter_mask(const struct pd_config_pairing *rules)
-{
-    return UINT64_MAX >> (64 - rules->counter_bits);
-}
 
 uint64_t counter_advance(const struct pd_config_pairing *rules, uint64_t from, uint64_t to)
 {
@@ -39,8 +33,9 @@ static double between_midpoints_ns(const struct pd_exposure *from, const struct 
 
 double exposure_skew_ns(const struct pd_exposure exposures[PD_CHANNELS])
 {
-    return exposures[0].start_ns && exposures[1].start_ns ? fabs(between_midpoints_ns(&exposures[0], &exposures[1]))
-                                                          : 0;
+    return exposures[0].start_ns > 0 && exposures[1].start_ns > 0
+               ? fabs(between_midpoints_ns(&exposures[0], &exposures[1]))
+               : 0;
 }
 
 static bool are_stamped(const struct frame_stamp *a, const struct frame_stamp *b)
@@ -74,12 +69,6 @@ static double shortest_ns(const struct intervals *intervals)
     return shortest;
 }
 
-static bool is_same_frame(const struct frame_stamp *a, const struct frame_stamp *b)
-{
-    return a->exposure.counter == b->exposure.counter && a->exposure.start_ns == b->exposure.start_ns &&
-           (a->exposure.start_ns || (a->sent_ns && a->sent_ns == b->sent_ns));
-}
-
 static void track_period(const struct pd_config_pairing *rules, struct intervals *periods,
                          const struct frame_stamp *previous, struct frame_stamp *stamp)
 {
@@ -100,20 +89,16 @@ static void track_period(const struct pd_config_pairing *rules, struct intervals
     add_interval(periods, interval_ns / frames);
 }
 
-bool matcher_admit(struct matcher *matcher, int channel, struct frame_stamp *stamp)
+void matcher_admit(struct matcher *matcher, int channel, struct frame_stamp *stamp)
 {
     struct matcher_camera *camera = &matcher->cameras[channel];
-    for (uint64_t i = 0; i < camera->frame_count && i < MATCHER_REMEMBERED_FRAMES; i++)
-        if (is_same_frame(&camera->recent[i], stamp))
-            return false;
     stamp->is_on_schedule = false;
-    if (camera->frame_count)
-        track_period(&matcher->rules, &camera->periods,
-                     &camera->recent[(camera->frame_count - 1) % MATCHER_REMEMBERED_FRAMES], stamp);
+    if (camera->has_previous)
+        track_period(&matcher->rules, &camera->periods, &camera->previous, stamp);
     if (!stamp->is_on_schedule) /* here too, since this frame's partner may be lost */
         matcher->agreements = 0;
-    camera->recent[camera->frame_count++ % MATCHER_REMEMBERED_FRAMES] = *stamp;
-    return true;
+    camera->previous = *stamp;
+    camera->has_previous = true;
 }
 
 /* Frames that are closer than this belong together. Two exposures of one camera cannot overlap, so half of one is
@@ -214,7 +199,7 @@ static struct match_decision judge_alternation(struct matcher *matcher, const st
         return refuse(MATCH_NONE, "a pair is channel 0 and then channel 1 with the next counter: a frame was lost, or "
                                   "the camera does not count");
     const double gap_ns = elapsed_ns(first, second), usual_ns = shortest_ns(&matcher->gaps);
-    const bool is_narrow = rules->counter_bits < MIN_UNPROVED_BITS, is_stamped = are_stamped(first, second);
+    const bool is_narrow = rules->counter_bits < MATCHER_MIN_UNPROVED_BITS, is_stamped = are_stamped(first, second);
     /* Frames may be sent or taken in a burst, but one camera's exposures cannot overlap. */
     const double min_skew_ns = (double)(first->exposure.duration_ns + second->exposure.duration_ns) / 2;
     const double seen_ns = isnan(gap_ns) ? ns_between(first->arrival_ns, second->receipt_ns) : gap_ns;

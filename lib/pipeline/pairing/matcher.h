@@ -5,12 +5,13 @@
 #include "config/config.h"
 
 #define MATCHER_INTERVALS 4
-#define MATCHER_REMEMBERED_FRAMES 32
+#define MATCHER_MIN_UNPROVED_BITS 8 /* a narrower counter wraps over an ordinary loss */
 
 struct frame_stamp {
     struct pd_exposure exposure;
     uint8_t clock;       /* of the exposure */
     bool is_on_schedule; /* it came when its camera's period predicted; matcher_admit sets it */
+    uint64_t sender_id;  /* or 0 */
     int64_t sent_ns;     /* on the sender's clock, or 0 */
     int64_t arrival_ns;  /* on ours: the earliest that it may have come */
     int64_t receipt_ns;  /* and the latest */
@@ -26,8 +27,8 @@ struct intervals {
 struct matcher {
     struct pd_config_pairing rules;
     struct matcher_camera {
-        struct frame_stamp recent[MATCHER_REMEMBERED_FRAMES];
-        uint64_t frame_count;
+        struct frame_stamp previous;
+        bool has_previous;
         struct intervals periods;
     } cameras[PD_CHANNELS];
     struct intervals gaps;   /* from an alternating camera's channel 0 to its channel 1 */
@@ -36,14 +37,19 @@ struct matcher {
     bool has_last;
 };
 
+static inline uint64_t counter_mask(const struct pd_config_pairing *rules)
+{
+    return UINT64_MAX >> (64 - rules->counter_bits);
+}
+
 /* By how many frames the counter went forward. 0 if it stood still or went back. */
 uint64_t counter_advance(const struct pd_config_pairing *rules, uint64_t from, uint64_t to);
 
 /* Between the midpoints, of two exposures on one clock. 0 if either has no start. */
 double exposure_skew_ns(const struct pd_exposure exposures[PD_CHANNELS]);
 
-/* Call it once for each single frame, in the order of arrival. False if that frame has come before. */
-bool matcher_admit(struct matcher *matcher, int channel, struct frame_stamp *stamp);
+/* Call it once for each new single frame, in the order of arrival. */
+void matcher_admit(struct matcher *matcher, int channel, struct frame_stamp *stamp);
 
 enum match {
     MATCH_NONE,      /* not these two, but an older frame may be the partner */

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "lib/pipeline/pairing/state.h"
 
@@ -31,13 +32,35 @@ void pairing_destroy(struct pairing **pairing)
     *pairing = NULL;
 }
 
+void pairing_fix_geometry(struct pairing *pairing, const struct pd_pair *pair)
+{
+    pairing->geometry = pair ? *pair : (struct pd_pair){ 0 };
+}
+
+static bool have_same_cuts(const struct pd_settings *one, const struct pd_settings *other)
+{
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        const struct pd_channel *a = &one->channels[c], *b = &other->channels[c];
+        if (a->has_origin != b->has_origin || a->origin_x_px != b->origin_x_px || a->origin_y_px != b->origin_y_px ||
+            pd_cut_width_px(one, c) != pd_cut_width_px(other, c) ||
+            pd_cut_height_px(one, c) != pd_cut_height_px(other, c))
+            return false;
+    }
+    return true;
+}
+
 void pairing_inherit(struct pairing *pairing, const struct pairing *former)
 {
     const struct pd_config_pairing rules = pairing->matcher.rules;
+    const struct pd_settings *settings = &pairing->coadd.settings, *before = &former->coadd.settings;
     if (rules.mode != former->matcher.rules.mode)
         return;
     pairing->matcher = former->matcher;
     pairing->matcher.rules = rules;
+    memcpy(pairing->cameras, former->cameras, sizeof pairing->cameras);
+    /* A lost binning changes the sampling by half or more, and a calibration by far less. */
+    if (have_same_cuts(settings, before) && fabs(settings->sampling - before->sampling) <= 0.25 * before->sampling)
+        pairing->geometry = former->geometry;
 }
 
 void pairing_drop_frames(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter,
@@ -64,7 +87,7 @@ static void take_whole(struct pairing *pairing, struct pairing_context *context,
 {
     const struct pd_frames_message *frames = delivery->frames;
     if (pairing->matcher.rules.mode != PD_PAIRING_TOGETHER) {
-        const struct frame_stamp stamp = stamp_of(delivery);
+        const struct frame_stamp stamp = stamp_of(delivery, 0);
         matcher_pass(&pairing->matcher, &stamp);
         pairing_drop_frames(pairing, context, PD_COUNT_DROPPED_UNPAIRED, "a whole pair came while a frame was waiting");
     }
@@ -73,7 +96,7 @@ static void take_whole(struct pairing *pairing, struct pairing_context *context,
     pair->pair = (struct pd_pair){ { frames->frames[0], frames->frames[frames->channel_count - 1] } };
     pair->notes = frames->notes;
     pair->notes.exposures[1] = frames->notes.exposures[frames->channel_count - 1];
-    pair->refusal = refusal_for(pairing, frames->notes.settling, exposure_skew_ns(pair->notes.exposures));
+    pair->refusal = refusal_for(pairing, &pair->notes, exposure_skew_ns(pair->notes.exposures));
 }
 
 static int channel_of(const struct pd_config_pairing *rules, const struct pd_frames_message *frames)
@@ -86,6 +109,23 @@ static int channel_of(const struct pd_config_pairing *rules, const struct pd_fra
 static bool is_single_frame(const struct pd_config_pairing *rules, const struct pd_frames_message *frames)
 {
     return frames->channel_count == 1 && rules->mode != PD_PAIRING_SPLIT;
+}
+
+static int channel_of_plane(const struct pd_config_pairing *rules, const struct pd_frames_message *frames, int plane)
+{
+    return is_single_frame(rules, frames) ? channel_of(rules, frames) : plane;
+}
+
+static enum pd_status check_frame(const struct pairing *pairing, int channel, const struct pd_frame *frame,
+                                  struct pd_error *why)
+{
+    const struct pd_frame *known = &pairing->geometry.frames[channel];
+    if (known->width_px && (frame->width_px != known->width_px || frame->height_px != known->height_px))
+        return pd_fail(why, PD_ERR_INPUT,
+                       "channel %d: the frame's size has changed from %d x %d px to %d x %d, as with the camera's "
+                       "binning or window; if that is meant, run `phasediv ctl reset`",
+                       channel, known->width_px, known->height_px, frame->width_px, frame->height_px);
+    return pd_settings_check_frame(&pairing->coadd.settings, channel, frame, why);
 }
 
 /* On failure, *cause is the counter that the message belongs to. */
@@ -103,9 +143,67 @@ static enum pd_status check_usable(const struct pairing *pairing, const struct p
                        frames->notes.coadded, rules->coadd);
     *cause = PD_COUNT_DROPPED_FRAME_SIZE;
     if (is_single_frame(rules, frames))
-        return pd_settings_check_frame(&pairing->coadd.settings, channel_of(rules, frames), &frames->frames[0], why);
-    PD_TRY(pd_settings_check_frame(&pairing->coadd.settings, 0, &frames->frames[0], why));
-    return pd_settings_check_frame(&pairing->coadd.settings, 1, &frames->frames[frames->channel_count - 1], why);
+        return check_frame(pairing, channel_of(rules, frames), &frames->frames[0], why);
+    PD_TRY(check_frame(pairing, 0, &frames->frames[0], why));
+    return check_frame(pairing, 1, &frames->frames[frames->channel_count - 1], why);
+}
+
+/* Of its first frame that is not new, which `why` then describes. A replay may well repeat itself. */
+static enum novelty judge_novelty(const struct pairing *pairing, const struct delivery *delivery, struct pd_error *why)
+{
+    const struct pd_config_pairing *rules = &pairing->matcher.rules;
+    const struct pd_frames_message *frames = delivery->frames;
+    for (int plane = 0; plane < frames->channel_count && !frames->notes.replayed; plane++) {
+        const int channel = channel_of_plane(rules, frames, plane);
+        const struct frame_stamp stamp = stamp_of(delivery, plane);
+        const enum novelty novelty = camera_judge(&pairing->cameras[channel], rules, &stamp);
+        if (novelty == FRAME_NEW)
+            continue;
+        pd_fail(why, PD_ERR_INPUT, "channel %d, counter %" PRIu64 ": %s", channel, stamp.exposure.counter,
+                novelty == FRAME_OLDER ? "the frame is no newer than the last: a stale one, or a clock set back"
+                                       : "its counter or exposure time has come before; is the camera stuck?");
+        return novelty;
+    }
+    return FRAME_NEW;
+}
+
+static void note_frames(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery)
+{
+    for (int plane = 0; plane < delivery->frames->channel_count; plane++) {
+        struct camera_history *camera =
+            &pairing->cameras[channel_of_plane(&pairing->matcher.rules, delivery->frames, plane)];
+        const struct frame_stamp stamp = stamp_of(delivery, plane);
+        if (camera->sender_id != stamp.sender_id)
+            summing_abandon(pairing, context, PD_COUNT_DROPPED_UNPAIRED, "the sender changed, or restarted");
+        camera_note(camera, &stamp);
+    }
+}
+
+/* False if the message has been dropped. */
+static bool admit(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery)
+{
+    const struct pd_frame_notes *notes = &delivery->frames->notes;
+    enum pd_counter cause = PD_COUNT_DROPPED_REPEATED;
+    struct pd_error why;
+    const enum novelty novelty = judge_novelty(pairing, delivery, &why);
+    if (novelty == FRAME_NEW && check_usable(pairing, delivery->frames, &cause, &why) == PD_OK) {
+        note_frames(pairing, context, delivery);
+        return true;
+    }
+    if (novelty != FRAME_COPY && (notes->mirror_change.count || notes->settling)) {
+        /* It has moved all the same, and after their exposures. */
+        pairing_drop_frames(pairing, context, PD_COUNT_DROPPED_UNPAIRED, "the mirror moved while a frame waited");
+        note_moves(context, notes);
+    }
+    return drop(context, cause, why.message);
+}
+
+static int64_t period_ns(const struct pairing *pairing, const struct pd_frames_message *frames)
+{
+    const int channel = channel_of_plane(&pairing->matcher.rules, frames, 0);
+    const int64_t interval_ns = camera_period_ns(&pairing->cameras[channel]);
+    const int64_t duration_ns = bounded_duration_ns(&frames->notes.exposures[0]);
+    return interval_ns > duration_ns ? interval_ns : duration_ns;
 }
 
 bool pairing_take(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery,
@@ -113,15 +211,8 @@ bool pairing_take(struct pairing *pairing, struct pairing_context *context, cons
 {
     const struct pd_config_pairing *rules = &pairing->matcher.rules;
     const struct pd_frames_message *frames = delivery->frames;
-    enum pd_counter cause;
-    struct pd_error why;
-    if (check_usable(pairing, frames, &cause, &why) != PD_OK) {
-        /* It has moved all the same, and after their exposures. */
-        if (frames->notes.mirror_change.count || frames->notes.settling)
-            pairing_drop_frames(pairing, context, PD_COUNT_DROPPED_UNPAIRED, "the mirror moved while a frame waited");
-        note_moves(context, &frames->notes);
-        return drop(context, cause, why.message);
-    }
+    if (!admit(pairing, context, delivery))
+        return false;
     /* On a socket, `arrival` may hold a pair that is yet to be answered, and that a partial sum must not replace. */
     struct arrival *pair = rules->coadd > 1 && !context->lane ? &pairing->single : arrival;
     if (!is_single_frame(rules, frames))
@@ -141,6 +232,8 @@ bool pairing_take(struct pairing *pairing, struct pairing_context *context, cons
     if (is_ready) {
         arrival->receipt_ns = delivery->receipt_ns;
         arrival->waiting_since_ns = delivery->waiting_since_ns - delivery->held_up_ns;
+        arrival->readout_ns = delivery->readout_ns;
+        arrival->period_ns = period_ns(pairing, frames);
     }
     return is_ready;
 }

@@ -27,7 +27,11 @@ void pairing_drop_frames(struct pairing *pairing, struct pairing_context *contex
 /* Drops them and the unfinished sum. */
 void pairing_abandon(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter,
                      const char *reason);
-/* Hands on what is known of the cameras, if the mode is the same. */
+/* From now on, frames of another size than this pair's are dropped: a camera that loses its binning or its window still
+ * gives frames that can be cut, and fitted. NULL forgets the size. */
+void pairing_fix_geometry(struct pairing *pairing, const struct pd_pair *pair);
+/* Hands on what is known of the cameras, if the mode is the same, and their frames' size if the cuts and the sampling
+ * are too. */
 void pairing_inherit(struct pairing *pairing, const struct pairing *former);
 
 #endif

@@ -2,7 +2,10 @@
 #ifndef PD_PIPELINE_PAIRING_STATE_H
 #define PD_PIPELINE_PAIRING_STATE_H
 
+#include <math.h>
+
 #include "lib/pipeline/pairing/arrival.h"
+#include "lib/pipeline/pairing/cameras.h"
 #include "lib/pipeline/pairing/coadd.h"
 #include "lib/pipeline/pairing/matcher.h"
 
@@ -22,11 +25,14 @@ struct queue {
 
 struct pairing {
     struct matcher matcher;
+    struct camera_history cameras[PD_CHANNELS];
+    struct pd_pair geometry; /* the sizes of the first pair that gave a valid result, or zeros */
     struct queue queues[PD_CHANNELS];
     struct coadd coadd;              /* its settings serve every stage */
     struct pd_frame_notes sum_notes; /* of the sum so far */
-    int64_t sum_due_ns;              /* when its next pair is too late */
-    struct arrival single;           /* a pair on its way into the sum; on a socket */
+    struct pd_exposure last_summed[PD_CHANNELS];
+    int64_t sum_due_ns;    /* when its next pair is too late */
+    struct arrival single; /* a pair on its way into the sum; on a socket */
 };
 
 static const char slot_too_small[] =
@@ -67,17 +73,32 @@ static inline void note_moves(struct pairing_context *context, const struct pd_f
     context->moves.has_moved |= notes->settling != 0;
 }
 
-static inline uint32_t refusal_for(const struct pairing *pairing, bool is_settling, double skew_ns)
+/* Two exposures that follow each other at once are a duration apart. Another is allowed for the readout between them,
+ * and a dead time: the wait that the config gives a focus that alternates, or frames whose exposures have no times. */
+static inline double max_skew_ns(const struct pd_config_pairing *rules, const struct pd_frame_notes *notes)
 {
-    const double max_skew_us = pairing->matcher.rules.max_skew_us;
-    return (is_settling ? PD_FLAG_SETTLING : 0) | (max_skew_us > 0 && skew_ns > 1e3 * max_skew_us ? PD_FLAG_SKEWED : 0);
+    const double dead_ms = 250;
+    const struct pd_exposure *exposures = notes->exposures;
+    if (rules->max_skew_us > 0)
+        return 1e3 * rules->max_skew_us;
+    const bool may_wait = rules->mode == PD_PAIRING_ALTERNATE ||
+                          (rules->mode == PD_PAIRING_COUNTER && (!exposures[0].start_ns || !notes->exposure_clock));
+    return 2 * fmax((double)bounded_duration_ns(&exposures[0]), (double)bounded_duration_ns(&exposures[1])) +
+           fmax(1e6 * (may_wait ? rules->max_wait_ms : dead_ms), 1e3 * rules->window_us);
 }
 
-static inline struct frame_stamp stamp_of(const struct delivery *delivery)
+static inline uint32_t refusal_for(const struct pairing *pairing, const struct pd_frame_notes *notes, double skew_ns)
+{
+    const bool is_skewed = skew_ns > 0 && skew_ns > max_skew_ns(&pairing->matcher.rules, notes);
+    return (notes->settling ? PD_FLAG_SETTLING : 0) | (is_skewed ? PD_FLAG_SKEWED : 0);
+}
+
+static inline struct frame_stamp stamp_of(const struct delivery *delivery, int plane)
 {
     const struct pd_frames_message *frames = delivery->frames;
-    struct frame_stamp stamp = { .exposure = frames->notes.exposures[0],
+    struct frame_stamp stamp = { .exposure = frames->notes.exposures[plane],
                                  .clock = frames->notes.exposure_clock,
+                                 .sender_id = frames->sender_id,
                                  .sent_ns = frames->sent_ns,
                                  .arrival_ns = delivery->waiting_since_ns,
                                  .receipt_ns = delivery->receipt_ns };

@@ -1,4 +1,6 @@
 /* Which pairs go into a sum, and what ends one. coadd.c has the arithmetic. */
+#include <string.h>
+
 #include "lib/pipeline/pairing/state.h"
 
 void summing_abandon(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter, const char *why)
@@ -19,6 +21,26 @@ void summing_expire(struct pairing *pairing, struct pairing_context *context, in
         summing_abandon(pairing, context, PD_COUNT_DROPPED_UNPAIRED, "no pair came within pairing.max_wait_ms");
 }
 
+/* What the daemon has not seen may have told of a move. A camera that does not count can show no gap but in time. */
+static const char *gap_before(const struct pairing *pairing, const struct pairing_context *context,
+                              const struct pd_exposure exposures[PD_CHANNELS])
+{
+    const struct pd_config_pairing *rules = &pairing->matcher.rules;
+    const uint64_t mask = counter_mask(rules);
+    const bool counts_both =
+        rules->mode == PD_PAIRING_ALTERNATE && ((exposures[1].counter - exposures[0].counter) & mask) == 1;
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        const struct pd_exposure *last = &pairing->last_summed[c], *next = &exposures[c];
+        const uint64_t advance = (next->counter - last->counter) & mask;
+        if (advance && advance != ((1 + counts_both + context->overtaken_count) & mask))
+            return "the counter did not rise by one frame, and the mirror may have moved unseen";
+        const double longest_ns = 1e6 * rules->max_wait_ms + 2 * (double)bounded_duration_ns(last);
+        if (last->start_ns && (double)next->start_ns - (double)last->start_ns > longest_ns)
+            return "the exposures are further apart than pairing.max_wait_ms";
+    }
+    return NULL;
+}
+
 /* NULL if the pair may join the sum. */
 static const char *break_in_sum(const struct pairing *pairing, const struct pairing_context *context,
                                 const struct arrival *pair)
@@ -27,7 +49,7 @@ static const char *break_in_sum(const struct pairing *pairing, const struct pair
     if (pair->refusal)
         return pair->refusal & PD_FLAG_SETTLING ? "the mirror was settling" : "a pair was skewed";
     if (context->moves.has_moved)
-        return "the mirror moved";
+        return "the mirror moved, or may have";
     if (is_mean(&pair->notes))
         return "a pair came already coadded";
     if (!coadd_has_shape_of(&pairing->coadd, &pair->pair))
@@ -37,7 +59,7 @@ static const char *break_in_sum(const struct pairing *pairing, const struct pair
     if (pair->notes.exposure_clock != so_far->exposure_clock ||
         pair->notes.exposures[0].start_ns < so_far->exposures[0].start_ns)
         return "the exposures' clock changed, or went back";
-    return NULL;
+    return gap_before(pairing, context, pair->notes.exposures);
 }
 
 static bool begin_sum(struct pairing *pairing, struct pairing_context *context, const struct arrival *pair)
@@ -58,7 +80,6 @@ static bool begin_sum(struct pairing *pairing, struct pairing_context *context, 
 static void extend_notes(struct pd_frame_notes *sum, const struct pd_frame_notes *notes)
 {
     sum->tag = notes->tag;
-    sum->replayed = sum->replayed || notes->replayed;
     for (int c = 0; c < PD_CHANNELS; c++) {
         const struct pd_exposure *last = &notes->exposures[c];
         struct pd_exposure *whole = &sum->exposures[c];
@@ -76,6 +97,8 @@ bool summing_add(struct pairing *pairing, struct pairing_context *context, struc
     if (why)
         summing_abandon(pairing, context, PD_COUNT_DROPPED_UNPAIRED, why);
     context->moves.has_moved = false;
+    context->overtaken_count = 0;
+    memcpy(pairing->last_summed, pair->notes.exposures, sizeof pairing->last_summed);
     if (pair->refusal || is_mean(&pair->notes)) {
         pixel_buffer_pass(&pair->buffer, &arrival->buffer);
         arrival->pair = pair->pair;

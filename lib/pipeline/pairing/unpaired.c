@@ -115,7 +115,6 @@ static void join_notes(struct pd_frame_notes *notes, const struct pd_frame_notes
     *notes = *first;
     notes->exposures[1] = second->exposures[0];
     notes->settling = first->settling || second->settling;
-    notes->replayed = first->replayed || second->replayed;
     if (first->exposure_clock != second->exposure_clock)
         notes->exposure_clock = PD_CLOCK_UNKNOWN;
     if (!first->motion_epoch)
@@ -145,7 +144,7 @@ static const char *join(struct pairing *pairing, struct pairing_context *context
         mirror_moves_add(&between, &frames->notes.mirror_change);
         pair->notes.settling |= between.has_moved;
     }
-    pair->refusal = refusal_for(pairing, pair->notes.settling, skew_ns);
+    pair->refusal = refusal_for(pairing, &pair->notes, skew_ns);
     return NULL;
 }
 
@@ -205,9 +204,8 @@ static const char alone_on_lane[] = "no frame of channel 0 was waiting. A lane k
 bool unpaired_take(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery,
                    int channel, struct arrival *pair)
 {
-    struct frame_stamp stamp = stamp_of(delivery);
-    if (!matcher_admit(&pairing->matcher, channel, &stamp))
-        return drop_frame(context, channel, &stamp, "this frame has come before, with the same counter and time");
+    struct frame_stamp stamp = stamp_of(delivery, 0);
+    matcher_admit(&pairing->matcher, channel, &stamp);
     int rank = 0;
     const struct match_decision decision = find_partner(pairing, channel, &stamp, &rank);
     const bool has_partner = names_partner(decision);

@@ -50,7 +50,10 @@ static const struct argp_option prefix_options[] = {
       "What the names of the files written start with (default: the config's, less its ending)", 0 },
     { 0 },
 };
-const struct argp calibration_prefix_argp = { .options = prefix_options, .parser = parse_option };
+static const struct argp_child prefix_children[] = { { .argp = &command_overwrite_argp }, { 0 } };
+const struct argp calibration_prefix_argp = { .options = prefix_options,
+                                              .parser = parse_option,
+                                              .children = prefix_children };
 
 enum pd_status calibration_begin(struct calibration *calibration, struct pd_error *err)
 {
@@ -126,8 +129,7 @@ enum pd_status calibration_create(const struct calibration *calibration, const c
     struct pd_error cause;
     if (protect_inputs(calibration, file->path, &cause) != PD_OK)
         return pd_fail(err, cause.status, "%s with --prefix", cause.message);
-    command_defer_signals(); /* so that an interrupted run removes its unfinished files */
-    return pd_fits_create(&file->writer, file->path, err);
+    return command_create_fits(&file->writer, file->path, err);
 }
 
 enum pd_status calibration_write(struct calibration_file *file, const char *extension, const char *content,

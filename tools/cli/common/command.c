@@ -11,7 +11,7 @@
 
 #include "config/source.h"
 
-enum { OPTION_BACKEND = 0x1000 };
+enum { OPTION_BACKEND = 0x1000, OPTION_OVERWRITE };
 
 static const struct argp_option config_options[] = {
     { "config", 'c', "CFG", 0, "The instrument's config file", 0 },
@@ -53,6 +53,36 @@ static error_t parse_backend(int key, char *arg, struct argp_state *state)
 }
 
 const struct argp command_backend_argp = { .options = backend_options, .parser = parse_backend };
+
+static bool may_overwrite; /* from the command line, of which a process has one */
+
+static const struct argp_option overwrite_options[] = {
+    { "overwrite", OPTION_OVERWRITE, NULL, 0, "Replace an output file that exists", 0 },
+    { 0 },
+};
+
+static error_t parse_overwrite(int key, char *arg, struct argp_state *state)
+{
+    (void)arg;
+    (void)state;
+    if (key != OPTION_OVERWRITE)
+        return ARGP_ERR_UNKNOWN;
+    may_overwrite = true;
+    return 0;
+}
+
+const struct argp command_overwrite_argp = { .options = overwrite_options, .parser = parse_overwrite };
+
+bool command_may_overwrite(void)
+{
+    return may_overwrite;
+}
+
+enum pd_status command_create_fits(struct pd_fits_writer **writer, const char *path, struct pd_error *err)
+{
+    command_defer_signals();
+    return pd_fits_create(writer, path, may_overwrite, err);
+}
 
 /* Keeps out what strtod and strtoll would take besides: spaces, hexadecimal, "nan" and "inf". */
 static bool is_made_of(const char *text, const char *allowed)

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "phasediv/error.h"
+#include "proto/fits/writer.h"
 
 enum command_exit {
     COMMAND_EXIT_OK = 0,
@@ -21,6 +22,10 @@ extern const struct argp command_config_argp, command_optional_config_argp;
 /* An argp child for --backend. Its input is a `const char **`, left as it is when the option is not given. */
 extern const struct argp command_backend_argp;
 
+/* An argp child for --overwrite, for every command that writes a file. It takes no input. */
+extern const struct argp command_overwrite_argp;
+bool command_may_overwrite(void);
+
 /* An option's value. Anything but a plain decimal number from min to max ends the program with a usage error.
  * `option` is its name, such as "--rate". */
 double command_parse_real(const struct argp_state *state, const char *option, const char *text, double min, double max);
@@ -31,8 +36,11 @@ int64_t command_parse_integer(const struct argp_state *state, const char *option
 __attribute__((format(printf, 1, 2))) void command_note(const char *format, ...);
 __attribute__((format(printf, 1, 2))) void command_warn(const char *format, ...);
 
-/* Fails if `output` is the file `input`, under any name. `input` may be NULL. */
+/* Fails if `output` is the file `input`, under any name, even with --overwrite. `input` may be NULL. */
 enum pd_status command_protect_input(const char *output, const char *input, struct pd_error *err);
+
+/* pd_fits_create as --overwrite allows. It defers signals, so that an interrupted run removes its unfinished file. */
+enum pd_status command_create_fits(struct pd_fits_writer **writer, const char *path, struct pd_error *err);
 
 /* Reads a whole text file, however an editor saved it, as pd_source_decode does. The caller frees *text. */
 enum pd_status command_read_text(char **text, const char *path, size_t max_bytes, struct pd_error *err);

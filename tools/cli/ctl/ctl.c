@@ -146,7 +146,8 @@ int command_ctl(int argc, char **argv)
         .args_doc = "status|reload|pause|resume|reset\nset-reference [--average N | --clear]\nrecord start|stop|save",
         .doc = "Sees and changes what a running daemon does.\v"
                "status prints the state, rates, latency and counters. reload takes up the config file anew; a bad one "
-               "is refused, and the old one runs on. pause drops every pair until resume. reset makes the next pair "
+               "is refused, and the old one runs on. pause drops every pair until resume, also after a restart. reset "
+               "makes the next pair "
                "start from zero. set-reference measures the wavefront to subtract, and keeps it across restarts. "
                "record starts or stops a recording, or saves the last seconds from memory.\n\n"
                "Examples:\n"

@@ -42,20 +42,18 @@ static enum pd_status read_reply(void *socket, json_t **reply, struct pd_error *
                                                           : pd_fail(err, PD_ERR_INPUT, "the reply is not a daemon's");
 }
 
+static int reply_ms(const struct control_request *request)
+{
+    return REPLY_MS + (request->command == CONTROL_SET_REFERENCE ? (int)(request->timeout_s * 1000) : 0);
+}
+
 static enum pd_status send_and_wait(void *socket, const char *endpoint, const struct control_request *request,
                                     json_t **reply, struct pd_error *err)
 {
-    PD_TRY(pd_socket_connect(socket, endpoint, err));
-    while (!is_connected(socket, CONNECT_MS))
-        if (!endpoint_is_starting(endpoint))
-            return pd_fail(err, PD_ERR_TIMEOUT, "no daemon answers at %s%s", endpoint,
-                           pd_endpoint_path(endpoint) ? "; is it running, and may this user reach that socket?"
-                                                      : "; is it running, and are --key and --server-key right?");
-    const bool averages = request->command == CONTROL_SET_REFERENCE;
-    if (averages)
+    if (request->command == CONTROL_SET_REFERENCE)
         command_defer_signals();
     PD_TRY(send_request(socket, request, err));
-    const int64_t deadline_ns = pd_deadline_ns(REPLY_MS + (averages ? (int)(request->timeout_s * 1000) : 0));
+    const int64_t deadline_ns = pd_deadline_ns(reply_ms(request));
     for (bool is_cancelled = false;;) {
         const bool had_peer = is_connected(socket, 0);
         if (pd_socket_await(socket, PD_WAIT_BLOCK, pd_deadline_ns(POLL_MS), NULL) == PD_OK)
@@ -66,13 +64,34 @@ static enum pd_status send_and_wait(void *socket, const char *endpoint, const st
                                ? "went away before it replied"
                                : "closed the connection; it has stopped, or --key or --server-key is wrong");
         if (pd_monotonic_ns() > deadline_ns)
-            return pd_fail(err, PD_ERR_TIMEOUT, "the daemon at %s does not reply; the command may yet take effect",
+            return pd_fail(err, PD_ERR_TIMEOUT, "the daemon at %s does not reply; the command will not be begun later",
                            endpoint);
         if (command_interrupted() && !is_cancelled) {
             is_cancelled = true;
             PD_TRY(send_request(socket, &(struct control_request){ .command = CONTROL_CANCEL_REFERENCE }, err));
         }
     }
+}
+
+/* The deadline is on the daemon's clock, which its status gives. So it holds whatever delays the command on its way. */
+static enum pd_status connect_and_ask(void *socket, const char *endpoint, struct control_request request,
+                                      json_t **reply, struct pd_error *err)
+{
+    PD_TRY(pd_socket_connect(socket, endpoint, err));
+    while (!is_connected(socket, CONNECT_MS))
+        if (!endpoint_is_starting(endpoint))
+            return pd_fail(err, PD_ERR_TIMEOUT, "no daemon answers at %s%s", endpoint,
+                           pd_endpoint_path(endpoint) ? "; is it running, and may this user reach that socket?"
+                                                      : "; is it running, and are --key and --server-key right?");
+    PD_TRY(send_and_wait(socket, endpoint, &(struct control_request){ .command = CONTROL_STATUS }, reply, err));
+    if (request.command == CONTROL_STATUS)
+        return PD_OK;
+    const int64_t clock_ns = json_integer_value(json_object_get(*reply, "clock_ns"));
+    if (clock_ns > 0 && clock_ns < INT64_MAX / 2)
+        request.deadline_ns = clock_ns + (int64_t)reply_ms(&request) * 1000000;
+    json_decref(*reply);
+    *reply = NULL;
+    return send_and_wait(socket, endpoint, &request, reply, err);
 }
 
 enum pd_status exchange_ask(const char *endpoint, const struct control_request *request, json_t **reply,
@@ -87,7 +106,7 @@ enum pd_status exchange_ask(const char *endpoint, const struct control_request *
     if (status == PD_OK)
         status = pd_socket_open(&socket, context, ZMQ_DEALER, options, err);
     if (status == PD_OK)
-        status = send_and_wait(socket, endpoint, request, reply, err);
+        status = connect_and_ask(socket, endpoint, *request, reply, err);
     pd_socket_close(&socket);
     pd_context_close(&context);
     return status;

@@ -103,13 +103,11 @@ static void print_status(const json_t *status)
 
 static void print_reload(const json_t *reply)
 {
-    const json_t *changed = json_object_get(reply, "changed"), *warnings = json_object_get(reply, "warnings");
+    const json_t *changed = json_object_get(reply, "changed");
     printf("generation %.0f changes %s", number(reply, "generation"), json_array_size(changed) ? "" : "nothing");
     for (size_t i = 0; i < json_array_size(changed); i++)
         printf("%s%s", i ? ", " : "", printable_text(json_array_get(changed, i)).text);
     puts(json_is_true(json_object_get(reply, "kept_lock")) ? "; the lock is kept" : "; the sensor starts from zero");
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        command_warn("%s", printable_text(json_array_get(warnings, i)).text);
 }
 
 static void print_reference(const json_t *reply)
@@ -148,4 +146,7 @@ void replies_print(enum control_command command, const json_t *reply)
     default:
         print_recording(json_object_get(reply, "recording"));
     }
+    const json_t *warnings = json_object_get(reply, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        command_warn("%s", printable_text(json_array_get(warnings, i)).text);
 }

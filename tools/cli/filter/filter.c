@@ -107,8 +107,7 @@ static enum pd_status filter_file(const struct filter_request *request, struct p
                                   struct frame_cursor *cursor, struct pd_error *err)
 {
     PD_TRY(command_protect_input(request->output, request->input, err));
-    command_defer_signals();
-    PD_TRY(pd_fits_create(writer, request->output, err));
+    PD_TRY(command_create_fits(writer, request->output, err));
     for (int i = 0; i < cursor->files->image_count; i++) {
         PD_TRY(frame_cursor_advance(cursor, err));
         struct filter_stage stage = { .request = *request,

@@ -190,8 +190,10 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
 
 void filter_parse(struct filter_request *request, int argc, char **argv)
 {
+    static const struct argp_child children[] = { { .argp = &command_overwrite_argp }, { 0 } };
     static const struct argp argp = {
         .options = options,
+        .children = children,
         .parser = parse_option,
         .args_doc = "NAME IN.fits OUT.fits",
         .doc =

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/cli/common/command.h"
+
 static const struct pd_fits_column columns[] = { { "PAIR", NULL, 1 }, { "VALID", NULL, 1 } };
 enum { COLUMN_COUNT = sizeof columns / sizeof *columns };
 
@@ -21,7 +23,7 @@ static size_t plane_bytes(const struct image_file *file)
 
 enum pd_status image_file_create(struct image_file *file, const char *path, struct pd_error *err)
 {
-    PD_TRY(pd_fits_create(&file->writer, path, err));
+    PD_TRY(command_create_fits(&file->writer, path, err));
     file->planes = tmpfile();
     file->pairs = tmpfile();
     return file->planes && file->pairs ? PD_OK : fail_temporary(err);

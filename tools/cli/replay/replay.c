@@ -284,9 +284,11 @@ static const struct argp argp = {
            "  phasediv replay -c sensor.cfg pairs.fits --rate 500 --loop 100 --quiet\n"
            "  phasediv replay -c sensor.cfg pairs.fits --run-dir /run/phasediv/bench --json\n"
            "  phasediv replay night/rec-*.fits --speed 0.5",
-    .children =
-        (const struct argp_child[]){
-            { .argp = &command_optional_config_argp }, { .argp = &run_dir_argp }, { .argp = &pair_files_argp }, { 0 } },
+    .children = (const struct argp_child[]){ { .argp = &command_optional_config_argp },
+                                             { .argp = &run_dir_argp },
+                                             { .argp = &pair_files_argp },
+                                             { .argp = &command_overwrite_argp },
+                                             { 0 } },
 };
 
 int command_replay(int argc, char **argv)

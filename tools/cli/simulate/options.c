@@ -301,7 +301,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
 
 struct simulate_options simulate_options_parse(int argc, char **argv)
 {
-    static const struct argp_child children[] = { { .argp = &command_config_argp }, { 0 } };
+    static const struct argp_child children[] = { { .argp = &command_config_argp },
+                                                  { .argp = &command_overwrite_argp },
+                                                  { 0 } };
     static const struct argp parser = { .options = option_table,
                                         .parser = parse_option,
                                         .args_doc = "-c CFG OUT.fits",

@@ -345,8 +345,7 @@ static enum pd_status run(struct job *job, struct pd_error *err)
     PD_TRY(simulate_plane_init(&job->plane, &job->config.settings, options->config_path, err));
     PD_TRY(create_simulator(job, err));
 
-    command_defer_signals();
-    PD_TRY(pd_fits_create(&job->writer, options->output_path, err));
+    PD_TRY(command_create_fits(&job->writer, options->output_path, err));
     PD_TRY(write_file(job, err));
 
     const double area_px = job->config.settings.frame_px * pd_frame_height_px(&job->config.settings);

@@ -166,6 +166,8 @@ static enum pd_status solve_pair(struct run *run, int64_t index, struct pd_error
     struct pd_error cause;
     if (pd_pipeline_estimate(&run->pipeline, &pair->pair, NULL, &request, &result, &cause) != PD_OK)
         return pd_fail(err, cause.status, "%s: pair %" PRId64 ": %s", recordings->path, index, cause.message);
+    if (run->is_repeating && pair->result.stamp.flags & PD_FLAG_STALE)
+        pd_result_withdraw(&result, PD_FLAG_STALE);
     run->last_run_id = pair->result.stamp.run_id;
     run->last_sequence = pair->result.stamp.sequence;
     compare(run, &result, &pair->result);

@@ -97,8 +97,7 @@ static enum pd_status create_output(const struct solver *solver, struct pd_fits_
     PD_TRY(instrument_protect_files(path, &solver->instrument.config, arguments->config_path, err));
     for (int f = 0; f < arguments->files.path_count; f++)
         PD_TRY(command_protect_input(path, arguments->files.paths[f], err));
-    command_defer_signals(); /* so that an interrupted run removes its unfinished file */
-    return pd_fits_create(writer, path, err);
+    return command_create_fits(writer, path, err);
 }
 
 static enum pd_status create_outputs(struct solver *solver, struct pd_error *err)
@@ -214,6 +213,7 @@ int command_solve(int argc, char **argv)
         { .argp = &command_optional_config_argp },
         { .argp = &command_backend_argp },
         { .argp = &pair_files_argp },
+        { .argp = &command_overwrite_argp },
         { 0 },
     };
     static const struct argp argp = {

@@ -20,10 +20,10 @@ void live_table_draw(const struct live_view *view);
 
 /* ---- preview_file.c ---- */
 
-/* Refuses a path that is not a PNG file's, or that cannot be written. */
-enum pd_status preview_file_check(const char *path, struct pd_error *err);
+/* Refuses a path that is not a PNG file's, that cannot be written, or that exists unless it `replaces`. */
+enum pd_status preview_file_check(const char *path, bool replaces, struct pd_error *err);
 
 /* Row 0 is at the top. The file takes its name only once it is whole, so a viewer may read it at any time. */
-enum pd_status preview_file_save(const char *path, const struct pd_frame *picture, struct pd_error *err);
+enum pd_status preview_file_save(const char *path, const struct pd_frame *picture, bool replaces, struct pd_error *err);
 
 #endif

@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/fits/file.h"
+
 static enum pd_status refuse(const char *path, const char *cause, struct pd_error *err)
 {
     return pd_fail(err, PD_ERR_SYSTEM, "%s: cannot write it: %s", path, cause);
@@ -31,17 +33,19 @@ static enum pd_status find_target(const char *path, char target[PATH_MAX], struc
     return access(path, W_OK) == 0 && realpath(path, target) ? PD_OK : refuse(path, strerror(errno), err);
 }
 
-enum pd_status preview_file_check(const char *path, struct pd_error *err)
+enum pd_status preview_file_check(const char *path, bool replaces, struct pd_error *err)
 {
     const char *suffix = strrchr(path, '.');
     if (!suffix || strcasecmp(suffix, ".png") != 0)
         return pd_fail(err, PD_ERR_INPUT, "%s: a preview is saved as PNG, so its name must end in .png", path);
     char target[PATH_MAX];
     PD_TRY(find_target(path, target, err));
+    if (!replaces)
+        PD_TRY(pd_file_check_absent(path, err));
     return access(dirname(target), W_OK) == 0 ? PD_OK : refuse(path, strerror(errno), err);
 }
 
-enum pd_status preview_file_save(const char *path, const struct pd_frame *picture, struct pd_error *err)
+enum pd_status preview_file_save(const char *path, const struct pd_frame *picture, bool replaces, struct pd_error *err)
 {
     if (picture->type != PD_PIXEL_U8)
         return pd_fail(err, PD_ERR_INPUT, "the daemon sent a preview that is not of 8 bits");
@@ -57,7 +61,7 @@ enum pd_status preview_file_save(const char *path, const struct pd_frame *pictur
                       .format = PNG_FORMAT_GRAY,
                       .flags = PNG_IMAGE_FLAG_FAST };
     const bool encoded = png_image_write_to_stdio(&png, file, 0, picture->pixels, 0, NULL);
-    if (fclose(file) == 0 && encoded && rename(temporary, target) == 0)
+    if (fclose(file) == 0 && encoded && pd_file_take_name(temporary, target, replaces))
         return PD_OK;
     const enum pd_status status = refuse(path, encoded ? strerror(errno) : png.message, err);
     unlink(temporary);

@@ -116,7 +116,8 @@ static enum pd_status save_preview(struct watch *watch, struct pd_error *err)
     const enum pd_status status = pd_subscriber_newest(watch->previews, PD_MESSAGE_IMAGE, 0, &message, err);
     if (status != PD_OK || message.image.kind != PD_IMAGE_PREVIEW)
         return status == PD_ERR_TIMEOUT ? PD_OK : status;
-    PD_TRY(preview_file_save(watch->preview_path, &message.image.image, err));
+    PD_TRY(preview_file_save(watch->preview_path, &message.image.image, watch->preview_ns || command_may_overwrite(),
+                             err));
     watch->preview_ns = pd_monotonic_ns();
     return PD_OK;
 }
@@ -146,7 +147,7 @@ static enum pd_status follow(struct watch *watch, struct pd_error *err)
 static enum pd_status open_previews(struct watch *watch, const char *endpoint, struct pd_error *err)
 {
     PD_TRY(command_protect_input(watch->preview_path, watch->config_path, err));
-    PD_TRY(preview_file_check(watch->preview_path, err));
+    PD_TRY(preview_file_check(watch->preview_path, command_may_overwrite(), err));
     command_defer_signals();
     PD_TRY(pd_subscriber_open(&watch->previews, endpoint, err));
     pd_subscriber_set_max_age(watch->previews, -1);
@@ -193,8 +194,10 @@ static const struct argp argp = {
            "  phasediv watch -c sensor.cfg --key loop.key_secret --server-key sensor.key\n"
            "  phasediv watch --count 1 --preview now.png\n"
            "  phasediv watch -c sensor.cfg --json --count 100 --timeout 5 > results.jsonl",
-    .children =
-        (const struct argp_child[]){ { .argp = &command_optional_config_argp }, { .argp = &run_dir_argp }, { 0 } },
+    .children = (const struct argp_child[]){ { .argp = &command_optional_config_argp },
+                                             { .argp = &run_dir_argp },
+                                             { .argp = &command_overwrite_argp },
+                                             { 0 } },
 };
 
 int command_watch(int argc, char **argv)

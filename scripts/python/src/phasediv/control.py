@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import warnings
 from typing import Any
 
 import zmq
@@ -16,13 +17,22 @@ Reply = dict[str, Any]
 
 _MAX_REQUEST_BYTES = 4096
 _SLOW_COMMAND_S = 60.0  # to build a sensor, or to write a file
+_FOR_EVER_S = 1e9
+
+
+def _encoded(members: Reply) -> bytes:
+    request = json.dumps(members, allow_nan=False).encode()
+    if len(request) > _MAX_REQUEST_BYTES:
+        raise ValueError(f"a request of {len(request)} bytes; expected up to {_MAX_REQUEST_BYTES}")
+    return request
 
 
 class Control(Closing):
     """Of the `control` endpoint. It belongs to one thread at a time.
 
     A command raises Refused with the daemon's reason; or NoDaemon if none answers within `timeout_s`, and is then never
-    carried out; or Unanswered if a daemon that has just answered takes it and falls silent."""
+    carried out; or Unanswered if a daemon that has just answered takes it and falls silent, and then it has either
+    begun or never will."""
 
     def __init__(self, endpoint: str, *, timeout_s: float | None = 5.0) -> None:
         Deadline(timeout_s)
@@ -68,14 +78,12 @@ class Control(Closing):
 
     def request(self, members: Reply, work_s: float = 0.0) -> Reply:
         """Any request of docs/protocol.md#control-messages. The daemon may take `work_s` on top of the timeout."""
-        request = json.dumps(members, allow_nan=False).encode()
-        if len(request) > _MAX_REQUEST_BYTES:
-            raise ValueError(f"a request of {len(request)} bytes; expected up to {_MAX_REQUEST_BYTES}")
-        # What has left cannot be called back, and a stopped or busy daemon would carry it out whenever it came to it.
-        # So a command goes only to one that has just answered.
-        self.status()
+        _encoded(members)
+        # The deadline is on the daemon's clock, which its status gives. So it holds whatever delays the command.
+        clock_ns = self.status().get("clock_ns")
         reply_by = Deadline(None if self.timeout_s is None else self.timeout_s + work_s)
-        reply = self._exchange(request, Deadline(0), reply_by)
+        deadline = {"deadline_ns": clock_ns + int(1e9 * min(reply_by.left_s, _FOR_EVER_S))} if clock_ns else {}
+        reply = self._exchange(_encoded(deadline | members), Deadline(0), reply_by)
         if reply is None:
             raise Unanswered(f"the daemon at {self.endpoint} took `{members.get('command')}`, and has not replied")
         return reply
@@ -84,11 +92,16 @@ class Control(Closing):
         """Takes up the config file anew. After Refused the old config runs on."""
         return self.request({"command": "reload"}, _SLOW_COMMAND_S)
 
+    def _switch(self, command: str) -> None:
+        for warning in self.request({"command": command}).get("warnings", ()):
+            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+
     def pause(self) -> None:
-        self.request({"command": "pause"})
+        """It lasts until `resume`, also over a restart of the daemon."""
+        self._switch("pause")
 
     def resume(self) -> None:
-        self.request({"command": "resume"})
+        self._switch("resume")
 
     def reset(self) -> None:
         """The next pair starts from zero."""

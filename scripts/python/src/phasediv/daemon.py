@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 import weakref
 from collections.abc import Sequence
 from typing import TypeVar
@@ -13,11 +14,29 @@ from .camera import Camera
 from .closing import Closing
 from .control import Control
 from .errors import NoDaemon, Timeout
+from .feeds import DEFAULT_MAX_AGE_S, MaxAge
 from .messages import Exposure, Result
-from .subscribers import DEFAULT_MAX_AGE_S, Heartbeats, Images, Pairs, Residuals, Results
+from .subscribers import Heartbeats, Images, Pairs, Residuals, Results
 from .waiting import Deadline
 
 _Part = TypeVar("_Part", bound=Closing)
+
+_MAX_UNREAD_S = 1.0  # as long as the daemon lets a pair wait
+
+
+def _await_result(results: Results, tag: int, deadline: Deadline) -> Result:
+    while True:
+        try:
+            result = results.receive(min(deadline.left_s, 1.0))
+            if result.tag == tag:
+                return result
+        except NoDaemon:
+            raise
+        except Timeout:
+            pass
+        if deadline.passed:
+            state = results.daemon.state if results.daemon else "gone"
+            raise Timeout(f'no result for the pair; the daemon\'s state is "{state}", and its log tells of drops')
 
 
 class Daemon(Control):
@@ -54,7 +73,7 @@ class Daemon(Control):
         return self._camera
 
     def results(
-        self, *, max_age_s: float | None = DEFAULT_MAX_AGE_S, accept_late: bool = False, accept_replayed: bool = False
+        self, *, max_age_s: MaxAge = "auto", accept_late: bool = False, accept_replayed: bool = False
     ) -> Results:
         """Returns once the subscription has taken effect, so no later result is missed."""
         endpoint = self.endpoint_of("coefficients")
@@ -91,7 +110,8 @@ class Daemon(Control):
     ) -> Result:
         """Sends a pair through `camera`, and waits for that pair's own result, which may be invalid.
 
-        A pair that the daemon drops, or that another sender's overtakes, ends in Timeout."""
+        A pair that the daemon drops, or that another sender's overtakes, ends in Timeout. So does a valid result that
+        grew old on its way here, as when this process was suspended."""
         deadline = Deadline(timeout_s)
         results = self._drained_results(deadline)
         tag = secrets.randbits(64)
@@ -106,18 +126,12 @@ class Daemon(Control):
             coadded=coadded,
             timeout_s=deadline.left_s,
         )
-        while True:
-            try:
-                result = results.receive(min(deadline.left_s, 1.0))
-                if result.tag == tag:
-                    return result
-            except NoDaemon:
-                raise
-            except Timeout:
-                pass
-            if deadline.passed:
-                state = results.daemon.state if results.daemon else "gone"
-                raise Timeout(f'no result for the pair; the daemon\'s state is "{state}", and its log tells of drops')
+        sent_s = time.monotonic()
+        result = _await_result(results, tag, deadline)
+        unread_s = time.monotonic() - sent_s - result.latency_us / 1e6
+        if result.valid and unread_s > _MAX_UNREAD_S:
+            raise Timeout(f"the pair's result is stale: it took {unread_s:.1f} s from the daemon to this thread")
+        return result
 
     def _drained_results(self, deadline: Deadline) -> Results:
         """A full queue would lose the answer, and so would a subscription that a restarted daemon has yet to get."""

@@ -32,6 +32,7 @@ _HEARTBEAT = struct.Struct("<16xQqqqIIBBB?fI?3xf4x16s")
 _REGISTRATION = struct.Struct("<3f")
 _LABEL = struct.Struct("<I60s")
 _OUTPUT = struct.Struct("<I?3x64s64s")
+_AGE = struct.Struct("<II")
 _SHARPNESS = struct.Struct("<f")
 _MOTION = struct.Struct("<II5f")
 _CALIBRATION = struct.Struct("<fI14f14f")
@@ -157,6 +158,7 @@ def _result(data: bytes, header: bytes) -> Result:
     tail_rms_nm, calibration = (
         _tail_and_calibration(blocks[wire.CALIBRATION]) if wire.CALIBRATION in blocks else (None, None)
     )
+    readout_us, grace_us = _unpack(_AGE, blocks[wire.AGE], "the age") if wire.AGE in blocks else (0, 0)
     return Result(
         **_stamp(header),
         coefficients_nm=body[:count],
@@ -185,6 +187,8 @@ def _result(data: bytes, header: bytes) -> Result:
         provisional=_provisional(blocks[wire.PROVISIONAL]) if wire.PROVISIONAL in blocks else None,
         tail_rms_nm=tail_rms_nm,
         calibration=calibration,
+        readout_us=readout_us,
+        grace_us=grace_us,
         encoded=data,
     )
 

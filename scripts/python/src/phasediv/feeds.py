@@ -4,7 +4,7 @@ import ctypes
 import math
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import zmq
 
@@ -18,6 +18,9 @@ from .waiting import DaemonClock, Deadline
 Item = Message | Pair
 Wanted = TypeVar("Wanted", bound=Item)
 
+MaxAge = float | Literal["auto"] | None  # "auto" is the default, and a result's `grace_us` on top of it
+
+DEFAULT_MAX_AGE_S = 0.1
 _QUEUED_MESSAGES = 256
 _SILENT_INTERVALS = 3
 _MIN_SILENCE_NS = 2_000_000_000
@@ -28,15 +31,23 @@ def _is_silent(heartbeat: Heartbeat, heard_ns: int) -> bool:
     return time.monotonic_ns() - heard_ns > max(_MIN_SILENCE_NS, _SILENT_INTERVALS * heartbeat.interval_ms * 1_000_000)
 
 
+def _age_limit_s(max_age_s: MaxAge) -> float:
+    if max_age_s == "auto":
+        return DEFAULT_MAX_AGE_S
+    if max_age_s is not None and not max_age_s >= 0.001:
+        raise ValueError(f"max_age_s is {max_age_s}; expected 0.001 or more, or None for no limit")
+    return math.inf if max_age_s is None else max_age_s
+
+
 class SocketFeed:
     """`read` turns bytes into an item, or into None if there is none to pass on."""
 
-    def __init__(self, endpoint: str, max_age_s: float, topic: bytes, read: Callable[[bytes], Item | None]) -> None:
+    def __init__(self, endpoint: str, max_age_s: MaxAge, topic: bytes, read: Callable[[bytes], Item | None]) -> None:
+        self._max_age_s, self._gives_grace = _age_limit_s(max_age_s), max_age_s == "auto"
         self._empty_ns = time.monotonic_ns()  # all that is waiting has come since
         self._connection = Connection(zmq.SUB, endpoint, {zmq.RCVHWM: _QUEUED_MESSAGES, zmq.SUBSCRIBE: topic})
         self._shares_clock = not endpoints.is_tcp(endpoint)
         self._daemon_clock = DaemonClock(endpoint)
-        self._max_age_s = max_age_s
         self._read = read
         self._heartbeat: Heartbeat | None = None
         self._heard_ns = 0  # when the last message read was published
@@ -112,7 +123,8 @@ class SocketFeed:
     def _is_recent(self, item: Item, published_ns: int) -> bool:
         if isinstance(item, Heartbeat):
             return not _is_silent(item, published_ns)
-        return time.monotonic_ns() - published_ns <= 1e9 * self._max_age_s
+        earlier_us = item.age_us - self._gives_grace * item.grace_us if isinstance(item, Result) else 0
+        return time.monotonic_ns() - published_ns + 1e3 * earlier_us <= 1e9 * self._max_age_s
 
     def newest(self, wanted: type[Wanted], deadline: Deadline) -> Wanted | None:
         while True:
@@ -126,10 +138,13 @@ class SocketFeed:
 class LaneFeed:
     """The C client, which keeps the same rules."""
 
-    def __init__(self, endpoint: str, max_age_s: float) -> None:
+    def __init__(self, endpoint: str, max_age_s: MaxAge) -> None:
+        limit_s = _age_limit_s(max_age_s)
         self._subscriber = library.Handle("pd_subscriber_open", "pd_subscriber_close", library.c_text(endpoint))
-        max_age_ms = -1 if max_age_s > 1e6 else math.floor(1e3 * max_age_s)
-        library.load().pd_subscriber_set_max_age(self._subscriber.pointer, max_age_ms)
+        library.load().pd_subscriber_accept_replayed(self._subscriber.pointer, True)  # Results judges those
+        if max_age_s != "auto":
+            max_age_ms = -1 if limit_s > 1e6 else math.floor(1e3 * limit_s)
+            library.load().pd_subscriber_set_max_age(self._subscriber.pointer, max_age_ms)
         self._buffer = ctypes.create_string_buffer(_LANE_MESSAGE_BYTES)
 
     def close(self) -> None:
@@ -170,19 +185,13 @@ class LaneFeed:
         return None
 
 
-def age_limit_s(max_age_s: float | None) -> float:
-    if max_age_s is not None and not max_age_s >= 0.001:
-        raise ValueError(f"max_age_s is {max_age_s}; expected 0.001 or more, or None for no limit")
-    return math.inf if max_age_s is None else max_age_s
-
-
-def of_coefficients(endpoint: str, max_age_s: float | None, topic: bytes) -> SocketFeed | LaneFeed:
+def of_coefficients(endpoint: str, max_age_s: MaxAge, topic: bytes) -> SocketFeed | LaneFeed:
     if endpoints.is_lane(endpoint):
-        return LaneFeed(endpoint, age_limit_s(max_age_s))
-    return SocketFeed(endpoint, age_limit_s(max_age_s), topic, decode)
+        return LaneFeed(endpoint, max_age_s)
+    return SocketFeed(endpoint, max_age_s, topic, decode)
 
 
 def of_images(endpoint: str, max_age_s: float | None, read: Callable[[bytes], Item | None]) -> SocketFeed:
     if endpoints.is_lane(endpoint):
         raise ConfigError(f"{endpoint} is a lane, and no lane carries images")
-    return SocketFeed(endpoint, age_limit_s(max_age_s), b"", read)
+    return SocketFeed(endpoint, max_age_s, b"", read)

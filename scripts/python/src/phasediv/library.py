@@ -44,6 +44,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "pd_subscriber_open": (c_int, _OUT, c_char_p, _ERROR),
     "pd_subscriber_close": (None, _OUT),
     "pd_subscriber_set_max_age": (None, c_void_p, c_int),
+    "pd_subscriber_accept_replayed": (None, c_void_p, c_int),
     "pd_subscriber_next_bytes": (c_int, c_void_p, c_int, *_BYTES, _SIZE_OUT, _ERROR),
     "pd_subscriber_newest_bytes": (c_int, c_void_p, c_int, c_int, *_BYTES, _SIZE_OUT, _ERROR),
     "pd_subscriber_daemon_bytes": (c_int, c_void_p, *_BYTES, _SIZE_OUT, _ERROR),

@@ -140,6 +140,8 @@ class Result(Stamped):
     provisional: Modes | None  # the best state of an invalid result that was fitted; not to steer by
     tail_rms_nm: float | None  # of the wavefront that was fitted beyond the last mode
     calibration: Calibration | None
+    readout_us: int  # from the exposure's end to the start of `waited_us`; 0 if that is unknown
+    grace_us: int  # the part of the age that is this bench's own pace: its readout, and the cpu backend's work
     backend: str
     skipped: int
     dropped: int
@@ -178,6 +180,12 @@ class Result(Stamped):
     def latency_us(self) -> float:
         """Up to publication, as the daemon's budget counts it."""
         return self.waited_us + (self.publication_ns - self.receipt_ns) / 1e3
+
+    @property
+    def age_us(self) -> float:
+        """Of its light at publication: from the exposure's end, or else from the sending."""
+        is_dated = 0 < self.receipt_ns <= self.publication_ns
+        return self.readout_us + (self.latency_us if is_dated else self.waited_us)
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,7 @@ FLAG_MEANINGS: Mapping[str, str] = MappingProxyType(
         "channel_mirrored": "channel 1 fits far better flipped or turned than as configured",
         "pupil_shape": "the pupil's outline is not the configured one, as when a stop is off centre",
         "diversity_sign": "the frames fit far better with the diversity negated",
+        "stale": "the light is too old, counted from the exposure's end or else the sending",
     }
 )
 FLAGS = dict(enumerate(FLAG_MEANINGS))  # by bit
@@ -60,6 +61,8 @@ COUNTERS = dict(
             "dropped_replayed",
             "recorded",
             "unrecorded",
+            "dropped_repeated",
+            "refused_clients",
         ]
     )
 )

@@ -12,11 +12,10 @@ from . import feeds, names, wire
 from .closing import Closing
 from .decoding import decode
 from .errors import ConfigError, NoDaemon, Timeout
-from .feeds import LaneFeed, SocketFeed, Wanted
+from .feeds import DEFAULT_MAX_AGE_S, LaneFeed, MaxAge, SocketFeed, Wanted
 from .messages import Heartbeat, Image, Pair, Result, Stamped
 from .waiting import Deadline
 
-DEFAULT_MAX_AGE_S = 0.1
 _FIRST_HEARTBEAT_S = 2.0  # for a daemon's first heartbeat
 
 
@@ -74,13 +73,15 @@ def _describe_modes(result: Result) -> str:
 
 
 class Results(_WithHeartbeats[Result]):
-    """Of the `coefficients` endpoint. `newest` and iteration give only what a mirror may be steered by."""
+    """Of the `coefficients` endpoint. `newest` and iteration give only what a mirror may be steered by.
+
+    Age counts from the exposure's end, or else the sending. "auto" allows 0.1 s beyond the bench's own pace."""
 
     def __init__(
         self,
         endpoint: str,
         *,
-        max_age_s: float | None = DEFAULT_MAX_AGE_S,
+        max_age_s: MaxAge = "auto",
         accept_late: bool = False,
         accept_replayed: bool = False,
     ) -> None:

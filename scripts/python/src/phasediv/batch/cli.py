@@ -56,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("inputs", nargs="+", type=_path, metavar="INPUT", help="a folder or a file")
     parser.add_argument("-o", "--output", required=True, type=_path, metavar="OUT.fits", help="the table")
     parser.add_argument("--plot", type=_path, metavar="OUT.png", help="the plot (default: beside the table)")
+    parser.add_argument("--overwrite", action="store_true", help="replace the table and plot of another run")
     parser.add_argument("-r", "--recursive", action="store_true", help="look in the folders within a folder too")
 
     add = parser.add_argument_group("solving").add_argument

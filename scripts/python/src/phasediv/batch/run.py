@@ -102,6 +102,16 @@ def _report(options: Namespace, results: Results) -> None:
             say(f"  {job.source.name}: {failure.cause}")
 
 
+def _check_continues(options: Namespace, sources: Sequence[Source], config: Config | None) -> None:
+    """The same command may resume, and so renew its outputs. Those of another run stay."""
+    if options.overwrite or not (earlier := [path for path in (options.output, options.plot) if path.exists()]):
+        return
+    from . import table
+
+    if not table.is_continued(options.output, sources, config, options.cold):
+        raise InputError(f"{short(earlier[0])} is of other files or another config; --overwrite would replace it")
+
+
 def run(options: Namespace) -> bool:
     """Whether every file was solved."""
     check_output(options.output, TABLE_SIGNATURE)
@@ -109,6 +119,7 @@ def run(options: Namespace) -> bool:
     config = Config.read(options.config) if options.config else None
     found = inputs.find(options.inputs, options.recursive, [stamp.path for stamp in config.stamps] if config else [])
     sources = _sources(options, found)
+    _check_continues(options, sources, config)
     with parts.work_folder(options.output) as work:
         folders = tuple(dict.fromkeys(path if path.is_dir() else path.parent for path in options.inputs))
         setup = Setup(options.program, config, options.backend, options.cold, options.timeout, work, folders)

@@ -5,15 +5,18 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import numpy as np
 from astropy.io import fits
 
+from .. import checksum
 from ..names import FIRST_MODE
 from ..version import __version__
-from .jobs import Failure, Job, Outcome, Setup
+from .channels import Source
+from .jobs import Config, Failure, Job, Outcome, Setup
 from .results import Results
 from .rows import TABLE_FLAGS, Column, Rows, row_type
 from .writing import PROGRAM, TABLE_FORMAT
@@ -56,6 +59,32 @@ def _fits_column(column: Column) -> Any:
     return fits.Column(column.name, form, unit=column.unit or None, null=column.null, bzero=_sign_bit(column))
 
 
+def _write_hdu(file: BinaryIO, header: Any, parts: Iterable[bytes]) -> None:
+    header["DATASUM"], header["CHECKSUM"] = "0", checksum.BLANK
+    header_at = file.tell()
+    file.write(header.tostring().encode())
+    data_sum = 0
+    for part in parts:
+        data_sum = checksum.add(data_sum, part, file.tell())
+        file.write(part)
+    file.write(bytes(-file.tell() % _BLOCK_BYTES))
+    header["DATASUM"] = str(data_sum)
+    header["CHECKSUM"] = checksum.encode(checksum.add(data_sum, header.tostring().encode()))
+    file.seek(header_at)
+    file.write(header.tostring().encode())
+    file.seek(0, os.SEEK_END)
+
+
+def _stored(rows: Rows, columns: Sequence[Column]) -> bytes:
+    """It changes the rows."""
+    for column in columns:
+        if column.kind == "?":
+            rows[column.name].view("u1")[:] = np.where(rows[column.name], ord("T"), ord("F"))
+        elif sign_bit := _sign_bit(column):  # the same as taking TZERO away
+            rows[column.name] ^= np.array(sign_bit, column.kind)
+    return rows.tobytes()
+
+
 def _write_extension(
     file: BinaryIO, name: str, columns: Sequence[Column], row_count: int, blocks: Iterable[Rows], cards: Sequence[Any]
 ) -> None:
@@ -65,15 +94,7 @@ def _write_extension(
     for number, column in enumerate(columns, 1):
         header.comments[f"TTYPE{number}"] = column.meaning
     header.extend(cards)
-    file.write(header.tostring().encode())
-    for rows in blocks:
-        for column in columns:
-            if column.kind == "?":
-                rows[column.name].view("u1")[:] = np.where(rows[column.name], ord("T"), ord("F"))
-            elif sign_bit := _sign_bit(column):  # the same as taking TZERO away
-                rows[column.name] ^= np.array(sign_bit, column.kind)
-        file.write(rows.tobytes())
-    file.write(bytes(-file.tell() % _BLOCK_BYTES))
+    _write_hdu(file, header, (_stored(rows, columns) for rows in blocks))
 
 
 def _file_row(results: Results, job: Job, outcome: Outcome, first_row: int) -> tuple[object, ...]:
@@ -109,6 +130,17 @@ def _write_files(file: BinaryIO, results: Results) -> None:
     _write_extension(file, "FILES", columns, len(rows), (np.array([row], row_type(columns)) for row in rows), [])
 
 
+def is_continued(path: Path, sources: Iterable[Source], config: Config | None, cold: bool) -> bool:
+    """Whether a run has the config and all the files of the table at `path`, so that to replace it loses nothing."""
+    try:
+        with path.open("rb") as file, fits.open(file) as hdus:
+            header, earlier = hdus[0].header, set(hdus["FILES"].data["PATH"])
+    except (OSError, KeyError, TypeError, ValueError):
+        return False
+    is_same_way = (header.get("CONFHASH"), header.get("COLD")) == (config and config.digest, cold)
+    return is_same_way and earlier <= {_ascii(source.paths[0]) for source in sources}
+
+
 def write_table(file: BinaryIO, results: Results, setup: Setup, program_version: str) -> None:
     header = fits.PrimaryHDU().header
     header["PDFORMAT"] = TABLE_FORMAT
@@ -125,7 +157,7 @@ def write_table(file: BinaryIO, results: Results, setup: Setup, program_version:
         header["LONGSTRN"] = "OGIP 1.0", "a long text goes on in CONTINUE cards"
         header["CONFIG"] = _ascii(setup.config.stamp.path).replace("'", "%27")  # astropy misreads some quotes
         header["CONFHASH"] = setup.config.digest
-    file.write(header.tostring().encode())
+    _write_hdu(file, header, ())
 
     cards = [
         ("FIRSTMOD", FIRST_MODE, "the first of each list of modes"),

@@ -15,10 +15,12 @@ _LOSSES = {
     "dropped_version": "messages of another protocol version",
     "dropped_malformed": "messages against the protocol",
     "dropped_unsupported": "messages that this config cannot take",
-    "dropped_frame_size": "frames from which the configured frame cannot be cut",
+    "dropped_frame_size": "frames whose size has changed, or does not fit the config",
     "dropped_unpaired": "frames without a partner",
     "dropped_paused": "frames that came during a pause",
     "dropped_replayed": "replayed frames, which this config refuses",
+    "dropped_repeated": "frames that are no newer than the last, as from a stuck camera",
+    "refused_clients": "connections that were refused or cut at a limit",
 }
 
 

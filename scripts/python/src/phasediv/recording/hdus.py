@@ -14,17 +14,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+from .. import checksum
 from ..errors import InputError
 
 BLOCK_BYTES = 2880
 _CARD_BYTES = 80
 _MAX_CARDS = 1440
+_SUMMED_BYTES = 1 << 22
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
 @dataclass(frozen=True)
 class Hdu:
     header: Any  # astropy's
+    header_at: int
     data_at: int
     data_bytes: int
     present_bytes: int
@@ -87,6 +90,18 @@ class FitsFile:
             raise InputError("it is truncated")
         return data
 
+    def verify(self, hdu: Hdu) -> None:
+        """Checks its DATASUM and CHECKSUM. One that is cut short cannot have them, and gives what is left of it."""
+        data_sum, hdu_sum = (str(hdu.header.get(key) or "").strip() for key in ("DATASUM", "CHECKSUM"))
+        if not (data_sum or hdu_sum) or hdu.present_bytes < hdu.data_bytes:
+            return
+        total, end = 0, hdu.data_at + hdu.data_bytes + -hdu.data_bytes % BLOCK_BYTES
+        for at in range(hdu.data_at, end, _SUMMED_BYTES):
+            total = checksum.add(total, os.pread(self._file.fileno(), min(_SUMMED_BYTES, end - at), at))
+        whole = checksum.add(total, self.read(hdu.header_at, hdu.data_at - hdu.header_at))
+        if (data_sum and data_sum != str(total)) or (hdu_sum and whole != checksum.ALL_ONES):
+            raise InputError(f"the checksum of {hdu.name or 'the primary HDU'} fails, so it is damaged or was edited")
+
     def _header_bytes(self, at: int) -> bytes | None:
         """None if the file ends first."""
         header = b""
@@ -118,5 +133,5 @@ class FitsFile:
             size = os.fstat(self._file.fileno()).st_size  # after the header: a writer lengthens it before it says so
             present_bytes = min(data_bytes, size - data_at)
             self.is_cut_short |= present_bytes < data_bytes
-            yield Hdu(header, data_at, data_bytes, present_bytes)
+            yield Hdu(header, at, data_at, data_bytes, present_bytes)
             at = data_at + data_bytes + -data_bytes % BLOCK_BYTES

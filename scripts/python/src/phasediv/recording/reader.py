@@ -37,7 +37,7 @@ def is_recording(path: str | os.PathLike[str]) -> bool:
 
 @dataclass(frozen=True)
 class _Table:
-    data_at: int
+    hdu: hdus.Hdu
     row_bytes: int
     row_count: int
     cells: dict[str, columns.Cell]
@@ -102,13 +102,15 @@ class Recording(Closing):
         cells = columns.find_cells(hdu.header, self._columns)
         row_bytes = hdu.header["NAXIS1"]
         row_count = min(whole_number(hdu.header, "NAXIS2"), hdu.present_bytes // row_bytes)
-        return _Table(hdu.data_at, row_bytes, row_count, cells)
+        return _Table(hdu, row_bytes, row_count, cells)
 
     def _scan_hdus(self) -> None:
         found = self._file.hdus()
         if not (primary := next(found, None)):
             raise InputError("it is truncated")
         self._take_primary(primary.header)
+        self._file.verify(primary)
+        self._verified: set[int] = set()  # the tables that have been, by their place
         self._tables: list[_Table] = []
         self._images: list[hdus.Hdu] = []
         config = None
@@ -121,6 +123,7 @@ class Recording(Closing):
                 if hdu.data_bytes > _MAX_CONFIG_BYTES:
                     raise InputError(f"a CONFIG of {hdu.data_bytes} bytes; the limit is {_MAX_CONFIG_BYTES}")
                 config = self._file.read(hdu.data_at, hdu.data_bytes)
+                self._file.verify(hdu)
         if config is None:
             raise InputError("it has no CONFIG; the file is truncated or damaged")
         self.config_text = config.decode(errors="replace")
@@ -135,9 +138,12 @@ class Recording(Closing):
 
     def _read(self, table: _Table, rows: range, cells: dict[str, columns.Cell]) -> dict[str, NDArray[Any]]:
         """Of each row, only the bytes from the first of these cells to the last."""
+        if (data_at := table.hdu.data_at) not in self._verified:
+            self._file.verify(table.hdu)
+            self._verified.add(data_at)
         start = min(cell.start for cell in cells.values())
         size = max(cell.start + cell.size for cell in cells.values()) - start
-        data = b"".join(self._file.read(table.data_at + row * table.row_bytes + start, size) for row in rows)
+        data = b"".join(self._file.read(data_at + row * table.row_bytes + start, size) for row in rows)
         stored = np.frombuffer(data, np.uint8).reshape(len(rows), size)
         return {name: cell.values(stored[:, cell.start - start :][:, : cell.size]) for name, cell in cells.items()}
 
@@ -174,6 +180,7 @@ class Recording(Closing):
             is_whole = hdu.present_bytes == hdu.data_bytes and not hdu.header.get("PCOUNT")
             if hdu.header["BITPIX"] != -32 or not 1 <= len(shape) <= 3 or not all(shape) or not is_whole:
                 raise InputError(f"a {hdu.name} that is truncated, or not a float32 image")
+            self._file.verify(hdu)
             return np.frombuffer(self._file.read(hdu.data_at, hdu.data_bytes), ">f4").astype(np.float32).reshape(shape)
 
     @functools.cached_property

@@ -1,0 +1,67 @@
+/* Tells new frames from a stuck camera's repeats, by their counters and times. */
+#include "lib/pipeline/pairing/cameras.h"
+
+static const struct frame_mark *last_of(const struct camera_history *camera)
+{
+    return &camera->recent[(camera->frame_count - 1) % CAMERA_REMEMBERED_FRAMES];
+}
+
+/* Another sender's counters and times say nothing of this one's. */
+static bool is_same_camera(const struct camera_history *camera, const struct frame_stamp *frame)
+{
+    return camera->frame_count && camera->sender_id == frame->sender_id && camera->clock == frame->clock;
+}
+
+/* A counter that stays at 0 is none. Nor is one that has never changed while the times go on. */
+static bool stands_still(const struct camera_history *camera, const struct pd_config_pairing *rules,
+                         const struct pd_exposure *exposure)
+{
+    return exposure->counter && exposure->counter == last_of(camera)->counter &&
+           rules->counter_bits >= MATCHER_MIN_UNPROVED_BITS && (camera->has_counted || !exposure->start_ns);
+}
+
+enum novelty camera_judge(const struct camera_history *camera, const struct pd_config_pairing *rules,
+                          const struct frame_stamp *frame)
+{
+    const struct pd_exposure *exposure = &frame->exposure;
+    if (!is_same_camera(camera, frame))
+        return FRAME_NEW;
+    for (uint64_t i = 0; i < camera->frame_count && i < CAMERA_REMEMBERED_FRAMES; i++) {
+        const struct frame_mark *mark = &camera->recent[i];
+        if (mark->start_ns != exposure->start_ns)
+            continue;
+        if (mark->counter == exposure->counter && mark->sent_ns == frame->sent_ns && (mark->start_ns || mark->sent_ns))
+            return FRAME_COPY;
+        if (mark->start_ns)
+            return FRAME_STUCK;
+    }
+    if (stands_still(camera, rules, exposure))
+        return FRAME_STUCK;
+    /* A clock that was set back is believed once nothing newer has come for a whole wait. */
+    const bool goes_back = exposure->start_ns && exposure->start_ns < last_of(camera)->start_ns;
+    return goes_back && (double)(frame->arrival_ns - camera->arrival_ns) <= 1e6 * rules->max_wait_ms ? FRAME_OLDER
+                                                                                                     : FRAME_NEW;
+}
+
+void camera_note(struct camera_history *camera, const struct frame_stamp *frame)
+{
+    const struct pd_exposure *exposure = &frame->exposure;
+    if (is_same_camera(camera, frame)) {
+        const struct frame_mark *last = last_of(camera);
+        const bool are_timed = last->start_ns > 0 && exposure->start_ns > last->start_ns;
+        const int64_t exposed_ns = are_timed ? exposure->start_ns - last->start_ns : 0;
+        const int64_t arrived_ns = frame->arrival_ns - camera->arrival_ns;
+        camera->intervals_ns[camera->frame_count % 2] = exposed_ns < arrived_ns ? exposed_ns : arrived_ns;
+        camera->has_counted |= exposure->counter != last->counter;
+    } else {
+        *camera = (struct camera_history){ .sender_id = frame->sender_id, .clock = frame->clock };
+    }
+    camera->arrival_ns = frame->arrival_ns;
+    camera->recent[camera->frame_count++ % CAMERA_REMEMBERED_FRAMES] =
+        (struct frame_mark){ exposure->counter, exposure->start_ns, frame->sent_ns };
+}
+
+int64_t camera_period_ns(const struct camera_history *camera)
+{
+    return camera->intervals_ns[0] < camera->intervals_ns[1] ? camera->intervals_ns[0] : camera->intervals_ns[1];
+}
