@@ -11,12 +11,12 @@
 /* A thread that has under a quarter of a core is not working, but held up. */
 #define MAX_WALL_PER_THREAD_TIME 4
 
-static int64_t smaller(int64_t a, int64_t b)
+static int64_t shorter(int64_t a, int64_t b)
 {
     return a < b ? a : b;
 }
 
-static int64_t larger(int64_t a, int64_t b)
+static int64_t longer(int64_t a, int64_t b)
 {
     return a > b ? a : b;
 }
@@ -33,7 +33,7 @@ int64_t age_readout_ns(const struct pd_frames_message *frames, bool shares_clock
     for (const struct pd_exposure *one = frames->notes.exposures; one < frames->notes.exposures + frames->channel_count;
          one++)
         if (is_time(one->start_ns))
-            end_ns = larger(end_ns, one->start_ns + (is_time(one->duration_ns) ? one->duration_ns : 0));
+            end_ns = longer(end_ns, one->start_ns + (is_time(one->duration_ns) ? one->duration_ns : 0));
     if (!end_ns || frames->notes.replayed)
         return 0;
     int64_t sent_ns = 0; /* on the exposure's clock */
@@ -65,15 +65,15 @@ void work_end(struct work *work)
 
 void age_add_work(struct age *age, const struct work *work, int64_t since_ns)
 {
-    const int64_t overlap_ns = work->end_ns - larger(work->start_ns, since_ns);
-    age->grace_ns += larger(smaller(overlap_ns, MAX_WALL_PER_THREAD_TIME * work->thread_ns), 0);
+    const int64_t overlap_ns = work->end_ns - longer(work->start_ns, since_ns);
+    age->grace_ns += longer(shorter(overlap_ns, MAX_WALL_PER_THREAD_TIME * work->thread_ns), 0);
 }
 
 /* While the readout is within the camera's period, no newer light has been gathered. */
 struct age age_of(const struct arrival *arrival, const struct work *preparing)
 {
     struct age age = { arrival->waiting_since_ns - arrival->readout_ns,
-                       smaller(arrival->readout_ns, arrival->period_ns) };
+                       shorter(arrival->readout_ns, arrival->period_ns) };
     age_add_work(&age, preparing, arrival->waiting_since_ns);
     return age;
 }
@@ -82,7 +82,7 @@ bool age_is_stale(const struct age *age, const struct pd_config *config, int64_t
 {
     const int64_t max_ns = config->max_age_ms > 0
                                ? (int64_t)(1e6 * config->max_age_ms)
-                               : larger(DEFAULT_MAX_AGE_NS, (int64_t)(1e3 * config->budget_us)) + age->grace_ns;
+                               : longer(DEFAULT_MAX_AGE_NS, (int64_t)(1e3 * config->budget_us)) + age->grace_ns;
     return now_ns - age->light_ns > max_ns;
 }
 

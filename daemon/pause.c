@@ -63,7 +63,7 @@ enum pd_status pause_open(struct pause *pause, struct publisher *publisher, cons
 
 void pause_announce(const struct pause *pause)
 {
-    sd_notifyf(0, "STATUS=%s on the %s backend",
+    sd_notifyf(0, "READY=1\nSTATUS=%s on the %s backend",
                atomic_load(&pause->publisher->counters->is_paused) ? "Paused" : "Serving",
                pause->publisher->heartbeat.heartbeat.backend);
 }

@@ -27,7 +27,7 @@ enum pd_status pause_open(struct pause *pause, struct publisher *publisher, cons
  * would not find it so. */
 enum pd_status pause_set(struct pause *pause, bool is_paused, struct pd_error *err);
 
-/* Tells systemd whether the daemon is paused. */
+/* Tells systemd that the daemon is ready, and whether it is paused. */
 void pause_announce(const struct pause *pause);
 
 #endif

@@ -184,7 +184,6 @@ static enum pd_status start(struct service *service, struct pd_error *err)
     PD_TRY(worker_start(&service->control.queue.worker, "commands", err));
     PD_TRY(worker_start(&service->control.worker, "control", err));
     log_line(LOG_INFO, "ready");
-    sd_notify(0, "READY=1");
     pause_announce(&components->pause);
     return PD_OK;
 }

@@ -47,8 +47,6 @@ static const char *objection(const struct pd_coefficients_message *result)
         return "invalid";
     if (result->stamp.flags & PD_FLAG_LATE)
         return "late";
-    if (result->stamp.replayed)
-        return "replayed";
     if (modes->basis != PD_BASIS_NOLL || modes->first_mode > FIRST_MODE ||
         modes->first_mode + modes->count < FIRST_MODE + MODES)
         return "not the mirror's modes";

@@ -15,6 +15,7 @@ _D_OVER_R0 = 2.0
 
 
 def _measure(arguments: argparse.Namespace) -> None:
+    plot_file = command.output(arguments, "loop-rejection.png")
     calm = simulation.Experiment(with_tones=True, frames=arguments.frames, rise_frames=SETTLING_FRAMES)
     drifting = simulation.run_alone(calm, arguments.backend)
     turbulent = simulation.run_alone(replace(calm, d_over_r0=_D_OVER_R0), arguments.backend)
@@ -35,7 +36,7 @@ def _measure(arguments: argparse.Namespace) -> None:
             for name, (hz, ratios) in (lines | points).items()
         ),
     )
-    plots.rejection(lines, points, arguments.out / "loop-rejection.png")
+    plots.rejection(lines, points, plot_file)
 
 
 if __name__ == "__main__":

@@ -76,10 +76,11 @@ def _save_pair(history: History, frame: int, path: Path) -> None:
 
 def _close_loop(arguments: argparse.Namespace) -> None:
     name = arguments.object if arguments.d_over_r0 is None else f"{arguments.object}-turbulence"
-    plot_file, pair_file = (arguments.out / f"loop-{name}{ending}" for ending in (".png", "-worst.fits"))
+    plot_file = command.output(arguments, f"loop-{name}.png")
+    pair_file = command.output(arguments, f"loop-{name}-worst.fits") if arguments.save_worst else None
     if arguments.image and arguments.object == "star":
         raise ValueError("--image is for a scene")
-    if arguments.image and arguments.save_worst and arguments.image.resolve() == pair_file.resolve():
+    if arguments.image and pair_file and arguments.image.resolve() == pair_file.resolve():
         raise ValueError(f"{pair_file} is the scene, and would be overwritten; give another --out")
 
     history = _run(arguments)
@@ -90,7 +91,7 @@ def _close_loop(arguments: argparse.Namespace) -> None:
         for key, value in figures.items():
             print(f"{key:20}{value if isinstance(value, int | dict) else command.figure(value, 3)}")
     plots.run(history, plot_file)
-    if arguments.save_worst:
+    if pair_file:
         if history.worst_frame is None:
             raise ValueError("no result was valid, so there is no worst one to save")
         _save_pair(history, history.worst_frame, pair_file)

@@ -31,6 +31,7 @@ def parser(description: str | None, frames: int, min_frames: int = 1) -> argpars
     options.add_argument("--frames", type=between(min_frames, 100_000), default=frames, help="of 1 ms, in a run")
     options.add_argument("--backend", default="auto", help="of the daemon that is started")
     options.add_argument("--out", type=Path, default=Path("."), help="the folder for plots")
+    options.add_argument("--overwrite", action="store_true", help="replace files that are already there")
     return options
 
 
@@ -46,6 +47,14 @@ def main(options: argparse.ArgumentParser, work: Callable[[argparse.Namespace], 
         sys.exit(130)
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def output(arguments: argparse.Namespace, name: str) -> Path:
+    """The path of a file that is to be written. Ask for it before the run, which a refusal would waste."""
+    path = Path(arguments.out, name)
+    if path.exists() and not arguments.overwrite:
+        raise FileExistsError(f"{path} exists; give --overwrite, or another --out")
+    return path
 
 
 def figure(value: float | None, decimals: int = 2) -> str:

@@ -90,7 +90,7 @@ def _print_by_floor(histories: list[History]) -> None:
 
 
 def _sweep(arguments: argparse.Namespace) -> None:
-    runs = {}
+    runs, plot_file = {}, command.output(arguments, "loop-sweep.png")
     for name, (experiment, last_mode) in _cases(arguments.frames).items():
         print(f"D/r0 = {name}", file=sys.stderr)
         seeded = (replace(experiment, seed=seed) for seed in range(1, arguments.seeds + 1))
@@ -100,7 +100,7 @@ def _sweep(arguments: argparse.Namespace) -> None:
     _print_errors(scores)
     by_strength = {strength: runs[f"{strength:g}"] for strength in _STRENGTHS}
     _print_by_floor([history for histories in by_strength.values() for history in histories])
-    plots.sweep(by_strength, arguments.out / "loop-sweep.png")
+    plots.sweep(by_strength, plot_file)
 
 
 if __name__ == "__main__":

@@ -35,14 +35,14 @@ def write_plane(path: Path, values: list[float]) -> None:
 def sunspot(folder: Path, electrons: int) -> list[float]:
     config, frames = folder / "sensor.cfg", folder / "frames.fits"
     config.write_text(CONFIG)
-    phasediv("simulate", "-c", config, "--rms=10", f"--electrons={electrons}", "--type=float32", frames)
+    phasediv("simulate", "-c", config, "--rms=10", f"--electrons={electrons}", "--type=float32", "--overwrite", frames)
     return read_plane(frames, 0).values
 
 
 def filtered(folder: Path, values: list[float], name: str, *options: str) -> list[float]:
     source, result = folder / "in.fits", folder / "out.fits"
     write_plane(source, values)
-    phasediv("filter", name, source, result, *options)
+    phasediv("filter", name, source, result, "--overwrite", *options)
     if name == "census":  # shown as the number of bits set
         codes = struct.unpack_from(f">{SIDE_PX**2}q", result.read_bytes(), FITS_BLOCK_BYTES)
         return [code.bit_count() for code in codes]

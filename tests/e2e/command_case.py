@@ -64,7 +64,7 @@ class CommandCase(unittest.TestCase):
 
     def simulate(self, name: str, *options: str, config: str = "sensor.cfg") -> list[dict]:
         """Writes the file, and returns the truth of each pair."""
-        return self.json_lines("simulate", "-c", config, "--json", *options, name)
+        return self.json_lines("simulate", "-c", config, "--json", "--overwrite", *options, name)
 
     def solve(self, *arguments: str, config: str = "sensor.cfg") -> list[dict]:
         return self.json_lines("solve", "-c", config, "--json", *arguments)

@@ -1,10 +1,12 @@
 """A base for tests that run phasedivd in a scratch folder, and talk to it as a client would."""
 
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import fitsfile
@@ -16,6 +18,7 @@ PHASEDIVD = PHASEDIV.with_name("phasedivd")
 BACKEND = os.environ.get("PHASEDIV_BACKEND", "cpu")
 PATIENCE_S = 60  # only a failing test waits this long
 QUICK_HEARTBEAT = "service = { heartbeat_ms = 50; };"
+NEVER_STALE = "latency = { max_age_ms = 600000; }; "
 
 
 class DaemonCase(CommandCase):
@@ -29,7 +32,8 @@ class DaemonCase(CommandCase):
         self.configure(QUICK_HEARTBEAT)
 
     def configure(self, extra: str, base: str = CONFIG) -> None:
-        self.write("sensor.cfg", base + extra + "\n")
+        """No result goes stale on a busy machine, unless the test has a latency group of its own."""
+        self.write("sensor.cfg", base + ("" if "latency" in base + extra else NEVER_STALE) + extra + "\n")
 
     def spawn(self, *command, **options) -> subprocess.Popen:
         """Starts a program that is killed, if it still runs, when the test ends."""
@@ -64,6 +68,15 @@ class DaemonCase(CommandCase):
         if daemon.returncode is None:
             daemon.terminate()
             self.assertEqual(daemon.wait(PATIENCE_S), 0, self.log())
+
+    @contextlib.contextmanager
+    def stopped(self, daemon: subprocess.Popen) -> Iterator[None]:
+        daemon.send_signal(signal.SIGSTOP)
+        os.waitpid(daemon.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            daemon.send_signal(signal.SIGCONT)
 
     def socket(self, kind: int) -> zmq.Socket:
         socket = self.context.socket(kind)

@@ -26,7 +26,7 @@ def as_image(array):
 class FilterCase(CommandCase):
     def filter_file(self, name, source, target, *options):
         """Returns the output's primary image and its header."""
-        self.succeeds("filter", name, source, target, "--backend", BACKEND, *options)
+        self.succeeds("filter", name, source, target, "--overwrite", "--backend", BACKEND, *options)
         image, keys = fitsfile.read_primary(self.folder / target)
         if keys["BITPIX"] != "64":
             return np.reshape(image.values, image.shape), keys

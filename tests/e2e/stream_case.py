@@ -1,6 +1,7 @@
 """A base for tests of a daemon under a stream of pairs whose wavefronts are known."""
 
 import math
+import os
 import re
 import threading
 import time
@@ -10,6 +11,8 @@ import wire
 from daemon_case import PHASEDIVD, DaemonCase
 
 PATH_PAIRS = 6
+# glibc would keep the memory of the longest backlog that a busy machine happened to cause.
+RETURNS_MEMORY = os.environ | {"MALLOC_MMAP_THRESHOLD_": "32768"}
 
 
 def resident_kib(pid: int) -> int:
@@ -39,14 +42,14 @@ class StreamCase(DaemonCase):
         self.assertLess(min(resident[-half // 2 :]) - min(resident[:half]), slack_kib, resident)
 
     def stream(self, period_s: float) -> None:
-        """Another thread has the camera until `end_stream`. `sent_ns` gets the time of each pair, by its tag."""
-        self.sent_ns, self.stopping = [], threading.Event()
+        """Another thread has the camera until `end_stream`."""
+        self.sent_count, self.stopping = 0, threading.Event()
 
         def send():
             start_s = time.monotonic()
-            while not self.stopping.wait(start_s + len(self.sent_ns) * period_s - time.monotonic()):
-                self.camera.send(self.message(len(self.sent_ns)))
-                self.sent_ns.append(time.monotonic_ns())
+            while not self.stopping.wait(start_s + self.sent_count * period_s - time.monotonic()):
+                self.camera.send(self.message(self.sent_count))
+                self.sent_count += 1
 
         self.sender = threading.Thread(target=send)
         self.sender.start()
@@ -60,7 +63,7 @@ class StreamCase(DaemonCase):
 
         def settled():
             counters = self.counters = self.ctl("status")["counters"]
-            return counters["published"] + counters["skipped"] == counters["received"] == len(self.sent_ns)
+            return counters["published"] + counters["skipped"] == counters["received"] == self.sent_count
 
         self.wait_until(settled, "every pair to be answered or skipped")
         return self.counters

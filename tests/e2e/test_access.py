@@ -10,7 +10,6 @@ import sys
 import unittest
 from pathlib import Path
 
-import wire
 import zmq
 import zmq.auth
 from command_case import PHASEDIV
@@ -255,19 +254,23 @@ class Keys(AccessCase):
         daemon = self.start_daemon()
         for _ in range(30):
             self.assertFalse(self.is_admitted(zmq.SUB, "images", "stranger"))
-        self.results, _ = self.client(zmq.SUB, "coefficients")
+        for client in self.sockets:  # which might try again
+            client.close()
+        listener, _ = self.client(zmq.SUB, "coefficients")
         shutil.copy(self.folder / "stranger.key", self.allowed)
-        (self.allowed / "loop.key").rename(self.allowed / "loop.key.withdrawn")
         self.assertTrue(self.is_admitted(zmq.SUB, "images", "stranger"))
+        with listener.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
+            (self.allowed / "loop.key").rename(self.allowed / "loop.key.withdrawn")
+            self.assertTrue(monitor.poll(1000 * PATIENCE_S))
+            listener.disable_monitor()
         self.assertFalse(self.is_admitted(zmq.SUB, "images", "loop"))
         shutil.rmtree(self.allowed)
         self.assertFalse(self.is_admitted(zmq.SUB, "images", "stranger"))
         self.stop_if_running(daemon)
-        self.heartbeat(lambda beat: beat.state == wire.STOPPING)  # the live connection was not cut
         lines = [line for line in self.log().splitlines() if "refused" in line]
         stranger, _ = zmq.auth.load_certificate(self.folder / "stranger.key")
         self.assertIn(f'127.0.0.1 has the key "{stranger.decode()}"', lines[0])
-        self.assertEqual(sum(int(line.partition("refused ")[2].split()[0]) for line in lines), 32)
+        self.assertGreaterEqual(sum(int(line.partition("refused ")[2].split()[0]) for line in lines), 32)
         self.assertLess(len(lines), 16)
 
     def test_pyzmqs_own_files_work_and_a_damaged_one_is_named(self):

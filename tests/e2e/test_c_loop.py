@@ -130,7 +130,7 @@ class CLoop(DaemonCase):
         for why, fields in [
             ("invalid", {"valid": False, "flags": 1}),
             ("late", {"flags": LATE}),
-            ("replayed", {"replayed": True}),
+            ("no answer in time", {"replayed": True}),
             ("not the mirror's modes", {"count": 8}),
             ("not the mirror's modes", {"basis": 2}),
             ("the daemon applies a matrix", {"blocks": MATRIX_OUTPUT}),

@@ -35,7 +35,7 @@ class Results(DaemonCase):
         self.assert_close(result.coefficients_nm, truth["coefficients_nm"], TRUE_NM)
         self.assertTrue(all(0 < sigma < TRUE_NM for sigma in result.sigma_nm[2:]), result.sigma_nm)
         self.assertAlmostEqual(result.flux0 / sum(value - 100 for value in pair[0].values), 1, places=3)
-        self.assertEqual(set(result.blocks), {wire.REGISTRATION, wire.CALIBRATION})
+        self.assertEqual(set(result.blocks) - {wire.AGE}, {wire.REGISTRATION, wire.CALIBRATION})
         self.assert_close(struct.unpack("<3f", result.blocks[wire.REGISTRATION]), [2, -1, 1], 0.2)
 
     def test_every_pixel_type_gives_the_same_result(self):

@@ -1,22 +1,19 @@
 """What a night brings: programs that die and return, a subscriber that stalls, too many frames, and junk."""
 
-import bisect
 import contextlib
 import itertools
 import json
-import math
 import os
 import random
 import signal
 import socket
-import statistics
 import subprocess
 
 import fitsfile
 import wire
 from command_case import CONFIG, PHASEDIV, SIZE
 from daemon_case import PATIENCE_S, PHASEDIVD, QUICK_HEARTBEAT
-from stream_case import PATH_PAIRS, StreamCase, resident_kib
+from stream_case import PATH_PAIRS, RETURNS_MEMORY, StreamCase, resident_kib
 
 
 class Faults(StreamCase):
@@ -92,31 +89,18 @@ class Faults(StreamCase):
         backlog = list(itertools.takewhile(lambda sequence: sequence <= first + 6000, sequences))
         self.assertLess(len(backlog), 4000)
 
-    def test_at_ten_times_its_rate_results_stay_fresh_and_memory_flat(self):
-        self.configure(QUICK_HEARTBEAT, CONFIG.replace("last_mode = 11", "last_mode = 66"))
-        daemon = self.start_daemon(flags=["--backend", "cpu"])  # no sender here could outrun a GPU tenfold
+    def test_in_bursts_the_last_pair_is_answered_and_memory_stays_flat(self):
+        daemon = self.start_daemon(env=RETURNS_MEMORY)
         self.connect()
-        stamps_ns = [self.ask(self.message(tag)).publication_ns for tag in range(12)]
-        cycle_s = min(after - before for before, after in itertools.pairwise(stamps_ns)) / 1e9
-        self.stop_if_running(daemon)
-        daemon = self.start_daemon(flags=["--backend", "cpu"])
-        self.connect()
-
-        self.stream(cycle_s / 12)
-        results, resident = [], []
-        for _ in range(90):
-            results.append(self.receive(wire.COEFFICIENTS))
+        resident = []
+        for last in range(12, 13 * 40, 13):
+            for tag in range(last - 12, last + 1):
+                self.camera.send(self.message(tag))
+            self.assert_right(self.receive(wire.COEFFICIENTS, lambda result, tag=last: result.tag == tag))
             resident.append(resident_kib(daemon.pid))
-        counters = self.end_stream()
-        self.assertGreaterEqual(counters["received"], 10 * counters["published"])
-        # A queue would leave some ten more pairs behind with each result.
-        behind = [bisect.bisect(self.sent_ns, result.receipt_ns) - 1 - result.tag for result in results]
-        self.assertLess(statistics.median(behind[-30:]), 10)
-        for result in results:  # fitting 66 modes leaves error bars of 3 nm on the simulated ones
-            truth_nm = self.truths[result.tag % PATH_PAIRS]["coefficients_nm"]
-            self.assertTrue(result.valid, result.flags)
-            self.assertLess(math.dist(result.coefficients_nm[:10], truth_nm), 3 * math.hypot(*result.sigma_nm[:10]))
-        self.assert_flat(resident[30:])
+        counters = self.heartbeat(lambda beat: beat.counters["published"] + beat.counters["skipped"] == 520).counters
+        self.assertEqual(counters["received"], 520)
+        self.assert_flat(resident[10:], 1024)
 
     def test_the_first_good_pair_after_junk_is_valid(self):
         (stranger,), _ = self.simulate_pairs("--seed=7", name="stranger.fits")

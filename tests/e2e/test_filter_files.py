@@ -54,7 +54,7 @@ class Files(FilterCase):
             ("idwt odd.fits out.fits", "DWTNAME is 'haar'"),
             ("idwt bands.fits out.fits --levels=3", "DWTLEVEL is 2"),
         ):
-            self.assert_refused(["filter", *arguments.split()], words)
+            self.assert_refused(["filter", "--overwrite", *arguments.split()], words)
         self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)
 
     def test_too_large_a_plane_is_refused(self):

@@ -47,7 +47,7 @@ class Commands(LaneCase):
             with self.subTest(roles=roles, wait=wait):
                 self.use_lanes(roles, extra=f'realtime = {{ wait = "{wait}"; }}; images = {{ rate_hz = 1000; }};')
                 daemon = self.start_daemon()
-                lines = self.json_lines(*self.command("replay", "pairs.fits", "--restored", "got.fits"))
+                lines = self.json_lines(*self.command("replay", "pairs.fits", "--restored", "got.fits", "--overwrite"))
                 self.stop_if_running(daemon)
                 self.assertFalse(any(file.exists() for file in self.files))
                 for got, wanted in zip(lines, solved, strict=True):

@@ -59,7 +59,7 @@ class Files(RecordingCase):
             fitsfile.Image((96, 100), np.pad(np.reshape(f.values, f.shape), ((0, 0), (2, 2))).ravel())
             for f in self.pairs[1]
         ]
-        self.send(*[self.messages[0], wire.frames(wide, wire.FLOAT32)] * 3)
+        self.send(*[self.messages[0], wire.frames(wide, wire.FLOAT32, replayed=True)] * 3)
         self.ctl("record", "stop")
         self.assertEqual(len(self.files()), 1)
         self.assertEqual([frame.shape for frame in self.column("FRAME0")], [(96, 96), (96, 100)] * 3)
@@ -180,6 +180,8 @@ ssize_t pwrite(int fd, const void *bytes, size_t count, off_t at)
 int fsync(int fd)
 {
     struct stat file;
+    while (access("hang", F_OK) == 0 && close(creat("hung", 0600)) == 0)
+        usleep(1000);
     if (fstat(fd, &file) == 0 && S_ISDIR(file.st_mode))
         close(creat("synced", 0600));
     return syscall(SYS_fsync, fd);
@@ -212,6 +214,16 @@ class Faults(RecordingCase):
         (self.folder / "hang").unlink()
         self.assertEqual(sorted(save.wait(PATIENCE_S) == 0 for save in saves), [False, True])
         self.assert_holds(newest, self.files("*saved*"))
+
+    def test_a_command_that_hangs_on_the_disk_holds_up_no_pause(self):
+        self.begin(env=self.faulty_disk())
+        self.write("hang", "")
+        measuring = self.spawn(PHASEDIV, "ctl", *self.place, "set-reference", "--average=1", stdout=subprocess.PIPE)
+        self.wait_until(lambda: self.send_good(1) and (self.folder / "hung").exists(), "the reference to be written")
+        self.assertIn("a restart may undo this", self.ctl("pause")["warnings"][0])
+        self.assertEqual((self.ctl("status")["state"], measuring.poll()), ("paused", None))
+        (self.folder / "hang").unlink()
+        self.assertEqual(measuring.wait(PATIENCE_S), 0)
 
     def test_a_full_disk_stops_the_recording_and_not_the_sensing(self):
         daemon = self.begin("start = true;")

@@ -96,7 +96,7 @@ class Solve(RecordingCase):
         self.assertIn("truncated or damaged after 2 pairs", self.succeeds("solve", "cut.fits").stderr)
         with fits.open(path) as hdus:
             hdus["STATE"].data = hdus["STATE"].data[:1000]
-            hdus.writeto(self.folder / "edited.fits")
+            hdus.writeto(self.folder / "edited.fits", checksum=True)
         self.assertIn("cannot load the sensor's state", self.succeeds("solve", "edited.fits").stderr)
         self.assertEqual(len(self.assert_repeated(["edited.fits"])), 3)
 
@@ -177,7 +177,7 @@ class Replay(RecordingCase):
             hdus["PAIRS"].data["WAITED_US"] = 0
             for name, pause_ns in (("short.fits", 0.3e9), ("long.fits", 3600e9)):
                 hdus["PAIRS"].data["RECEIPT_NS"] = [10**9, 10**9 + pause_ns]
-                hdus.writeto(self.folder / name)
+                hdus.writeto(self.folder / name, checksum=True)
         for arguments, min_s in (
             (["short.fits"], 0.3),
             (["short.fits", "--speed", "0.5"], 0.6),

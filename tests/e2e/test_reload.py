@@ -10,7 +10,7 @@ import wire
 import zmq
 from command_case import CONFIG, SIZE
 from daemon_case import QUICK_HEARTBEAT
-from stream_case import StreamCase, resident_kib
+from stream_case import RETURNS_MEMORY, StreamCase, resident_kib
 
 
 class Reload(StreamCase):
@@ -118,7 +118,7 @@ class Reload(StreamCase):
 
         self.prepare_pairs()
         configure(1)
-        daemon = self.start_daemon()
+        daemon = self.start_daemon(env=RETURNS_MEMORY)
         self.connect()
         self.subscribe(self.endpoint("images"))
         self.subscribe(self.endpoint("pairs"))

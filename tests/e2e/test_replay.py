@@ -68,7 +68,7 @@ class WithTheDaemon(ReplayCase):
     def test_it_ends_when_the_daemon_dies_and_keeps_an_earlier_output(self):
         self.simulate("pairs.fits")
         self.write("out.fits", "earlier")
-        for options in (["--restored", "out.fits"], ["--rate", "200"]):
+        for options in (["--restored", "out.fits", "--overwrite"], ["--rate", "200"]):
             with self.subTest(options):
                 daemon = self.start_daemon()
                 replay = self.start_replay("pairs.fits", "--json", "--loop", "1000000", *options)

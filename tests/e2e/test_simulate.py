@@ -13,7 +13,7 @@ import zlib
 import fitsfile
 from command_case import CONFIG, PHASEDIV, SIZE, TIMEOUT_S, CommandCase
 
-SIMULATE = ["simulate", "-c", "sensor.cfg"]
+SIMULATE = ["simulate", "-c", "sensor.cfg", "--overwrite"]
 BACKEND = ["--backend", os.environ.get("PHASEDIV_BACKEND", "auto")]
 BIAS = 100
 

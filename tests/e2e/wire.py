@@ -8,18 +8,18 @@ NO_FRAMES, RUNNING, BUSY, STOPPING, PAUSED = range(1, 6)
 LOCK_NONE, SEARCHING, ACQUIRED, TRACKING = range(4)
 UINT8, UINT16, FLOAT32 = 1, 2, 3
 PIXEL_CODES = {UINT8: "B", UINT16: "H", FLOAT32: "f"}
-MIRROR_CHANGE, REGISTRATION, PROVISIONAL, BASIS_FILE, OUTPUT, SHARPNESS, MOTION, CALIBRATION = range(1, 9)
+MIRROR_CHANGE, REGISTRATION, PROVISIONAL, BASIS_FILE, OUTPUT, SHARPNESS, MOTION, CALIBRATION, AGE = range(1, 10)
 RESTORED, PREVIEW, CHANNEL_0, CHANNEL_1, RESIDUAL = range(1, 6)
 MOTION_STATUSES = "off valid no_reference refused weak ambiguous out_of_range aberrated".split()
 FLAGS = (
     "no_light no_contrast saturated bad_pixels different_scenes misfit_low misfit_high ambiguous uncertain "
     "unconverged late settling channels_swapped not_solved blurred skewed rms_high step_high "
-    "miscalibrated turbulent second_source channel_mirrored pupil_shape diversity_sign"
+    "miscalibrated turbulent second_source channel_mirrored pupil_shape diversity_sign stale"
 ).split()
 COUNTERS = (
     "received published skipped dropped_short dropped_oversize dropped_multipart dropped_version dropped_malformed "
     "dropped_unsupported dropped_frame_size missed invalid late images disconnects previews merged "
-    "dropped_unpaired dropped_paused dropped_replayed recorded unrecorded"
+    "dropped_unpaired dropped_paused dropped_replayed recorded unrecorded dropped_repeated refused_clients"
 ).split()
 
 STAMP = [

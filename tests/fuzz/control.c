@@ -1,11 +1,25 @@
-/* Any bytes are refused with a reason that a reply can carry, or are a request within its limits. */
+/* Any bytes are refused with a reason that a reply can carry, or are a request within its limits. As a peer's stream,
+ * they measure the same however they are split. */
 #include <string.h>
 
 #include "proto/control/json.h"
+#include "proto/control/zmtp_meter.h"
 #include "tests/fuzz/target.h"
+
+static void meter(const uint8_t *bytes, size_t size, bool has_greeted)
+{
+    struct zmtp_meter whole = { .has_greeted = has_greeted }, split = whole;
+    zmtp_meter_feed(&whole, bytes, size);
+    for (size_t at = 0; at < size; at++)
+        zmtp_meter_feed(&split, bytes + at, 1);
+    REQUIRE(whole.multipart_bytes == split.multipart_bytes && whole.total_bytes == split.total_bytes &&
+            whole.is_unreadable == split.is_unreadable);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
+    meter(bytes, size, false);
+    meter(bytes, size, true);
     struct control_request request, again;
     struct pd_error why = { 0 };
     if (control_request_parse(&request, (const char *)bytes, size, &why) != PD_OK) {

@@ -60,7 +60,7 @@ bool pairing_bench_send(struct pairing_bench *bench, const struct pd_frames_mess
         pd_message_decode(zmq_msg_data(&buffer.bytes), size, &message, NULL, NULL) != PD_OK)
         ck_abort_msg("the test's message cannot be sent");
     pairing_expire(bench->pairing, &bench->context, now_ns);
-    const struct delivery delivery = { &message.frames, &buffer, now_ns, now_ns, 0 };
+    const struct delivery delivery = { &message.frames, &buffer, now_ns, now_ns, 0, 0 };
     const bool is_pair = pairing_take(bench->pairing, &bench->context, &delivery, &bench->arrival);
     zmq_msg_close(&buffer.bytes);
     bench->counts[PD_COUNT_RECEIVED]++;

@@ -1,4 +1,5 @@
 /* The client, against bare ZeroMQ sockets in a scratch folder. */
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -13,7 +14,7 @@
 #include "tests/support/suite.h"
 
 #define PATIENCE_MS 30000
-#define SETTLE_US 300000 /* for what has been sent to arrive, which nothing announces */
+#define OVER_AGE_US (1500 * PD_DEFAULT_MAX_AGE_MS)
 
 static char folder[64], endpoint[128];
 static void *context, *daemon_socket;
@@ -123,6 +124,33 @@ START_TEST(pixels_written_in_place_are_not_overwritten_while_in_flight)
     pd_camera_close(&camera);
 }
 
+/* How often the other threads have run, or -1 if one is not asleep. */
+static long count_turns(void)
+{
+    glob_t files;
+    ck_assert_int_eq(glob("/proc/self/task/*/status", 0, NULL, &files), 0);
+    long turns = 0;
+    int awake_count = 0;
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        FILE *file = fopen(files.gl_pathv[i], "r");
+        for (char line[256]; file && fgets(line, sizeof line, file);) {
+            awake_count += strncmp(line, "State:", 6) == 0 && !strstr(line, "sleeping");
+            turns += strncmp(line, "voluntary_ctxt_switches:", 24) == 0 ? strtol(line + 24, NULL, 10) : 0;
+        }
+        if (file)
+            fclose(file);
+    }
+    globfree(&files);
+    return awake_count > 1 ? -1 : turns;
+}
+
+/* Nothing announces that a message has arrived. But both ends are in this process, so it has when ZeroMQ is at rest. */
+static void await_delivery(void)
+{
+    for (long turns = count_turns(); turns < 0 || turns != count_turns(); turns = count_turns())
+        usleep(1000);
+}
+
 static void await_subscription(void)
 {
     for (uint8_t event = 0; event != 1;)
@@ -184,7 +212,7 @@ START_TEST(newest_gives_the_last_once_and_then_tells_no_frames_from_no_daemon)
     for (uint64_t sequence = 1; sequence <= 20; sequence++)
         publish_result(sequence);
     publish_heartbeat(PD_STATE_NO_FRAMES);
-    usleep(SETTLE_US);
+    await_delivery();
     ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, PATIENCE_MS, &message, &err));
     ck_assert_uint_eq(message.coefficients.stamp.sequence, 20);
 
@@ -205,7 +233,7 @@ START_TEST(an_images_pixels_outlive_the_messages_read_after_it)
     publish(&(struct pd_message){ .type = PD_MESSAGE_IMAGE, .image.image = text_pair.frames[1] });
     for (int i = 0; i < 100; i++)
         publish_result(1);
-    usleep(SETTLE_US);
+    await_delivery();
     ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_IMAGE, PATIENCE_MS, &message, &err));
     ck_assert_mem_eq(message.image.image.pixels, "ghijklmno", 9);
     pd_subscriber_close(&subscriber);
@@ -217,7 +245,7 @@ START_TEST(after_a_long_stall_newest_waits_for_a_fresh_result)
     struct pd_message message;
     for (int i = 0; i < 20000; i++)
         publish_result(1);
-    usleep(SETTLE_US);
+    await_delivery();
     ck_assert_int_eq(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, 50, &message, NULL), PD_ERR_TIMEOUT);
     await_subscription();
     publish_result(2);
@@ -236,7 +264,7 @@ static void publish_aged(int age_ms, bool with_heartbeat)
     if (with_heartbeat)
         publish(&(struct pd_message){ PD_MESSAGE_HEARTBEAT, .heartbeat = heartbeat });
     publish(&(struct pd_message){ PD_MESSAGE_COEFFICIENTS, .coefficients.stamp = stamp });
-    usleep(SETTLE_US);
+    await_delivery();
 }
 
 START_TEST(what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life)
@@ -255,6 +283,41 @@ START_TEST(what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life)
     publish_aged(0, false);
     ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, PATIENCE_MS, &message, &err));
     ck_assert_ptr_nonnull(pd_subscriber_daemon(subscriber));
+    pd_subscriber_close(&subscriber);
+}
+
+static bool is_given(struct pd_subscriber *subscriber, struct pd_coefficients_message result)
+{
+    struct pd_message message = { PD_MESSAGE_COEFFICIENTS, .coefficients = result };
+    publish(&message);
+    await_delivery();
+    return pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, 0, &message, NULL) == PD_OK;
+}
+
+START_TEST(age_counts_from_the_exposure_and_only_the_default_allows_for_a_slow_bench)
+{
+    const uint32_t long_us = 2000 * PATIENCE_MS;
+    const struct pd_coefficients_message slow = { .readout_us = long_us, .grace_us = 2 * long_us };
+    struct pd_subscriber *subscriber;
+    listen_as(ZMQ_XPUB);
+    ck_assert_ok(pd_subscriber_open(&subscriber, endpoint, &err));
+    await_subscription();
+    ck_assert(is_given(subscriber, slow));
+    ck_assert(!is_given(subscriber, (struct pd_coefficients_message){ .readout_us = 101000 }));
+    ck_assert(!is_given(subscriber, (struct pd_coefficients_message){ .stamp.waited_us = 101000 }));
+    pd_subscriber_set_max_age(subscriber, PATIENCE_MS);
+    ck_assert(!is_given(subscriber, slow));
+    ck_assert(is_given(subscriber, (struct pd_coefficients_message){ .readout_us = 101000 }));
+    pd_subscriber_close(&subscriber);
+}
+
+START_TEST(newest_gives_a_replays_result_only_on_request)
+{
+    struct pd_subscriber *subscriber = open_subscriber();
+    const struct pd_coefficients_message replayed = { .stamp.replayed = 1 };
+    ck_assert(!is_given(subscriber, replayed));
+    pd_subscriber_accept_replayed(subscriber, 1);
+    ck_assert(is_given(subscriber, replayed));
     pd_subscriber_close(&subscriber);
 }
 
@@ -296,9 +359,10 @@ START_TEST(over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says)
     struct pd_subscriber *subscriber = open_tcp_subscriber();
     struct pd_message message;
     publish_aged(0, false);
+    usleep(OVER_AGE_US);
     ck_assert_int_eq(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, 0, &message, NULL), PD_ERR_TIMEOUT);
-    pd_subscriber_set_max_age(subscriber, 5000);
-    publish_aged(10000, false);
+    pd_subscriber_set_max_age(subscriber, PATIENCE_MS);
+    publish_aged(2 * PATIENCE_MS, false);
     ck_assert_ok(pd_subscriber_newest(subscriber, PD_MESSAGE_COEFFICIENTS, PATIENCE_MS, &message, &err));
     pd_subscriber_close(&subscriber);
 }
@@ -333,11 +397,12 @@ static void hold(int signal_number)
 
 static void *publish_while_holding(void *thread)
 {
-    usleep(SETTLE_US);
+    usleep(OVER_AGE_US);
     pthread_kill(*(pthread_t *)thread, SIGUSR1);
     while (!is_held)
         usleep(1000);
     publish_aged(0, false);
+    usleep(OVER_AGE_US);
     is_held = false;
     return NULL;
 }
@@ -475,6 +540,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_images_pixels_outlive_the_messages_read_after_it);
     tcase_add_test(tests, after_a_long_stall_newest_waits_for_a_fresh_result);
     tcase_add_test(tests, what_a_dead_daemon_left_is_neither_new_nor_a_sign_of_life);
+    tcase_add_test(tests, age_counts_from_the_exposure_and_only_the_default_allows_for_a_slow_bench);
+    tcase_add_test(tests, newest_gives_a_replays_result_only_on_request);
     tcase_add_test(tests, over_tcp_a_result_that_the_network_held_up_is_discarded);
     tcase_add_test(tests, over_tcp_age_runs_from_the_last_look_whatever_the_daemons_clock_says);
     tcase_add_test(tests, over_tcp_a_result_that_ends_a_long_wait_is_new);

@@ -70,7 +70,7 @@ static enum pd_status write_hdus(struct pd_fits_writer *writer, struct pd_error 
 static enum pd_status write_sample(const char *path, struct pd_error *err)
 {
     struct pd_fits_writer *writer;
-    PD_TRY(pd_fits_create(&writer, path, err));
+    PD_TRY(pd_fits_create(&writer, path, true, err));
     enum pd_status status = write_hdus(writer, err);
     if (status == PD_OK)
         status = pd_fits_commit(&writer, err);
@@ -173,7 +173,7 @@ START_TEST(an_unfinished_file_leaves_the_old_one)
     ck_assert_ok(write_sample("a.fits", &err));
     const off_t old_bytes = size_of("a.fits");
     struct pd_fits_writer *writer;
-    ck_assert_ok(pd_fits_create(&writer, "a.fits", &err));
+    ck_assert_ok(pd_fits_create(&writer, "a.fits", true, &err));
     ck_assert_ok(pd_fits_begin_image(writer, NULL, PD_PIXEL_U8, 3, (int64_t[]){ 2, 1, 2 }, &err));
     ck_assert_ok(pd_fits_write_plane(writer, "xy", &err));
     ck_assert_int_eq(pd_fits_commit(&writer, NULL), PD_ERR_SYSTEM);

@@ -1,8 +1,10 @@
 /* The FITS reader on files from real instruments and other software, against figures that astropy gave. */
+#include <fitsio.h>
 #include <jansson.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "proto/fits/reader.h"
@@ -47,11 +49,39 @@ static void assert_figure(const char *file, const json_t *expected, const char *
     ck_assert_msg(fabs(value - wanted) <= 1e-6 * fabs(wanted), "%s: %s is %.9g, not %.9g", file, name, value, wanted);
 }
 
+/* Its owners cut it from a larger image, and left the checksums as they were. */
+static void open_stale_sample(struct pd_fits_reader **reader, const char *file)
+{
+    const struct pd_fits_image *image;
+    struct pd_error why;
+    ck_assert(pd_fits_open(reader, sample_path(file), &why) != PD_OK ||
+              pd_fits_next_image(*reader, &image, &why) != PD_OK);
+    ck_assert_msg(strstr(why.message, "checksum fails"), "%s", why.message);
+    pd_fits_close(reader);
+
+    char path[] = "!/tmp/phasediv-test-XXXXXX";
+    close(mkstemp(path + 1));
+    fitsfile *stale, *renewed;
+    int status = 0;
+    fits_open_diskfile(&stale, sample_path(file), READONLY, &status);
+    fits_create_file(&renewed, path, &status);
+    fits_copy_hdu(stale, renewed, 0, &status);
+    fits_write_chksum(renewed, &status);
+    fits_close_file(renewed, &status);
+    fits_close_file(stale, &status);
+    ck_assert_int_eq(status, 0);
+    ck_assert_ok(pd_fits_open(reader, path + 1, &err));
+    unlink(path + 1);
+}
+
 static void assert_file(const char *file, const json_t *images)
 {
     struct pd_fits_reader *reader;
     const struct pd_fits_image *image;
-    ck_assert_ok(pd_fits_open(&reader, sample_path(file), &err));
+    if (strcmp(file, "tnx.fits") == 0)
+        open_stale_sample(&reader, file);
+    else
+        ck_assert_ok(pd_fits_open(&reader, sample_path(file), &err));
     for (size_t i = 0; i < json_array_size(images); i++) {
         const json_t *expected = json_array_get(images, i), *shape = json_object_get(expected, "shape");
         ck_assert_ok(pd_fits_next_image(reader, &image, &err));

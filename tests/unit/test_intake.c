@@ -9,6 +9,7 @@ static void (*before_taking)(void);
 #define pd_lane_receiver_take(...) (before_taking ? before_taking() : (void)0, pd_lane_receiver_take(__VA_ARGS__))
 
 /* NOLINTBEGIN(bugprone-suspicious-include): a program's sources are in no library */
+#include "daemon/age.c"
 #include "daemon/arrival_estimator.c"
 #include "daemon/counters.c"
 #include "daemon/intake.c"
@@ -27,6 +28,7 @@ static struct {
     struct intake intake;
     void *context, *sender;
 } bench;
+static struct source *const live = &bench.intake.sources[0];
 
 static void set_up(void)
 {
@@ -54,6 +56,8 @@ static void tear_down(void)
     pd_context_close(&bench.context);
 }
 
+static bool sends_replayed;
+
 /* Its tag, its counter and every pixel are `number`. */
 static void send_pair(int number, int side_px, const struct pd_modes *mirror_change)
 {
@@ -62,6 +66,7 @@ static void send_pair(int number, int side_px, const struct pd_modes *mirror_cha
     const struct pd_frame frame = { pixels, PD_PIXEL_U8, side_px, side_px };
     struct pd_message message = { .type = PD_MESSAGE_FRAMES, .frames = { 2, 0, { frame, frame } } };
     message.frames.notes.tag = message.frames.notes.exposures[0].counter = (uint64_t)number;
+    message.frames.notes.replayed = sends_replayed;
     if (mirror_change)
         message.frames.notes.mirror_change = *mirror_change;
     size_t size = 0;
@@ -104,14 +109,14 @@ START_TEST(mirror_changes_of_skipped_and_unusable_pairs_add_up)
     send_pair(3, FRAME_PX, NULL);
     ck_assert(drain_finds_pair());
     const float expected_nm[] = { 1, 2, 13, 20, 30, 0 };
-    ck_assert_int_eq(bench.intake.mirror_change.count, 5);
+    ck_assert_int_eq(live->mirror_change.count, 5);
     for (int i = 0; i < 6; i++)
-        ck_assert_float_eq(bench.intake.mirror_change.nm[i], expected_nm[i]);
+        ck_assert_float_eq(live->mirror_change.nm[i], expected_nm[i]);
 
-    intake_clear_mirror_change(&bench.intake);
+    intake_clear_mirror_change(live);
     send_pair(4, FRAME_PX, &(struct pd_modes){ PD_BASIS_NOLL, 4, 1, { 7 } });
     ck_assert(drain_finds_pair());
-    ck_assert_float_eq(bench.intake.mirror_change.nm[2], 7);
+    ck_assert_float_eq(live->mirror_change.nm[2], 7);
 }
 
 START_TEST(only_forward_gaps_in_the_counter_are_missed_frames)
@@ -128,21 +133,28 @@ START_TEST(a_change_after_the_newest_pair_is_kept_for_the_next)
     send_pair(1, FRAME_PX, NULL);
     send_pair(2, FRAME_PX - 1, &(struct pd_modes){ PD_BASIS_NOLL, 2, 1, { 7 } });
     ck_assert(drain_finds_pair());
-    ck_assert_int_eq(bench.intake.mirror_change.count, 0);
+    ck_assert_int_eq(live->mirror_change.count, 0);
     send_pair(3, FRAME_PX, NULL);
     ck_assert(drain_finds_pair());
-    ck_assert_float_eq(bench.intake.mirror_change.nm[0], 7);
+    ck_assert_float_eq(live->mirror_change.nm[0], 7);
+}
+
+static void reload(const struct pd_config *config)
+{
+    struct pairing *pairings[INTAKE_SOURCES];
+    for (int s = 0; s < INTAKE_SOURCES; s++)
+        ck_assert_ok(pairing_create(&pairings[s], config, &err));
+    intake_adopt(&bench.intake, config, pairings);
+    for (int s = 0; s < INTAKE_SOURCES; s++)
+        pairing_destroy(&pairings[s]);
 }
 
 static void pair_patiently(enum pd_pairing_mode mode, int coadd)
 {
-    struct pairing *pairing;
     bench.config.pairing.mode = mode;
     bench.config.pairing.coadd = coadd;
     bench.config.pairing.max_wait_ms = 600000;
-    ck_assert_ok(pairing_create(&pairing, &bench.config, &err));
-    intake_adopt(&bench.intake, &bench.config, &pairing);
-    pairing_destroy(&pairing);
+    reload(&bench.config);
 }
 
 START_TEST(a_change_that_cannot_be_applied_still_ends_the_sum)
@@ -153,9 +165,25 @@ START_TEST(a_change_that_cannot_be_applied_still_ends_the_sum)
     send_pair(2, FRAME_PX, &(struct pd_modes){ PD_BASIS_FILE, 4, 1, { 50 } });
     send_pair(3, FRAME_PX, NULL);
     ck_assert(!drain_finds_pair());
-    send_pair(5, FRAME_PX, NULL);
+    send_pair(4, FRAME_PX, NULL);
     ck_assert(drain_finds_pair());
-    ck_assert_float_eq(first_pixel(&bench.intake.newest.pair, 0), 4);
+    ck_assert_float_eq(first_pixel(&bench.intake.newest.pair, 0), 3.5F);
+}
+
+START_TEST(a_replay_takes_no_live_pairs_place_and_joins_no_live_sum)
+{
+    bench.config.settings.saturation_counts = 255;
+    bench.config.accepts_replayed = true;
+    pair_patiently(PD_PAIRING_TOGETHER, 2);
+    static const int numbers[] = { 1, 50, 2, 51, 52 };
+    for (int i = 0; i < 5; i++) {
+        sends_replayed = numbers[i] >= 50;
+        send_pair(numbers[i], FRAME_PX, sends_replayed ? &(struct pd_modes){ PD_BASIS_NOLL, 4, 1, { 50 } } : NULL);
+    }
+    sends_replayed = false;
+    ck_assert(drain_finds_pair() && !bench.intake.newest.notes.replayed);
+    ck_assert_float_eq(first_pixel(&bench.intake.newest.pair, 0), 1.5F);
+    ck_assert(live->mirror_change.count == 0 && bench.counters.counts[PD_COUNT_SKIPPED] == 3);
 }
 
 static void send_untimed_frame(int counter)
@@ -273,7 +301,7 @@ START_TEST(on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change
     send_frame(1, 10);
     send_frame(2, 100);
     ck_assert(!frame_gives_pair(3, 1000) && !frame_gives_pair(4, 0) && frame_gives_pair(5, 0));
-    ck_assert_float_eq(bench.intake.mirror_change.nm[0], 1111);
+    ck_assert_float_eq(live->mirror_change.nm[0], 1111);
     ck_assert_uint_eq(bench.counters.counts[PD_COUNT_MISSED], 0);
     close_lane();
 }
@@ -288,6 +316,24 @@ START_TEST(on_a_lane_skipped_changes_that_cannot_be_applied_still_end_the_sum)
     ck_assert(!frame_gives_pair(6, 0) && !frame_gives_pair(7, 0));
     ck_assert(!frame_gives_pair(8, 0) && frame_gives_pair(9, 0));
     ck_assert_float_eq(first_pixel(&bench.intake.newest.pair, 0), 7);
+    close_lane();
+}
+
+/* The second of four pairs is overtaken. Only if it was settling does the sum begin anew. */
+START_TEST(on_a_lane_an_overtaken_pairs_settling_ends_the_sum)
+{
+    open_lane("coadd = 2; max_wait_ms = 600000;");
+    bool found = false;
+    for (int number = 1; !found; number++) {
+        const float pixels[PAIRING_AREA_PX] = { (float)number };
+        const struct pd_frame frame = { pixels, PD_PIXEL_F32, PAIRING_SIDE_PX, PAIRING_SIDE_PX };
+        const struct pd_frame_notes notes = { .settling = _i && number == 2 };
+        ck_assert_ok(pd_camera_send(camera, &(struct pd_pair){ { frame, frame } }, &notes, LANE_PATIENCE_MS, &err));
+        if (number != 2)
+            ck_assert_ok(intake_drain(&bench.intake, &found, &err));
+    }
+    ck_assert_float_eq(first_pixel(&bench.intake.newest.pair, 0), _i ? 3.5F : 2);
+    counters_add(&bench.counters, PD_COUNT_PUBLISHED, 1);
     close_lane();
 }
 
@@ -328,25 +374,22 @@ START_TEST(a_pause_or_a_reload_drops_what_waits_and_keeps_its_mirror_changes)
 {
     open_lane(ALTERNATE "coadd = 2;");
     ck_assert(!frame_gives_pair(0, 1) && !frame_gives_pair(1, 0) && !frame_gives_pair(2, 10));
-    bench.intake.is_paused = true;
+    bench.counters.is_paused = true;
     ck_assert(!frame_gives_pair(3, 100));
     ck_assert_uint_eq(bench.counters.counts[PD_COUNT_DROPPED_PAUSED], 3);
-    bench.intake.is_paused = false;
+    bench.counters.is_paused = false;
     ck_assert(!frame_gives_pair(4, 0) && !frame_gives_pair(5, 0) && !frame_gives_pair(6, 1000));
 
     struct pd_config next;
-    struct pairing *pairing;
     pairing_bench_config(&next, "mode = \"split\";", "");
     ck_assert_int_eq(intake_check_config(&bench.intake, &next, NULL), PD_ERR_CONFIG);
     pd_config_release(&next);
     pairing_bench_config(&next, ALTERNATE, "");
     ck_assert_ok(intake_check_config(&bench.intake, &next, &err));
-    ck_assert_ok(pairing_create(&pairing, &next, &err));
-    intake_adopt(&bench.intake, &next, &pairing);
-    pairing_destroy(&pairing);
+    reload(&next);
     ck_assert_uint_eq(bench.counters.counts[PD_COUNT_DROPPED_UNPAIRED], 2);
     ck_assert(!frame_gives_pair(7, 0) && !frame_gives_pair(8, 0) && frame_gives_pair(9, 0));
-    ck_assert_float_eq(bench.intake.mirror_change.nm[0], 1111);
+    ck_assert_float_eq(live->mirror_change.nm[0], 1111);
     close_lane();
     pd_config_release(&next);
 }
@@ -418,12 +461,14 @@ Suite *test_suite(void)
     tcase_add_test(tests, of_two_cameras_backlogs_the_newest_pair_wins);
     tcase_add_test(tests, a_change_after_the_newest_pair_is_kept_for_the_next);
     tcase_add_test(tests, a_change_that_cannot_be_applied_still_ends_the_sum);
+    tcase_add_test(tests, a_replay_takes_no_live_pairs_place_and_joins_no_live_sum);
     tcase_add_test(tests, untimed_frames_in_a_backlog_may_be_as_far_apart_as_the_daemon_was_away);
     suite_add_tcase(suite, tests);
     TCase *lane = lane_case("lane");
     tcase_add_loop_test(lane, on_a_lane_held_pairs_keep_their_pixels_while_later_ones_are_made, 0, 2);
     tcase_add_test(lane, on_a_lane_an_overtaken_frame_costs_its_pair_but_not_its_mirror_change);
     tcase_add_test(lane, on_a_lane_skipped_changes_that_cannot_be_applied_still_end_the_sum);
+    tcase_add_loop_test(lane, on_a_lane_an_overtaken_pairs_settling_ends_the_sum, 0, 2);
     tcase_add_test(lane, on_a_lane_a_pair_is_not_received_before_it_was_sent);
     tcase_add_test(lane, a_camera_that_sends_both_frames_in_a_row_on_a_lane_is_told_why_it_gets_no_pair);
     tcase_add_test(lane, a_pause_or_a_reload_drops_what_waits_and_keeps_its_mirror_changes);

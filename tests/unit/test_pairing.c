@@ -53,7 +53,8 @@ START_TEST(a_whole_pair_is_taken_and_its_skew_judged_in_every_mode)
         (struct pd_frame){ pixels, PD_PIXEL_U8, 2 * PAIRING_SIDE_PX, PAIRING_SIDE_PX };
     frames.notes.exposures[1] = (struct pd_exposure){ 1, 104 * MS, 2 * MS };
     ck_assert(gives_pair(frames, 110) && bench.arrival.refusal == 0);
-    frames.notes.exposures[1].start_ns++;
+    frames.notes.exposures[0] = (struct pd_exposure){ 2, 110 * MS, 8 * MS };
+    frames.notes.exposures[1] = (struct pd_exposure){ 2, 114 * MS + 1, 2 * MS };
     ck_assert(gives_pair(frames, 120) && bench.arrival.refusal == PD_FLAG_SKEWED);
 }
 
@@ -61,13 +62,13 @@ START_TEST(two_frames_share_their_marks_and_the_budget_runs_from_the_second)
 {
     pairing_bench_open(&bench, "mode = \"counter\"; max_skew_us = 1000;");
     struct pd_frames_message second = single_frame(1, 5, 102);
-    second.notes.settling = second.notes.replayed = 1;
+    second.notes.settling = 1;
     second.notes.tag = 77;
     ck_assert(!gives_pair(second, 110));
     ck_assert(gives_pair(single_frame(0, 5, 100), 130));
     const struct arrival *arrival = &bench.arrival;
     ck_assert_uint_eq(arrival->refusal, PD_FLAG_SETTLING | PD_FLAG_SKEWED);
-    ck_assert(arrival->notes.replayed && arrival->notes.tag == 5 && arrival->waiting_since_ns == 130 * MS);
+    ck_assert(arrival->notes.tag == 5 && arrival->waiting_since_ns == 130 * MS);
     ck_assert(arrival->notes.exposures[0].start_ns == 100 * MS && arrival->notes.exposures[1].start_ns == 102 * MS);
     ck_assert(first_pixel(&arrival->pair, 0) == 5 && first_pixel(&arrival->pair, 1) == 77);
 }
@@ -106,6 +107,70 @@ START_TEST(no_older_pair_follows_a_whole_one_until_the_clock_is_believed)
     ck_assert(!gives_pair(single_frame(0, 0, 4500), 1200) && gives_pair(single_frame(1, 0, 4500), 1201));
 }
 
+/* Two frames come, and then the third. A time of 0 is none. */
+static const struct {
+    struct {
+        uint64_t counter;
+        int start_ms;
+    } frames[3];
+    bool is_repeat;
+} sequences[] = {
+    { { { 1, 100 }, { 2, 110 }, { 3, 120 } }, false },
+    { { { 1, 100 }, { 2, 110 }, { 2, 110 } }, true },
+    { { { 1, 100 }, { 2, 110 }, { 1, 100 } }, true },  /* a driver goes round its buffers */
+    { { { 1, 100 }, { 2, 110 }, { 3, 110 } }, true },  /* the sender counts, and the camera is stuck */
+    { { { 1, 100 }, { 2, 110 }, { 2, 120 } }, true },  /* the sender stamps, and the camera is stuck */
+    { { { 1, 100 }, { 2, 110 }, { 3, 105 } }, true },  /* overtaken on its way */
+    { { { 7, 100 }, { 8, 110 }, { 0, 120 } }, false }, /* a restart */
+    { { { 1, 0 }, { 2, 0 }, { 2, 0 } }, true },
+    { { { 0, 0 }, { 0, 0 }, { 0, 0 } }, false },       /* neither counts nor times */
+    { { { 5, 100 }, { 5, 110 }, { 5, 120 } }, false }, /* times alone */
+};
+
+START_TEST(a_repeat_is_dropped_unless_it_is_replayed_or_another_senders)
+{
+    for (int excuse = 0; excuse < 3; excuse++) {
+        pairing_bench_open(&bench, "");
+        for (int i = 0; i < 3; i++) {
+            struct pd_frames_message frames = whole(sequences[_i].frames[i].counter, sequences[_i].frames[i].start_ms);
+            frames.notes.replayed = excuse == 1;
+            frames.sender_id = excuse == 2 && i == 2;
+            ck_assert_int_eq(gives_pair(frames, 200 + i), i < 2 || excuse || !sequences[_i].is_repeat);
+        }
+        ck_assert_uint_eq(bench.counts[PD_COUNT_DROPPED_REPEATED], sequences[_i].is_repeat && !excuse);
+        close_bench();
+    }
+}
+
+START_TEST(a_message_that_comes_twice_moves_the_mirror_once)
+{
+    pairing_bench_open(&bench, "");
+    struct pd_frames_message frames = whole(1, 100);
+    frames.notes.mirror_change = (struct pd_modes){ PD_BASIS_NOLL, 2, 1, { 7 } };
+    ck_assert(gives_pair(frames, 110) && !gives_pair(frames, 120));
+    ck_assert_float_eq(bench.context.moves.nm[0], 7);
+    frames.sent_ns = 1; /* a new message, of the old exposure */
+    ck_assert(!gives_pair(frames, 130));
+    ck_assert_float_eq(bench.context.moves.nm[0], 14);
+}
+
+static const struct {
+    const char *keys;
+    int duration_ms, max_skew_ms;
+} skews[] = { { "", 8, 266 }, { "", 5000, 10250 }, { "mode = \"alternate\"; max_wait_ms = 3000;", 8, 3016 } };
+
+START_TEST(by_default_the_skew_is_two_exposures_and_a_dead_time)
+{
+    pairing_bench_open(&bench, skews[_i].keys);
+    for (int excess_ms = 0; excess_ms < 2; excess_ms++) {
+        struct pd_frames_message frames = whole(1 + (uint64_t)excess_ms, 100 + 60000 * excess_ms);
+        frames.notes.exposures[0].duration_ns = frames.notes.exposures[1].duration_ns = skews[_i].duration_ms * MS;
+        frames.notes.exposures[1].start_ns += (skews[_i].max_skew_ms + excess_ms) * MS;
+        ck_assert(gives_pair(frames, 110));
+        ck_assert_uint_eq(bench.arrival.refusal, excess_ms ? PD_FLAG_SKEWED : 0);
+    }
+}
+
 START_TEST(a_split_frame_is_both_channels)
 {
     float pixels[2 * PAIRING_AREA_PX] = { 3 };
@@ -116,6 +181,7 @@ START_TEST(a_split_frame_is_both_channels)
     frames.frames[0] = (struct pd_frame){ pixels, PD_PIXEL_F32, 2 * PAIRING_SIDE_PX, PAIRING_SIDE_PX };
     ck_assert(!gives_pair(frames, 120));
     pixels[0] = 4;
+    frames.notes.exposures[0] = (struct pd_exposure){ 2, 110 * MS, 8 * MS };
     ck_assert(gives_pair(frames, 130));
     ck_assert_ptr_eq(bench.arrival.pair.frames[0].pixels, bench.arrival.pair.frames[1].pixels);
     ck_assert_float_eq(first_pixel(&bench.arrival.pair, 1), 3.5F);
@@ -134,14 +200,15 @@ START_TEST(a_sum_covers_its_exposures_and_outlives_the_next_beginning)
                      sizeof(struct pd_exposure));
 }
 
-enum { MIRROR, SETTLING, SKEW, GAP, SHAPE, EPOCH, ALREADY_SUMMED, BREAKS };
+enum { MIRROR, SETTLING, SKEW, GAP, LOSS, RESTART, UNLIT, SENDER, SHAPE, EPOCH, ALREADY_SUMMED, BREAKS };
 
 START_TEST(a_break_restarts_the_sum)
 {
     static const float wide[2 * PAIRING_AREA_PX];
     pairing_bench_open(&bench, "coadd = 2; max_skew_us = 100;");
-    ck_assert(!gives_pair(whole(1000, 100), 110));
-    struct pd_frames_message frames = whole(4, 110);
+    ck_assert(!gives_pair(whole(_i == LOSS ? 2 : _i == RESTART ? 1000 : 3, 100), 110));
+    struct pd_frames_message frames = whole(4, _i == UNLIT ? 5000 : 110);
+    frames.sender_id = _i == SENDER;
     frames.notes.mirror_change = (struct pd_modes){ PD_BASIS_NOLL, 4, 1, { _i == MIRROR ? 5 : 0 } };
     frames.notes.settling = _i == SETTLING;
     frames.notes.exposures[1].start_ns += _i == SKEW ? MS : 0;
@@ -171,9 +238,9 @@ START_TEST(a_settling_frame_that_makes_no_pair_still_ends_the_sum)
     ck_assert(!gives_pair(settling, 140));
     ck_assert(!gives_pair(single_frame(0, 14, 140), 150) &&
               !gives_pair(single_frame(1, 14 + step, 140 + 10 * step), 160));
-    ck_assert(!gives_pair(single_frame(0, 16, 160), 170) &&
-              gives_pair(single_frame(1, 16 + step, 160 + 10 * step), 180));
-    ck_assert_float_eq(first_pixel(&bench.arrival.pair, 0), 15);
+    ck_assert(!gives_pair(single_frame(0, 15 + step, 160), 170) &&
+              gives_pair(single_frame(1, 15 + 2 * step, 160 + 10 * step), 180));
+    ck_assert_float_eq(first_pixel(&bench.arrival.pair, 0), step ? 15 : 14.5F);
 }
 
 /* One camera leads. Its frame from before the move still waits when its next, which is too small, tells of the move. */
@@ -188,8 +255,8 @@ START_TEST(a_frame_that_waited_through_a_move_begins_no_sum)
     ck_assert(!gives_pair(single_frame(0, 10, 100), 110) && !gives_pair(moving, 120) &&
               !gives_pair(single_frame(1, 10, 100), 121));
     ck_assert(!gives_pair(single_frame(0, 12, 120), 130) && !gives_pair(single_frame(1, 12, 120), 141));
-    ck_assert(!gives_pair(single_frame(0, 14, 140), 150) && gives_pair(single_frame(1, 14, 140), 161));
-    ck_assert_float_eq(first_pixel(&bench.arrival.pair, 0), 13);
+    ck_assert(!gives_pair(single_frame(0, 13, 130), 150) && gives_pair(single_frame(1, 13, 130), 161));
+    ck_assert_float_eq(first_pixel(&bench.arrival.pair, 0), 12.5F);
 }
 
 START_TEST(alternating_frames_that_are_sent_together_are_as_skewed_as_they_are_long)
@@ -291,6 +358,10 @@ Suite *test_suite(void)
     tcase_add_test(tests, equal_counters_after_a_restart_are_refused_with_the_reason);
     tcase_add_test(tests, waiting_frames_are_bounded_in_number_and_age);
     tcase_add_test(tests, no_older_pair_follows_a_whole_one_until_the_clock_is_believed);
+    tcase_add_loop_test(tests, a_repeat_is_dropped_unless_it_is_replayed_or_another_senders, 0,
+                        sizeof sequences / sizeof *sequences);
+    tcase_add_test(tests, a_message_that_comes_twice_moves_the_mirror_once);
+    tcase_add_loop_test(tests, by_default_the_skew_is_two_exposures_and_a_dead_time, 0, sizeof skews / sizeof *skews);
     tcase_add_test(tests, a_split_frame_is_both_channels);
     tcase_add_test(tests, a_sum_covers_its_exposures_and_outlives_the_next_beginning);
     tcase_add_loop_test(tests, a_break_restarts_the_sum, 0, BREAKS + 1); /* the last has none */

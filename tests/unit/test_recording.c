@@ -206,6 +206,8 @@ START_TEST(unknown_columns_and_extensions_are_skipped)
     fits_movnam_hdu(fits, BINARY_TBL, "PAIRS", 2, &status);
     fits_insert_col(fits, 2, "FUTURE", "11X", &status);
     fits_insert_img(fits, SHORT_IMG, 2, (long[]){ 30, 70 }, &status);
+    fits_movnam_hdu(fits, BINARY_TBL, "PAIRS", 2, &status);
+    fits_write_chksum(fits, &status);
     fits_close_file(fits, &status);
     ck_assert_int_eq(status, 0);
     ck_assert_int_eq(check_pairs(first_name), PAIRS);
@@ -272,6 +274,8 @@ START_TEST(damage_is_named)
     char *at = memmem(bytes, count, faults[_i].card, strlen(faults[_i].card));
     memset(at, ' ', 80 - (size_t)(at - bytes) % 80);
     memcpy(at, faults[_i].replacement, strlen(faults[_i].replacement));
+    while ((at = memmem(bytes, count, "CHECKSUM=", 9))) /* which would be the first to tell */
+        memset(at, ' ', 80);
     struct pd_error err;
     ck_assert_int_eq(pd_recording_open(&reader, store(bytes, count), &err), PD_ERR_INPUT);
     ck_assert_msg(strstr(err.message, faults[_i].cause), "%s", err.message);

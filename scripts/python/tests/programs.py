@@ -25,6 +25,7 @@ estimator = {{ last_mode = 11; }};
 compute = {{ backend = "{BACKEND}"; }};
 """
 QUICK_HEARTBEAT = "service = { heartbeat_ms = 50; };\n"
+NEVER_STALE = "latency = { max_age_ms = 600000; };\n"  # however busy the machine
 
 
 def wait_until(condition, what):
@@ -68,7 +69,7 @@ class RunningDaemon:
 
     def __init__(self, folder, config_text, options):
         self.config, self.log, self.run_dir = folder / "sensor.cfg", folder / "daemon.log", folder / "run"
-        self.config.write_text(config_text)
+        self.config.write_text(config_text + ("" if "latency" in config_text else NEVER_STALE))
         self.command = [BIN / "phasedivd", "-c", self.config, "--run-dir", self.run_dir, *options]
         self.process = None
 

@@ -169,11 +169,15 @@ def test_only_what_changed_is_solved_again(batch, program, night, table, tmp_pat
     fits.writeto(flat, np.full((programs.SIZE, programs.SIZE), 2, np.float32), overwrite=True)
     assert solved() == names
     config.write_text(config.read_text().replace("last_mode = 11", "last_mode = 10"))
-    assert solved() == names
+    refused = batch("-c", config, folder)
+    assert refused.status == 1 and "--overwrite" in refused.errors and program.solved() == []
+    assert solved("--overwrite") == names
     program.path.with_suffix(".version").write_text("phasediv 9.9.9\n")
     assert solved() == names
-    assert solved("--cold") == names
+    assert solved("--cold", "--overwrite") == names
     assert_table_is_of(table, night, "-c", config, "--cold")
+    with fits.open(table) as hdus:
+        assert {(hdu.verify_checksum(), hdu.verify_datasum()) for hdu in hdus} == {(1, 1)}
     assert len(list(tmp_path.glob("table.fits.work/*.part"))) == len(night)
 
 

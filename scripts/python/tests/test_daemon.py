@@ -59,7 +59,7 @@ def test_the_daemon_answers_as_the_sensor_in_this_process(any_daemon, simulation
     with connect(any_daemon) as daemon, phasediv.Sensor(simulation.config) as sensor:
         results, beats = daemon.results(max_age_s=PATIENCE_S), daemon.heartbeats()
         for index, pair in enumerate(simulation.pairs):
-            exposures = phasediv.Exposure(index, 5, 6), phasediv.Exposure(index, 5, 6)
+            exposures = (phasediv.Exposure(index, 5 + 10 * index, 6),) * 2
             daemon.camera.mirror_moved([0, 0, 2, -1])
             result = daemon.measure(*pair, exposures=exposures)
             expected = sensor.solve(*pair, mirror_change_nm=[0, 0, 2, -1])

@@ -54,6 +54,8 @@ def test_a_star_goes_from_a_strehl_ratio_under_0_4_to_over_0_95(close_loop, tmp_
     # The mirror's first steps are over the limit on tracking, so the lock holds only if they are announced in time.
     assert figures["lost_locks"] == figures["invalid"] == figures["off"] == 0
     assert is_png(tmp_path / "loop-star.png")
+    with pytest.raises(SystemExit, match="loop-star.png exists; give --overwrite"):
+        close_loop("star")
 
 
 def test_a_scene_falls_under_a_tenth_of_a_radian(close_loop):

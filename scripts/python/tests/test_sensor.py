@@ -164,3 +164,24 @@ def test_a_matrix_has_no_residual(simulation, tmp_path):
         result = sensor.solve(*simulation.pairs[0])
     with pytest.raises(phasediv.ConfigError, match="square.fits; steer by `output.values`"):
         _ = result.residual_nm
+
+
+def test_a_decimal_comma_in_the_programs_locale_changes_nothing(simulation, tmp_path):
+    numeric = 'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    subprocess.run(["localedef", "--force", tmp_path / "comma"], input=numeric, text=True, capture_output=True)
+    reference = fits.PrimaryHDU(np.full(10, 3, np.int16))
+    reference.header["BSCALE"] = 0.5
+    reference.writeto(tmp_path / "reference.fits")
+    config = tmp_path / "sensor.cfg"
+    config.write_text(CONFIG.replace("630.0", "630.5") + 'output = { reference_file = "reference.fits"; };')
+    script = """
+import locale, sys, phasediv
+from astropy.io import fits
+pair = fits.getdata(sys.argv[2])[0]
+locale.setlocale(locale.LC_NUMERIC, "comma")
+result = phasediv.Sensor(sys.argv[1]).solve(*pair)
+print(result.wavelength_nm, round(float(result.coefficients_nm[2] - result.output.values[2]), 3), locale.str(0.5))
+"""
+    command, environment = [sys.executable, "-c", script, config, simulation.path], os.environ | {"LOCPATH": tmp_path}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["630.5", "1.5", "0,5"], done.stderr

@@ -1,5 +1,6 @@
 """Freshness, validity and signs of life, against a publisher that sends just what each test needs."""
 
+import struct
 import threading
 import time
 
@@ -84,6 +85,20 @@ def test_an_old_result_is_dropped_by_newest_and_given_by_receive(publisher, subs
     publisher.send(handmade.result(age_s=2 * GENEROUS_AGE_S), handmade.heartbeat())
     assert read_up_to_heartbeat(results) == []
     assert logger.receive(PATIENCE_S).sequence == 1
+
+
+def test_age_counts_from_the_exposure_and_only_the_default_allows_for_a_slow_bench(publisher, subscribe):
+    def read_out(sequence, readout_s, grace_s):
+        age = struct.pack("<II", int(1e6 * readout_s), int(1e6 * grace_s))
+        return handmade.result(sequence, blocks=handmade.block(9, age))
+
+    default, strict = subscribe(publisher, max_age_s="auto"), subscribe(publisher)
+    slow = read_out(1, 2 * GENEROUS_AGE_S, 4 * GENEROUS_AGE_S)
+    publisher.send(slow)
+    assert default.newest(PATIENCE_S).age_us == 2e6 * GENEROUS_AGE_S
+    waited = handmade.result(3, fields={68: ("I", 2_000_000 * GENEROUS_AGE_S)})
+    publisher.send(read_out(2, 2 * GENEROUS_AGE_S, 0), waited, handmade.heartbeat())
+    assert read_up_to_heartbeat(default) == read_up_to_heartbeat(strict) == []
 
 
 def test_over_tcp_a_message_that_waited_shows_its_age():
