@@ -11,7 +11,7 @@ import wire
 from daemon_case import PHASEDIVD, DaemonCase
 
 PATH_PAIRS = 6
-# glibc would keep the memory of the longest backlog that a busy machine happened to cause.
+# glibc would keep the holes that old sensors leave, and the longest backlog that a busy machine happened to cause.
 RETURNS_MEMORY = os.environ | {"MALLOC_MMAP_THRESHOLD_": "32768"}
 
 

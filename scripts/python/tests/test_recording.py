@@ -111,6 +111,18 @@ def test_a_damaged_or_newer_file_is_refused_with_the_cause(tmp_path, key, value,
         phasediv.Recording(tmp_path / "bad.fits")
 
 
+def test_a_table_whose_checksum_fails_is_refused(hdus, tmp_path):
+    hdus.writeto(path := tmp_path / "sealed.fits", checksum=True)
+    with phasediv.Recording(path) as recording, fits.open(path) as sealed:
+        assert len(recording.results) == len(list(recording)) > 0
+        at = sealed["PAIRS"].fileinfo()["datLoc"]
+    content = bytearray(path.read_bytes())
+    content[at + 3] ^= 4
+    path.write_bytes(content)
+    with pytest.raises(phasediv.InputError, match="checksum of PAIRS fails"), phasediv.Recording(path) as recording:
+        recording[0]
+
+
 def test_other_things_are_told_from_recordings(simulation, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert phasediv.is_recording(RECORDING)
@@ -151,7 +163,7 @@ def test_a_killed_daemons_recording_has_what_it_published(start_daemon, simulati
 
     (path,) = folder.glob("rec-*.fits")
     with phasediv.Recording(path) as recording, phasediv.Sensor(path) as sensor:
-        assert (recording.config_text, recording.run_id) == (config, published[0].run_id)
+        assert (recording.config_text, recording.run_id) == (running.config.read_text(), published[0].run_id)
         assert recording.results["tag"].tolist() == [result.tag for result in published]
         np.testing.assert_array_equal(recording.files["channels[0].flat_file"].squeeze(), flat)
         np.testing.assert_array_equal(list(recording), sent)

@@ -74,7 +74,7 @@ def _blocks(data: bytes, at: int) -> dict[int, bytes]:
         _need(data, at, f"a message with a block of {size} bytes")
         if block_type in payloads:
             raise InputError(f"block {block_type} is given twice")
-        if wire.REGISTRATION <= block_type <= wire.CALIBRATION:
+        if wire.REGISTRATION <= block_type <= wire.AGE:
             payloads[block_type] = data[start : start + size]
     return payloads
 
