@@ -1,7 +1,9 @@
 """phasediv-batch as a user runs it, on a real scheduler with two workers and on its own local cluster."""
 
 import gzip
+import contextlib
 import os
+import socket
 import shutil
 import signal
 import subprocess
@@ -272,8 +274,13 @@ def test_a_local_run_is_interrupted_and_resumed(
     solver, worker = held_solver_and_worker(night[2])
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
     assert solver in family
-    hosts = {c.laddr.ip for each in family for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
-    assert hosts == {"127.0.0.1"}
+    listening = {c.laddr for each in family for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
+    assert {address.ip for address in listening} == {"127.0.0.1"}
+    for address in listening:  # Dask greets a plain connection with its handshake
+        with socket.create_connection(address, programs.PATIENCE_S) as stranger:
+            stranger.sendall(b"no key\r\n\r\n")
+            with contextlib.suppress(ConnectionError):
+                assert b"pickle-protocol" not in stranger.recv(4096)
     arguments = [program.option, "-c", config, "-o", table, night[0].parent]
     assert "another phasediv-batch is working" in run_here(capsys, *arguments).errors
 

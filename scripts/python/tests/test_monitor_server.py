@@ -62,6 +62,20 @@ def test_it_answers_only_reads_and_only_by_a_loopback_name(folder):
         assert ask("/static/../cli.py") == 404
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_another_user_is_refused(folder):
+    with RunningMonitor("--run-dir", folder) as monitor:
+        os.seteuid(65534)
+        try:
+            stranger = socket.create_connection(("127.0.0.1", monitor.port), PATIENCE_S)
+        finally:
+            os.seteuid(0)
+        with stranger:
+            stranger.sendall(b"GET /state HTTP/1.0\r\nHost: localhost\r\n\r\n")
+            assert stranger.recv(4096).split()[1] == b"403"
+        assert monitor.state()["verdict"]
+
+
 class StandIn:
     """Sockets in place of a daemon's, which answer with its status and keep all that they are sent."""
 

@@ -11,7 +11,7 @@ from ..errors import Error
 from ..version import __version__
 from .writing import PROGRAM, say
 
-EXTRA_MODULES = ("dask", "distributed", "matplotlib", "tqdm")
+EXTRA_MODULES = ("cryptography", "dask", "distributed", "matplotlib", "tqdm")
 EXAMPLES = """\
 examples:
   phasediv-batch night/ -o night.fits

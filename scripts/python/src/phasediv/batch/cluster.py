@@ -13,7 +13,7 @@ from pathlib import Path
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Nanny, Scheduler, SpecCluster
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
 from ..errors import Error
 from .writing import counted, say
@@ -44,7 +44,9 @@ def worker_environments(backend: str, asked_count: int | None, file_count: int) 
 
 @contextmanager
 def local(environments: list[dict[str, str]], scratch: Path, dashboard_port: int | None) -> Iterator[Client]:
-    """Dask opens its HTTP ports even without a dashboard, so they too are put on loopback, and given no pages."""
+    """Whoever reaches a scheduler can run code on its workers, so it takes only a key that is made for this run.
+
+    Dask opens its HTTP ports even without a dashboard, so they too are put on loopback, and given no pages."""
     settings: dict[str, object] = {
         "temporary-directory": str(scratch),
         "distributed.worker.http.routes": [],
@@ -53,7 +55,8 @@ def local(environments: list[dict[str, str]], scratch: Path, dashboard_port: int
     }
     if not dashboard_port:
         settings["distributed.scheduler.http.routes"] = []
-    place = {"host": _LOOPBACK, "protocol": "tcp://", "dashboard_address": f"{_LOOPBACK}:0"}
+    security = Security.temporary()
+    place = {"host": _LOOPBACK, "protocol": "tls://", "security": security, "dashboard_address": f"{_LOOPBACK}:0"}
     scheduler = place | {
         "port": 0,
         "dashboard": bool(dashboard_port),
@@ -68,7 +71,9 @@ def local(environments: list[dict[str, str]], scratch: Path, dashboard_port: int
     workers = {n: {"cls": Nanny, "options": worker | {"env": env}} for n, env in enumerate(environments)}
     with (
         dask.config.set(settings),
-        SpecCluster(workers, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL) as cluster,
+        SpecCluster(
+            workers, {"cls": Scheduler, "options": scheduler}, security=security, silence_logs=logging.CRITICAL
+        ) as cluster,
         Client(cluster) as client,
     ):
         gpus = ", ".join(dict.fromkeys(env[_DEVICES] for env in environments if env))

@@ -1,8 +1,12 @@
 """The web server: the page's files, and the state that the page asks for."""
 
+import contextlib
 import logging
+import os
+import pwd
 import re
 import socket
+import sys
 from collections.abc import Callable
 
 import flask
@@ -24,13 +28,41 @@ _HEADERS = {
 }
 
 
-def _create_app(view: View) -> flask.Flask:
+def _in_hex(host: str, port: int) -> str:
+    return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
+
+
+def _owner_of(client: str, server: str) -> int | None:
+    """Of a connection's other end, by proc(5). Twice over, since a table that changes can leave a row out."""
+    for name in 2 * ("tcp", "tcp6"):
+        with contextlib.suppress(FileNotFoundError), open(f"/proc/net/{name}") as table:
+            for row in map(str.split, table):
+                if row[1].endswith(client) and row[2].endswith(server) and row[9] != "0":  # a closed one has no inode
+                    return int(row[7])
+    return None
+
+
+def _may_see(user_id: int | None) -> bool:
+    """As for the daemon's own sockets: the user, and the group."""
+    if user_id is None or user_id in (0, os.geteuid()):
+        return user_id is not None
+    try:
+        user = pwd.getpwuid(user_id)
+    except KeyError:
+        return False
+    return os.getegid() in os.getgrouplist(user.pw_name, user.pw_gid)
+
+
+def _create_app(view: View, address: str) -> flask.Flask:
     app = flask.Flask(__name__)
 
     @app.before_request
-    def refuse_foreign_hosts() -> None:
+    def refuse_strangers() -> None:
         if not _LOOPBACK.fullmatch(flask.request.headers.get("Host", "")):
             flask.abort(403, "The monitor answers only as localhost or 127.0.0.1.")
+        client = _in_hex(flask.request.environ["REMOTE_ADDR"], int(flask.request.environ["REMOTE_PORT"]))
+        if not _may_see(_owner_of(client, address)):
+            flask.abort(403, "The monitor answers only to the user and the group that run it.")
 
     @app.after_request
     def add_headers(response: flask.Response) -> flask.Response:
@@ -58,5 +90,6 @@ def _create_app(view: View) -> flask.Flask:
 def create_server(view: View, listener: socket.socket) -> Callable[[], None]:
     """Returns what serves for ever."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that waits for a thread
-    server = waitress.server.create_server(_create_app(view), sockets=[listener], threads=2, max_request_body_size=1024)
+    app = _create_app(view, _in_hex(*listener.getsockname()))
+    server = waitress.server.create_server(app, sockets=[listener], threads=2, max_request_body_size=1024)
     return server.run
