@@ -2,6 +2,7 @@
 #include "daemon/command_queue.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/system.h"
 #include "proto/client/socket.h"
@@ -18,30 +19,33 @@ enum pd_status order_check(const struct order *order, struct pd_error *err)
     return status;
 }
 
-struct reply reply_of(const struct envelope *to, enum pd_status status, json_t *members, const struct pd_error *why)
+void reply_send(void *socket, const struct envelope *to, enum pd_status status, json_t *members,
+                const struct pd_error *why)
 {
     json_t *root = json_pack("{sb}", "ok", status == PD_OK);
     if (status == PD_OK)
         json_object_update(root, members);
     else
         json_object_set_new(root, "error", json_text(why->message));
-    const struct reply reply = { *to, json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(9)) };
+    char *text = json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(9));
     json_decref(root);
     json_decref(members);
-    return reply;
+    bool is_taken = text != NULL;
+    for (int i = 0; is_taken && i < to->part_count; i++)
+        is_taken = zmq_send(socket, to->parts[i].bytes, to->parts[i].size, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0;
+    if (is_taken)
+        zmq_send(socket, text, strlen(text), ZMQ_DONTWAIT);
+    free(text);
 }
 
 /* The reply is left for later if the command `goes_on`. */
 static void conclude(struct command_queue *queue, const struct envelope *to, bool goes_on, enum pd_status status,
                      json_t *members, const struct pd_error *why)
 {
-    if (goes_on) {
+    if (goes_on)
         json_decref(members);
-        return;
-    }
-    const struct reply reply = reply_of(to, status, members, why);
-    if (zmq_send(queue->socket, &reply, sizeof reply, ZMQ_DONTWAIT) < 0)
-        free(reply.text);
+    else
+        reply_send(queue->socket, to, status, members, why);
 }
 
 static void serve_order(struct command_queue *queue)

@@ -14,23 +14,19 @@ struct envelope {
     } parts[ENVELOPE_PARTS];
 };
 
-/* These two pass between the threads, each as one message. */
+/* It passes between the threads as one message. */
 struct order {
     struct envelope from;
     struct control_request request;
     struct deadline deadline;
 };
 
-struct reply {
-    struct envelope to;
-    char *text; /* the receiver frees it; NULL if memory has run out */
-};
-
 /* As deadline_check. A failure is logged, since its client may never hear of it. */
 enum pd_status order_check(const struct order *order, struct pd_error *err);
 
-/* Takes `members`. */
-struct reply reply_of(const struct envelope *to, enum pd_status status, json_t *members, const struct pd_error *why);
+/* Takes `members`. A client that has gone, or does not read, loses its reply. */
+void reply_send(void *socket, const struct envelope *to, enum pd_status status, json_t *members,
+                const struct pd_error *why);
 
 struct command_queue {
     struct worker worker;

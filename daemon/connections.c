@@ -236,7 +236,7 @@ ssize_t connections_receive(int fd, void *bytes, size_t room, int flags) __asm__
 
 ssize_t connections_receive(int fd, void *bytes, size_t room, int flags)
 {
-    const ssize_t count = recvfrom(fd, bytes, room, flags, NULL, NULL);
+    const ssize_t count = syscall(SYS_recvfrom, fd, bytes, room, flags, NULL, NULL);
     if (!is_io_thread || count < 0 || fd >= MAX_DESCRIPTORS || !guard.by_fd[fd].inode)
         return count;
     struct connection *connection = &guard.by_fd[fd];

@@ -1,7 +1,6 @@
 /* Receives requests on the ROUTER socket, and sends its own replies and those of the command thread. */
 #include "daemon/control.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/system.h"
@@ -11,20 +10,13 @@
 #define TICK_MS 50
 #define QUEUED_REQUESTS 16
 
-/* A client that has gone, or does not read, loses its reply. */
-static void send_reply(struct control *control, struct reply reply)
-{
-    for (int i = 0; reply.text && i < reply.to.part_count; i++)
-        zmq_send(control->socket, reply.to.parts[i].bytes, reply.to.parts[i].size, ZMQ_SNDMORE | ZMQ_DONTWAIT);
-    if (reply.text)
-        zmq_send(control->socket, reply.text, strlen(reply.text), ZMQ_DONTWAIT);
-    free(reply.text);
-}
-
 static void pass_on_replies(struct control *control)
 {
-    for (struct reply reply; zmq_recv(control->to_queue, &reply, sizeof reply, ZMQ_DONTWAIT) == sizeof reply;)
-        send_reply(control, reply);
+    zmq_msg_t part;
+    zmq_msg_init(&part);
+    while (zmq_msg_recv(&part, control->to_queue, ZMQ_DONTWAIT) >= 0)
+        zmq_msg_send(&part, control->socket, (zmq_msg_more(&part) ? ZMQ_SNDMORE : 0) | ZMQ_DONTWAIT);
+    zmq_msg_close(&part);
 }
 
 /* False if nothing was waiting, or if its envelope is none that a reply could be sent in. */
@@ -75,7 +67,7 @@ static void serve(struct control *control, struct order *order, zmq_msg_t *text)
     } else if (status == PD_OK) {
         status = pd_fail(&why, PD_ERR_TIMEOUT, "too many commands are waiting; nothing was changed");
     }
-    send_reply(control, reply_of(&order->from, status, members, &why));
+    reply_send(control->socket, &order->from, status, members, &why);
 }
 
 static enum pd_status step(void *state, struct pd_error *err)

@@ -244,9 +244,11 @@ static enum pd_status decode(const struct intake *intake, const void *bytes, siz
                              enum pd_counter *cause, struct pd_error *why)
 {
     *cause = PD_COUNT_DROPPED_OVERSIZE;
-    if (size > (size_t)intake->config->max_message_bytes)
-        return pd_fail(why, PD_ERR_INPUT, "%zu bytes; service.max_message_bytes is %d", size,
-                       intake->config->max_message_bytes);
+    if (size > (size_t)intake->config->max_message_bytes) {
+        pd_fail(why, PD_ERR_INPUT, "%zu bytes; service.max_message_bytes is %d", size,
+                intake->config->max_message_bytes);
+        return PD_ERR_INPUT;
+    }
     PD_TRY(pd_message_decode(bytes, size, message, cause, why));
     *cause = PD_COUNT_DROPPED_UNSUPPORTED;
     if (message->type != PD_MESSAGE_FRAMES)

@@ -67,7 +67,7 @@ class CommandCase(unittest.TestCase):
         return self.json_lines("simulate", "-c", config, "--json", "--overwrite", *options, name)
 
     def solve(self, *arguments: str, config: str = "sensor.cfg") -> list[dict]:
-        return self.json_lines("solve", "-c", config, "--json", *arguments)
+        return self.json_lines("solve", "-c", config, "--json", "--overwrite", *arguments)
 
     def assert_refused(self, arguments: list[str], *words: str, status: int = 1) -> None:
         """The command prints no result, and its error has every one of the words."""

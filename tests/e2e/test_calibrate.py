@@ -62,7 +62,7 @@ class Detector(CalibrationCase):
     def test_a_source_in_the_darks_brings_a_warning(self):
         self.simulate("lit.fits", "--pairs", "4", "--electrons", "20000", config="true.cfg")
         for name in ("darks.fits", "lit.fits"):
-            findings = " ".join(self.calibrate("detector", name)["findings"])
+            findings = " ".join(self.calibrate("detector", name, "--overwrite")["findings"])
             self.assertEqual("light reached it" in findings, name == "lit.fits")
 
     def test_a_strange_prefix_stays_text_and_is_found_from_the_config(self):

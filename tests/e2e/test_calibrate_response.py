@@ -12,7 +12,7 @@ from command_case import CONFIG
 NOLLS = (4, 7, 8)
 POKES = [(0, 0, 0), (30, 0, 0), (0, 30, 0), (0, 0, 30), (-15, -15, -15)]
 FILES = [f"poke{row}.fits" for row in range(len(POKES))]
-RESPONSE = ("response", "--pokes", "pokes.txt", *FILES)
+RESPONSE = ("response", "--overwrite", "--pokes", "pokes.txt", *FILES)
 ORIENTATIONS = list(itertools.product((False, True), repeat=3))
 
 
@@ -124,7 +124,7 @@ class Verdict(PokedCase):
         self.assertEqual(self.solve(FILES[1])[0]["flags"], ["channels_swapped"])
         for count, invalid, words in ((5, 1, "left out"), (4, 0, "The response needs them")):
             self.write("pokes.txt", table([POKES[0], (-170, 0, 0), *POKES[2:count]]))
-            found = self.calibrate(*RESPONSE[: 3 + count])
+            found = self.calibrate(*RESPONSE[: 4 + count])
             self.assertEqual((found["pairs"], found["invalid_pairs"], found["sign_is_wrong"]), (4, invalid, False))
             self.assertAlmostEqual(found["gain"]["value"], 1, delta=0.03)
             self.assertIn(words, " ".join(found["findings"]))

@@ -95,7 +95,7 @@ class Solve(CommandCase):
         self.write("old.fits", "an earlier result")
         before = self.snapshot()
         # More lines than a pipe holds, so that the run cannot end before the signal comes.
-        command = [PHASEDIV, *SOLVE, "--json", "--restored", "old.fits", *["pairs.fits"] * 300]
+        command = [PHASEDIV, *SOLVE, "--json", "--restored", "old.fits", "--overwrite", *["pairs.fits"] * 300]
         for ending in (signal.SIGINT, signal.SIGPIPE):
             with (
                 self.subTest(ending),

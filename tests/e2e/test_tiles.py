@@ -8,7 +8,7 @@ from command_case import CONFIG, SIZE
 from fitsfile import filled, primary, read_primary, stack
 from tiles_case import BIAS, TilesCase, at, config, difference, drawn
 
-TILED = ["solve", "-c", "sensor.cfg", "--tile"]
+TILED = ["solve", "-c", "sensor.cfg", "--overwrite", "--tile"]
 RIM = SIZE // 8  # of the field, where no tile has the light from outside
 
 
@@ -147,6 +147,7 @@ class Fields(TilesCase):
         ]:
             with self.subTest(options):
                 command = ["solve", "-c", "sensor.cfg", "dark.fits", "--restored", "old.fits", "--tile", *options]
+                command.append("--overwrite")
                 self.assert_refused(command, *words, status=status)
         done = self.phasediv(*TILED, "128", "--cubes=pairs", "dark.fits", "other.fits", "--restored", "old.fits")
         self.assertEqual(done.returncode, 1)

@@ -124,7 +124,9 @@ class Cameras(TilesCase):
         self.write("dark.fits", primary(filled(SIZE, 160, BIAS)))
         self.write("cut.cfg", config([160, SIZE], 'origin = [9, 4]; dark_file = "dark.fits";', "origin = [9, 4];"))
         files = self.files([frames[0], filled(HEIGHT, WIDTH, BIAS)])
-        done = self.succeeds("solve", "-c", "cut.cfg", *files, "--tile", str(SIZE), "--restored", "mosaic.fits")
+        done = self.succeeds(
+            "solve", "-c", "cut.cfg", "--overwrite", *files, "--tile", str(SIZE), "--restored", "mosaic.fits"
+        )
         self.assertIn("covers only 160 x 128 px", done.stderr)
         expected = moved(frames[0], 9, 4, 160, SIZE)
         mosaic, _ = read_primary(self.folder / "mosaic.fits")

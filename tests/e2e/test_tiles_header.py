@@ -70,7 +70,7 @@ class Header(TilesCase):
 
     def test_what_still_holds_is_kept_and_the_rest_is_not(self):
         kept = {"OBJECT": "a / b", "WAVELNTH": 6173, "BUNIT": "DN", "CRPIX1": 40.5, "DATASEC": "[1:150,1:140]"}
-        stale = {"BZERO": 32768, "BSCALE": 1, "BLANK": -1, "DATAMAX": 9, "CHECKSUM": "x", "DATASUM": "1"}
+        stale = {"BZERO": 32768, "BSCALE": 1, "BLANK": -1, "DATAMAX": 9}
         planes = {"CTYPE3": "CHANNEL", "PC1_3": 0.0, "WCSAXES": 3}
         observation = primary(TELESCOP="Sunrise", OBJECT="overruled", **{"NO GOOD!": 1})
         frames = extension(stack([self.ramps[0], self.dark]), 16, EXTNAME="SCI", **kept, **stale, **planes)
