@@ -202,6 +202,9 @@ def test_each_way_of_going_quiet_is_told_apart(page, folder, simulation):
 
             daemon.start()
             page.await_text("#notices .sign", "RESTARTED")
+            page.await_verdict("PAUSED")
+            with phasediv.connect(daemon.run_dir, timeout_s=programs.PATIENCE_S) as control:
+                control.resume()
             page.await_verdict("NO RESULTS")
             assert not any(page.each(".picture canvas, .modes", "e.checkVisibility()"))  # nothing of the old daemon's
             feeder.pair = simulation.pairs[0]
