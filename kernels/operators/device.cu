@@ -24,11 +24,8 @@ pd_status open_queue(void **state, pd_priority priority, pd_error *err)
     if (!(*state = new (std::nothrow) Queue()))
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a device");
     Queue &queue = queue_of(*state);
-    int lowest_priority = 0, highest_priority = 0;
     PD_CUDA(cudaDeviceGetAttribute(&queue.multiprocessors, cudaDevAttrMultiProcessorCount, 0));
-    PD_CUDA(cudaDeviceGetStreamPriorityRange(&lowest_priority, &highest_priority));
-    PD_CUDA(cudaStreamCreateWithPriority(&queue.stream, cudaStreamNonBlocking,
-                                         priority == PD_PRIORITY_URGENT ? highest_priority : lowest_priority));
+    PD_TRY(pd::create_stream(&queue.stream, priority == PD_PRIORITY_URGENT, err));
     PD_CUDA(cudaEventCreate(&queue.started));
     PD_CUDA(cudaEventCreate(&queue.stopped));
     return PD_OK;
@@ -42,6 +39,7 @@ void close_queue(void *state)
             cudaEventDestroy(event);
     if (queue.stream)
         cudaStreamDestroy(queue.stream);
+    cudaGetLastError(); /* as pd::report */
     delete &queue;
 }
 

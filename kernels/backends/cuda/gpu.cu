@@ -135,14 +135,11 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
 {
     const pd_shape &shape = arrays.shape = optics->shape;
     arrays.detector = detector;
-    int lowest_priority = 0, highest_priority = 0;
     cudaFuncAttributes attributes;
     PD_CUDA(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
     PD_CUDA(cudaFuncGetAttributes(&attributes, field_kernel));
     launches_early = attributes.ptxVersion >= 90; /* older code has no instruction to wait with */
-    PD_CUDA(cudaDeviceGetStreamPriorityRange(&lowest_priority, &highest_priority));
-    PD_CUDA(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
-                                         purpose == PD_PURPOSE_SENSING ? highest_priority : lowest_priority));
+    PD_TRY(create_stream(&stream, purpose == PD_PURPOSE_SENSING, err));
     const size_t samples = pd_pupil_samples(&shape);
     PD_TRY(allocate(&arrays.d_amplitude, samples, err));
     PD_TRY(allocate(&arrays.d_diversity_rad, PD_CHANNELS * samples, err));
@@ -189,6 +186,7 @@ Gpu::~Gpu()
         taken[i].on_host ? cudaFreeHost(taken[i].memory) : cudaFree(taken[i].memory);
     if (stream)
         cudaStreamDestroy(stream);
+    cudaGetLastError(); /* as pd::report */
 }
 
 void Gpu::destroy(void *state)

@@ -23,6 +23,18 @@ inline const char *report(cudaError_t failure)
     return cudaGetErrorString(failure);
 }
 
+/* Leaves `stream` as it was after a failure, which the runtime does not promise. */
+inline pd_status create_stream(cudaStream_t *stream, bool is_urgent, pd_error *err)
+{
+    int lowest_priority = 0, highest_priority = 0;
+    cudaStream_t created = nullptr;
+    PD_CUDA(cudaDeviceGetStreamPriorityRange(&lowest_priority, &highest_priority));
+    PD_CUDA(
+        cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, is_urgent ? highest_priority : lowest_priority));
+    *stream = created;
+    return PD_OK;
+}
+
 constexpr int warp_threads = 32;
 
 /* Each channel is loaded by this many blocks: enough reads in flight to fill the bus. */
