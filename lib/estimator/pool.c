@@ -23,7 +23,9 @@
  * bench with one flaw was set up by hand. */
 #define LOG_ODDS_NARROW 3.5
 /* The chance that a wavefront's focus is far larger than its other modes, and so than their prior allows. */
-#define LONE_FOCUS_CHANCE 0.1
+#define LONE_FOCUS_CHANCE 0.07
+/* So one is no less likely than this, however large. */
+#define MAX_FOCUS_CHI2 8
 /* A curved valley reaches this many local error bars, up to half the wide prior. */
 #define VALLEY_FACTOR 4
 /* The fit takes up a further block, or gives one up, only for this much more evidence, so that it does not flicker. */
@@ -121,6 +123,8 @@ bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const 
                         CONFLICT_CHI2;
     if (!agrees)
         *pool = (struct pd_pool){ 0 };
+
+    pool->focus = pair->pooling == PD_POOLING_NEW ? pair->focus : pool->focus;
 
     /* Each part is the mean of its pairs, times what they are worth. */
     struct pd_likelihood others = combine(1, &pool->all, -1, &pool->repeats);
@@ -225,14 +229,14 @@ static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct pos
  * that a Gaussian misses there, for a fit that has it at `scale`.
  * - If it is wide, the prior on the modes has mostly found it, and a lone focus error deceives that. It stays in doubt
  * until pairs without the prior bear it out.
- * - If only other blocks are, the odds are even. The valley curves away, and its far parts fit better than its walls
- * here suggest. */
+ * - If it is narrow, the valley curves away, and its far parts fit better than its walls here suggest. That counts
+ * where another block is wide, or where a lone focus error points along it. */
 static double valley_variance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
                               double scale)
 {
     const int slow = pd_diversity_slow(table);
     const uint32_t block = 1u << table->slow_blocks[slow];
-    if (!table->frame_blocks || !wide_blocks || block & table->unknown_blocks)
+    if (!table->frame_blocks || block & table->unknown_blocks)
         return 0;
     if (wide_blocks & block) {
         const double log_odds = posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -
@@ -241,9 +245,11 @@ static double valley_variance(const struct pd_pool *pool, const struct pd_parame
     }
     const double wide_sigma = pd_slow_block(table, slow)->wide_sigma;
     const double local_sigma = 1 / posterior_of(&pool->all, table, UINT32_MAX).factor[slow * table->slow_count + slow];
-    const double sigma = fmin(VALLEY_FACTOR * local_sigma, wide_sigma / 2);
-    const double odds = sigma / wide_sigma;
-    return odds / (1 + odds) * sigma * sigma;
+    const double sigma = fmin(VALLEY_FACTOR * local_sigma, wide_sigma / 2), odds = sigma / wide_sigma;
+    const double far = pool->focus.scale,
+                 far_chi2 = pow(far / wide_sigma, 2) + pow(far / (VALLEY_FACTOR * local_sigma), 2);
+    const double far_odds = odds * exp((fmin(pool->focus.chi2, MAX_FOCUS_CHI2) - far_chi2) / 2 - LOG_ODDS_NARROW);
+    return fmax(wide_blocks ? odds / (1 + odds) * sigma * sigma : 0, fmin(far_odds, LONE_FOCUS_CHANCE) * far * far);
 }
 
 struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,

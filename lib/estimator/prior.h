@@ -38,4 +38,6 @@ void pd_prior_precision(const struct pd_prior *prior, const struct pd_problem *p
 void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *problem, const float *x,
                           const float *variance, const float *information);
 
+struct pd_lone_focus pd_prior_lone_focus(const struct pd_problem *problem, const float *x);
+
 #endif
