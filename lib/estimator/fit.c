@@ -261,7 +261,7 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
                                                                       : likelihood_of_pair(linearisation, table, &step),
             .mimicked_share = 1 - misfit * learnt->concentration / learnt->noise_scale,
             .pooling = linearisation->pooling,
-            .focus = pd_prior_lone_focus(problem, x),
+            .far_scale = pd_prior_far_scale(problem, x),
         };
         /* A scene's cost compares the channels, which lose that light alike. It then matters only along the valleys
          * that the prior on the modes closes. */

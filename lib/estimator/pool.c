@@ -24,8 +24,6 @@
 #define LOG_ODDS_NARROW 3.5
 /* The chance that a wavefront's focus is far larger than its other modes, and so than their prior allows. */
 #define LONE_FOCUS_CHANCE 0.07
-/* So one is no less likely than this, however large. */
-#define MAX_FOCUS_CHI2 8
 /* A curved valley reaches this many local error bars, up to half the wide prior. */
 #define VALLEY_FACTOR 4
 /* The fit takes up a further block, or gives one up, only for this much more evidence, so that it does not flicker. */
@@ -124,7 +122,7 @@ bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const 
     if (!agrees)
         *pool = (struct pd_pool){ 0 };
 
-    pool->focus = pair->pooling == PD_POOLING_NEW ? pair->focus : pool->focus;
+    pool->far_scale = pair->pooling == PD_POOLING_NEW ? pair->far_scale : pool->far_scale;
 
     /* Each part is the mean of its pairs, times what they are worth. */
     struct pd_likelihood others = combine(1, &pool->all, -1, &pool->repeats);
@@ -246,9 +244,9 @@ static double valley_variance(const struct pd_pool *pool, const struct pd_parame
     const double wide_sigma = pd_slow_block(table, slow)->wide_sigma;
     const double local_sigma = 1 / posterior_of(&pool->all, table, UINT32_MAX).factor[slow * table->slow_count + slow];
     const double sigma = fmin(VALLEY_FACTOR * local_sigma, wide_sigma / 2), odds = sigma / wide_sigma;
-    const double far = pool->focus.scale,
+    const double far = pool->far_scale,
                  far_chi2 = pow(far / wide_sigma, 2) + pow(far / (VALLEY_FACTOR * local_sigma), 2);
-    const double far_odds = odds * exp((fmin(pool->focus.chi2, MAX_FOCUS_CHI2) - far_chi2) / 2 - LOG_ODDS_NARROW);
+    const double far_odds = odds * exp(-far_chi2 / 2);
     return fmax(wide_blocks ? odds / (1 + odds) * sigma * sigma : 0, fmin(far_odds, LONE_FOCUS_CHANCE) * far * far);
 }
 

@@ -10,18 +10,12 @@ struct pd_likelihood {
     double information[PD_MAX_SLOW][PD_MAX_SLOW], vector[PD_MAX_SLOW];
 };
 
-/* A fit's focus error, as a sign of a wrong diversity. */
-struct pd_lone_focus {
-    float chi2;  /* against the size of the other modes */
-    float scale; /* the error of the diversity that would explain it away */
-};
-
 /* Plain data, so that it can be saved. Pairs that repeat a wavefront are kept apart from those that bring a new one, so
  * that they cannot crowd them out. */
 struct pd_pool {
     struct pd_likelihood all, repeats; /* the second is part of the first */
     int new_pairs, repeat_pairs;
-    struct pd_lone_focus focus; /* of the last pair with a new wavefront */
+    float far_scale; /* of the last pair with a new wavefront; see pd_prior_far_scale */
 };
 
 /* How a pair joins the pool. */
@@ -37,7 +31,7 @@ struct pd_pair_evidence {
         unresolved_rad2;   /* the variance of the wavefront that noise leaves unresolved, or 0 if that biases nothing */
     double mimicked_share; /* of its noise scale, that stands for what the model lacks */
     enum pd_pooling pooling;
-    struct pd_lone_focus focus;
+    float far_scale;
 };
 
 struct pd_slow_estimate {

@@ -87,7 +87,7 @@ void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *probl
 }
 
 /* The blurrier channel's own focus is well measured, so the valley keeps to that. */
-struct pd_lone_focus pd_prior_lone_focus(const struct pd_problem *problem, const float *x)
+float pd_prior_far_scale(const struct pd_problem *problem, const float *x)
 {
     const struct pd_shape *shape = &problem->optics.shape;
     const float *modes_rad = x + shape->mode_index, *shares = problem->parameters.mode_shares;
@@ -95,11 +95,10 @@ struct pd_lone_focus pd_prior_lone_focus(const struct pd_problem *problem, const
     const double defocus_rad =
         problem->diversity.defocus_nm[problem->diversity.blurrier] / pd_problem_nm_per_rad(problem);
     if (problem->sampler.settings.basis.planes || !(fabs(defocus_rad) > MIN_MODE_RAD))
-        return (struct pd_lone_focus){ 0 };
+        return 0;
     float variance = 0;
     for (int i = 1; i < count; i++)
         variance += modes_rad[i] * modes_rad[i] / shares[i] / (float)(count - 1);
-    return (struct pd_lone_focus){ modes_rad[0] * modes_rad[0] /
-                                       fmaxf(variance * shares[0], MIN_MODE_RAD * MIN_MODE_RAD),
-                                   (float)(modes_rad[0] / defocus_rad) };
+    const bool is_lone = fabsf(modes_rad[0]) > 3 * fmaxf(sqrtf(variance * shares[0]), MIN_MODE_RAD);
+    return is_lone ? (float)(modes_rad[0] / defocus_rad) : 0;
 }

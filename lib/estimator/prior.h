@@ -38,6 +38,8 @@ void pd_prior_precision(const struct pd_prior *prior, const struct pd_problem *p
 void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *problem, const float *x,
                           const float *variance, const float *information);
 
-struct pd_lone_focus pd_prior_lone_focus(const struct pd_problem *problem, const float *x);
+/* The error of the diversity's scale that would explain a fit's focus away, if that is three times what its other modes
+ * suggest; else 0. */
+float pd_prior_far_scale(const struct pd_problem *problem, const float *x);
 
 #endif
