@@ -129,8 +129,11 @@ static void count_result(struct sensing *sensing, const struct turn *turn)
     counters_add_result(sensing->counters, stamp, result->lock,
                         stamp->publication_ns - turn->arrival->waiting_since_ns);
     average_add(&sensing->average, result, stamp->replayed);
-    if (result->valid && !stamp->replayed)
-        pairing_fix_geometry(intake_newest_source(sensing->intake)->pairing, &turn->arrival->pair);
+    if (result->valid && !stamp->replayed) {
+        struct pairing *live = intake_newest_source(sensing->intake)->pairing;
+        pairing_fix_geometry(live, &turn->arrival->pair);
+        geometry_file_follow(sensing->geometry_file, live);
+    }
 }
 
 static enum pd_status prepare(struct sensing *sensing, const struct turn *turn, struct pd_error *err)
@@ -245,6 +248,7 @@ enum pd_status sensing_step(void *state, struct pd_error *err)
 {
     struct sensing *sensing = state;
     run_pending_call(sensing);
+    geometry_file_follow(sensing->geometry_file, sensing->intake->sources[0].pairing);
     PD_TRY(capture_prepare(&sensing->recorder->capture, sensing->generation, err));
     const int64_t beat_ns = atomic_load(&sensing->publisher->heartbeat_due_ns);
     const int64_t due_ns =

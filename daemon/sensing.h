@@ -6,6 +6,7 @@
 
 #include "daemon/age.h"
 #include "daemon/deadline.h"
+#include "daemon/geometry_file.h"
 #include "daemon/imaging.h"
 #include "daemon/publisher.h"
 #include "daemon/recorder/recorder.h"
@@ -20,6 +21,7 @@ struct sensing {
     struct publisher *publisher;
     struct imaging *imaging;
     struct recorder *recorder;
+    struct geometry_file *geometry_file;
     struct pending_call *_Atomic pending_call;
     _Atomic int64_t housekeeping_ns; /* when it was last done, which is the thread's sign of life */
     struct average average;

@@ -30,6 +30,7 @@ struct service {
     struct components components;
     struct control control;
     struct recorder recorder;
+    struct geometry_file geometry_file;
 };
 
 static void log_endpoints(const struct endpoints *endpoints)
@@ -175,7 +176,11 @@ static enum pd_status start(struct service *service, struct pd_error *err)
                       components->options->run_dir, err));
     realtime_lock_memory(config);
     PD_TRY(open_endpoints(service, err));
+    PD_TRY(geometry_file_open(&service->geometry_file, components->intake.sources[0].pairing, config,
+                              components->endpoints.of[ENDPOINT_CONTROL], components->options->run_dir, err));
+    components->sensing.geometry_file = &service->geometry_file;
 
+    PD_TRY(worker_start(&service->geometry_file.worker, "geometry", err));
     PD_TRY(recorder_start(&service->recorder, err));
     PD_TRY(worker_start(&components->imaging.worker, "imaging", err));
     PD_TRY(worker_start(&components->sensing.worker, "sensing", err));
@@ -259,6 +264,7 @@ static void release(struct service *service)
     pd_context_close(&service->context);
     worker_release(&components->sensing.worker);
     worker_release(&components->pause.worker);
+    worker_release(&service->geometry_file.worker);
     generation_destroy(&components->generation, NULL);
     for (int role = 0; role < ENDPOINT_ROLES; role++)
         pd_lane_close(&components->lanes[role]);
@@ -278,6 +284,7 @@ static bool stop(struct service *service)
     bool control_ended = worker_stop(&service->control.queue.worker, STOP_TIMEOUT_MS);
     control_ended &= worker_stop(&service->control.worker, STOP_TIMEOUT_MS);
     control_ended &= worker_stop(&components->pause.worker, STOP_TIMEOUT_MS);
+    control_ended &= worker_stop(&service->geometry_file.worker, STOP_TIMEOUT_MS);
     for (int role = 0; role < ENDPOINT_ROLES; role++)
         pd_lane_withdraw(&components->lanes[role]);
     const bool recorder_ended = recorder_stop(&service->recorder);

@@ -1,11 +1,12 @@
 """Live results rest on nothing that the daemon did not see, and on nothing that was replayed."""
 
 import math
+import shutil
 
 import fitsfile
 import numpy as np
 import wire
-from command_case import SIZE
+from command_case import CONFIG, SIZE
 from daemon_case import QUICK_HEARTBEAT
 from stream_case import StreamCase
 
@@ -40,11 +41,41 @@ class Continuity(StreamCase):
                 self.assertTrue(not result.valid or self.error_nm(result, truth) < 5, (mode, result))
             self.assertTrue(results[-1].valid)
 
+    def larger_message(self) -> bytes:
+        padded = [np.pad(np.reshape(frame.values, frame.shape), 8, "edge") for frame in self.pairs[1]]
+        return wire.frames([fitsfile.Image(frame.shape, frame.ravel()) for frame in padded], tag=1)
+
+    def test_the_frames_size_outlasts_a_restart_unless_it_is_reset_or_the_cut_changes(self):
+        def restart():
+            self.stop_if_running(daemon)
+            if flags:
+                shutil.rmtree(self.run_dir)  # as systemd does
+            started = self.start_daemon(flags=flags)
+            self.connect()
+            return started
+
+        self.prepare_pairs()
+        for flags in [], ["--recording-dir", "kept"]:
+            self.configure(QUICK_HEARTBEAT)
+            daemon = self.start_daemon(flags=flags)
+            self.connect()
+            self.assert_right(self.ask(self.message(0)))
+            daemon = restart()
+            self.camera.send(self.larger_message())
+            counters = self.heartbeat(lambda beat: beat.counters["published"] + beat.counters["dropped_frame_size"])
+            self.assertEqual(counters.counters["published"], 0)
+            self.ctl("reset")
+            daemon = restart()
+            self.assert_right(self.ask(self.larger_message()))
+            self.configure(QUICK_HEARTBEAT, CONFIG.replace(f"size = {SIZE}", f"size = {SIZE - 2}"))
+            daemon = restart()
+            self.assertEqual(self.ask(self.message(2)).tag, 2)
+            self.stop_if_running(daemon)
+
     def test_frames_of_another_size_are_refused_and_named_until_a_reset(self):
         self.start()
         self.assert_right(self.ask(self.message(0)))
-        padded = [np.pad(np.reshape(frame.values, frame.shape), 8, "edge") for frame in self.pairs[1]]
-        larger = wire.frames([fitsfile.Image(frame.shape, frame.ravel()) for frame in padded], tag=1)
+        larger = self.larger_message()
         for _ in range(2):
             self.camera.send(larger)
             self.assertEqual(self.ask(self.message(2)).tag, 2)

@@ -13,6 +13,16 @@ enum pd_status pairing_create(struct pairing **pairing, const struct pd_config *
     if (!made)
         return pd_fail(err, PD_ERR_NOMEM, "no memory to pair frames");
     made->matcher.rules = config->pairing;
+    made->geometry.sampling = config->settings.sampling;
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        const struct pd_channel *channel = &config->settings.channels[c];
+        made->geometry.cuts[c] = (struct frame_cut){ .is_split = config->pairing.mode == PD_PAIRING_SPLIT,
+                                                     .has_origin = channel->has_origin,
+                                                     .x_px = channel->origin_x_px,
+                                                     .y_px = channel->origin_y_px,
+                                                     .width_px = pd_cut_width_px(&config->settings, c),
+                                                     .height_px = pd_cut_height_px(&config->settings, c) };
+    }
     zmq_msg_init(&made->single.buffer.bytes);
     for (int c = 0; c < PD_CHANNELS; c++)
         for (int i = 0; i < PAIRING_WAITING_FRAMES; i++)
@@ -34,33 +44,37 @@ void pairing_destroy(struct pairing **pairing)
 
 void pairing_fix_geometry(struct pairing *pairing, const struct pd_pair *pair)
 {
-    pairing->geometry = pair ? *pair : (struct pd_pair){ 0 };
+    for (int c = 0; c < PD_CHANNELS; c++) {
+        pairing->geometry.widths_px[c] = pair ? pair->frames[c].width_px : 0;
+        pairing->geometry.heights_px[c] = pair ? pair->frames[c].height_px : 0;
+    }
 }
 
-static bool have_same_cuts(const struct pd_settings *one, const struct pd_settings *other)
+const struct frame_geometry *pairing_geometry(const struct pairing *pairing)
 {
-    for (int c = 0; c < PD_CHANNELS; c++) {
-        const struct pd_channel *a = &one->channels[c], *b = &other->channels[c];
-        if (a->has_origin != b->has_origin || a->origin_x_px != b->origin_x_px || a->origin_y_px != b->origin_y_px ||
-            pd_cut_width_px(one, c) != pd_cut_width_px(other, c) ||
-            pd_cut_height_px(one, c) != pd_cut_height_px(other, c))
-            return false;
+    return &pairing->geometry;
+}
+
+/* A lost binning changes the sampling by half or more, and a calibration by far less. */
+void pairing_inherit_geometry(struct pairing *pairing, const struct frame_geometry *former)
+{
+    struct frame_geometry *own = &pairing->geometry;
+    if (memcmp(own->cuts, former->cuts, sizeof own->cuts) == 0 &&
+        fabs(own->sampling - former->sampling) <= 0.25 * former->sampling) {
+        memcpy(own->widths_px, former->widths_px, sizeof own->widths_px);
+        memcpy(own->heights_px, former->heights_px, sizeof own->heights_px);
     }
-    return true;
 }
 
 void pairing_inherit(struct pairing *pairing, const struct pairing *former)
 {
     const struct pd_config_pairing rules = pairing->matcher.rules;
-    const struct pd_settings *settings = &pairing->coadd.settings, *before = &former->coadd.settings;
+    pairing_inherit_geometry(pairing, &former->geometry);
     if (rules.mode != former->matcher.rules.mode)
         return;
     pairing->matcher = former->matcher;
     pairing->matcher.rules = rules;
     memcpy(pairing->cameras, former->cameras, sizeof pairing->cameras);
-    /* A lost binning changes the sampling by half or more, and a calibration by far less. */
-    if (have_same_cuts(settings, before) && fabs(settings->sampling - before->sampling) <= 0.25 * before->sampling)
-        pairing->geometry = former->geometry;
 }
 
 void pairing_drop_frames(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter,
@@ -119,12 +133,12 @@ static int channel_of_plane(const struct pd_config_pairing *rules, const struct 
 static enum pd_status check_frame(const struct pairing *pairing, int channel, const struct pd_frame *frame,
                                   struct pd_error *why)
 {
-    const struct pd_frame *known = &pairing->geometry.frames[channel];
-    if (known->width_px && (frame->width_px != known->width_px || frame->height_px != known->height_px))
+    const int width_px = pairing->geometry.widths_px[channel], height_px = pairing->geometry.heights_px[channel];
+    if (width_px && (frame->width_px != width_px || frame->height_px != height_px))
         return pd_fail(why, PD_ERR_INPUT,
                        "channel %d: the frame's size has changed from %d x %d px to %d x %d, as with the camera's "
                        "binning or window; if that is meant, run `phasediv ctl reset`",
-                       channel, known->width_px, known->height_px, frame->width_px, frame->height_px);
+                       channel, width_px, height_px, frame->width_px, frame->height_px);
     return pd_settings_check_frame(&pairing->coadd.settings, channel, frame, why);
 }
 

@@ -27,11 +27,23 @@ void pairing_drop_frames(struct pairing *pairing, struct pairing_context *contex
 /* Drops them and the unfinished sum. */
 void pairing_abandon(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter,
                      const char *reason);
+
+/* The frames' size, and the settings for which it holds. It has no padding, so it can be compared and stored whole. */
+struct frame_geometry {
+    int32_t widths_px[PD_CHANNELS], heights_px[PD_CHANNELS]; /* zeros while they are unknown */
+    struct frame_cut {
+        int32_t is_split, has_origin, x_px, y_px, width_px, height_px;
+    } cuts[PD_CHANNELS];
+    double sampling;
+};
+
 /* From now on, frames of another size than this pair's are dropped: a camera that loses its binning or its window still
  * gives frames that can be cut, and fitted. NULL forgets the size. */
 void pairing_fix_geometry(struct pairing *pairing, const struct pd_pair *pair);
-/* Hands on what is known of the cameras, if the mode is the same, and their frames' size if the cuts and the sampling
- * are too. */
+const struct frame_geometry *pairing_geometry(const struct pairing *pairing);
+/* Takes over the size, if the cuts and the sampling are the same. */
+void pairing_inherit_geometry(struct pairing *pairing, const struct frame_geometry *former);
+/* That, and what is known of the cameras if the mode is the same. */
 void pairing_inherit(struct pairing *pairing, const struct pairing *former);
 
 #endif

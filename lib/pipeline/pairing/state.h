@@ -8,6 +8,7 @@
 #include "lib/pipeline/pairing/cameras.h"
 #include "lib/pipeline/pairing/coadd.h"
 #include "lib/pipeline/pairing/matcher.h"
+#include "lib/pipeline/pairing/pairing.h"
 
 struct unpaired_frame {
     struct frame_stamp stamp;
@@ -26,7 +27,7 @@ struct queue {
 struct pairing {
     struct matcher matcher;
     struct camera_history cameras[PD_CHANNELS];
-    struct pd_pair geometry; /* the sizes of the first pair that gave a valid result, or zeros */
+    struct frame_geometry geometry; /* of the first pair that gave a valid result */
     struct queue queues[PD_CHANNELS];
     struct coadd coadd;              /* its settings serve every stage */
     struct pd_frame_notes sum_notes; /* of the sum so far */
