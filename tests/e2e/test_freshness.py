@@ -5,7 +5,7 @@ import time
 
 import wire
 from daemon_case import QUICK_HEARTBEAT
-from stream_case import StreamCase
+from stream_case import PATH_PAIRS, StreamCase
 
 REALTIME = 2
 SECOND_NS = 10**9
@@ -64,6 +64,22 @@ class Freshness(StreamCase):
         self.assert_right(result)
         self.assertEqual(self.ctl("status")["counters"]["dropped_repeated"], 4)
         self.wait_until(lambda: "is the camera stuck?" in self.log(), "the cause to be logged")
+
+    def test_pixels_that_come_again_under_a_new_time_get_no_answer(self):
+        self.start("max_age_ms = 600000;")
+        self.assert_right(self.ask(self.exposed(0, SECOND_NS)))
+        self.camera.send(self.exposed(PATH_PAIRS, 2 * SECOND_NS))
+        stamps = {"counter0": 8, "counter1": 8, "start0_ns": 3 * SECOND_NS, "start1_ns": 3 * SECOND_NS}
+        self.camera.send(wire.frames([self.pairs[1][0], self.pairs[0][1]], **stamps))  # one camera of the two
+        result = self.ask(self.exposed(8, 4 * SECOND_NS))
+        self.assertEqual((result.tag, result.sequence, result.dropped), (8, 2, 2))
+        for _ in range(2):  # with no time, they are a question that may be asked again
+            self.assert_right(self.ask(self.message(2)))
+
+    def test_a_coarse_clock_may_give_one_time_to_several_frames(self):
+        self.start("max_age_ms = 600000;")
+        for tag in range(4):
+            self.assert_right(self.ask(self.exposed(tag, (1 + tag // 3) * SECOND_NS)))
 
     def test_exposures_seconds_apart_are_no_pair_unless_they_are_as_long(self):
         self.start("max_age_ms = 600000;")

@@ -34,8 +34,8 @@ class Daemon(DaemonCase):
         self.connect()
 
     def test_two_cameras_give_the_result_of_solve_and_none_after_one_restarts(self):
-        (pair,), _ = self.simulate_pairs()
-        (solved,) = self.solve("pairs.fits", "--backend", BACKEND)
+        (pair, second, third, fourth), _ = self.simulate_pairs("--pairs=4")
+        solved, *_ = self.solve("pairs.fits", "--backend", BACKEND)
         self.serve('mode = "counter"; max_skew_us = 1000;')
         other = self.socket(zmq.PUSH)
         other.connect(self.endpoint("frames"))
@@ -44,14 +44,14 @@ class Daemon(DaemonCase):
         result = self.ask(single(pair[0], 0, 1, 100))
         self.assertTrue(result.valid)
         self.assert_close(result.coefficients_nm, solved["coefficients_nm"], 0.01)
-        other.send(single(pair[1], 1, 2, 112))
-        result = self.ask(single(pair[0], 0, 2, 110))
+        other.send(single(second[1], 1, 2, 112))
+        result = self.ask(single(second[0], 0, 2, 110))
         self.assertEqual((result.valid, result.flags, result.lock), (False, {"skewed"}, wire.TRACKING))
 
-        self.camera.send(single(pair[0], 0, 3, 120))
-        other.send(single(pair[1], 1, 3, 130))
-        other.send(single(pair[1], 1, 4, 140))
-        self.assertEqual(self.ask(single(pair[0], 0, 4, 140)).tag, 4)
+        self.camera.send(single(third[0], 0, 3, 120))
+        other.send(single(third[1], 1, 3, 130))
+        other.send(single(fourth[1], 1, 4, 140))
+        self.assertEqual(self.ask(single(fourth[0], 0, 4, 140)).tag, 4)
         counters = self.heartbeat(lambda beat: beat.counters["published"] == 3).counters
         self.assertEqual([counters[name] for name in ("received", "merged", "dropped_unpaired")], [8, 3, 2])
         self.wait_until(lambda: "a camera restarted" in self.log(), "the reason in the log")

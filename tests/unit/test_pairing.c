@@ -142,6 +142,20 @@ START_TEST(a_repeat_is_dropped_unless_it_is_replayed_or_another_senders)
     }
 }
 
+START_TEST(pixels_show_a_repeat_only_where_they_have_noise)
+{
+    float pixels[PAIRING_AREA_PX] = { 0 };
+    for (int i = 0; i < PAIRING_AREA_PX; i += _i ? 1 : 16) /* a few hot pixels in the dark, or noise in all */
+        pixels[i] = (float)(1 + i * i % 251);
+    pairing_bench_open(&bench, "");
+    for (int i = 1; i <= 3; i++) {
+        struct pd_frames_message frames = whole((uint64_t)i, 100 * i);
+        frames.frames[1] = (struct pd_frame){ pixels, PD_PIXEL_F32, PAIRING_SIDE_PX, PAIRING_SIDE_PX };
+        pixels[PAIRING_AREA_PX / 2] += i == 3 ? 1 : 0;
+        ck_assert_int_eq(gives_pair(frames, 100 * i + 10), !_i || i != 2);
+    }
+}
+
 START_TEST(a_message_that_comes_twice_moves_the_mirror_once)
 {
     pairing_bench_open(&bench, "");
@@ -360,6 +374,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, no_older_pair_follows_a_whole_one_until_the_clock_is_believed);
     tcase_add_loop_test(tests, a_repeat_is_dropped_unless_it_is_replayed_or_another_senders, 0,
                         sizeof sequences / sizeof *sequences);
+    tcase_add_loop_test(tests, pixels_show_a_repeat_only_where_they_have_noise, 0, 2);
     tcase_add_test(tests, a_message_that_comes_twice_moves_the_mirror_once);
     tcase_add_loop_test(tests, by_default_the_skew_is_two_exposures_and_a_dead_time, 0, sizeof skews / sizeof *skews);
     tcase_add_test(tests, a_split_frame_is_both_channels);

@@ -1,5 +1,27 @@
-/* Tells new frames from a stuck camera's repeats, by their counters and times. */
+/* Tells new frames from a stuck camera's repeats, by their counters, times and pixels. */
 #include "lib/pipeline/pairing/cameras.h"
+
+#include <string.h>
+
+#include "proto/wire/wire.h"
+
+#define FINGERPRINT_WORDS 64
+
+uint64_t frame_fingerprint(const struct pd_frame *frame)
+{
+    uint64_t words[FINGERPRINT_WORDS], hash = 0;
+    const size_t bytes = pd_wire_plane_bytes(frame), row_bytes = bytes / (size_t)frame->height_px;
+    if (bytes < 2 * sizeof words)
+        return 0;
+    const size_t middle = (size_t)(frame->height_px - 1) / 2 * row_bytes + row_bytes / 2;
+    memcpy(words, (const uint8_t *)frame->pixels + middle - sizeof words / 2, sizeof words);
+    int change_count = 0;
+    for (int i = 0; i < FINGERPRINT_WORDS; i++) {
+        hash = (hash ^ hash >> 32 ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
+        change_count += i > 0 && words[i] != words[i - 1];
+    }
+    return change_count >= FINGERPRINT_WORDS / 2 ? hash : 0;
+}
 
 static const struct frame_mark *last_of(const struct camera_history *camera)
 {
@@ -21,7 +43,7 @@ static bool stands_still(const struct camera_history *camera, const struct pd_co
 }
 
 enum novelty camera_judge(const struct camera_history *camera, const struct pd_config_pairing *rules,
-                          const struct frame_stamp *frame)
+                          const struct frame_stamp *frame, uint64_t fingerprint)
 {
     const struct pd_exposure *exposure = &frame->exposure;
     if (!is_same_camera(camera, frame))
@@ -32,10 +54,13 @@ enum novelty camera_judge(const struct camera_history *camera, const struct pd_c
             continue;
         if (mark->counter == exposure->counter && mark->sent_ns == frame->sent_ns && (mark->start_ns || mark->sent_ns))
             return FRAME_COPY;
-        if (mark->start_ns)
+        /* A coarse clock gives one time to several frames. */
+        const bool is_other =
+            mark->counter != exposure->counter && mark->fingerprint && fingerprint && mark->fingerprint != fingerprint;
+        if (mark->start_ns && !is_other)
             return FRAME_STUCK;
     }
-    if (stands_still(camera, rules, exposure))
+    if (stands_still(camera, rules, exposure) || (fingerprint && fingerprint == last_of(camera)->fingerprint))
         return FRAME_STUCK;
     /* A clock that was set back is believed once nothing newer has come for a whole wait. */
     const bool goes_back = exposure->start_ns && exposure->start_ns < last_of(camera)->start_ns;
@@ -43,7 +68,7 @@ enum novelty camera_judge(const struct camera_history *camera, const struct pd_c
                                                                                                      : FRAME_NEW;
 }
 
-void camera_note(struct camera_history *camera, const struct frame_stamp *frame)
+void camera_note(struct camera_history *camera, const struct frame_stamp *frame, uint64_t fingerprint)
 {
     const struct pd_exposure *exposure = &frame->exposure;
     if (is_same_camera(camera, frame)) {
@@ -58,7 +83,7 @@ void camera_note(struct camera_history *camera, const struct frame_stamp *frame)
     }
     camera->arrival_ns = frame->arrival_ns;
     camera->recent[camera->frame_count++ % CAMERA_REMEMBERED_FRAMES] =
-        (struct frame_mark){ exposure->counter, exposure->start_ns, frame->sent_ns };
+        (struct frame_mark){ exposure->counter, fingerprint, exposure->start_ns, frame->sent_ns };
 }
 
 int64_t camera_period_ns(const struct camera_history *camera)

@@ -9,7 +9,7 @@
 /* Starts as zeros. */
 struct camera_history {
     struct frame_mark {
-        uint64_t counter;
+        uint64_t counter, fingerprint;
         int64_t start_ns, sent_ns;
     } recent[CAMERA_REMEMBERED_FRAMES];
     uint64_t frame_count, sender_id;
@@ -25,10 +25,14 @@ enum novelty {
     FRAME_COPY,  /* the very message has come before, so what it says of the mirror is no news either */
 };
 
+/* A hash of the pixels at a frame's middle, whose noise no second exposure repeats. 0 if they are too even to tell. */
+uint64_t frame_fingerprint(const struct pd_frame *frame);
+
+/* `fingerprint` may be 0. */
 enum novelty camera_judge(const struct camera_history *camera, const struct pd_config_pairing *rules,
-                          const struct frame_stamp *frame);
+                          const struct frame_stamp *frame, uint64_t fingerprint);
 /* Of a new frame. */
-void camera_note(struct camera_history *camera, const struct frame_stamp *frame);
+void camera_note(struct camera_history *camera, const struct frame_stamp *frame, uint64_t fingerprint);
 
 /* The shorter of its last two intervals; 0 until there are two, and for a camera that states no times. */
 int64_t camera_period_ns(const struct camera_history *camera);

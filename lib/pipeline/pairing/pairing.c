@@ -163,25 +163,27 @@ static enum pd_status check_usable(const struct pairing *pairing, const struct p
 }
 
 /* Of its first frame that is not new, which `why` then describes. A replay may well repeat itself. */
-static enum novelty judge_novelty(const struct pairing *pairing, const struct delivery *delivery, struct pd_error *why)
+static enum novelty judge_novelty(const struct pairing *pairing, const struct delivery *delivery,
+                                  const uint64_t *fingerprints, struct pd_error *why)
 {
     const struct pd_config_pairing *rules = &pairing->matcher.rules;
     const struct pd_frames_message *frames = delivery->frames;
     for (int plane = 0; plane < frames->channel_count && !frames->notes.replayed; plane++) {
         const int channel = channel_of_plane(rules, frames, plane);
         const struct frame_stamp stamp = stamp_of(delivery, plane);
-        const enum novelty novelty = camera_judge(&pairing->cameras[channel], rules, &stamp);
+        const enum novelty novelty = camera_judge(&pairing->cameras[channel], rules, &stamp, fingerprints[plane]);
         if (novelty == FRAME_NEW)
             continue;
         pd_fail(why, PD_ERR_INPUT, "channel %d, counter %" PRIu64 ": %s", channel, stamp.exposure.counter,
                 novelty == FRAME_OLDER ? "the frame is no newer than the last: a stale one, or a clock set back"
-                                       : "its counter or exposure time has come before; is the camera stuck?");
+                                       : "its counter, time or pixels have come before; is the camera stuck?");
         return novelty;
     }
     return FRAME_NEW;
 }
 
-static void note_frames(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery)
+static void note_frames(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery,
+                        const uint64_t *fingerprints)
 {
     for (int plane = 0; plane < delivery->frames->channel_count; plane++) {
         struct camera_history *camera =
@@ -189,7 +191,7 @@ static void note_frames(struct pairing *pairing, struct pairing_context *context
         const struct frame_stamp stamp = stamp_of(delivery, plane);
         if (camera->sender_id != stamp.sender_id)
             summing_abandon(pairing, context, PD_COUNT_DROPPED_UNPAIRED, "the sender changed, or restarted");
-        camera_note(camera, &stamp);
+        camera_note(camera, &stamp, fingerprints[plane]);
     }
 }
 
@@ -199,9 +201,13 @@ static bool admit(struct pairing *pairing, struct pairing_context *context, cons
     const struct pd_frame_notes *notes = &delivery->frames->notes;
     enum pd_counter cause = PD_COUNT_DROPPED_REPEATED;
     struct pd_error why;
-    const enum novelty novelty = judge_novelty(pairing, delivery, &why);
+    uint64_t fingerprints[PD_CHANNELS] = { 0 };
+    for (int plane = 0; plane < delivery->frames->channel_count; plane++)
+        if (notes->exposures[plane].start_ns) /* only a frame that states its start claims to be a new exposure */
+            fingerprints[plane] = frame_fingerprint(&delivery->frames->frames[plane]);
+    const enum novelty novelty = judge_novelty(pairing, delivery, fingerprints, &why);
     if (novelty == FRAME_NEW && check_usable(pairing, delivery->frames, &cause, &why) == PD_OK) {
-        note_frames(pairing, context, delivery);
+        note_frames(pairing, context, delivery, fingerprints);
         return true;
     }
     if (novelty != FRAME_COPY && (notes->mirror_change.count || notes->settling)) {
