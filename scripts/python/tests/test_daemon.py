@@ -55,6 +55,12 @@ def sent_until(send, receive):
     return wait_until(attempt, "a message")
 
 
+def test_a_new_connection_may_count_and_time_its_frames_anew(any_daemon, simulation):
+    for _ in range(2):
+        with connect(any_daemon) as daemon:
+            assert daemon.measure(*simulation.pairs[0], exposures=(phasediv.Exposure(1, 5, 6),) * 2).valid
+
+
 def test_the_daemon_answers_as_the_sensor_in_this_process(any_daemon, simulation):
     with connect(any_daemon) as daemon, phasediv.Sensor(simulation.config) as sensor:
         results, beats = daemon.results(max_age_s=PATIENCE_S), daemon.heartbeats()

@@ -51,6 +51,7 @@ class Camera(Closing):
         self._transport = _Lane(endpoint) if endpoints.is_lane(endpoint) else Connection(zmq.PUSH, endpoint, _OPTIONS)
         self._unsent_change_nm = np.zeros(names.MAX_MODE)
         self._motion_epoch = 0
+        self._sender_id = secrets.randbits(64)  # so its counters and times may start anew
 
     def close(self) -> None:
         """Gives frames that are on their way up to half a second to leave."""
@@ -117,7 +118,7 @@ class Camera(Closing):
         coadded: int,
     ) -> frames.Notes:
         given = first_channel, tag, exposures, exposure_clock, settling, replayed
-        return frames.Notes(*given, self._motion_epoch, coadded, self._unsent_change_nm, self.basis)
+        return frames.Notes(*given, self._motion_epoch, coadded, self._unsent_change_nm, self.basis, self._sender_id)
 
     def _send(self, message: bytearray, timeout_s: float | None) -> None:
         if not self._transport.send(message, Deadline(timeout_s)):

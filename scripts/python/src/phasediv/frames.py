@@ -1,6 +1,5 @@
 """From arrays to a frame message, for a camera and for the solver in this process."""
 
-import secrets
 import struct
 import time
 from collections.abc import Sequence
@@ -16,7 +15,6 @@ from .messages import Exposure, Pixels
 _HEADER = struct.Struct("<4sHHIIQBBBB??2xqIIQ8x")
 _CHANNEL = struct.Struct("<QqqII")
 _HEADER_BYTES = 128
-_SENDER_ID = secrets.randbits(64)
 _PIXEL_CODES = {dtype: code for code, dtype in wire.PIXEL_TYPES.items()}
 _FLOAT32 = np.finfo(np.float32)
 MAX_MIRROR_CHANGE_NM = 1e6
@@ -36,6 +34,7 @@ class Notes:
     coadded: int = 1
     mirror_change_nm: NDArray[np.float64] | None = None  # as from change_by_mode
     basis: str = "noll"
+    sender_id: int = 0
 
 
 def change_by_mode(change_nm: ArrayLike, first_mode: int) -> NDArray[np.float64]:
@@ -104,7 +103,7 @@ def encode(frames: Sequence[ArrayLike], notes: Notes) -> bytearray:
     try:
         preamble = wire.MAGIC, wire.FRAMES, wire.VERSION, _HEADER_BYTES, len(message)
         layout = len(planes), notes.first_channel, _PIXEL_CODES[dtype]
-        remarks = clock, notes.settling, notes.replayed, sent_ns, notes.motion_epoch, notes.coadded, _SENDER_ID
+        remarks = clock, notes.settling, notes.replayed, sent_ns, notes.motion_epoch, notes.coadded, notes.sender_id
         _HEADER.pack_into(message, 0, *preamble, notes.tag, *layout, *remarks)
         for index, (plane, exposure) in enumerate(zip(planes, exposures, strict=True)):
             times = exposure.counter, exposure.start_ns, exposure.duration_ns
