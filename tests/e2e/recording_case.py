@@ -47,7 +47,7 @@ class RecordingCase(DaemonCase):
         return self.ctl("status")["counters"][name]
 
     def files(self, pattern: str = "rec-*Z.fits") -> list[str]:
-        return sorted(map(str, (self.folder / "night").glob(pattern)))
+        return sorted(str(path) for path in (self.folder / "night").glob(pattern) if path.name != "frame-size")
 
     def column(self, name: str, paths: list[str] | None = None, strict: bool = True) -> list:
         values = []

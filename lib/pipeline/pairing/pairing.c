@@ -202,7 +202,7 @@ static bool admit(struct pairing *pairing, struct pairing_context *context, cons
     enum pd_counter cause = PD_COUNT_DROPPED_REPEATED;
     struct pd_error why;
     uint64_t fingerprints[PD_CHANNELS] = { 0 };
-    for (int plane = 0; plane < delivery->frames->channel_count; plane++)
+    for (int plane = 0; plane < delivery->frames->channel_count && !notes->replayed; plane++)
         if (notes->exposures[plane].start_ns) /* only a frame that states its start claims to be a new exposure */
             fingerprints[plane] = frame_fingerprint(&delivery->frames->frames[plane]);
     const enum novelty novelty = judge_novelty(pairing, delivery, fingerprints, &why);
