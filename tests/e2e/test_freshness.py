@@ -81,6 +81,15 @@ class Freshness(StreamCase):
         for tag in range(4):
             self.assert_right(self.ask(self.exposed(tag, (1 + tag // 3) * SECOND_NS)))
 
+    def test_a_counter_may_stand_still_while_the_pixels_are_new(self):
+        self.start("max_age_ms = 600000;")
+        messages = [wire.frames(pair, tag=tag, counter0=7, counter1=7) for tag, pair in enumerate(self.pairs)]
+        for message in messages[:3]:
+            self.assert_right(self.ask(message))
+        self.camera.send(messages[0])  # a driver goes round its buffers
+        result = self.ask(messages[3])
+        self.assertEqual((result.tag, result.dropped), (3, 1))
+
     def test_exposures_seconds_apart_are_no_pair_unless_they_are_as_long(self):
         self.start("max_age_ms = 600000;")
         self.assert_withheld(self.ask(self.exposed(0, SECOND_NS, start1_ns=11 * SECOND_NS)), "skewed")

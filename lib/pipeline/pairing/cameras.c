@@ -42,25 +42,33 @@ static bool stands_still(const struct camera_history *camera, const struct pd_co
            rules->counter_bits >= MATCHER_MIN_UNPROVED_BITS && (camera->has_counted || !exposure->start_ns);
 }
 
+static bool is_unseen(const struct camera_history *camera, uint64_t fingerprint)
+{
+    for (int i = 0; i < CAMERA_REMEMBERED_FRAMES; i++)
+        if (camera->recent[i].fingerprint == fingerprint)
+            return false;
+    return fingerprint != 0;
+}
+
 enum novelty camera_judge(const struct camera_history *camera, const struct pd_config_pairing *rules,
                           const struct frame_stamp *frame, uint64_t fingerprint)
 {
     const struct pd_exposure *exposure = &frame->exposure;
     if (!is_same_camera(camera, frame))
         return FRAME_NEW;
+    const bool has_new_pixels = is_unseen(camera, fingerprint);
     for (uint64_t i = 0; i < camera->frame_count && i < CAMERA_REMEMBERED_FRAMES; i++) {
         const struct frame_mark *mark = &camera->recent[i];
         if (mark->start_ns != exposure->start_ns)
             continue;
         if (mark->counter == exposure->counter && mark->sent_ns == frame->sent_ns && (mark->start_ns || mark->sent_ns))
             return FRAME_COPY;
-        /* A coarse clock gives one time to several frames. */
-        const bool is_other =
-            mark->counter != exposure->counter && mark->fingerprint && fingerprint && mark->fingerprint != fingerprint;
-        if (mark->start_ns && !is_other)
+        if (mark->start_ns && !(has_new_pixels && mark->counter != exposure->counter)) /* else the clock is coarse */
             return FRAME_STUCK;
     }
-    if (stands_still(camera, rules, exposure) || (fingerprint && fingerprint == last_of(camera)->fingerprint))
+    /* Only a frame that states its start claims to be a new exposure. Others may be sent again, to be solved again. */
+    const bool is_frozen = exposure->start_ns && fingerprint && fingerprint == last_of(camera)->fingerprint;
+    if (is_frozen || (!has_new_pixels && stands_still(camera, rules, exposure)))
         return FRAME_STUCK;
     /* A clock that was set back is believed once nothing newer has come for a whole wait. */
     const bool goes_back = exposure->start_ns && exposure->start_ns < last_of(camera)->start_ns;

@@ -203,8 +203,7 @@ static bool admit(struct pairing *pairing, struct pairing_context *context, cons
     struct pd_error why;
     uint64_t fingerprints[PD_CHANNELS] = { 0 };
     for (int plane = 0; plane < delivery->frames->channel_count && !notes->replayed; plane++)
-        if (notes->exposures[plane].start_ns) /* only a frame that states its start claims to be a new exposure */
-            fingerprints[plane] = frame_fingerprint(&delivery->frames->frames[plane]);
+        fingerprints[plane] = frame_fingerprint(&delivery->frames->frames[plane]);
     const enum novelty novelty = judge_novelty(pairing, delivery, fingerprints, &why);
     if (novelty == FRAME_NEW && check_usable(pairing, delivery->frames, &cause, &why) == PD_OK) {
         note_frames(pairing, context, delivery, fingerprints);
