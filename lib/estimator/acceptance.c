@@ -53,6 +53,7 @@ enum pd_rank pd_acceptance_add(struct pd_acceptance *acceptance, const struct pd
         acceptance->best_votes = acceptance->best_survived = 0;
         acceptance->is_direct = candidate->attempt == PD_ATTEMPT_FIRST_COLD && candidate->steps <= DIRECT_STEPS;
         acceptance->is_rugged = candidate->steps >= PD_FAST_DESCENT_STEPS ||
+                                (candidate->is_cut_short && candidate->misfit > trusted_misfit) ||
                                 (acceptance->has_best && acceptance->best_misfit <= trusted_misfit);
     }
     acceptance->is_rugged |= !lower && !same && candidate->converged && candidate->misfit <= trusted_misfit;

@@ -19,6 +19,7 @@ struct pd_candidate {
     float sigma_rad;            /* 0 if it is not known */
     int steps, attempt;
     bool converged;
+    bool is_cut_short; /* by the budget, with steps that were never tested */
 };
 
 /* Plain data, so that it can be saved. All zero at the start. */
@@ -26,10 +27,10 @@ struct pd_acceptance {
     int count; /* of attempts that have ended */
     bool has_best;
     float best_x[PD_MAX_PARAMETERS], best_misfit, best_rough_misfit, best_score;
-    int best_votes;     /* attempts that converged there */
-    int best_survived;  /* attempts that have ended since it was found */
-    bool is_direct;     /* it is where the plain descent from zero went straight */
-    bool is_rugged;     /* it was slow to converge, or another minimum is at the noise too */
+    int best_votes;    /* attempts that converged there */
+    int best_survived; /* attempts that have ended since it was found */
+    bool is_direct;    /* it is where the plain descent from zero went straight */
+    bool is_rugged; /* it was slow to converge or cut short above the noise, or another minimum is at the noise too */
     float rival_misfit; /* the least of any minimum elsewhere */
 };
 

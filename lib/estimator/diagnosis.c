@@ -297,7 +297,7 @@ static enum pd_status fits_better(const struct diagnosis *diagnosis, bool keeps_
     PD_TRY(fit_rival(&minimiser, &descent, 0, keeps_tables, &fit, err));
     const double per_chi2 = minimiser.here->prior.concentration / weighting.expected_cost;
     *better |= minimiser.here->solvable &&
-               diagnosis->score - pd_evidence_score(minimiser.here) > RIVAL_CHI2 * per_chi2 &&
+               diagnosis->score - pd_evidence_score(minimiser.here, &fit) > RIVAL_CHI2 * per_chi2 &&
                diagnosis->misfit - fit.misfit > EXPLAINED_SHARE * (diagnosis->misfit - 1);
     return PD_OK;
 }
@@ -341,7 +341,7 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     diagnosis.rough_misfit = here->normal.gram[0] / weighting->expected_cost;
     PD_TRY(pd_linearise(problem, weighting, here, 0, &unlimited, err));
     diagnosis.misfit = here->normal.gram[0] / weighting->expected_cost;
-    diagnosis.score = here->solvable ? pd_evidence_score(here) : INFINITY;
+    diagnosis.score = here->solvable ? pd_evidence_score(here, &(struct pd_fit){ 0 }) : INFINITY;
     diagnosis.excess = here->normal.gram[0] - weighting->expected_cost;
 
     bool has_companion = false, is_clipped = false, is_turned = false, is_negated = false, is_stuck = false;

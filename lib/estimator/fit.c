@@ -348,9 +348,11 @@ enum pd_status pd_linearise(struct pd_problem *problem, const struct pd_weightin
 
 /* Laplace's approximation: the objective, and for each parameter with a prior the logarithm of how far the frames
  * narrow it. It is over the cost, since the noise scales of two minima differ as their costs do. */
-float pd_evidence_score(const struct pd_linearisation *linearisation)
+float pd_evidence_score(const struct pd_linearisation *linearisation, const struct pd_fit *fit)
 {
-    const double scale = linearisation->prior.noise_scale, cost = linearisation->normal.gram[0];
+    const double misfit =
+        fit->error_rad > 0 ? fit->misfit : linearisation->normal.gram[0] / linearisation->expected_cost;
+    const double scale = linearisation->prior.noise_scale, cost = misfit * linearisation->expected_cost;
     double complexity = 0;
     for (int i = 0; i < linearisation->factor.unknowns; i++) {
         const int index = linearisation->indices[i];
@@ -359,8 +361,7 @@ float pd_evidence_score(const struct pd_linearisation *linearisation)
             complexity += precision * pow(linearisation->x[index], 2) + log(root * root / (scale * precision));
     }
 
-    return (float)(log(fmax(cost / linearisation->expected_cost, 1e-6)) +
-                   scale * complexity / fmax(cost, linearisation->expected_cost));
+    return (float)(log(fmax(misfit, 1e-6)) + scale * complexity / fmax(cost, linearisation->expected_cost));
 }
 
 /* The sum of the reported modes' variances, over the noise scale, were the tail and the slow parameters known. */

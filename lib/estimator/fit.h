@@ -86,8 +86,9 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
 double pd_objective(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
                     const struct pd_linearisation *other);
 
-/* Lower for the more likely of two minima on one pair, whatever each has learnt. */
-float pd_evidence_score(const struct pd_linearisation *linearisation);
+/* Lower for the more likely of two minima on one pair, whatever each has learnt. A `fit` that was cut short counts with
+ * the cost that its step leaves, since the linearisation's still holds the wavefront's drift. */
+float pd_evidence_score(const struct pd_linearisation *linearisation, const struct pd_fit *fit);
 
 /* One undamped step from a solvable linearisation. With a `gradient`, which is the backend's at that state and may be
  * of a later pair, the slow parameters are held. */

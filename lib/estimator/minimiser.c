@@ -86,6 +86,7 @@ enum pd_status pd_descend(struct pd_minimiser *minimiser, const struct pd_goal *
             }
         }
         fit->misfit = here->normal.gram[0] / goal->expected_cost;
+        fit->error_rad = 0;
         fit->sigma_rad = here->solvable ? fit->sigma_rad : INFINITY;
         if (descent->steps >= goal->max_steps || descent->damping > MAX_DAMPING ||
             !pd_damped_step(here, problem, descent->damping, &trial->factor, trial->x)) {

@@ -100,6 +100,7 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(track.relearnt),
     FIELD(track.variance_inflation),
     FIELD(track.spread_rad),
+    FIELD(track.unsettled_rad),
     FIELD(track.sharpness),
     RANGED(track.next_pooling, 0, PD_POOLING_NONE),
     RANGED(track.anchor_pooling, 0, PD_POOLING_NONE),

@@ -197,10 +197,11 @@ static enum pd_status end_attempt(struct run *run, bool is_full, bool converged,
         .x = search->descent.x,
         .misfit = misfit,
         .rough_misfit = search->rough_misfit,
-        .score = is_full && here->solvable ? pd_evidence_score(here) : INFINITY,
+        .score = is_full && here->solvable ? pd_evidence_score(here, run->fit) : INFINITY,
         .sigma_rad = is_full && converged ? run->fit->sigma_rad : 0,
         .steps = search->descent.steps,
         .converged = converged,
+        .is_cut_short = run->fit->error_rad > 0,
         .attempt = search->attempt,
     };
     const enum pd_rank rank = pd_acceptance_add(acceptance, run->problem, &candidate);

@@ -33,6 +33,7 @@ void pd_track_begin(struct pd_track *track, const struct pd_problem *problem, co
         .acquired_misfit = fit->misfit,
         .variance_inflation = fit->variance_inflation,
         .spread_rad = fit->spread_rad,
+        .unsettled_rad = fit->error_rad,
         .acquired_tilt_rad = { fit->x[problem->optics.shape.tilt_index], fit->x[problem->optics.shape.tilt_index + 1] },
     };
 }
@@ -105,6 +106,11 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *probl
         hypotf(tilt_rad[0] - track->acquired_tilt_rad[0], tilt_rad[1] - track->acquired_tilt_rad[1]) /
         pd_problem_tilt_rad_per_px(problem);
     *held = anchor->solvable && misfit_keeps_lock(track, track->misfit) && drift_px <= MAX_DRIFT_PX;
+    if (*held && track->unsettled_rad > 0) {
+        struct pd_fit again;
+        pd_fit_step(anchor, problem, weighting, NULL, true, &again);
+        track->unsettled_rad = again.step_rad;
+    }
     if (*held) {
         track->usual_misfit += MISFIT_RATE * (track->misfit - track->usual_misfit);
         take_learnt(anchor, problem, learning);
@@ -225,6 +231,8 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
         float error_rad = fit->step_rad * hypotf(fit->step_rad, matrix_is_fresh ? 0 : change / 2);
         if (last_step_rad > 0) /* steps from one matrix shrink by a steady factor, which may grow twofold */
             error_rad = fit->step_rad * fminf(2 * fit->step_rad / last_step_rad, 1);
+        /* Far from a minimum steps shrink slowly, which shows in what the anchor still asked of its own pair. */
+        error_rad = fmaxf(error_rad, fminf(track->unsettled_rad, fit->step_rad));
         /* Nor can a step that noise alone would make be bettered: both fits have their errors. */
         const bool is_noise = fit->step_rad <= 2 * spread_rad && fit->gain_per_mode <= 2 * PD_NOISE_GAIN_PER_MODE;
         const bool converged = error_rad <= spread_rad / 2 || is_noise;
@@ -233,7 +241,7 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
 
         const bool has_settled = matrix_is_fresh && fit->step_rad < spread_rad;
         if ((converged && believed) || has_settled || !pd_budget_allows_iteration(budget)) {
-            fit->error_rad = converged ? 0 : error_rad;
+            track->unsettled_rad = fit->error_rad = converged ? 0 : error_rad;
             track->spread_rad = fit->spread_rad;
             *outcome = believed ? PD_TRACK_HELD : PD_TRACK_LOST;
             return PD_OK;

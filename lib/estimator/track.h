@@ -20,7 +20,8 @@ struct pd_track {
     float relearnt[PD_MAX_PARAMETERS]; /* the change of state that is due to the next anchor, for what the last has
                                           taught */
     float variance_inflation;
-    float spread_rad; /* of the last fit */
+    float spread_rad;    /* of the last fit */
+    float unsettled_rad; /* 0 if that had converged; once the anchor is made, the step that it still asks for */
     float sharpness[PD_CHANNELS];
     int pairs_since_weighing, pairs_since_pooling;
     enum pd_pooling next_pooling, anchor_pooling;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/estimator/sensor.h"
 #include "tests/support/bench.h"
 
 #define FRAME_PIXELS (BENCH_FRAME_PX * BENCH_FRAME_PX)
@@ -32,6 +33,21 @@ START_TEST(error_bars_match_the_errors)
     }
     ck_assert_msg(error_nm > sigma_nm / 1.6 && error_nm < 1.6 * sigma_nm, "errors are %.2f of the error bars",
                   error_nm / sigma_nm);
+}
+END_TEST
+
+/* Two attempts agree on a weak wavefront that leaves twice the noise. */
+START_TEST(a_poor_minimum_that_was_cut_short_must_outlast_more_attempts)
+{
+    bench_step(&cold);
+    const struct pd_problem *problem = &bench.sensor->problem;
+    struct pd_acceptance acceptance = { 0 };
+    struct pd_candidate candidate = {
+        .x = bench.sensor->memory.x, .misfit = 2, .steps = 12, .converged = true, .is_cut_short = _i
+    };
+    for (; candidate.attempt < 2; candidate.attempt++)
+        pd_acceptance_add(&acceptance, problem, &candidate);
+    ck_assert_int_eq(pd_acceptance_is_trusted(&acceptance, problem), !_i);
 }
 END_TEST
 
@@ -205,6 +221,7 @@ Suite *test_suite(void)
     Suite *suite;
     TCase *tests = bench_case(&suite, "sensor_cold");
     tcase_add_loop_test(tests, error_bars_match_the_errors, 0, PD_SCENE_IMAGE);
+    tcase_add_loop_test(tests, a_poor_minimum_that_was_cut_short_must_outlast_more_attempts, 0, 2);
     tcase_add_loop_test(tests, frames_without_noise_are_solved_and_tracked, 0, PD_SCENE_IMAGE);
     tcase_add_loop_test(tests, other_instruments_are_solved, 0, COUNT(instruments));
     tcase_add_loop_test(tests, large_shifts_and_gains_are_found, 0, COUNT(registrations));
