@@ -11,7 +11,7 @@
 /* The noise is itself measured, to about this factor in variance. */
 #define NOISE_TOLERANCE 1.15
 /* Were an unexplained cost spread over more modes than this, each longer tail would make a case for the next. */
-#define MAX_MIMICKING_MODES 80
+#define MAX_MIMICKING_MODES 100
 /* A prior has settled once learning changes no variance by more than this factor. */
 #define SETTLED_FACTOR 1.5f
 
