@@ -7,6 +7,9 @@
 /* A closed loop empties the reported modes, but a disturbance must then be measured in full. So each is allowed this
  * RMS, and the first tail mode's variance, since the same air drives both. */
 #define MIN_MODE_RAD 0.06f
+/* A bench is often out of focus by far more than its other modes, so the prior stretches to hold that within this. A
+ * weak scene's would otherwise be blamed on the diversity. */
+#define MAX_FOCUS_SIGMAS 2
 /* The tail's RMS starts small, since a free one hides a wrong minimum. From the least it can still grow at once. */
 #define FIRST_TAIL_RAD 0.05f
 #define MIN_TAIL_RAD 1e-3f
@@ -48,6 +51,8 @@ void pd_prior_precision(const struct pd_prior *prior, const struct pd_problem *p
                      : block->prior == PD_PRIOR_TAIL ? TAIL_ALLOWANCE * prior->tail_variance * shares[i]
                                                      : sigma * sigma);
     }
+    float *focus = &precision[problem->optics.shape.mode_index];
+    *focus = *focus * prior->focus_variance > 1 ? 1 / prior->focus_variance : *focus;
 }
 
 /* The mean over the last modes of a tail of that length. */
@@ -70,6 +75,7 @@ void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *probl
     for (int i = shape->mode_index; i < shape->tail_index; i++)
         power += (x[i] * x[i] + variance[i]) / problem->parameters.mode_shares[i - shape->mode_index];
     prior->mode_variance = fmaxf(power / (float)(shape->tail_index - shape->mode_index), MIN_MODE_RAD * MIN_MODE_RAD);
+    prior->focus_variance = powf(x[shape->mode_index] / MAX_FOCUS_SIGMAS, 2);
 
     /* The fitted power, over the number of modes that the frames decide and the prior does not. */
     double fitted = 0, decided = 0;

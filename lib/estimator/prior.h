@@ -8,6 +8,7 @@
 /* Plain data, so that it can be saved. */
 struct pd_prior {
     float mode_variance;  /* of each reported mode, in rad^2 */
+    float focus_variance; /* the least that the first of them has */
     float tail_variance;  /* of the whole tail */
     int tail_step;        /* how much of it is fitted; see pd_parameters_with_tail */
     float noise_scale;    /* the variance of a residual, in effect: the prior's weight against the cost */
@@ -23,6 +24,7 @@ struct pd_prior pd_prior_initial(const struct pd_problem *problem);
 static inline void pd_prior_take_variances(struct pd_prior *prior, const struct pd_prior *from)
 {
     prior->mode_variance = from->mode_variance;
+    prior->focus_variance = from->focus_variance;
     prior->tail_variance = from->tail_variance;
     prior->noise_scale = from->noise_scale;
     prior->concentration = from->concentration;
