@@ -270,6 +270,9 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
             pair.unresolved_rad2 += variance[i] * (1 - pair.mimicked_share);
         agrees = pd_pool_add(&learnt->pool, table, &pair);
         linearisation->slow = pd_pool_choose(&learnt->pool, table, &learnt->wide_blocks);
+        /* Far from a minimum, any block would take up what is not linear. */
+        if (step.drop > step.cost / 2)
+            learnt->wide_blocks &= linearisation->prior.wide_blocks;
     }
     add_doubt(linearisation);
     return agrees;

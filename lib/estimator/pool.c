@@ -242,8 +242,10 @@ static double valley_variance(const struct pd_pool *pool, const struct pd_parame
         return LONE_FOCUS_CHANCE / (1 + exp(log_odds)) * scale * scale;
     }
     const double wide_sigma = pd_slow_block(table, slow)->wide_sigma;
-    const uint32_t valley_blocks = wide_blocks | block | 1u << table->slow_blocks[slow - PD_PUPIL_DIVERSITY + PD_PUPIL_LOG_RADIUS];
-    const double local_sigma = 1 / posterior_of(&pool->all, table, valley_blocks).factor[slow * table->slow_count + slow];
+    const uint32_t valley_blocks =
+        wide_blocks | block | 1u << table->slow_blocks[slow - PD_PUPIL_DIVERSITY + PD_PUPIL_LOG_RADIUS];
+    const double local_sigma =
+        1 / posterior_of(&pool->all, table, valley_blocks).factor[slow * table->slow_count + slow];
     const double sigma = fmin(VALLEY_FACTOR * local_sigma, wide_sigma / 2), odds = sigma / wide_sigma;
     const double far = pool->far_scale,
                  far_chi2 = pow(far / wide_sigma, 2) + pow(far / (VALLEY_FACTOR * local_sigma), 2);

@@ -26,10 +26,10 @@
 #define TAPER(t) FIELD(t.start_px), FIELD(t.end_px), FIELD(t.inverse_ramp_px)
 #define LIKELIHOOD(l) FIELD(l.information), FIELD(l.vector)
 #define PRIOR(p)                                                                                                       \
-    FIELD(p.mode_variance), FIELD(p.focus_variance), FIELD(p.tail_variance), FIELD(p.noise_scale), FIELD(p.concentration),                      \
-        FIELD(p.wide_blocks), FIELD(p.pool.far_scale), LIKELIHOOD(p.pool.all), LIKELIHOOD(p.pool.repeats),             \
-        RANGED(p.pool.new_pairs, 0, PD_POOLED_PAIRS), RANGED(p.pool.repeat_pairs, 0, PD_POOLED_PAIRS),                 \
-        RANGED(p.tail_step, 0, PD_TAIL_STEPS - 1)
+    FIELD(p.mode_variance), FIELD(p.focus_variance), FIELD(p.tail_variance), FIELD(p.noise_scale),                     \
+        FIELD(p.concentration), FIELD(p.wide_blocks), FIELD(p.pool.far_scale), LIKELIHOOD(p.pool.all),                 \
+        LIKELIHOOD(p.pool.repeats), RANGED(p.pool.new_pairs, 0, PD_POOLED_PAIRS),                                      \
+        RANGED(p.pool.repeat_pairs, 0, PD_POOLED_PAIRS), RANGED(p.tail_step, 0, PD_TAIL_STEPS - 1)
 // NOLINTEND(bugprone-macro-parentheses)
 
 const struct pd_state_field pd_memory_fields[] = {

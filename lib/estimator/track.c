@@ -63,6 +63,7 @@ static void take_learnt(const struct pd_linearisation *anchor, const struct pd_p
     *learning = (struct pd_learning){ anchor->learnt, anchor->slow };
     if (next->wide_blocks != used->wide_blocks) /* the doubt is to be that of a fit under the new ones */
         learning->slow = pd_pool_choose(&next->pool, &problem->parameters, &next->wide_blocks);
+    next->focus_variance = 0; /* in a loop it would follow its own errors */
     next->mode_variance = used->mode_variance + LEARNING_RATE * (next->mode_variance - used->mode_variance);
     next->tail_variance = used->tail_variance + LEARNING_RATE * (next->tail_variance - used->tail_variance);
 }

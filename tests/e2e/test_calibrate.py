@@ -189,7 +189,7 @@ class Optics(CalibrationCase):
         self.assertNotIn("scale", self.calibrate("optics", "pair.fits"))
 
     def test_a_faint_scene_cannot_separate_them(self):
-        self.simulate("pair.fits", "--electrons", "7000", "--seed", "6")
+        self.simulate("pair.fits", "--electrons", "30000", "--seed", "6")
         found = self.calibrate("optics", "pair.fits")
         self.assertIn("cannot separate", found["findings"][0])
         self.assertNotIn("sampling", found)

@@ -17,7 +17,7 @@ TRUE_NM = 5
 
 class Results(DaemonCase):
     def test_a_result_has_the_wavefront_and_echoes_the_frame_message(self):
-        (pair,), (truth,) = self.simulate_pairs("--zernike", "4=40,7=-25", "--shift", "2,-1")
+        (pair,), (truth,) = self.simulate_pairs("--zernike", "4=30,5=20,7=-25", "--shift", "2,-1")
         self.start_daemon()
         self.connect()
         echoed = {"tag": 2**64 - 5, "replayed": True, "exposure_clock": 3, "counter0": 7, "counter1": 9}
