@@ -76,9 +76,9 @@ void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape 
     add(parameters, optics, sizeof optics / sizeof *optics);
     for (int b = 0, fast = 0; b < parameters->block_count; b++) {
         const struct pd_block *block = &parameters->blocks[b];
-        parameters->quick_blocks |= (uint32_t)(block->prior == PD_PRIOR_SLOW && block->first >= amplitude) << b;
-        parameters->frame_blocks |=
-            (uint32_t)(block->prior == PD_PRIOR_SLOW && block->first < pupil && !shape->is_point) << b;
+        const uint32_t slow_bit = block->prior == PD_PRIOR_SLOW ? 1u << b : 0;
+        parameters->quick_blocks |= block->first >= amplitude ? slow_bit : 0;
+        parameters->frame_blocks |= block->first < pupil && !shape->is_point ? slow_bit : 0;
         for (int index = block->first; index < block->first + block->count; index++) {
             parameters->step_weights[index] = block->is_nonlinear;
             if (block->prior != PD_PRIOR_SLOW) {
