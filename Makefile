@@ -63,9 +63,9 @@ PROGRAMS := $(BUILD)/bin/phasedivd $(BUILD)/bin/phasediv $(BUILD)/bin/phasediv-b
 HEADERS := $(sort $(wildcard include/phasediv/*.h))
 VERSION := $(shell sed -n 's/^.define PD_VERSION "\(.*\)"$$/\1/p' include/phasediv/version.h)
 # The number changes only if a program that was linked earlier would break, whatever the version.
-SONAME := libphasediv.so.0
+SONAME := libphasediv.so.1
 # The daemon's client alone, which needs only ZeroMQ. The whole library has the same calls, so neither needs the other.
-CLIENT_SONAME := libphasediv-client.so.0
+CLIENT_SONAME := libphasediv-client.so.1
 CLIENT_SOURCES := $(call sources,proto/client proto/shm proto/wire,*.c)
 CLIENT_HEADERS := $(patsubst %,include/phasediv/%.h,client client_bytes clock error message types)
 TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))

@@ -32,7 +32,10 @@ struct pd_request {
     bool next_field;
     bool new_reference; /* image motion counts from this pair on, or from the next valid one */
     int64_t cut;        /* a result's, to stop just where its deadline or limit did */
-    uint64_t reserved[7];
+    /* Where the mirror is the diversity: [channel][mode - PD_FIRST_MODE], up to the last mode. It is the known
+     * wavefront that each frame had beyond the one that is to be reported. */
+    const float *diversity_nm;
+    uint64_t reserved[6];
 };
 
 /* Where channel 1 lies against channel 0, as fitted. */
@@ -48,15 +51,16 @@ struct pd_result {
     enum pd_lock lock;
     uint32_t flags; /* of enum pd_flag; never 0 when invalid */
     int first_mode, mode_count;
+    int channel_count;
     float coefficients_nm[PD_MAX_MODE]; /* [noll - first_mode]; zeros when invalid */
     float sigma_nm[PD_MAX_MODE];        /* zeros when invalid */
     float provisional_nm[PD_MAX_MODE];  /* of an invalid result, the best state that was found; not to steer by */
     float misfit;                       /* near 1 when only noise is left; 0 if nothing was fitted */
     int iterations;
-    float flux_counts[PD_CHANNELS]; /* summed over the frame, above the bias */
-    uint32_t saturated_px[PD_CHANNELS];
-    uint32_t bad_px[PD_CHANNELS];    /* marked bad, or not numbers */
-    uint32_t cosmic_px[PD_CHANNELS]; /* sharper than the optics allow */
+    float flux_counts[PD_MAX_CHANNELS]; /* summed over the frame, above the bias */
+    uint32_t saturated_px[PD_MAX_CHANNELS];
+    uint32_t bad_px[PD_MAX_CHANNELS];    /* marked bad, or not numbers */
+    uint32_t cosmic_px[PD_MAX_CHANNELS]; /* sharper than the optics allow */
     struct pd_registration registration;
     float strehl;     /* of a point source, halo included and tip and tilt left out; otherwise 0 */
     float halo_share; /* of its light */

@@ -170,7 +170,8 @@ struct pd_settings {
     int frame_height_px; /* 0: the same */
     enum pd_object object;
     int last_mode;
-    struct pd_channel channels[PD_CHANNELS];
+    int channel_count; /* 1 to PD_MAX_CHANNELS; one is only for a point */
+    struct pd_channel channels[PD_MAX_CHANNELS];
     double bias_counts;
     double saturation_counts;                         /* 0: a plateau at a frame's highest value counts as saturated */
     double electrons_per_count, read_noise_electrons; /* a scene needs neither */
@@ -185,6 +186,7 @@ struct pd_settings {
     enum pd_noise_estimate noise_estimate;
     bool measures_sharpness;
     struct pd_motion_settings motion;
+    bool mirror_is_diversity; /* the channels are successive frames of a point; see pd_request.diversity_nm */
     uint64_t reserved[64];
 };
 
@@ -217,17 +219,17 @@ struct pd_settings pd_settings_default(void);
 
 /* What follows from the settings. */
 struct pd_geometry {
-    double field_lambda_d;              /* the frame's shorter side */
-    double pupil_diameter_px;           /* samples across the pupil */
-    int pupil_px;                       /* samples inside it */
-    int padded_px;                      /* length of the frames' transforms */
-    int grid_px;                        /* the least length of the optical transforms */
-    int max_mode;                       /* the highest last_mode that these samples support */
-    double defocus_nm_rms[PD_CHANNELS]; /* the Z4 part of each channel's known diversity */
-    double diversity_nm_rms;            /* the channels' difference, less piston, tip and tilt */
-    double pupil_open_share;            /* of the disc's area */
-    double pupil_span_share;            /* the circle round the open part, over the diameter */
-    int wavelengths;                    /* at which the passband is modelled */
+    double field_lambda_d;                  /* the frame's shorter side */
+    double pupil_diameter_px;               /* samples across the pupil */
+    int pupil_px;                           /* samples inside it */
+    int padded_px;                          /* length of the frames' transforms */
+    int grid_px;                            /* the least length of the optical transforms */
+    int max_mode;                           /* the highest last_mode that these samples support */
+    double defocus_nm_rms[PD_MAX_CHANNELS]; /* the Z4 part of each channel's known diversity */
+    double diversity_nm_rms;                /* the channels' difference, less piston, tip and tilt */
+    double pupil_open_share;                /* of the disc's area */
+    double pupil_span_share;                /* the circle round the open part, over the diameter */
+    int wavelengths;                        /* at which the passband is modelled */
     uint64_t reserved[16];
 };
 

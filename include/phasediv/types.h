@@ -5,9 +5,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PD_CHANNELS 2
+#define PD_CHANNELS 2 /* of a pair */
+#define PD_MAX_CHANNELS 32
 #define PD_FIRST_MODE 2 /* Noll index of the first coefficient in a result */
-#define PD_MAX_MODE 120 /* the highest Noll index */
+#define PD_MAX_MODE 503 /* the highest index of any basis: 500 modes from 4 on */
+#define PD_MAX_ZERNIKE 496
 #define PD_MAX_FRAME_PX 1024
 
 enum pd_pixel_type { PD_PIXEL_U8 = 1, PD_PIXEL_U16 = 2, PD_PIXEL_F32 = 3 };
@@ -25,8 +27,9 @@ struct pd_frame {
     int width_px, height_px;
 };
 
+/* A frame for each channel. Those past the last channel are never read. */
 struct pd_pair {
-    struct pd_frame frames[PD_CHANNELS];
+    struct pd_frame frames[PD_MAX_CHANNELS];
 };
 
 enum pd_lock {

@@ -408,6 +408,7 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
                                          .iteration_ns = sensor->budget.iteration_ns };
     *result = (struct pd_result){ .first_mode = PD_FIRST_MODE,
                                   .mode_count = problem->settings.last_mode - 1,
+                                  .channel_count = problem->settings.channel_count,
                                   .has_tip_tilt = problem->optics.shape.is_point };
     if (request->refusal) {
         result->flags = request->refusal;

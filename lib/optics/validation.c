@@ -21,6 +21,7 @@ struct pd_settings pd_settings_default(void)
 {
     return (struct pd_settings){
         .refractive_index = 1,
+        .channel_count = PD_CHANNELS,
         .gates = {
             .min_light = PD_DEFAULT_MIN_LIGHT,
             .min_contrast = PD_DEFAULT_MIN_CONTRAST,

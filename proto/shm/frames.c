@@ -6,11 +6,15 @@
 #include "proto/wire/wire.h"
 
 #define MESSAGE_OFFSET 512
+#define SLOT_MODES 120
 
 struct slot_header {
     _Atomic uint32_t message_bytes;
     _Atomic uint32_t steady_commit; /* this message's number if it vouches, which no leftover in the slot can equal */
-    _Alignas(8) struct pd_modes overtaken_change;
+    _Alignas(8) struct {
+        uint16_t basis, first_mode, count;
+        float nm[SLOT_MODES];
+    } overtaken_change; /* the start of a struct pd_modes */
 };
 _Static_assert(offsetof(struct slot_header, overtaken_change.nm) == 16 && sizeof(struct slot_header) <= MESSAGE_OFFSET,
                "the documented layout");
@@ -185,7 +189,8 @@ enum pd_status pd_lane_sender_acquire(struct pd_lane_sender *sender, size_t size
     return PD_OK;
 }
 
-/* Leaves out a change for which the daemon would have refused its message, and then gives false. */
+/* Leaves out a change for which the daemon would have refused its message, and then gives false. So it does
+ * for modes that a slot has no room for. */
 static bool add_change(struct pd_modes *sum, const struct pd_modes *change, uint32_t basis)
 {
     if (change->count == 0)
@@ -193,10 +198,10 @@ static bool add_change(struct pd_modes *sum, const struct pd_modes *change, uint
     if (pd_wire_check_mirror_change(change, basis, NULL) != PD_OK)
         return false;
     if (sum->count == 0)
-        *sum = (struct pd_modes){ change->basis, 1, PD_MAX_MODE, { 0 } };
+        *sum = (struct pd_modes){ change->basis, 1, SLOT_MODES, { 0 } };
     for (int i = 0; i < change->count; i++)
         sum->nm[change->first_mode - 1 + i] += change->nm[i];
-    return true;
+    return change->first_mode - 1 + change->count <= SLOT_MODES;
 }
 
 /* Read from the slot rather than remembered, since an earlier camera may have left it there. Live and replayed frames
@@ -229,9 +234,12 @@ enum pd_status pd_lane_sender_commit(struct pd_lane_sender *sender, const uint8_
         if (bytes != slot_message(lane, loan.filling))
             bytes = memmove(slot_message(lane, loan.filling), bytes, size);
         atomic_store_explicit(&header->message_bytes, (uint32_t)size, memory_order_relaxed);
+        struct pd_modes sum;
+        sum.count = 0;
+        const bool is_steady = !loan.fresh || inherit_changes(lane, loan, pd_wire_is_replayed(bytes, size), &sum);
         header->overtaken_change.count = 0;
-        const bool is_steady =
-            !loan.fresh || inherit_changes(lane, loan, pd_wire_is_replayed(bytes, size), &header->overtaken_change);
+        if (sum.count > 0)
+            memcpy(&header->overtaken_change, &sum, sizeof header->overtaken_change);
         atomic_store_explicit(&header->steady_commit, is_steady ? loan.commit_count + 1 : 0, memory_order_relaxed);
         uint64_t expected = news_of(loan);
         const struct loan swapped = { loan.ready, loan.filling, .fresh = 1, .commit_count = loan.commit_count + 1 };

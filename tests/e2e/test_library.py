@@ -88,7 +88,7 @@ class Library(ToolCase):
 
     def test_it_has_its_soname_and_needs_no_cuda_library(self):
         dynamic = self.output("readelf", "--dynamic", LIBRARY)
-        self.assertIn("[libphasediv.so.0]", dynamic)
+        self.assertIn("[libphasediv.so.1]", dynamic)
         self.assertNotIn("[libcu", dynamic)
 
     def test_the_client_library_exports_what_its_headers_declare_and_nothing_else(self):
@@ -97,7 +97,7 @@ class Library(ToolCase):
         self.assertLess({"pd_camera_open", "pd_subscriber_next_bytes", "pd_message_decode"}, exported)
 
     def test_the_client_library_has_its_soname_and_needs_only_zeromq(self):
-        self.assertIn("[libphasediv-client.so.0]", self.output("readelf", "--dynamic", CLIENT_LIBRARY))
+        self.assertIn("[libphasediv-client.so.1]", self.output("readelf", "--dynamic", CLIENT_LIBRARY))
         self.assertEqual(self.needed(CLIENT_LIBRARY), {"libzmq", "libc"})
 
     def test_each_header_compiles_alone(self):

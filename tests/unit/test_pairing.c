@@ -310,7 +310,9 @@ START_TEST(a_mean_of_another_number_is_dropped)
 START_TEST(one_exposures_flaws_last_through_the_sum)
 {
     static float pixels[3][PD_CHANNELS][PAIRING_AREA_PX], memory[PD_CHANNELS][PAIRING_AREA_PX];
-    const struct pd_settings settings = { .frame_px = PAIRING_SIDE_PX, .saturation_counts = _i ? 4095 : 0 };
+    const struct pd_settings settings = { .frame_px = PAIRING_SIDE_PX,
+                                          .channel_count = 2,
+                                          .saturation_counts = _i ? 4095 : 0 };
     struct coadd coadd = { 0 };
     ck_assert_ok(coadd_init(&coadd, &settings, &err));
     for (int i = 0; i < 9; i++) {

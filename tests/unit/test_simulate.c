@@ -22,8 +22,9 @@ static struct pd_pair pair;
 /* A noiseless star on the axis of a perfect telescope. */
 static void set_up(void)
 {
-    settings =
-        (struct pd_settings){ .wavelength_nm = WAVELENGTH_NM, .sampling = 3, .refractive_index = 1, .frame_px = 128 };
+    settings = (struct pd_settings){
+        .wavelength_nm = WAVELENGTH_NM, .sampling = 3, .refractive_index = 1, .frame_px = 128, .channel_count = 2
+    };
     simulation = pd_simulation_default();
     simulation.scene = (struct pd_scene){ .kind = PD_SCENE_IMAGE,
                                           .image = &one_pixel,

@@ -12,7 +12,7 @@ import zmq
 # The package finds the library beside the program. Processes that a test starts get the same programs and package.
 os.environ["PATH"] = f"{programs.BIN}{os.pathsep}{os.environ['PATH']}"
 os.environ["PYTHONPATH"] = str(programs.ROOT / "scripts/python/src")
-for library in programs.BIN.parent.glob("lib/libphasediv.so.0"):
+for library in programs.BIN.parent.glob("lib/libphasediv.so.1"):
     os.environ.setdefault("PHASEDIV_LIBRARY", str(library))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from .errors import ConfigError, DeviceError, Error, InputError, LibraryError, Timeout
 
-SONAME = "libphasediv.so.0"
+SONAME = "libphasediv.so.1"
 
 
 class _Failure(ctypes.Structure):
