@@ -14,7 +14,8 @@
  * point those of both channels, the reported modes, and the tail. An evaluation may end after any mode; the state is
  * zero from there on. */
 #define PD_PARAM_RESIDUAL 0
-#define PD_MAX_PARAMETERS 272
+#define PD_MAX_BACKEND_PARAMETERS 624 /* of a shape: a point's 28, 500 modes, and 96 of the tail */
+#define PD_MAX_PARAMETERS 832         /* of a state on the host, with room for those of further channels */
 #define PD_MAX_TAIL 200
 
 #define PD_AMPLITUDE_TERMS 6

@@ -58,6 +58,12 @@ bool pd_problem_needs_reload(const struct pd_problem *problem, const struct pd_r
 /* Whether repair changed the loaded pair. */
 bool pd_problem_was_repaired(const struct pd_problem *problem);
 
+/* Of the part of a state that this problem uses. The rest stays zero, and a tracked pair has no time to copy it. */
+static inline size_t pd_used_bytes(const struct pd_problem *problem)
+{
+    return (size_t)problem->optics.shape.parameters * sizeof(float);
+}
+
 /* Euclidean, over the reported modes from 4 on. `from` may be NULL for zero. */
 float pd_modes_distance_rad(const struct pd_problem *problem, const float *from, const float *to);
 

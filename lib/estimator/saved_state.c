@@ -9,7 +9,7 @@
 #include "lib/estimator/sensor.h"
 
 /* Of the layout, or of a field's meaning under the same name. */
-#define STATE_VERSION 8
+#define STATE_VERSION 9
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define MEMBER(name) ((struct pd_memory *)0)->name
@@ -21,6 +21,10 @@
 #define RANGED(name, min, max)                                                                                         \
     {                                                                                                                  \
         PLACE(name), PD_FIELD_INT, min, max                                                                            \
+    }
+#define ARRAY(name, kind)                                                                                              \
+    {                                                                                                                  \
+        PLACE(name), kind, 0, 0                                                                                        \
     }
 #define COUNTER(name) RANGED(name, 0, INT_MAX - 1)
 #define TAPER(t) FIELD(t.start_px), FIELD(t.end_px), FIELD(t.inverse_ramp_px)
@@ -34,9 +38,9 @@
 
 const struct pd_state_field pd_memory_fields[] = {
     RANGED(lock_state, 0, PD_LOCK_STATE_READY),
-    FIELD(x),
+    ARRAY(x, PD_FIELD_BY_PARAMETER),
     FIELD(misfit),
-    FIELD(mirror_rad),
+    ARRAY(mirror_rad, PD_FIELD_BY_PARAMETER),
     PRIOR(learning.prior),
     FIELD(learning.slow.mean),
     FIELD(learning.slow.sigma),
@@ -74,10 +78,10 @@ const struct pd_state_field pd_memory_fields[] = {
     RANGED(search.stage, 0, PD_MAX_ATTEMPTS - 1),
     COUNTER(search.refinements),
     COUNTER(search.descent.steps),
-    FIELD(search.descent.x),
+    ARRAY(search.descent.x, PD_FIELD_BY_PARAMETER),
     FIELD(search.descent.damping),
     FIELD(search.rough_misfit),
-    FIELD(search.start),
+    ARRAY(search.start, PD_FIELD_BY_PARAMETER),
     FIELD(search.vouching_misfit),
     PRIOR(search.descent.prior),
     PRIOR(search.first_prior),
@@ -86,7 +90,7 @@ const struct pd_state_field pd_memory_fields[] = {
     COUNTER(search.acceptance.best_votes),
     COUNTER(search.acceptance.best_survived),
     FIELD(search.acceptance.has_best),
-    FIELD(search.acceptance.best_x),
+    ARRAY(search.acceptance.best_x, PD_FIELD_BY_PARAMETER),
     FIELD(search.acceptance.best_misfit),
     FIELD(search.acceptance.best_rough_misfit),
     FIELD(search.acceptance.best_score),
@@ -97,7 +101,7 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(track.usual_misfit),
     FIELD(track.acquired_misfit),
     FIELD(track.acquired_tilt_rad),
-    FIELD(track.relearnt),
+    ARRAY(track.relearnt, PD_FIELD_BY_PARAMETER),
     FIELD(track.variance_inflation),
     FIELD(track.spread_rad),
     FIELD(track.unsettled_rad),
@@ -114,14 +118,14 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(reference.x_px),
     FIELD(reference.y_px),
     FIELD(reference.first_quality),
-    FIELD(reference.wavefront_nm),
-    FIELD(reference.steady_nm),
+    ARRAY(reference.wavefront_nm, PD_FIELD_BY_MODE),
+    ARRAY(reference.steady_nm, PD_FIELD_BY_MODE),
     COUNTER(reference.faded_pairs),
     COUNTER(reference.steady_pairs),
     FIELD(slew_limit.has_accepted),
     FIELD(slew_limit.has_rejected),
-    FIELD(slew_limit.accepted_x),
-    FIELD(slew_limit.rejected_x),
+    ARRAY(slew_limit.accepted_x, PD_FIELD_BY_PARAMETER),
+    ARRAY(slew_limit.rejected_x, PD_FIELD_BY_PARAMETER),
 };
 const size_t pd_memory_field_count = sizeof pd_memory_fields / sizeof *pd_memory_fields;
 
@@ -199,6 +203,13 @@ uint64_t pd_state_checksum(const void *state, size_t bytes)
     return add_to_checksum(0, (const char *)state + sizeof(uint64_t), bytes - sizeof(uint64_t));
 }
 
+static size_t saved_bytes(const struct pd_problem *problem, const struct pd_state_field *field)
+{
+    return field->kind == PD_FIELD_BY_PARAMETER ? pd_used_bytes(problem)
+           : field->kind == PD_FIELD_BY_MODE    ? (size_t)(problem->settings.last_mode - 1) * sizeof(float)
+                                                : field->bytes;
+}
+
 static size_t label_bytes(const char *name)
 {
     return strlen(name) + 1 + sizeof(uint32_t);
@@ -208,7 +219,7 @@ size_t pd_sensor_state_bytes(const struct pd_sensor *sensor)
 {
     size_t bytes = sizeof(struct pd_state_header);
     for (size_t i = 0; i < pd_memory_field_count; i++)
-        bytes += label_bytes(pd_memory_fields[i].name) + pd_memory_fields[i].bytes;
+        bytes += label_bytes(pd_memory_fields[i].name) + saved_bytes(&sensor->problem, &pd_memory_fields[i]);
     for (int i = 0; i < OUTER_FIELDS; i++) {
         const struct outer_field field = outer_field(sensor, (struct pd_normal *)&sensor->spare_anchor, i);
         bytes += label_bytes(field.name) + field.bytes;
@@ -252,8 +263,10 @@ enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_
                        pd_sensor_state_bytes(sensor));
     PD_TRY(pd_sensor_prepare(sensor, err)); /* after which the last pair's pixels no longer matter */
     char *at = (char *)state + sizeof(struct pd_state_header);
-    for (const struct pd_state_field *f = pd_memory_fields; f < pd_memory_fields + pd_memory_field_count; f++)
-        memcpy(add_field(&at, f->name, f->bytes), (const char *)&sensor->memory + f->offset, f->bytes);
+    for (const struct pd_state_field *f = pd_memory_fields; f < pd_memory_fields + pd_memory_field_count; f++) {
+        const size_t used = saved_bytes(&sensor->problem, f);
+        memcpy(add_field(&at, f->name, used), (const char *)&sensor->memory + f->offset, used);
+    }
 
     const int rows = sensor->memory.lock_state == PD_LOCK_STATE_READY ? sensor->work[0].parameters : 0;
     for (int i = 0; i < OUTER_FIELDS; i++) {
@@ -295,17 +308,18 @@ static enum pd_status find_field(const char *state, size_t state_bytes, const ch
 }
 
 /* A checksum stops only accidents, so everything that is used as an index or a count is checked. */
-static enum pd_status read_memory(const char *state, size_t bytes, struct pd_memory *memory, struct pd_error *err)
+static enum pd_status read_memory(const struct pd_problem *problem, const char *state, size_t bytes,
+                                  struct pd_memory *memory, struct pd_error *err)
 {
     for (const struct pd_state_field *f = pd_memory_fields; f < pd_memory_fields + pd_memory_field_count; f++) {
         const char *value = state;
         int number = 0;
-        PD_TRY(find_field(state, bytes, f->name, f->bytes, &value, err));
+        PD_TRY(find_field(state, bytes, f->name, saved_bytes(problem, f), &value, err));
         if (f->kind == PD_FIELD_INT)
             memcpy(&number, value, sizeof number);
         if (number < f->min || number > f->max || (f->kind == PD_FIELD_BOOL && (unsigned char)*value > 1))
             return pd_fail(err, PD_ERR_INPUT, "the state's %s is out of range", f->name);
-        memcpy((char *)memory + f->offset, value, f->bytes);
+        memcpy((char *)memory + f->offset, value, saved_bytes(problem, f));
     }
     return PD_OK;
 }
@@ -351,7 +365,7 @@ enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state,
     const char *values[OUTER_FIELDS];
     float tabulated[PD_MAX_SLOW];
     PD_TRY(check_header(&sensor->problem, state, bytes, err));
-    PD_TRY(read_memory(state, bytes, &memory, err));
+    PD_TRY(read_memory(&sensor->problem, state, bytes, &memory, err));
     for (int i = 0; i < OUTER_FIELDS; i++) {
         fields[i] = outer_field(sensor, &sensor->spare_anchor, i);
         PD_TRY(find_field(state, bytes, fields[i].name, fields[i].bytes, &values[i], err));

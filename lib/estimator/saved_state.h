@@ -15,7 +15,8 @@ struct pd_state_header {
 struct pd_state_field {
     const char *name;
     size_t offset, bytes; /* in struct pd_memory */
-    enum pd_field_kind { PD_FIELD_ANY, PD_FIELD_BOOL, PD_FIELD_INT } kind;
+    /* Of floats by parameter or by mode, a state holds as many as the problem has. */
+    enum pd_field_kind { PD_FIELD_ANY, PD_FIELD_BOOL, PD_FIELD_INT, PD_FIELD_BY_PARAMETER, PD_FIELD_BY_MODE } kind;
     int min, max; /* of an int */
 };
 

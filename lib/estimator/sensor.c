@@ -9,10 +9,18 @@
 #include "lib/estimator/gates.h"
 #include "lib/estimator/setup.h"
 
-static void add_state(float *x, const float *change)
+static void add_state(const struct pd_problem *problem, float *x, const float *change)
 {
-    for (int parameter = 0; parameter < PD_MAX_PARAMETERS; parameter++)
+    for (int parameter = 0; parameter < problem->optics.shape.parameters; parameter++)
         x[parameter] += change[parameter];
+}
+
+static void copy_normal(struct pd_normal *to, const struct pd_normal *from, int parameters)
+{
+    memcpy(to->gram, from->gram, (size_t)pd_triangle(parameters, 0) * sizeof *to->gram);
+    memcpy(to->sharpness, from->sharpness, sizeof to->sharpness);
+    to->informed_cost = from->informed_cost;
+    to->informed_weight = from->informed_weight;
 }
 
 static void take_learning(struct pd_sensor *sensor, const struct pd_learning *learning)
@@ -97,10 +105,10 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
     if (memory->lock_state != PD_LOCK_STATE_FITTED)
         return PD_OK;
     const int parameters = pd_parameters_with_tail(&sensor->problem.optics.shape, memory->learning.prior.tail_step);
-    add_state(memory->x, memory->track.relearnt);
-    memset(memory->x + parameters, 0, (size_t)(PD_MAX_PARAMETERS - parameters) * sizeof *memory->x);
+    add_state(&sensor->problem, memory->x, memory->track.relearnt);
+    memset(memory->x + parameters, 0, pd_used_bytes(&sensor->problem) - (size_t)parameters * sizeof *memory->x);
 
-    memcpy(sensor->work[0].x, memory->x, sizeof memory->x);
+    memcpy(sensor->work[0].x, memory->x, pd_used_bytes(&sensor->problem));
     const uint32_t wide_blocks = memory->learning.prior.wide_blocks;
     bool held = false;
     PD_TRY(pd_track_prepare(&memory->track, &sensor->problem, &memory->weighting, &memory->learning, &memory->pooled,
@@ -115,7 +123,7 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
                              ? PD_LOCK_STATE_VOUCHED
                              : PD_LOCK_STATE_READY;
     if (sensor->problem.settings.gates.min_sharpness > 0)
-        sensor->spare_anchor = sensor->work[0].normal;
+        copy_normal(&sensor->spare_anchor, &sensor->work[0].normal, sensor->work[0].parameters);
     return PD_OK;
 }
 
@@ -128,7 +136,7 @@ enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err)
     pd_linearisation_set_full(anchor, &sensor->problem, &memory->track.anchor_prior, &memory->weighting);
     anchor->pooling = memory->track.anchor_pooling;
     anchor->slow = memory->learning.slow;
-    anchor->normal = sensor->spare_anchor;
+    copy_normal(&anchor->normal, &sensor->spare_anchor, anchor->parameters);
     pd_linearisation_solve(anchor, &sensor->problem, &memory->weighting, 1);
     pd_weighting_set_shift(&memory->weighting, &sensor->problem, pd_weighting_shift(&memory->weighting));
     return pd_apply_weighting(&sensor->problem, &memory->weighting, err);
@@ -184,9 +192,9 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
         return;
     }
     sensor->has_fit = true;
-    memcpy(sensor->fitted_x, fit->x, sizeof fit->x);
+    memcpy(sensor->fitted_x, fit->x, pd_used_bytes(problem));
     memory->lock_state = PD_LOCK_STATE_FITTED;
-    memcpy(memory->x, fit->x, sizeof memory->x);
+    memcpy(memory->x, fit->x, pd_used_bytes(problem));
     memory->misfit = fit->misfit;
 
     if (fit->error_rad > 0) {
@@ -316,14 +324,14 @@ static enum pd_status skip_pair(struct pd_sensor *sensor, bool was_locked, uint3
 }
 
 /* Every state that is remembered moves with the mirror, so that later ones can be compared with it. */
-static void follow_mirror(struct pd_memory *memory)
+static void follow_mirror(const struct pd_problem *problem, struct pd_memory *memory)
 {
     struct pd_acceptance *acceptance = &memory->search.acceptance;
     float *const states[] = { memory->x, memory->search.descent.x, acceptance->best_x, memory->slew_limit.accepted_x,
                               memory->slew_limit.rejected_x };
     for (size_t i = 0; i < sizeof states / sizeof *states; i++)
-        add_state(states[i], memory->mirror_rad);
-    memset(memory->mirror_rad, 0, sizeof memory->mirror_rad);
+        add_state(problem, states[i], memory->mirror_rad);
+    memset(memory->mirror_rad, 0, pd_used_bytes(problem));
 }
 
 static enum pd_status solve(struct pd_sensor *sensor, const struct pd_roi *rois, struct pd_fit *fit,
@@ -354,7 +362,7 @@ static enum pd_status solve(struct pd_sensor *sensor, const struct pd_roi *rois,
             return skip_pair(sensor, was_locked, blurred, result, err);
     }
 
-    follow_mirror(memory);
+    follow_mirror(&sensor->problem, memory);
     if (failed)
         refuse(sensor, failed, result);
     else if (outcome == PD_TRACK_HELD)

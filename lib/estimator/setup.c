@@ -23,7 +23,7 @@ static int count_noise_bins(const struct pd_shape *shape)
 }
 
 static enum pd_status run_everything(struct pd_problem *problem, enum pd_purpose purpose, float *blank,
-                                     struct pd_error *err)
+                                     struct pd_normal *normal, struct pd_error *err)
 {
     const struct pd_shape *shape = &problem->optics.shape;
     const struct pd_backend *backend = problem->backend;
@@ -41,7 +41,6 @@ static enum pd_status run_everything(struct pd_problem *problem, enum pd_purpose
     const float x[PD_MAX_PARAMETERS] = { 0 }, *frames = NULL;
     struct pd_noise_measurement measurement;
     struct pd_gradient gradient;
-    struct pd_normal normal;
     const int parameters = pd_parameters_with_tail(shape, 1);
 
     PD_TRY(pd_problem_load(problem, rois, err));
@@ -52,16 +51,17 @@ static enum pd_status run_everything(struct pd_problem *problem, enum pd_purpose
     if (purpose == PD_PURPOSE_RESTORING)
         return shape->is_point ? PD_OK : backend->restore(problem->state, x, blank, err);
     PD_TRY(backend->gradient(problem->state, rois, problem->frame_stats, x, parameters, &gradient, err));
-    return backend->linearise(problem->state, x, parameters, &normal, err);
+    return backend->linearise(problem->state, x, parameters, normal, err);
 }
 
 /* Runs every operation once on a blank pair, which loads the kernels and touches the buffers. */
 static enum pd_status warm_up(struct pd_problem *problem, enum pd_purpose purpose, struct pd_error *err)
 {
     float *blank = calloc((size_t)pd_frame_pixels(&problem->optics.shape), sizeof *blank);
-    if (!blank)
-        return pd_fail(err, PD_ERR_NOMEM, "no memory for a frame");
-    const enum pd_status status = run_everything(problem, purpose, blank, err);
+    struct pd_normal *normal = malloc(sizeof *normal);
+    const enum pd_status status = blank && normal ? run_everything(problem, purpose, blank, normal, err)
+                                                  : pd_fail(err, PD_ERR_NOMEM, "no memory for a frame");
+    free(normal);
     free(blank);
     return status;
 }

@@ -23,6 +23,6 @@ uint32_t pd_slew_limit_check(struct pd_slew_limit *slew_limit, const struct pd_p
         (is_within(problem, NULL, x, gates->max_rms_nm) ? 0 : PD_FLAG_RMS_HIGH) | (follows ? 0 : PD_FLAG_STEP_HIGH);
     slew_limit->has_rejected = flags == PD_FLAG_STEP_HIGH;
     slew_limit->has_accepted |= !flags;
-    memcpy(flags ? slew_limit->rejected_x : slew_limit->accepted_x, x, sizeof slew_limit->accepted_x);
+    memcpy(flags ? slew_limit->rejected_x : slew_limit->accepted_x, x, pd_used_bytes(problem));
     return flags;
 }

@@ -136,11 +136,11 @@ static bool is_plausible(const struct pd_track *track, const struct pd_weighting
     return misfit >= min_misfit && misfit <= significant(track->misfit) * PD_PLAUSIBLE_MISFIT_FACTOR;
 }
 
-static float size_rad(const float *change_rad)
+static float size_rad(const struct pd_problem *problem, const float *change_rad)
 {
     float squares = 0;
 #pragma omp simd reduction(+ : squares)
-    for (int parameter = 0; parameter < PD_MAX_PARAMETERS; parameter++)
+    for (int parameter = 0; parameter < problem->optics.shape.parameters; parameter++)
         squares += change_rad[parameter] * change_rad[parameter];
     return sqrtf(squares);
 }
@@ -198,7 +198,7 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
                              struct pd_error *err)
 {
     const float max_step_rad = (float)problem->settings.gates.max_tracking_step_rad;
-    const float expected_size_rad = size_rad(expected_rad);
+    const float expected_size_rad = size_rad(problem, expected_rad);
     *outcome = PD_TRACK_LOST;
 
     /* A small move of the mirror is left to the step, which is quicker than linearising where it ends. */
@@ -214,7 +214,7 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
         PD_TRY(first_step(track, problem, weighting, rois, anchor, budget, sharpness, fit, err));
     }
     float start[PD_MAX_PARAMETERS];
-    memcpy(start, anchor->x, sizeof start);
+    memcpy(start, anchor->x, pd_used_bytes(problem));
     const float change = scene_change(track, problem, sharpness);
     /* A move of the mirror changes the sharpness by itself. */
     if (!(change <= logf(SAME_SCENE_FACTOR) + (matrix_is_fresh ? 2 * expected_size_rad : 0)))
@@ -249,7 +249,7 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
         }
         if (budget->iterations >= MAX_ITERATIONS)
             return PD_OK;
-        memcpy(anchor->x, fit->x, sizeof anchor->x);
+        memcpy(anchor->x, fit->x, pd_used_bytes(problem));
         /* A point's matrix does not depend on the frames, so it serves for a second step, at a third of the cost. */
         if (!problem->traits->is_self_referenced && budget->iterations == 1 && !matrix_is_fresh) {
             last_step_rad = fit->step_rad;

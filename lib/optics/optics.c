@@ -62,7 +62,7 @@ static int tail_length(const struct pd_settings *settings, const struct pd_shape
 {
     const double by_pupil = M_PI * shape->radius_px * shape->radius_px / 3 - settings->last_mode;
     const double by_grid = PD_MAX_TAIL * pow((double)FULL_TAIL_GRID_PX / shape->grid_px, 2);
-    const double room = fmin(PD_MAX_TAIL, PD_MAX_PARAMETERS - shape->tail_index);
+    const double room = fmin(PD_MAX_TAIL, PD_MAX_BACKEND_PARAMETERS - shape->tail_index);
     return (int)fmax(0, fmin(room, fmin(by_pupil, fmax(by_grid, MIN_TAIL))));
 }
 

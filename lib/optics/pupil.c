@@ -7,6 +7,9 @@
 
 #include "lib/optics/zernike.h"
 
+/* The terms of an axial defocus fall so fast that those past the 14th order add nothing to its RMS. */
+#define LAST_DEFOCUS_TERM 120
+
 static double clamp_unit(double value)
 {
     return fmin(fmax(value, 0), 1);
@@ -72,8 +75,8 @@ static void expand(const struct pd_settings *settings, int channel, double *term
     for (int step = 0; step < steps; step++) {
         const double rho = sqrt((step + 0.5) / steps), path_nm = pd_defocus_path_nm(settings, known->defocus_mm, rho);
         double modes[PD_MAX_MODE + 1];
-        pd_zernike_values(PD_MAX_MODE, rho, 0, modes);
-        for (int order = 2; pd_zernike_last_of_order(order) <= PD_MAX_MODE; order += 2) {
+        pd_zernike_values(LAST_DEFOCUS_TERM, rho, 0, modes);
+        for (int order = 2; pd_zernike_last_of_order(order) <= LAST_DEFOCUS_TERM; order += 2) {
             const int radial = pd_zernike_last_of_order(order - 1) + 1;
             terms_nm[radial] += path_nm * modes[radial] / steps;
         }

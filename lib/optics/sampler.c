@@ -70,7 +70,7 @@ static void sample_planes(struct pd_sampler *sampler, struct pd_optics *optics, 
     const size_t samples = (size_t)pd_pupil_samples(shape), plane = (size_t)side * (size_t)side;
     const size_t first = (size_t)wavelength * plane;
     for (int i = 0; i < side * side; i++) {
-        double known_rad[PD_CHANNELS] = { 0 }, planes[PD_MAX_PARAMETERS] = { 0 };
+        double known_rad[PD_CHANNELS] = { 0 }, planes[PD_MAX_BACKEND_PARAMETERS] = { 0 };
         const size_t sample = first + (size_t)i;
         sampler->open_shares[sample] = (float)sample_point(sampler, shape, wavenumber, growth, i / side - half,
                                                            i % side - half, known_rad, planes);

@@ -49,6 +49,11 @@ static enum pd_status check_range(const char *name, double value, double min, do
     return PD_OK;
 }
 
+static int mode_limit(const struct pd_settings *settings)
+{
+    return settings->basis.planes ? PD_MAX_MODE : PD_MAX_ZERNIKE;
+}
+
 static enum pd_status check_ranges(const struct pd_settings *settings, struct pd_error *err)
 {
     PD_TRY(check_range("the wavelength in nm", settings->wavelength_nm, 1e-3, 1e9, err));
@@ -61,7 +66,7 @@ static enum pd_status check_ranges(const struct pd_settings *settings, struct pd
     PD_TRY(check_range("the frame size", settings->frame_px, 1, PD_MAX_FRAME_PX, err));
     PD_TRY(check_range("the frame's height", pd_frame_height_px(settings), 1, PD_MAX_FRAME_PX, err));
     PD_TRY(check_range("the object", settings->object, PD_OBJECT_EXTENDED, PD_OBJECT_POINT, err));
-    PD_TRY(check_range("last_mode", settings->last_mode, 4, PD_MAX_MODE, err));
+    PD_TRY(check_range("last_mode", settings->last_mode, 4, mode_limit(settings), err));
     PD_TRY(check_range("the metric", settings->metric, PD_METRIC_MASKED, PD_METRIC_FOURIER, err));
     if (settings->psf_window_px != 0)
         PD_TRY(check_range("the PSF window", settings->psf_window_px, 16, PD_MAX_FRAME_PX, err));
@@ -168,7 +173,7 @@ static int supported_mode(const struct pd_pupil *pupil)
     const double obscuration = settings->pupil.amplitude ? sqrt(1 - pupil->stats.open_share) : settings->obscuration;
     const int order = (int)(shorter_side_px(settings) / settings->sampling * (1 - obscuration) / 2.5);
     const int last = pd_zernike_last_of_order(order < 2 ? 2 : order);
-    return last < PD_MAX_MODE ? last : PD_MAX_MODE;
+    return last < mode_limit(settings) ? last : mode_limit(settings);
 }
 
 static int open_samples(const struct pd_pupil *pupil, const struct pd_shape *shape)

@@ -73,7 +73,7 @@ static const struct {
     { FIELD(frame_px), 129, -128, "frame size" },
     { FIELD(frame_px), 85, 83, "a scene needs 40" },
     { FIELD(last_mode), 4, 3, "last_mode is 3" },
-    { FIELD(last_mode), PD_MAX_MODE, PD_MAX_MODE + 1, "last_mode is 121" },
+    { FIELD(last_mode), 120, PD_MAX_ZERNIKE + 1, "last_mode is 497" },
     { FIELD(channels[1].origin_x_px), 0, -1, "channel 1: the origin (-1, 0)" },
     { FIELD(channels[1].origin_y_px), 0, -1, "channel 1: the origin (0, -1)" },
 };

@@ -28,7 +28,8 @@ static void destroy(void *state)
     void *const rest[] = { cpu->root_filter, cpu->frames,    cpu->marked,       cpu->filled, cpu->phase_rad,
                            cpu->bins,        cpu->star_bins, cpu->otfs,         cpu->pixels, cpu->pupil_plane,
                            cpu->spectrum,    cpu->image,     cpu->second_image, cpu->mask,   cpu->columns,
-                           cpu->column_mask, cpu->otf_bins,  cpu->residual,     cpu->runs,   cpu->factors };
+                           cpu->column_mask, cpu->otf_bins,  cpu->residual,     cpu->runs,   cpu->factors,
+                           cpu->gram,        cpu->repeated };
     for (size_t i = 0; i < sizeof rest / sizeof *rest; i++)
         free(rest[i]);
     free(cpu);
@@ -79,12 +80,14 @@ static enum pd_status create(void **state, const struct pd_optics *optics, struc
     TAKE(cpu->mask, grid);
     TAKE(cpu->factors, shape->is_point ? grid : 0);
     TAKE(cpu->runs, purpose == PD_PURPOSE_SENSING ? (size_t)shape->parameters + 3 : 0);
+    TAKE(cpu->gram, purpose == PD_PURPOSE_SENSING ? (size_t)pd_triangle(shape->parameters, 0) : 0);
 #undef TAKE
     /* Untouched, so that the columns of a tail that is never needed take no memory. */
     cpu->columns = calloc(purpose == PD_PURPOSE_SENSING ? (size_t)(shape->parameters + 1) * column : 1, sizeof(float));
+    cpu->repeated = calloc(1, sizeof *cpu->repeated);
     cpu->frame_transform = pd_transform_create(shape->padded_px);
     cpu->grid_transform = pd_transform_create(shape->grid_px);
-    if (!taken || !cpu->columns || !cpu->frame_transform || !cpu->grid_transform)
+    if (!taken || !cpu->columns || !cpu->repeated || !cpu->frame_transform || !cpu->grid_transform)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for frames of %d px and %d parameters", shape->width_px,
                        shape->parameters - 1);
     return PD_OK;
@@ -179,12 +182,12 @@ static enum pd_status read_residual(void *state, const float **residual, struct 
 static enum pd_status repeat(void *state, enum pd_evaluation evaluation, const float *x, int parameters, int count,
                              struct pd_error *err)
 {
+    const struct pd_cpu *cpu = state;
     struct pd_gradient gradient;
-    struct pd_normal normal;
     for (int i = 0; i < count; i++)
         PD_TRY(evaluation == PD_EVALUATION_GRADIENT
                    ? evaluate_gradient(state, NULL, NULL, x, parameters, &gradient, err)
-                   : linearise(state, x, parameters, &normal, err));
+                   : linearise(state, x, parameters, cpu->repeated, err));
     return PD_OK;
 }
 

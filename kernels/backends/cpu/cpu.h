@@ -41,6 +41,8 @@ struct pd_cpu {
     float *columns; /* of [e J]: for a scene over the grid's pixels inside the mask, and for a point over the pair's */
     float *column_mask;           /* at those pixels */
     float (*runs)[PD_CPU_RUN_PX]; /* one a parameter, and three to spare */
+    double *gram;                 /* the sums over runs */
+    struct pd_normal *repeated;   /* where a benchmark's linearisations go */
     float *factors;               /* a point's: what takes the spectrum in hand to its images', on the grid */
     float *residual;              /* a scene's, as a frame */
 };

@@ -61,7 +61,7 @@ PD_VECTORISED static void weigh_by_information(const struct pd_cpu *cpu, size_t 
 
 void pd_cpu_gram(const struct pd_cpu *cpu, size_t length, int parameters, struct pd_normal *normal)
 {
-    double gram[sizeof normal->gram / sizeof *normal->gram], informed[2] = { 0 };
+    double *gram = cpu->gram, informed[2] = { 0 };
     memset(gram, 0, (size_t)pd_triangle(parameters, 0) * sizeof *gram);
     for (size_t first = 0; first < length; first += PD_CPU_RUN_PX) {
         const size_t count = length - first < PD_CPU_RUN_PX ? length - first : PD_CPU_RUN_PX;

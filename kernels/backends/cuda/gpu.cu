@@ -168,8 +168,10 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     PD_TRY(allocate(&arrays.d_parameters, 1, err));
     PD_TRY(allocate(&arrays.d_partials, size_t(multiprocessors) * (PD_CHANNELS + gram_sums(shape.parameters)), err));
     PD_TRY(allocate(&arrays.d_call, 1, err));
+    PD_TRY(allocate(&d_phases_rad, parameter_pitch(shape.parameters), err));
 
-    PD_TRY(allocate_mapped(&arrays.mailbox, mail_words, err));
+    PD_TRY(allocate_mapped(&arrays.mailbox, mail_results + gram_sums(shape.parameters), err));
+    PD_TRY(allocate_mapped(&staged_phases_rad, parameter_pitch(shape.parameters), err));
     PD_TRY(allocate_mapped(&arrays.measured_spectra, PD_CHANNELS * band, err));
     PD_TRY(allocate_mapped(&arrays.image, PD_CHANNELS * frame, err));
     PD_TRY(allocate_mapped(&staged_weights, weights_bytes(shape), err));
@@ -216,18 +218,27 @@ pd_status Gpu::set_weights(void *state, const pd_weights *weights, const float *
     return PD_OK;
 }
 
-State Gpu::state_at(const float *x, int parameters) const
+/* Staged phases are overwritten during their copy only by the same values, since every operation waits for its results.
+ */
+cudaError_t Gpu::form_state(const float *x, int parameters, State *state) const
 {
-    State state = {};
-    const float *tilt_rad = x + arrays.shape.tilt_index;
-    state.parameters = parameters;
-    std::copy(tilt_rad, tilt_rad + 2, state.own_tilt_rad);
-    std::copy(tilt_rad + 2, x + parameters, state.phases_rad + arrays.shape.tilt_index + 2);
+    const int first = arrays.shape.tilt_index + 2;
+    *state = {};
+    state->parameters = parameters;
+    std::copy(x + arrays.shape.tilt_index, x + first, state->own_tilt_rad);
     if (arrays.shape.is_point)
-        state.star = pd_star_at(&weights, x);
+        state->star = pd_star_at(&weights, x);
     else
-        state.balance = pd_balance_at(&weights, x);
-    return state;
+        state->balance = pd_balance_at(&weights, x);
+    if (parameters <= quick_parameters) {
+        std::copy(x + first, x + parameters, state->phases_rad + first);
+        return cudaSuccess;
+    }
+    const int pitch = parameter_pitch(parameters);
+    std::copy(x + first, x + parameters, staged_phases_rad + first);
+    std::fill(staged_phases_rad + parameters, staged_phases_rad + pitch, 0.0f);
+    state->d_phases_rad = d_phases_rad;
+    return cudaMemcpyAsync(d_phases_rad, staged_phases_rad, pitch * sizeof(float), cudaMemcpyHostToDevice, stream);
 }
 
 } // namespace pd

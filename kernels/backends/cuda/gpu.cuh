@@ -78,7 +78,8 @@ class Gpu
     }
 
     unsigned long long next_call();
-    State state_at(const float *x, int parameters) const;
+    /* For the next launch on `stream`. */
+    cudaError_t form_state(const float *x, int parameters, State *state) const;
     /* Calls launch(source) for a kernel that loads the pair. Frames that the device cannot reach are copied to where it
      * can. That takes longer than all the rest, so the kernel starts first and takes each part as it comes. If this
      * thread is held up meanwhile, the kernel may have stopped waiting, and runs again under the next `call`. */
@@ -155,6 +156,7 @@ class Gpu
     unsigned *copied_parts = nullptr;
     float sharpness[PD_CHANNELS] = {}; /* of the current data */
     unsigned char *staged_frames = nullptr, *staged_weights = nullptr;
+    float *staged_phases_rad = nullptr, *d_phases_rad = nullptr; /* of a state with more than the quick parameters */
     unsigned char *shared_memory = nullptr, *d_shared_memory = nullptr;
     size_t shared_bytes = 0;
 

@@ -77,16 +77,19 @@ enum Mailbox : int {
     mail_repair = load_tasks * stats_words,
     mail_channel_sums = mail_repair + load_tasks * repair_words, /* sharpness, or the measured noise power */
     mail_results = mail_channel_sums + PD_CHANNELS, /* a gradient, or a Gram matrix and the two informed sums */
-    mail_words = mail_results + PD_MAX_PARAMETERS * (PD_MAX_PARAMETERS + 1) / 2 + 2,
 };
+
+/* A launch carries this many parameters, and a block sums their gradient in shared memory. More take a slower way. */
+constexpr int quick_parameters = 272;
 
 /* A state, passed to a kernel by value. */
 struct State {
     pd_balance balance;
     pd_star star;
     int parameters;
-    float own_tilt_rad[2];                           /* of channel 1 */
-    alignas(16) float phases_rad[PD_MAX_PARAMETERS]; /* that the channels share; zero in the other parameters */
+    float own_tilt_rad[2];                          /* of channel 1 */
+    const float *d_phases_rad;                      /* if not null, it stands for phases_rad */
+    alignas(16) float phases_rad[quick_parameters]; /* that the channels share; zero in the other parameters */
 };
 
 /* All that kernels need to find. */

@@ -16,7 +16,8 @@ __device__ __forceinline__ void form_field(const Arrays &arrays, const State &st
     const int samples = pd_pupil_samples(&arrays.shape), words = groups_of(state.parameters, 4);
     const int lane = threadIdx.x % sample_lanes, channel = lane % PD_CHANNELS, tilt = arrays.shape.tilt_index;
     /* Hidden from the compiler, the state is read as memory. As constants, lanes that differ would take turns. */
-    const float4 *amounts = reinterpret_cast<const float4 *>(state.phases_rad);
+    const float4 *amounts =
+        reinterpret_cast<const float4 *>(state.d_phases_rad ? state.d_phases_rad : state.phases_rad);
     asm("" : "+l"(amounts));
 
 #pragma unroll 1
@@ -103,7 +104,7 @@ class Totals
     {
         constexpr int word_lanes = warp_threads / 2, side_by_side = threads / word_lanes, in_flight = 4;
         const int side = arrays.shape.pupil_px, pitch = parameter_pitch(arrays.shape.parameters) / 4;
-        const int words = groups_of(parameters, 4);
+        const int words = groups_of(min(parameters, quick_parameters), 4);
 #pragma unroll 1
         for (int first_word = arrays.shape.tilt_index / 4; first_word < words; first_word += word_lanes) {
             const int word = first_word + threadIdx.x % word_lanes;
@@ -137,23 +138,39 @@ class Totals
                     row()[sum_of_parameter + 4 * word + i] += both;
             }
         }
+        static_assert(quick_parameters + threads >= PD_MAX_BACKEND_PARAMETERS, "a thread a further parameter");
+        const int own = quick_parameters + threadIdx.x;
+        if (own >= parameters)
+            return;
+#pragma unroll 4
+        for (int y = 0; y < side; y++) {
+            const float2 gradient = by_phase(y);
+            further += __ldg(arrays.d_modes + size_t(x * side + y) * (4 * pitch) + own) * (gradient.x + gradient.y);
+        }
     }
 
-    /* Thread i < count gets the block's sum i. */
-    __device__ __forceinline__ float block_sum(int count)
+    /* Calls keep(i, sum) with each of the block's first `count` sums. */
+    template <class Keep>
+    __device__ __forceinline__ void for_each_sum(int count, Keep keep)
     {
+        static_assert(quick_sums <= threads, "a thread a sum");
         __syncthreads();
-        float sum = 0;
-        if (threadIdx.x < count) {
+        if (threadIdx.x < min(count, quick_sums)) {
+            float sum = 0;
 #pragma unroll
             for (int warp = 0; warp < threads / warp_threads; warp++)
                 sum += row(warp)[threadIdx.x];
+            keep(int(threadIdx.x), sum);
         }
-        return sum;
+        if (quick_sums + threadIdx.x < count)
+            keep(quick_sums + int(threadIdx.x), further);
     }
 
   private:
-    static constexpr int row_floats = groups_of(sum_of_parameter + PD_MAX_PARAMETERS, warp_threads) * warp_threads;
+    static constexpr int quick_sums = sum_of_parameter + quick_parameters;
+    static constexpr int row_floats = groups_of(quick_sums, warp_threads) * warp_threads;
+
+    float further = 0; /* this thread's parameter past the quick ones, which is a phase of both channels */
 
     static __device__ __forceinline__ float *row(int warp = threadIdx.x / warp_threads)
     {

@@ -281,8 +281,11 @@ struct Cufft : Gpu {
             PD_CUDA(cudaGraphLaunch(data_graph.executable, stream));
         data_is_current = true;
 
-        if (!repeats) /* so that a benchmark does not charge the baseline for updating its graph */
-            PD_CUDA(update_field(graph.executable, graph.first_node, state_at(x, parameters), d_pupils));
+        if (!repeats) { /* so that a benchmark does not charge the baseline for updating its graph */
+            State state;
+            PD_CUDA(form_state(x, parameters, &state));
+            PD_CUDA(update_field(graph.executable, graph.first_node, state, d_pupils));
+        }
         PD_CUDA(cudaGraphLaunch(graph.executable, stream));
         return PD_OK;
     }

@@ -240,10 +240,10 @@ static __global__ void __launch_bounds__(line_threads)
                                               arrays.d_field[pd_pupil_samples(&arrays.shape) + x * side + y]));
         });
     }
-    const float sum = totals.block_sum(gradient_sums(arrays));
-    if (threadIdx.x >= sum_of_parameter + (arrays.shape.is_point ? arrays.shape.pupil_index : PD_SCENE_PARAMETERS) &&
-        threadIdx.x < gradient_sums(arrays))
-        arrays.d_partials[blockIdx.x * gradient_sums(arrays) + threadIdx.x] = sum;
+    totals.for_each_sum(gradient_sums(arrays), [&](int i, float sum) {
+        if (i >= sum_of_parameter + (arrays.shape.is_point ? arrays.shape.pupil_index : PD_SCENE_PARAMETERS))
+            arrays.d_partials[blockIdx.x * gradient_sums(arrays) + i] = sum;
+    });
 }
 
 /* In the next three, blockIdx.y counts the pupil's parameters, or pairs of parameters. `d_mode_planes` is as in

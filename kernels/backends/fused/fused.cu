@@ -58,11 +58,10 @@ struct Fused : Gpu {
 
     pd_status evaluate(Job job, const pd_roi *rois, const float *x, int parameters, pd_error *err)
     {
-        Call launch = { { job, rois != nullptr, rois || !data_is_current, weights.mask_is_flat },
-                        next_call(),
-                        weights,
-                        {},
-                        state_at(x, parameters) };
+        Call launch = {
+            { job, rois != nullptr, rois || !data_is_current, weights.mask_is_flat }, next_call(), weights, {}, {}
+        };
+        PD_CUDA(form_state(x, parameters, &launch.state));
         if (rois && pd_rois_need_repair(rois)) { /* repair needs the whole pair first */
             PD_CUDA(launch_load(rois));
             launch.schedule.loads = false;
@@ -98,7 +97,9 @@ struct Fused : Gpu {
             next_call();
         else
             PD_TRY(evaluate(Job::spectra, nullptr, x, *parameters, err));
-        PD_CUDA(launch_field(state_at(x, *parameters), nullptr));
+        State state;
+        PD_CUDA(form_state(x, *parameters, &state));
+        PD_CUDA(launch_field(state, nullptr));
         PD_CUDA(launch_jacobian(*this, space, *parameters));
         return PD_OK;
     }

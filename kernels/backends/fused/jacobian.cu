@@ -25,7 +25,7 @@ static __host__ __device__ __forceinline__ int state_parameters(const pd_shape &
 static __device__ __forceinline__ int parameter_of(const pd_shape &shape, int group, int lane)
 {
     const int first = state_parameters(shape);
-    return lane ? first + group * group_phases + lane - 1 : group < first ? group : PD_MAX_PARAMETERS;
+    return lane ? first + group * group_phases + lane - 1 : group < first ? group : PD_MAX_BACKEND_PARAMETERS;
 }
 
 /* A scene's last pass takes parameters in pairs, so an odd one needs a partner. */

@@ -105,10 +105,8 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
     }
 
     const int count = sum_of_parameter + (has_optics ? call.state.parameters : 0);
-    static_assert(sum_of_parameter + PD_MAX_PARAMETERS <= pipeline_threads, "a thread a sum");
-    const float sum = totals.block_sum(count);
-    if (threadIdx.x < count)
-        stage.send(&space.d_block_sums[threadIdx.x * gridDim.x + blockIdx.x], pd_cx(sum, 0));
+    totals.for_each_sum(
+        count, [&](int i, float sum) { stage.send(&space.d_block_sums[i * gridDim.x + blockIdx.x], pd_cx(sum, 0)); });
     post_sums(stage, count);
 }
 
