@@ -53,8 +53,12 @@ static bool is_same_value(enum pd_key_type type, const void *one, const void *ot
 void pd_config_list_changes(const struct pd_config *before, const struct pd_config *after,
                             void (*report)(const struct pd_key *key, int channel, void *listener), void *listener)
 {
+    const int was = before->settings.channel_count, is = after->settings.channel_count;
+    const int common_count = was < is ? was : is;
+    if (was != is) /* the first channel that only one of them has */
+        report(pd_key_find(PD_CHANNELS_GROUP, NULL), common_count, listener);
     for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++)
-        for (int channel = 0; channel < (key->channel_stride ? PD_CHANNELS : 1); channel++)
+        for (int channel = 0; channel < (key->channel_stride ? common_count : 1); channel++)
             if (!is_same_value(key->type, pd_key_field(key, (struct pd_config *)before, channel),
                                pd_key_field(key, (struct pd_config *)after, channel)))
                 report(key, channel, listener);

@@ -19,9 +19,9 @@ enum pd_config_file_role {
     PD_FILE_PUPIL,
     PD_FILE_BASIS,
     PD_FILE_DARK,
-    PD_FILE_FLAT = PD_FILE_DARK + PD_CHANNELS,
-    PD_FILE_BAD_PIXELS = PD_FILE_FLAT + PD_CHANNELS,
-    PD_FILE_REFERENCE = PD_FILE_BAD_PIXELS + PD_CHANNELS,
+    PD_FILE_FLAT = PD_FILE_DARK + PD_MAX_CHANNELS,
+    PD_FILE_BAD_PIXELS = PD_FILE_FLAT + PD_MAX_CHANNELS,
+    PD_FILE_REFERENCE = PD_FILE_BAD_PIXELS + PD_MAX_CHANNELS,
     PD_FILE_MATRIX,
     PD_CONFIG_FILES,
 };
@@ -91,10 +91,10 @@ struct pd_config {
     double electrons_per_count, read_noise_electrons; /* of one exposure */
     struct pd_config_defocus {
         double waves_pv, nm_rms;
-    } defocus[PD_CHANNELS];
+    } defocus[PD_MAX_CHANNELS];
     struct pd_config_orientation {
         bool transpose, flip_x, flip_y;
-    } orientation[PD_CHANNELS];
+    } orientation[PD_MAX_CHANNELS];
     bool fits_halo, fills_cosmic_rays;
     int basis_planes[2]; /* the first and the last, from 1 */
     char object[PD_CONFIG_TEXT_BYTES];

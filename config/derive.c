@@ -87,7 +87,7 @@ static void derive_choices(struct pd_config *config)
                                                                              : PD_CENSUS_SYMMETRIC;
     settings->omits_halo = !config->fits_halo;
     settings->keeps_cosmic_rays = !config->fills_cosmic_rays;
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < settings->channel_count; c++) {
         const struct pd_config_orientation *given = &config->orientation[c];
         settings->channels[c].orientation = (given->transpose ? PD_ORIENT_TRANSPOSE : 0) |
                                             (given->flip_x ? PD_ORIENT_FLIP_X : 0) |
@@ -104,21 +104,32 @@ static int pairing_choice(const char *key_name, const char *chosen)
     return index;
 }
 
+/* Whether the cut of channel `a` ends, along either axis, before that of `b` begins. */
+static bool lies_before(const struct pd_settings *settings, int a, int b)
+{
+    const struct pd_channel *channels = settings->channels;
+    return channels[a].origin_x_px + pd_cut_width_px(settings, a) <= channels[b].origin_x_px ||
+           channels[a].origin_y_px + pd_cut_height_px(settings, a) <= channels[b].origin_y_px;
+}
+
 static enum pd_status check_split(const struct pd_settings *settings, struct pd_error *err)
 {
     const struct pd_channel *channels = settings->channels;
-    if (!channels[0].has_origin || !channels[1].has_origin)
-        return pd_fail(err, PD_ERR_CONFIG,
-                       "pairing.mode \"split\" needs an origin in each channel, to say where on the detector it lies");
-    for (int c = 0; c < PD_CHANNELS; c++)
-        if (channels[c].origin_x_px + pd_cut_width_px(settings, c) <= channels[1 - c].origin_x_px ||
-            channels[c].origin_y_px + pd_cut_height_px(settings, c) <= channels[1 - c].origin_y_px)
-            return PD_OK;
-    return pd_fail(err, PD_ERR_CONFIG,
-                   "under pairing.mode \"split\" the cuts of %d x %d pixels from (%d, %d) and from (%d, %d) overlap; "
-                   "move an origin, or lower frame.size",
-                   pd_cut_width_px(settings, 0), pd_cut_height_px(settings, 0), channels[0].origin_x_px,
-                   channels[0].origin_y_px, channels[1].origin_x_px, channels[1].origin_y_px);
+    for (int c = 0; c < settings->channel_count; c++)
+        if (!channels[c].has_origin)
+            return pd_fail(
+                err, PD_ERR_CONFIG,
+                "pairing.mode \"split\" needs an origin in each channel, to say where on the detector it lies");
+    for (int b = 1; b < settings->channel_count; b++)
+        for (int a = 0; a < b; a++)
+            if (!lies_before(settings, a, b) && !lies_before(settings, b, a))
+                return pd_fail(
+                    err, PD_ERR_CONFIG,
+                    "under pairing.mode \"split\" the cuts of %d x %d pixels from (%d, %d) and from (%d, %d) overlap; "
+                    "move an origin, or lower frame.size",
+                    pd_cut_width_px(settings, a), pd_cut_height_px(settings, a), channels[a].origin_x_px,
+                    channels[a].origin_y_px, channels[b].origin_x_px, channels[b].origin_y_px);
+    return PD_OK;
 }
 
 static enum pd_status derive_pairing(struct pd_config *config, struct pd_error *err)
@@ -148,7 +159,7 @@ enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)
     PD_TRY(derive_aperture(config, err));
     derive_choices(config);
     PD_TRY(derive_pairing(config, err));
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < config->settings.channel_count; c++) {
         struct pd_channel *channel = &config->settings.channels[c];
         if (channel->defocus_mm != 0 && config->settings.numerical_aperture == 0)
             return pd_fail(err, PD_ERR_CONFIG,

@@ -236,10 +236,12 @@ static const char channels_example[] = "channels = ( { defocus_waves_pv = 0.0; }
 
 static enum pd_status load_channels(const struct loader *loader, const config_setting_t *setting)
 {
-    if (!config_setting_is_list(setting) || config_setting_length(setting) != PD_CHANNELS)
-        return REFUSE(loader, setting, "channels is %s; expected a list of %d groups, as in %s", describe(setting).text,
-                      PD_CHANNELS, channels_example);
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    const int count = config_setting_is_list(setting) ? config_setting_length(setting) : 0;
+    if (count < 1 || count > PD_MAX_CHANNELS)
+        return REFUSE(loader, setting, "channels is %s; expected a list of 1 to %d groups, as in %s",
+                      describe(setting).text, PD_MAX_CHANNELS, channels_example);
+    loader->config->settings.channel_count = count;
+    for (int c = 0; c < count; c++) {
         const config_setting_t *channel = config_setting_get_elem(setting, (unsigned)c);
         if (!config_setting_is_group(channel))
             return REFUSE(loader, setting, "channels[%d] is %s; expected a group, as in %s", c, describe(channel).text,

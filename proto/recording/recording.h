@@ -10,7 +10,7 @@
 #define PD_RECORDING_VERSION 1
 
 #define PD_RECORDING_MAX_CONFIG_BYTES (2 << 20) /* a config of the largest size may grow on its way to UTF-8 */
-#define PD_RECORDING_MAX_FILES 32
+#define PD_RECORDING_MAX_FILES 128
 #define PD_RECORDING_MAX_STATE_BYTES (64 << 20)
 #define PD_RECORDING_MAX_ROW_BYTES ((1 << 30) + (1 << 20))
 

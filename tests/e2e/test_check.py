@@ -52,7 +52,6 @@ class Program(CommandCase):
             (["solve", "a.fits"], "-c CFG"),
             (["solve", "-c", "sensor.cfg"], "no FITS files"),
             (["solve", "-c", "sensor.cfg", "a.fits", "--cubes", "both"], "'channels' or 'pairs'"),
-            (["solve", "-c", "sensor.cfg", "a.fits", "--cubes", "channels"], "exactly 2 files"),
             (["simulate", "-c", "sensor.cfg", "a.fits", "--pairs", "2x"], "whole number"),
             (["simulate", "-c", "sensor.cfg", "a.fits", "--rms", "nan"], "expected a number"),
         ]:

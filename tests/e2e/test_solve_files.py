@@ -171,6 +171,9 @@ class BadFiles(CommandCase):
             with self.subTest(name):
                 self.assert_refused(["solve", "-c", "sensor.cfg", name], f"{name}: ", cause)
 
+    def test_each_channel_needs_its_cube(self):
+        self.assert_refused(["solve", "-c", "sensor.cfg", "--cubes=channels", self.good], "exactly 2 files")
+
     def test_cubes_of_unequal_length_cannot_be_channels(self):
         longer = self.write("longer.fits", primary(stack([self.frame] * 4)))
         self.assert_refused(["solve", "-c", "sensor.cfg", "--cubes=channels", self.good, longer], longer, "4", "2")

@@ -14,7 +14,7 @@ static bool holds_frames(const struct frame_file *file, const struct pd_fits_ima
 
 static bool suits_a_channel(const struct pd_fits_image *image, const struct pd_settings *settings)
 {
-    for (int c = 0; settings && c < PD_CHANNELS; c++)
+    for (int c = 0; settings && c < settings->channel_count; c++)
         if (image->width_px >= pd_cut_width_px(settings, c) && image->height_px >= pd_cut_height_px(settings, c))
             return true;
     return !settings;
@@ -25,6 +25,7 @@ static enum pd_status scan_headers(struct frame_file *file, struct pd_fits_reade
 {
     struct pd_fits_image small = { 0 }, companion = { 0 };
     int small_count = 0;
+    const int channel_count = settings ? settings->channel_count : 0;
     for (;;) {
         const struct pd_fits_image *image;
         PD_TRY(pd_fits_next_image(reader, &image, err));
@@ -40,7 +41,7 @@ static enum pd_status scan_headers(struct frame_file *file, struct pd_fits_reade
             small = *image;
             small_count++;
         } else {
-            const bool has_channel_axis = image->axis_count >= 4 && image->axes[2] == PD_CHANNELS;
+            const bool has_channel_axis = image->axis_count >= 4 && image->axes[2] == channel_count;
             file->is_cube = image->plane_count > 1 && !has_channel_axis;
         }
     }
@@ -48,7 +49,7 @@ static enum pd_status scan_headers(struct frame_file *file, struct pd_fits_reade
         command_note("%s: leaving out HDU %d (%s) and any like it: the name is not a frame's", file->path,
                      companion.hdu, companion.name);
     /* One small picture beside several frames is a thumbnail. Any other small image is a frame, and is refused. */
-    if (small_count == 1 && small.plane_count == 1 && file->frame_count > PD_CHANNELS) {
+    if (small_count == 1 && small.plane_count == 1 && file->frame_count > channel_count) {
         command_note("%s: leaving out HDU %d as a thumbnail: at %d x %d pixels it is smaller than frame.size",
                      file->path, small.hdu, small.width_px, small.height_px);
         file->thumbnail_hdu = small.hdu;

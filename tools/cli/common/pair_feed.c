@@ -38,9 +38,15 @@ static enum pd_status read_packed(struct pair_source *source, struct packed_pair
 {
     struct pd_pair floats;
     PD_TRY(pair_source_next(source, &floats, err));
-    const bool whole = fits_uint16(&floats.frames[0]) && fits_uint16(&floats.frames[1]);
+    const int channel_count = pair_source_channel_count(source);
+    bool whole = true;
+    size_t count_px = 0;
+    for (int channel = 0; channel < channel_count; channel++) {
+        whole = whole && fits_uint16(&floats.frames[channel]);
+        count_px += pixel_count(&floats.frames[channel]);
+    }
     const enum pd_pixel_type type = whole ? PD_PIXEL_U16 : PD_PIXEL_F32;
-    const size_t bytes = (pixel_count(&floats.frames[0]) + pixel_count(&floats.frames[1])) * pd_pixel_bytes(type);
+    const size_t bytes = count_px * pd_pixel_bytes(type);
     if (!packed->pixels || bytes > packed->bytes) {
         free(packed->pixels);
         packed->pixels = malloc(bytes);
@@ -49,7 +55,7 @@ static enum pd_status read_packed(struct pair_source *source, struct packed_pair
             return pd_fail(err, PD_ERR_NOMEM, "no memory for a pair of %zu bytes", bytes);
     }
     char *plane = packed->pixels;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < channel_count; channel++) {
         const struct pd_frame *frame = &floats.frames[channel];
         const float *values = frame->pixels;
         packed->pair.frames[channel] = (struct pd_frame){ plane, type, frame->width_px, frame->height_px };

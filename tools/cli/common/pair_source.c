@@ -13,7 +13,7 @@ enum { OPTION_CUBES = 0x1100 };
 
 static const struct argp_option options[] = {
     { "cubes", OPTION_CUBES, "LAYOUT", 0,
-      "How to read two files of several frames: 'channels' (the first file is channel 0, the second channel 1) or "
+      "How to read files of several frames: 'channels' (the first file is channel 0, the second channel 1, ...) or "
       "'pairs' (the channels alternate within each file)",
       0 },
     { 0 },
@@ -36,8 +36,6 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
     case ARGP_KEY_END:
         if (files->path_count == 0)
             argp_error(state, "no FITS files given");
-        if (files->layout == CUBES_CHANNELS && files->path_count != PD_CHANNELS)
-            argp_error(state, "--cubes=channels needs exactly %d files, not %d", PD_CHANNELS, files->path_count);
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -49,16 +47,16 @@ const struct argp pair_files_argp = { .options = options, .parser = parse_option
 struct pair_source {
     const struct pd_settings *settings;
     struct frame_file *files;
-    int file_count;
+    int file_count, channel_count;
     bool file_per_channel, is_split;
     int summed_count; /* of the files' pairs, in each that is given */
     struct coadd coadd;
     void *sum;
-    struct frame_cursor cursors[PD_CHANNELS]; /* only the first is used unless each channel has its file */
+    struct frame_cursor cursors[PD_MAX_CHANNELS]; /* only the first is used unless each channel has its file */
     int64_t pair_count;
-    float *pixels[PD_CHANNELS];
-    size_t capacity_px[PD_CHANNELS];
-    const char *paths[PD_CHANNELS]; /* of the last pair */
+    float *pixels[PD_MAX_CHANNELS];
+    size_t capacity_px[PD_MAX_CHANNELS];
+    const char *paths[PD_MAX_CHANNELS]; /* of the last pair */
 };
 
 static struct frame_cursor *cursor_of(struct pair_source *source, int channel)
@@ -85,17 +83,24 @@ static enum pd_status check_layout(const struct pair_source *source, enum cube_l
     const struct frame_file *files = source->files;
     if (source->is_split && source->file_per_channel)
         return pd_fail(err, PD_ERR_INPUT,
-                       "--cubes=channels does not go with pairing.mode \"split\", where each frame has both channels");
-    if (!source->is_split && layout == CUBES_UNSTATED && source->file_count == 2 && files[0].is_cube &&
-        files[1].is_cube)
+                       "--cubes=channels does not go with pairing.mode \"split\", where each frame has every channel");
+    if (source->file_per_channel && source->file_count != source->channel_count)
+        return pd_fail(err, PD_ERR_INPUT, "--cubes=channels needs exactly %d files, one for each channel, not %d",
+                       source->channel_count, source->file_count);
+    bool are_cubes = source->file_count == source->channel_count && source->file_count > 1;
+    for (int f = 0; f < source->file_count; f++)
+        are_cubes = are_cubes && files[f].is_cube;
+    if (!source->is_split && layout == CUBES_UNSTATED && are_cubes)
         return pd_fail(err, PD_ERR_INPUT,
-                       "%s and %s are both cubes, which is ambiguous. Add --cubes=channels if the first is channel 0 "
+                       "%s %s %s are %s cubes, which is ambiguous. Add --cubes=channels if the first is channel 0 "
                        "and the second channel 1, or --cubes=pairs if the channels alternate within each",
-                       files[0].path, files[1].path);
-    if (source->file_per_channel && files[0].frame_count != files[1].frame_count)
-        return pd_fail(err, PD_ERR_INPUT,
-                       "%s has %" PRId64 " frames and %s has %" PRId64 "; --cubes=channels needs the same number",
-                       files[0].path, files[0].frame_count, files[1].path, files[1].frame_count);
+                       files[0].path, source->file_count == 2 ? "and" : "to", files[source->file_count - 1].path,
+                       source->file_count == 2 ? "both" : "all");
+    for (int f = 1; f < source->file_count && source->file_per_channel; f++)
+        if (files[f].frame_count != files[0].frame_count)
+            return pd_fail(err, PD_ERR_INPUT,
+                           "%s has %" PRId64 " frames and %s has %" PRId64 "; --cubes=channels needs the same number",
+                           files[0].path, files[0].frame_count, files[f].path, files[f].frame_count);
     return PD_OK;
 }
 
@@ -104,17 +109,24 @@ static enum pd_status check_frames(struct pair_source *source, struct pd_error *
 {
     int64_t frame_count = 0;
     for (int f = 0; f < source->file_count; f++)
-        frame_count += source->files[f].frame_count * (source->is_split ? PD_CHANNELS : 1);
+        frame_count += source->files[f].frame_count * (source->is_split ? source->channel_count : 1);
     for (int64_t i = 0; i < frame_count; i++) {
         struct pd_frame frame;
-        PD_TRY(next_frame(source, (int)(i % PD_CHANNELS), &frame, err));
+        PD_TRY(next_frame(source, (int)(i % source->channel_count), &frame, err));
     }
-    if (frame_count % PD_CHANNELS != 0)
+    if (frame_count % source->channel_count != 0 && source->channel_count != 2)
+        return pd_fail(err, PD_ERR_INPUT,
+                       "%s: %" PRId64 " frame%s%s, but the config has %d channels, and frames are taken as channel 0 "
+                                      "to %d in turn; give a multiple of %d",
+                       source->paths[0], frame_count, frame_count == 1 ? "" : "s",
+                       source->file_count > 1 ? " over all the files" : "", source->channel_count,
+                       source->channel_count - 1, source->channel_count);
+    if (frame_count % source->channel_count != 0)
         return pd_fail(err, PD_ERR_INPUT,
                        "%s: an odd number of frames (%" PRId64 "%s), so the last has no partner; frames pair up as "
                        "channel 0, channel 1, channel 0, ...",
                        source->paths[0], frame_count, source->file_count > 1 ? " over all the files" : "");
-    const int64_t pair_count = frame_count / PD_CHANNELS;
+    const int64_t pair_count = frame_count / source->channel_count;
     source->pair_count = pair_count / source->summed_count;
     if (source->pair_count == 0)
         return pd_fail(err, PD_ERR_INPUT, "%s: too few pairs (%" PRId64 ") for one sum, since pairing.coadd is %d",
@@ -129,17 +141,18 @@ static enum pd_status check_frames(struct pair_source *source, struct pd_error *
 static void announce_channels(const struct pair_source *source)
 {
     const struct frame_file *files = source->files;
-    if (source->file_count == 1 || source->is_split)
+    if (source->file_count == 1 || source->channel_count == 1 || source->is_split)
         return;
     if (source->file_per_channel || files[0].frame_count == 1)
         command_note("channel 0 is %s, channel 1 is %s%s", files[0].path, files[1].path,
-                     source->file_per_channel || source->file_count == PD_CHANNELS ? "" : ", and so on in turn");
+                     source->file_count == 2 ? "" : ", and so on in turn");
     else
-        command_note("channels 0 and 1 alternate within each file, starting with channel 0 in %s", files[0].path);
+        command_note("the channels alternate within each file, starting with channel 0 in %s", files[0].path);
     for (int f = 0; f + 1 < source->file_count && !source->file_per_channel; f++) {
-        if (files[f].frame_count > 1 && files[f].frame_count % PD_CHANNELS != 0) {
-            command_warn("%s has an odd number of frames (%" PRId64 "), so a pair spans two files", files[f].path,
-                         files[f].frame_count);
+        if (files[f].frame_count > 1 && files[f].frame_count % source->channel_count != 0) {
+            command_warn("%s has %" PRId64
+                         " frames, which is no multiple of the %d channels, so a pair spans two files",
+                         files[f].path, files[f].frame_count, source->channel_count);
             break;
         }
     }
@@ -148,6 +161,7 @@ static void announce_channels(const struct pair_source *source)
 static enum pd_status open_source(struct pair_source *source, const struct pair_files *files, struct pd_error *err)
 {
     source->file_count = files->path_count;
+    source->channel_count = source->settings->channel_count;
     source->file_per_channel = files->layout == CUBES_CHANNELS;
     source->is_split = files->is_split;
     source->summed_count = files->coadd > 1 ? files->coadd : 1;
@@ -160,7 +174,7 @@ static enum pd_status open_source(struct pair_source *source, const struct pair_
         PD_TRY(frame_file_scan(&source->files[f], files->paths[f], source->settings, err));
     PD_TRY(check_layout(source, files->layout, err));
     source->cursors[0] = (struct frame_cursor){ .files = source->files, .file_count = source->file_count };
-    for (int c = 0; c < PD_CHANNELS && source->file_per_channel; c++)
+    for (int c = 0; c < source->channel_count && source->file_per_channel; c++)
         source->cursors[c] = (struct frame_cursor){ .files = &source->files[c], .file_count = 1 };
     PD_TRY(check_frames(source, err));
     announce_channels(source);
@@ -193,7 +207,7 @@ void pair_source_close(struct pair_source **source)
 {
     if (!*source)
         return;
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < PD_MAX_CHANNELS; c++) {
         frame_cursor_close(&(*source)->cursors[c]);
         free((*source)->pixels[c]);
     }
@@ -204,6 +218,11 @@ void pair_source_close(struct pair_source **source)
     *source = NULL;
 }
 
+int pair_source_channel_count(const struct pair_source *source)
+{
+    return source->channel_count;
+}
+
 int64_t pair_source_count(const struct pair_source *source)
 {
     return source->pair_count;
@@ -211,7 +230,7 @@ int64_t pair_source_count(const struct pair_source *source)
 
 static enum pd_status read_pair(struct pair_source *source, struct pd_pair *pair, struct pd_error *err)
 {
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < source->channel_count; c++) {
         struct pd_frame *frame = &pair->frames[c];
         PD_TRY(next_frame(source, c, frame, err));
         if (c > 0 && source->is_split) {
@@ -247,7 +266,7 @@ enum pd_status pair_source_next(struct pair_source *source, struct pd_pair *pair
         PD_TRY(read_pair(source, pair, err));
         if (!coadd_has_shape_of(&source->coadd, pair))
             return pd_fail(err, PD_ERR_INPUT, "%s: the frames change in size within a sum of pairing.coadd = %d pairs",
-                           source->paths[1], source->summed_count);
+                           source->paths[0], source->summed_count);
         coadd_add(&source->coadd, pair);
     }
     *pair = coadd_finish(&source->coadd);
@@ -261,6 +280,6 @@ const char *pair_source_path(const struct pair_source *source, int channel)
 
 void pair_source_rewind(struct pair_source *source)
 {
-    for (int c = 0; c < PD_CHANNELS; c++)
+    for (int c = 0; c < source->channel_count; c++)
         frame_cursor_rewind(&source->cursors[c]);
 }

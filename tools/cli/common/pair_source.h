@@ -12,14 +12,14 @@
 enum cube_layout {
     CUBES_UNSTATED,
     CUBES_PAIRS,    /* within each file the channels alternate */
-    CUBES_CHANNELS, /* the first file is channel 0, the second channel 1 */
+    CUBES_CHANNELS, /* a file for each channel */
 };
 
 struct pair_files {
     char **paths;
     int path_count;
     enum cube_layout layout;
-    bool is_split; /* each frame holds both channels */
+    bool is_split; /* each frame holds every channel */
     int coadd;     /* above 1, the source gives the mean of each so many pairs */
 };
 
@@ -36,6 +36,8 @@ enum pd_status pair_source_open(struct pair_source **source, const struct pair_f
 enum pd_status pair_source_open_configured(struct pair_source **source, const struct pair_files *files,
                                            const struct pd_config *config, struct pd_error *err);
 void pair_source_close(struct pair_source **source);
+
+int pair_source_channel_count(const struct pair_source *source);
 
 /* At least 1. */
 int64_t pair_source_count(const struct pair_source *source);

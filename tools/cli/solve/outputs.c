@@ -31,12 +31,13 @@ static enum pd_status begin(struct outputs *outputs, const struct pd_settings *s
 {
     outputs->width_px = settings->frame_px;
     outputs->height_px = pd_frame_height_px(settings);
+    outputs->channel_count = settings->channel_count;
     outputs->residual_planes = pd_residual_planes(settings);
     PD_TRY(begin_cube(outputs->restored, settings, 1, pair_count, "restored images, one a pair", "count",
                       "of channel 0, above its bias", err));
     PD_TRY(begin_cube(outputs->residuals, settings, outputs->residual_planes, pair_count, "what each fit left", "",
                       "standard deviations of the noise", err));
-    outputs->image = malloc(sizeof *outputs->image * PD_CHANNELS * outputs->width_px * outputs->height_px);
+    outputs->image = malloc(sizeof *outputs->image * settings->channel_count * outputs->width_px * outputs->height_px);
     return outputs->image ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "out of memory");
 }
 
@@ -54,9 +55,11 @@ enum pd_status outputs_configure(struct outputs *outputs, struct pd_pipeline *pi
                        "separately",
                        outputs->restored ? "--restored" : "--residuals", outputs->width_px, outputs->height_px,
                        settings->frame_px, pd_frame_height_px(settings));
-    if (outputs->residuals && pd_residual_planes(settings) != outputs->residual_planes)
+    if (outputs->residuals &&
+        (pd_residual_planes(settings) != outputs->residual_planes || settings->channel_count != outputs->channel_count))
         return pd_fail(err, PD_ERR_INPUT,
-                       "--residuals writes one cube, but estimator.object changes; solve those files separately");
+                       "--residuals writes one cube, but estimator.object or the number of channels changes; solve "
+                       "those files separately");
     return outputs->restored ? pd_pipeline_open_restorer(pipeline, err) : PD_OK;
 }
 
@@ -66,7 +69,7 @@ static enum pd_status add_residual(struct outputs *outputs, struct pd_sensor *se
     const size_t pixels = (size_t)outputs->width_px * (size_t)outputs->height_px;
     if (is_fitted)
         PD_TRY(pd_sensor_residual(sensor, outputs->image, err));
-    for (size_t i = 0; !is_fitted && i < PD_CHANNELS * pixels; i++)
+    for (size_t i = 0; !is_fitted && i < (size_t)outputs->residual_planes * pixels; i++)
         outputs->image[i] = NAN;
     for (int plane = 0; plane < outputs->residual_planes; plane++)
         PD_TRY(pd_fits_write_plane(outputs->residuals, outputs->image + (size_t)plane * pixels, err));

@@ -16,7 +16,7 @@
 struct outputs {
     struct pd_fits_writer *restored, *residuals;
     float *image;
-    int width_px, height_px, residual_planes;
+    int width_px, height_px, channel_count, residual_planes;
     struct pd_findings findings; /* of the last valid result, or without one, of the last fit */
     bool are_findings_valid;
     int64_t refused_fit_count;

@@ -109,13 +109,15 @@ static enum pd_status create_outputs(struct solver *solver, struct pd_error *err
 static enum pd_status print_result(struct solver *solver, int64_t index, const struct pd_result *result,
                                    struct pd_error *err)
 {
+    json_t *files = json_array();
+    for (int c = 0; c < pair_source_channel_count(solver->source); c++)
+        json_array_append_new(files, json_text(pair_source_path(solver->source, c)));
     const struct report_context context = {
         .pair = index,
         .backend = solver->instrument.backend.name,
         .wavelength_nm = solver->instrument.config.settings.wavelength_nm,
         .config = &solver->instrument.config,
-        .fields = json_pack("{s[oo]}", "files", json_text(pair_source_path(solver->source, 0)),
-                            json_text(pair_source_path(solver->source, 1))),
+        .fields = json_pack("{so}", "files", files),
     };
     return report_print(&solver->report, result, &context, err);
 }
@@ -200,7 +202,8 @@ int command_solve(int argc, char **argv)
         { "cold", OPTION_COLD, NULL, 0, "Solve each pair or tile from zero, not from the one before", 0 },
         { "restored", OPTION_RESTORED, "OUT.fits", 0, "Write the restored images, one float32 plane a pair", 0 },
         { "residuals", OPTION_RESIDUALS, "OUT.fits", 0,
-          "Write what each fit left of its pair, in units of the noise: one plane for a scene, two for a point, and "
+          "Write what each fit left of its pair, in units of the noise: one plane for a scene, one a channel for a "
+          "point, and "
           "NaN for a pair that was not fitted",
           0 },
         { "tile", OPTION_TILE, "N", 0,
