@@ -27,9 +27,9 @@ void pd_camera_close(struct pd_camera **camera);
 /* Waits until a pair could be sent. */
 enum pd_status pd_camera_wait(struct pd_camera *camera, int timeout_ms, struct pd_error *err);
 
-/* Copies a pair out, with the time of this call, from which the daemon's budget runs. `notes` may be NULL.
- * PD_ERR_TIMEOUT means that no daemon is there, or that it takes no more. After any failure the pair is not sent, now
- * or later, so its mirror change belongs in the next one. */
+/* Copies a pair of two frames out, with the time of this call, from which the daemon's budget runs. `notes` may be
+ * NULL. PD_ERR_TIMEOUT means that no daemon is there, or that it takes no more. After any failure the pair is not sent,
+ * now or later, so its mirror change belongs in the next one. */
 enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pair, const struct pd_frame_notes *notes,
                               int timeout_ms, struct pd_error *err);
 
@@ -40,6 +40,13 @@ enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair 
                                  struct pd_error *err);
 enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,
                                 struct pd_error *err);
+
+/* The same for an instrument of 1 to PD_MAX_CHANNELS channels: a frame of each, in the config's order. */
+enum pd_status pd_camera_send_frames(struct pd_camera *camera, const struct pd_frame *frames, int count,
+                                     const struct pd_frame_notes *notes, int timeout_ms, struct pd_error *err);
+/* Sets `count` pointers. pd_camera_commit follows. */
+enum pd_status pd_camera_acquire_frames(struct pd_camera *camera, const struct pd_frame *shapes, int count,
+                                        void **pixels, struct pd_error *err);
 
 /* The same for one frame, which the daemon pairs as its config says: see docs/pairing.md. Its exposure is
  * notes->exposures[0], whichever the channel, and exposures[1] must be zero. A split detector's whole frame goes as

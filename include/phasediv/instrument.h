@@ -34,10 +34,12 @@ struct pd_instrument_summary {
     double wavelength_nm, sampling, obscuration;
     int32_t width_px, height_px; /* that are analysed */
     int32_t last_mode;
-    int32_t basis;        /* of enum pd_basis */
-    int32_t object;       /* of enum pd_object */
-    int32_t output_count; /* 0 if the config has no output */
-    int32_t coadd;        /* the exposures of which each frame is the mean */
+    int32_t basis;         /* of enum pd_basis */
+    int32_t object;        /* of enum pd_object */
+    int32_t output_count;  /* 0 if the config has no output */
+    int32_t coadd;         /* the exposures of which each frame is the mean */
+    int32_t channel_count; /* the frames in one message */
+    int32_t history_count; /* where the mirror is the diversity, the frames in one fit; otherwise 0 */
 };
 
 /* Writes exactly `summary_bytes`: the fields that fit, then zeros. */
@@ -59,10 +61,10 @@ enum pd_solver_option {
     PD_SOLVE_COLD = 1 << 0, /* start from zero; image motion keeps its reference */
 };
 
-/* Answers a frame message of both channels with a coefficient message, which lasts until the next call on the solver.
- * The mirror change, `settling` and `motion_epoch` apply; the config's budget and pairing do not, so
- * `coadded` must be its `pairing.coadd`. The run id is 0. An unusable pair is an invalid result; a message that cannot
- * be read or cut is PD_ERR_INPUT, and changes nothing. */
+/* Answers a frame message of all the channels with a coefficient message, which lasts until the next call on the
+ * solver. The mirror change, `settling` and `motion_epoch` apply; the config's budget and pairing do not, so `coadded`
+ * must be its `pairing.coadd`. The run id is 0. An unusable pair is an invalid result; a message that cannot be read or
+ * cut is PD_ERR_INPUT, and changes nothing. */
 enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, size_t frames_bytes, uint32_t options,
                                 const void **answer, size_t *answer_bytes, struct pd_error *err);
 

@@ -38,8 +38,14 @@ enum pd_image_kind {
     PD_IMAGE_CHANNEL_0 = 3, /* a frame as the sensor was given it */
     PD_IMAGE_CHANNEL_1 = 4,
     PD_IMAGE_RESIDUAL =
-        5, /* what a refused fit left, over the noise. A point's has channel 1's rows after channel 0's */
+        5, /* what a refused fit left, over the noise. A point's has one channel's rows after another's */
+    PD_IMAGE_CHANNEL_2 = 34, /* and so on, to the last channel */
 };
+
+static inline int pd_image_kind_of_channel(int channel)
+{
+    return channel < PD_CHANNELS ? PD_IMAGE_CHANNEL_0 + channel : PD_IMAGE_CHANNEL_2 + channel - PD_CHANNELS;
+}
 
 struct pd_exposure {
     uint64_t counter; /* the camera's, rising by one a frame */
@@ -59,7 +65,7 @@ struct pd_frame_notes {
     uint8_t exposure_clock; /* of enum pd_clock */
     uint8_t settling;       /* 1: the mirror was still moving */
     uint8_t replayed;       /* 1: not from a live camera */
-    struct pd_exposure exposures[PD_CHANNELS];
+    struct pd_exposure exposures[PD_MAX_CHANNELS];
     struct pd_modes mirror_change; /* the change of wavefront since the last message; none if its count is 0 */
     /* A change to any value but 0 asks for a new reference of image motion. Keep sending that value, so that the
      * request outlives a skipped pair. */
@@ -71,7 +77,7 @@ struct pd_frame_notes {
 /* frames[i], with notes.exposures[i], is from channel first_channel + i. All have one pixel type. */
 struct pd_frames_message {
     uint8_t channel_count, first_channel;
-    struct pd_frame frames[PD_CHANNELS];
+    struct pd_frame frames[PD_MAX_CHANNELS];
     struct pd_frame_notes notes;
     /* The camera's calls set these two. Each is 0 if unknown. */
     int64_t sent_ns;    /* the sender's CLOCK_MONOTONIC */
@@ -87,9 +93,9 @@ struct pd_stamp {
     uint32_t config_generation;
     uint32_t flags; /* of enum pd_flag */
     uint8_t valid, replayed;
-    uint8_t clock, exposure_clock; /* of enum pd_clock */
-    uint32_t waited_us;            /* by the pair before its receipt, as the budget counts it */
-    struct pd_exposure exposures[PD_CHANNELS];
+    uint8_t clock, exposure_clock;                 /* of enum pd_clock */
+    uint32_t waited_us;                            /* by the pair before its receipt, as the budget counts it */
+    struct pd_exposure exposures[PD_MAX_CHANNELS]; /* an image has only the first two */
 };
 
 /* Tells which data the daemon was given. The name is empty where there is none. */
@@ -115,15 +121,15 @@ struct pd_coefficients_message {
     uint32_t iterations;
     float misfit;
     double wavelength_nm;
-    float flux_counts[PD_CHANNELS];
-    uint32_t saturated_px[PD_CHANNELS];
+    float flux_counts[PD_MAX_CHANNELS];
+    uint32_t saturated_px[PD_MAX_CHANNELS];
     char backend[PD_BACKEND_NAME_BYTES];
     struct pd_modes coefficients; /* zeros when invalid */
     float sigma_nm[PD_MAX_MODE];  /* for the same modes */
     uint8_t has_registration;
     float shift_x_px, shift_y_px, gain; /* of channel 1 against channel 0 */
     struct pd_modes provisional;        /* the best state of an invalid result that was fitted; else its count is 0 */
-    uint32_t bad_px[PD_CHANNELS], cosmic_px[PD_CHANNELS];
+    uint32_t bad_px[PD_MAX_CHANNELS], cosmic_px[PD_MAX_CHANNELS];
     float strehl, halo_share;   /* of a point source; otherwise 0 */
     struct pd_label basis_file; /* under PD_BASIS_FILE */
     struct pd_output output;
@@ -134,6 +140,10 @@ struct pd_coefficients_message {
     struct pd_calibration calibration;
     uint32_t readout_us; /* from the exposure's end to the start of stamp.waited_us; 0 if that is unknown */
     uint32_t grace_us; /* the part of the age that is this bench's own pace: its readout, and the cpu backend's work */
+    uint8_t channel_count; /* of exposures, fluxes and counts of pixels; in a message to encode, 0 is 2 */
+    /* Where the mirror is the diversity and has stood too still: a change of wavefront to add to the loop's next step,
+     * and to announce with it, whether or not the result is valid. Otherwise its count is 0. */
+    struct pd_modes dither;
     uint64_t reserved[16];
 };
 

@@ -195,6 +195,12 @@ static inline int pd_frame_height_px(const struct pd_settings *settings)
     return settings->frame_height_px ? settings->frame_height_px : settings->frame_px;
 }
 
+/* How many frames make one exposure. Where the mirror is the diversity that is one: channel 0, the newest. */
+static inline int pd_camera_channels(const struct pd_settings *settings)
+{
+    return settings->mirror_is_diversity ? 1 : settings->channel_count;
+}
+
 /* The size of a channel's cut, on its camera's axes. */
 static inline int pd_cut_width_px(const struct pd_settings *settings, int channel)
 {

@@ -54,8 +54,8 @@ struct pd_flaws {
  * orientation, scale and rotation are those of the settings. A pixel that they mark as bad is hot. */
 struct pd_simulation {
     struct pd_scene scene;
-    double shift_x_px, shift_y_px; /* of channel 1's image, towards the sensor's higher columns and rows */
-    double gain;                   /* channel 1's light over channel 0's */
+    double shift_x_px, shift_y_px; /* of each channel's image against the last's, towards higher columns and rows */
+    double gain;                   /* each channel's light over the last's */
     bool noisy;                    /* photon and read noise */
     double read_noise_electrons;
     double electrons_per_count;
@@ -72,10 +72,10 @@ struct pd_simulation pd_simulation_default(void);
 
 /* What changes from pair to pair. */
 struct pd_simulated_exposure {
-    /* RMS path common to both channels, by Noll index. With a basis, 4 to last_mode are its modes and the rest are 0.
+    /* RMS path common to all channels, by Noll index. With a basis, 4 to last_mode are its modes and the rest are 0.
      */
     double coefficients_nm[PD_MAX_MODE + 1];
-    double scene_x_px, scene_y_px; /* moves both images; past a quarter frame the field's edge may show */
+    double scene_x_px, scene_y_px; /* moves every image; past a quarter frame the field's edge may show */
     uint64_t noise_seed;
     uint64_t reserved[16];
 };
@@ -88,8 +88,8 @@ enum pd_status pd_simulator_create(struct pd_simulator **simulator, const struct
                                    const struct pd_simulation *simulation, struct pd_error *err);
 void pd_simulator_destroy(struct pd_simulator **simulator);
 
-/* Each frame is its channel's cut, on its camera's axes. The pixels are the simulator's, and last until it next
- * renders. */
+/* Sets pd_camera_channels() frames. Each is its channel's cut, on its camera's axes. The pixels are the simulator's,
+ * and last until it next renders. */
 enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct pd_simulated_exposure *exposure,
                                    struct pd_pair *pair, struct pd_error *err);
 

@@ -120,6 +120,8 @@ void pd_instrument_summarise(const struct pd_instrument *instrument, struct pd_i
         .object = (int32_t)settings->object,
         .output_count = instrument->config.output.count,
         .coadd = instrument->config.pairing.coadd,
+        .channel_count = pd_camera_channels(settings),
+        .history_count = settings->mirror_is_diversity ? settings->channel_count : 0,
     };
     memset(summary, 0, summary_bytes);
     memcpy(summary, &whole, summary_bytes < sizeof whole ? summary_bytes : sizeof whole);
@@ -176,13 +178,16 @@ static enum pd_status decode_as(enum pd_message_type type, const void *bytes, si
     return PD_OK;
 }
 
-static enum pd_status decode_pair(const void *bytes, size_t size, struct pd_message *message, struct pd_pair *pair,
-                                  struct pd_error *err)
+static enum pd_status decode_pair(const struct pd_solver *solver, const void *bytes, size_t size,
+                                  struct pd_message *message, struct pd_pair *pair, struct pd_error *err)
 {
     PD_TRY(decode_as(PD_MESSAGE_FRAMES, bytes, size, message, err));
-    if (message->frames.channel_count != PD_CHANNELS)
-        return pd_fail(err, PD_ERR_INPUT, "a message of one channel; expected a pair");
-    memcpy(pair->frames, message->frames.frames, sizeof pair->frames);
+    const struct pd_frames_message *sent = &message->frames;
+    const int count = pd_camera_channels(&solver->pipeline.config.settings);
+    if (sent->channel_count != count || sent->first_channel != 0)
+        return pd_fail(err, PD_ERR_INPUT, "%d %s from channel %d; expected the config's %d, from channel 0",
+                       sent->channel_count, sent->channel_count == 1 ? "frame" : "frames", sent->first_channel, count);
+    memcpy(pair->frames, sent->frames, (size_t)count * sizeof *pair->frames);
     return PD_OK;
 }
 
@@ -220,7 +225,7 @@ enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, si
     struct pd_message sent;
     struct pd_pair pair;
     struct pd_result result;
-    PD_TRY(decode_pair(frames, frames_bytes, &sent, &pair, err));
+    PD_TRY(decode_pair(solver, frames, frames_bytes, &sent, &pair, err));
     const struct pd_frame_notes *notes = &sent.frames.notes;
     PD_TRY(estimate(solver, &pair, notes, options, &result, err));
 
@@ -254,7 +259,7 @@ enum pd_status pd_solver_restore(struct pd_solver *solver, const void *frames, s
     struct pd_pipeline *pipeline = &solver->pipeline;
     struct pd_message sent, answered;
     struct pd_pair pair;
-    PD_TRY(decode_pair(frames, frames_bytes, &sent, &pair, err));
+    PD_TRY(decode_pair(solver, frames, frames_bytes, &sent, &pair, err));
     PD_TRY(decode_as(PD_MESSAGE_COEFFICIENTS, answer, answer_bytes, &answered, err));
     PD_TRY(check_origin(&pipeline->config, &answered.coefficients, err));
     const struct pd_result result = pd_result_from_message(&answered.coefficients);

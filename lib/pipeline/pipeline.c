@@ -100,7 +100,8 @@ enum pd_status pd_pipeline_estimate(struct pd_pipeline *pipeline, const struct p
     else
         *result = (struct pd_result){ .flags = PD_FLAG_NOT_SOLVED,
                                       .first_mode = PD_FIRST_MODE,
-                                      .mode_count = pipeline->config.settings.last_mode - PD_FIRST_MODE + 1 };
+                                      .mode_count = pipeline->config.settings.last_mode - PD_FIRST_MODE + 1,
+                                      .channel_count = pipeline->config.settings.channel_count };
     pipeline->motion_epoch = notes ? notes->motion_epoch : 0;
     pipeline->is_reset = false;
     return PD_OK;
@@ -115,7 +116,7 @@ void pd_pipeline_describe(struct pd_pipeline *pipeline, const struct pd_frame_no
     stamp->tag = notes->tag;
     stamp->replayed = notes->replayed != 0;
     stamp->exposure_clock = notes->exposure_clock;
-    memcpy(stamp->exposures, notes->exposures, sizeof stamp->exposures);
+    memcpy(stamp->exposures, notes->exposures, message->channel_count * sizeof *stamp->exposures);
     message->wavelength_nm = pipeline->config.settings.wavelength_nm;
     memcpy(message->backend, pipeline->backend_name, sizeof message->backend);
 }

@@ -72,7 +72,7 @@ enum pd_status pd_pipeline_prepare(struct pd_pipeline *pipeline, struct pd_error
 /* How many of pd_sensor_residual's frames hold something. */
 static inline int pd_residual_planes(const struct pd_settings *settings)
 {
-    return settings->object == PD_OBJECT_POINT ? PD_CHANNELS : 1;
+    return settings->object == PD_OBJECT_POINT ? settings->channel_count : 1;
 }
 
 /* Does nothing if it is open. */

@@ -23,7 +23,8 @@ enum pd_status renderer_create(struct renderer **renderer, struct pd_pipeline *p
     struct renderer *made = *renderer = calloc(1, sizeof *made);
     if (made) {
         made->restored = calloc((size_t)width_px * (size_t)height_px, sizeof *made->restored);
-        made->residual = calloc(PD_CHANNELS * (size_t)width_px * (size_t)height_px, sizeof *made->residual);
+        made->residual = calloc((size_t)config->settings.channel_count * (size_t)width_px * (size_t)height_px,
+                                sizeof *made->residual);
         made->levels = calloc((size_t)width_px * (size_t)height_px, sizeof *made->levels);
     }
     if (!made || !made->restored || !made->residual || !made->levels)

@@ -70,10 +70,12 @@ void pd_result_to_message(const struct pd_result *result, const struct pd_config
     message->has_tip_tilt = result->has_tip_tilt;
     message->iterations = (uint32_t)result->iterations;
     message->misfit = result->misfit;
-    memcpy(message->flux_counts, result->flux_counts, sizeof message->flux_counts);
-    memcpy(message->saturated_px, result->saturated_px, sizeof message->saturated_px);
-    memcpy(message->bad_px, result->bad_px, sizeof message->bad_px);
-    memcpy(message->cosmic_px, result->cosmic_px, sizeof message->cosmic_px);
+    const size_t channel_count = (size_t)pd_camera_channels(&config->settings);
+    message->channel_count = (uint8_t)channel_count;
+    memcpy(message->flux_counts, result->flux_counts, channel_count * sizeof *message->flux_counts);
+    memcpy(message->saturated_px, result->saturated_px, channel_count * sizeof *message->saturated_px);
+    memcpy(message->bad_px, result->bad_px, channel_count * sizeof *message->bad_px);
+    memcpy(message->cosmic_px, result->cosmic_px, channel_count * sizeof *message->cosmic_px);
     message->strehl = result->strehl;
     message->halo_share = result->halo_share;
     message->has_sharpness = result->has_sharpness;
@@ -106,6 +108,7 @@ struct pd_result pd_result_from_message(const struct pd_coefficients_message *me
         .flags = message->stamp.flags,
         .first_mode = message->coefficients.first_mode,
         .mode_count = message->coefficients.count,
+        .channel_count = message->channel_count ? message->channel_count : PD_CHANNELS,
         .misfit = message->misfit,
         .iterations = (int)message->iterations,
         .registration = { message->shift_x_px, message->shift_y_px, message->gain },

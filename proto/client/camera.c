@@ -176,11 +176,15 @@ static enum pd_status acquire(struct pd_camera *camera, int first_channel, int c
 {
     struct pd_message *message = &camera->message;
     camera->acquired = NULL;
-    if (first_channel < 0 || first_channel >= PD_CHANNELS)
-        return pd_fail(err, PD_ERR_INPUT, "channel %d; expected 0 or 1", first_channel);
-    *message =
-        (struct pd_message){ .type = PD_MESSAGE_FRAMES,
-                             .frames = { .channel_count = (uint8_t)count, .first_channel = (uint8_t)first_channel } };
+    if (first_channel < 0 || first_channel >= PD_MAX_CHANNELS)
+        return pd_fail(err, PD_ERR_INPUT, "channel %d; expected 0 to %d", first_channel, PD_MAX_CHANNELS - 1);
+    if (count < 1 || count > PD_MAX_CHANNELS)
+        return pd_fail(err, PD_ERR_INPUT, "%d frames; expected 1 to %d", count, PD_MAX_CHANNELS);
+    /* Until the commit it serves only to place the planes. */
+    message->type = PD_MESSAGE_FRAMES;
+    message->frames.channel_count = (uint8_t)count;
+    message->frames.first_channel = (uint8_t)first_channel;
+    message->frames.notes.mirror_change.count = 0;
     for (int i = 0; i < count; i++) {
         message->frames.frames[i] = shapes[i];
         message->frames.frames[i].pixels = NULL;
@@ -197,6 +201,12 @@ enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair 
                                  struct pd_error *err)
 {
     return acquire(camera, 0, PD_CHANNELS, shape->frames, pixels, err);
+}
+
+enum pd_status pd_camera_acquire_frames(struct pd_camera *camera, const struct pd_frame *shapes, int count,
+                                        void **pixels, struct pd_error *err)
+{
+    return acquire(camera, 0, count, shapes, pixels, err);
 }
 
 enum pd_status pd_camera_acquire_channel(struct pd_camera *camera, int channel, const struct pd_frame *shape,
@@ -241,8 +251,8 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
         return pd_fail(
             err, PD_ERR_INPUT,
             "one frame, with notes.exposures[1] set; its exposure goes in exposures[0], whichever its channel");
-    if (notes)
-        camera->message.frames.notes = *notes;
+    static const struct pd_frame_notes none;
+    pd_wire_copy_notes(&camera->message.frames.notes, notes ? notes : &none, camera->message.frames.channel_count);
     camera->message.frames.sender_id = camera->sender_id;
     camera->message.frames.sent_ns = pd_monotonic_ns(); /* before any wait for a daemon, in which the pair ages too */
     size_t size = 0;
@@ -258,7 +268,7 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
 static enum pd_status acquire_for_copy(struct pd_camera *camera, int first_channel, int count,
                                        const struct pd_frame *frames, struct pd_error *err)
 {
-    void *pixels[PD_CHANNELS];
+    void *pixels[PD_MAX_CHANNELS];
     PD_TRY(acquire(camera, first_channel, count, frames, pixels, err));
     for (int i = 0; i < count; i++) {
         if (!frames[i].pixels) {
@@ -273,7 +283,13 @@ static enum pd_status acquire_for_copy(struct pd_camera *camera, int first_chann
 enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pair, const struct pd_frame_notes *notes,
                               int timeout_ms, struct pd_error *err)
 {
-    PD_TRY(acquire_for_copy(camera, 0, PD_CHANNELS, pair->frames, err));
+    return pd_camera_send_frames(camera, pair->frames, PD_CHANNELS, notes, timeout_ms, err);
+}
+
+enum pd_status pd_camera_send_frames(struct pd_camera *camera, const struct pd_frame *frames, int count,
+                                     const struct pd_frame_notes *notes, int timeout_ms, struct pd_error *err)
+{
+    PD_TRY(acquire_for_copy(camera, 0, count, frames, err));
     return pd_camera_commit(camera, notes, timeout_ms, err);
 }
 

@@ -9,10 +9,12 @@ enum pd_status pd_camera_send_bytes(struct pd_camera *camera, const void *bytes,
     if (message.type != PD_MESSAGE_FRAMES)
         return pd_fail(err, PD_ERR_INPUT, "a message of type %d; a camera sends frames", (int)message.type);
     const struct pd_frames_message *sent = &message.frames;
-    if (sent->channel_count != PD_CHANNELS)
+    if (sent->channel_count == 1)
         return pd_camera_send_channel(camera, sent->first_channel, &sent->frames[0], &sent->notes, timeout_ms, err);
-    const struct pd_pair pair = { { sent->frames[0], sent->frames[1] } };
-    return pd_camera_send(camera, &pair, &sent->notes, timeout_ms, err);
+    if (sent->first_channel != 0)
+        return pd_fail(err, PD_ERR_INPUT, "%d frames from channel %d; expected every channel, or one",
+                       sent->channel_count, sent->first_channel);
+    return pd_camera_send_frames(camera, sent->frames, sent->channel_count, &sent->notes, timeout_ms, err);
 }
 
 enum pd_status pd_subscriber_next_bytes(struct pd_subscriber *subscriber, int timeout_ms, void *bytes, size_t capacity,

@@ -1,4 +1,4 @@
-/* The blocks of a coefficient message that hold further figures: sharpness, image motion, calibration and age. */
+/* The blocks of a coefficient message that hold further figures: sharpness, motion, calibration, age and channels. */
 #include <string.h>
 
 #include "proto/wire/wire.h"
@@ -27,8 +27,60 @@ static const struct pd_wire_field calibration_fields[] = {
 #define AGE_BYTES 8
 static const struct pd_wire_field age_fields[] = { RESULT(0, readout_us), RESULT(4, grace_us), { 0 } };
 
+/* The header has the first two channels, and the block a row for each further one. */
+#define CHANNELS_PREFIX_BYTES 8
+struct channel_row {
+    struct pd_exposure exposure;
+    float flux_counts;
+    uint32_t saturated_px, bad_px, cosmic_px;
+};
+_Static_assert(sizeof(struct channel_row) == 40, "a row is copied to the wire as it stands");
+
+static size_t channels_block_bytes(uint32_t count)
+{
+    return CHANNELS_PREFIX_BYTES + (count > PD_CHANNELS ? count - PD_CHANNELS : 0) * sizeof(struct channel_row);
+}
+
+static void put_channels_block(struct pd_wire_writer *writer, const struct pd_coefficients_message *result)
+{
+    const uint32_t prefix[CHANNELS_PREFIX_BYTES / sizeof(uint32_t)] = { result->channel_count };
+    pd_wire_begin_block(writer, PD_BLOCK_CHANNELS, channels_block_bytes(result->channel_count));
+    pd_wire_put(writer, prefix, sizeof prefix, 1);
+    for (int c = PD_CHANNELS; c < result->channel_count; c++) {
+        const struct channel_row row = { result->stamp.exposures[c], result->flux_counts[c], result->saturated_px[c],
+                                         result->bad_px[c], result->cosmic_px[c] };
+        pd_wire_put(writer, &row, sizeof row, 1);
+    }
+}
+
+enum pd_status pd_wire_read_channels_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
+                                           struct pd_error *err)
+{
+    static const char what[] = "the list of channels";
+    uint32_t count;
+    PD_TRY(pd_wire_check_block_size(block, CHANNELS_PREFIX_BYTES, what, err));
+    memcpy(&count, block->payload, sizeof count);
+    if (count < 1 || count > PD_MAX_CHANNELS)
+        return pd_fail(err, PD_ERR_INPUT, "%u channels; expected 1 to %d", count, PD_MAX_CHANNELS);
+    PD_TRY(pd_wire_check_block_size(block, channels_block_bytes(count), what, err));
+    result->channel_count = (uint8_t)count;
+    for (uint32_t c = PD_CHANNELS; c < count; c++) {
+        struct channel_row row;
+        memcpy(&row, block->payload + channels_block_bytes(c), sizeof row);
+        result->stamp.exposures[c] = row.exposure;
+        result->flux_counts[c] = row.flux_counts;
+        result->saturated_px[c] = row.saturated_px;
+        result->bad_px[c] = row.bad_px;
+        result->cosmic_px[c] = row.cosmic_px;
+    }
+    return PD_OK;
+}
+
 enum pd_status pd_wire_check_figures(const struct pd_coefficients_message *result, struct pd_error *err)
 {
+    if (result->channel_count > PD_MAX_CHANNELS)
+        return pd_fail(err, PD_ERR_INPUT, "%d channels; expected 1 to %d", result->channel_count, PD_MAX_CHANNELS);
+    PD_TRY(pd_wire_check_finite(result->flux_counts, result->channel_count, "the flux", err));
     const struct pd_motion *motion = &result->motion;
     const float figures[] = { result->sharpness, motion->x_px,  motion->y_px,
                               motion->z2_nm,     motion->z3_nm, motion->quality };
@@ -57,6 +109,8 @@ void pd_wire_put_figure_blocks(struct pd_wire_writer *writer, const struct pd_co
         pd_wire_store(payload, age_fields, result);
         pd_wire_put_block(writer, PD_BLOCK_AGE, payload, sizeof payload);
     }
+    if (result->channel_count && result->channel_count != PD_CHANNELS)
+        put_channels_block(writer, result);
 }
 
 enum pd_status pd_wire_read_sharpness_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,

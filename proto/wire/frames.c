@@ -1,11 +1,11 @@
 /* The frame message: what a camera sends. */
+#include <string.h>
+
 #include "proto/wire/wire.h"
 
 #define FIELD(offset, member) PD_WIRE_FIELD(offset, struct pd_frames_message, member)
-#define CHANNEL_FIELDS(offset, i)                                                                                      \
-    FIELD((offset), notes.exposures[i].counter), FIELD((offset) + 8, notes.exposures[i].start_ns),                     \
-        FIELD((offset) + 16, notes.exposures[i].duration_ns), FIELD((offset) + 24, frames[i].width_px),                \
-        FIELD((offset) + 28, frames[i].height_px)
+#define PLANES_OFFSET 64
+#define PLANE_FIELDS_BYTES 32
 #define PIXEL_TYPE_OFFSET 26
 #define REPLAYED_OFFSET 29
 
@@ -20,10 +20,30 @@ static const struct pd_wire_field fields[] = {
     FIELD(40, notes.motion_epoch),
     FIELD(44, notes.coadded),
     FIELD(48, sender_id),
-    CHANNEL_FIELDS(64, 0),
-    CHANNEL_FIELDS(96, 1),
     { 0 },
 };
+
+/* Each plane's exposure, and then these. */
+static const struct pd_wire_field size_fields[] = {
+    PD_WIRE_FIELD(24, struct pd_frame, width_px),
+    PD_WIRE_FIELD(28, struct pd_frame, height_px),
+    { 0 },
+};
+
+size_t pd_wire_frames_header_bytes(int plane_count)
+{
+    const size_t end = PLANES_OFFSET + (size_t)plane_count * PLANE_FIELDS_BYTES;
+    return (end + PD_PIXEL_ALIGNMENT - 1) / PD_PIXEL_ALIGNMENT * PD_PIXEL_ALIGNMENT;
+}
+
+void pd_wire_copy_notes(struct pd_frame_notes *to, const struct pd_frame_notes *from, int channel_count)
+{
+    const size_t mode_count = from->mirror_change.count <= PD_MAX_MODE ? from->mirror_change.count : 0;
+    const size_t rest = offsetof(struct pd_frame_notes, motion_epoch);
+    memcpy(to, from, offsetof(struct pd_frame_notes, exposures) + (size_t)channel_count * sizeof *to->exposures);
+    memcpy(&to->mirror_change, &from->mirror_change, offsetof(struct pd_modes, nm) + mode_count * sizeof(float));
+    memcpy((char *)to + rest, (const char *)from + rest, sizeof *to - rest);
+}
 
 bool pd_wire_is_replayed(const uint8_t *bytes, size_t size)
 {
@@ -32,9 +52,9 @@ bool pd_wire_is_replayed(const uint8_t *bytes, size_t size)
 
 static enum pd_status check_channels(const struct pd_frames_message *frames, struct pd_error *err)
 {
-    if (frames->channel_count < 1 || frames->first_channel + frames->channel_count > PD_CHANNELS)
-        return pd_fail(err, PD_ERR_INPUT, "%d channels from channel %d; expected channels 0 and 1, or one of them",
-                       frames->channel_count, frames->first_channel);
+    if (frames->channel_count < 1 || frames->first_channel + frames->channel_count > PD_MAX_CHANNELS)
+        return pd_fail(err, PD_ERR_INPUT, "%d channels from channel %d; expected at least one, within channels 0 to %d",
+                       frames->channel_count, frames->first_channel, PD_MAX_CHANNELS - 1);
     return PD_OK;
 }
 
@@ -53,8 +73,14 @@ static enum pd_status check(const struct pd_message *message, struct pd_error *e
 
 static void store_header(const struct pd_message *message, uint8_t *header)
 {
-    pd_wire_store(header, fields, &message->frames);
-    header[PIXEL_TYPE_OFFSET] = (uint8_t)message->frames.frames[0].type;
+    const struct pd_frames_message *frames = &message->frames;
+    pd_wire_store(header, fields, frames);
+    header[PIXEL_TYPE_OFFSET] = (uint8_t)frames->frames[0].type;
+    for (size_t i = 0; i < frames->channel_count; i++) {
+        uint8_t *plane = header + PLANES_OFFSET + i * PLANE_FIELDS_BYTES;
+        memcpy(plane, &frames->notes.exposures[i], sizeof(struct pd_exposure));
+        pd_wire_store(plane, size_fields, &frames->frames[i]);
+    }
 }
 
 static void put_rest(const struct pd_message *message, struct pd_wire_writer *writer)
@@ -71,7 +97,13 @@ static enum pd_status take_header_and_body(struct pd_message *message, struct pd
     struct pd_frames_message *frames = &message->frames;
     pd_wire_load(reader->bytes, fields, frames);
     PD_TRY(check_channels(frames, err));
-    for (int i = 0; i < frames->channel_count; i++) {
+    if (reader->at < pd_wire_frames_header_bytes(frames->channel_count))
+        return pd_fail(err, PD_ERR_INPUT, "a header of %zu bytes; %d planes need one of %zu", reader->at,
+                       frames->channel_count, pd_wire_frames_header_bytes(frames->channel_count));
+    for (size_t i = 0; i < frames->channel_count; i++) {
+        const uint8_t *plane = reader->bytes + PLANES_OFFSET + i * PLANE_FIELDS_BYTES;
+        memcpy(&frames->notes.exposures[i], plane, sizeof(struct pd_exposure));
+        pd_wire_load(plane, size_fields, &frames->frames[i]);
         frames->frames[i].type = reader->bytes[PIXEL_TYPE_OFFSET];
         PD_TRY(pd_wire_take_plane(reader, &frames->frames[i], err));
     }

@@ -33,6 +33,19 @@ static const struct pd_wire_format *format_of(enum pd_message_type type)
     return (size_t)type <= PD_MESSAGE_HEARTBEAT ? formats[type] : NULL;
 }
 
+static size_t header_bytes_of(const struct pd_message *message)
+{
+    return message->type == PD_MESSAGE_FRAMES ? pd_wire_frames_header_bytes(message->frames.channel_count)
+                                              : format_of(message->type)->header_bytes;
+}
+
+/* A frame message is far smaller than a result, whose room it leaves as it is. */
+static void clear(struct pd_message *message, enum pd_message_type type)
+{
+    message->type = type;
+    memset(&message->frames, 0, type == PD_MESSAGE_FRAMES ? sizeof message->frames : sizeof message->coefficients);
+}
+
 enum pd_status pd_message_measure(const struct pd_message *message, size_t *size, struct pd_error *err)
 {
     const struct pd_wire_format *format = format_of(message->type);
@@ -40,8 +53,10 @@ enum pd_status pd_message_measure(const struct pd_message *message, size_t *size
         return pd_fail(err, PD_ERR_INPUT, "message type %d; expected 1 to %d", (int)message->type,
                        PD_MESSAGE_HEARTBEAT);
     PD_TRY(format->check(message, err));
-    struct pd_wire_writer counter = { .at = format->header_bytes };
+    struct pd_wire_writer counter = { .at = header_bytes_of(message) };
     format->put_rest(message, &counter);
+    if (counter.at > UINT32_MAX)
+        return pd_fail(err, PD_ERR_INPUT, "a message of %zu bytes; none has 4 GiB or more", counter.at);
     *size = counter.at;
     return PD_OK;
 }
@@ -54,13 +69,14 @@ enum pd_status pd_message_encode(const struct pd_message *message, void *bytes, 
     if (*size > capacity)
         return pd_fail(err, PD_ERR_INPUT, "the %s message needs %zu bytes, and has room for %zu", format->name, *size,
                        capacity);
-    const struct preamble preamble = { (uint16_t)message->type, PD_PROTOCOL_VERSION, (uint32_t)format->header_bytes,
+    const size_t header_bytes = header_bytes_of(message);
+    const struct preamble preamble = { (uint16_t)message->type, PD_PROTOCOL_VERSION, (uint32_t)header_bytes,
                                        (uint32_t)*size };
-    memset(bytes, 0, format->header_bytes);
+    memset(bytes, 0, header_bytes);
     memcpy(bytes, magic, sizeof magic);
     pd_wire_store(bytes, preamble_fields, &preamble);
     format->store_header(message, bytes);
-    format->put_rest(message, &(struct pd_wire_writer){ bytes, format->header_bytes });
+    format->put_rest(message, &(struct pd_wire_writer){ bytes, header_bytes });
     return PD_OK;
 }
 
@@ -68,8 +84,8 @@ size_t pd_message_plane_offset(const struct pd_message *message, int plane)
 {
     if (message->type != PD_MESSAGE_FRAMES)
         return pd_wire_image.header_bytes;
-    struct pd_wire_writer counter = { .at = pd_wire_frames.header_bytes };
-    for (int i = 0; i < plane && i < PD_CHANNELS; i++)
+    struct pd_wire_writer counter = { .at = header_bytes_of(message) };
+    for (int i = 0; i < plane && i < PD_MAX_CHANNELS; i++)
         pd_wire_put(&counter, NULL, pd_wire_plane_bytes(&message->frames.frames[i]), PD_PIXEL_ALIGNMENT);
     return counter.at;
 }
@@ -112,8 +128,7 @@ enum pd_status pd_message_decode(const void *bytes, size_t size, struct pd_messa
                        "a header of %u bytes in a %s message of %zu; expected a multiple of %d, at least %zu",
                        preamble.header_bytes, format->name, size, HEADER_ALIGNMENT, format->header_bytes);
 
-    memset(message, 0, sizeof *message);
-    message->type = preamble.type;
+    clear(message, preamble.type);
     struct pd_wire_reader reader = { bytes, size, preamble.header_bytes };
     PD_TRY(format->take_header_and_body(message, &reader, err));
     while (reader.at < size) {

@@ -49,11 +49,15 @@ static const struct pd_wire_field coefficient_fields[] = {
     RESULT(151, has_tip_tilt),
     RESULT(152, misfit),
     RESULT(156, iterations),
-    RESULT(160, flux_counts),
-    RESULT(168, saturated_px),
+    RESULT(160, flux_counts[0]),
+    RESULT(164, flux_counts[1]),
+    RESULT(168, saturated_px[0]),
+    RESULT(172, saturated_px[1]),
     RESULT(176, backend),
-    RESULT(192, bad_px),
-    RESULT(200, cosmic_px),
+    RESULT(192, bad_px[0]),
+    RESULT(196, bad_px[1]),
+    RESULT(200, cosmic_px[0]),
+    RESULT(204, cosmic_px[1]),
     RESULT(208, strehl),
     RESULT(212, halo_share),
     { 0 },
@@ -88,6 +92,7 @@ static enum pd_status check_coefficients(const struct pd_message *message, struc
     PD_TRY(pd_wire_check_label(&result->basis_file, "the basis", err));
     PD_TRY(pd_wire_check_output(&result->output, err));
     PD_TRY(pd_wire_check_figures(result, err));
+    PD_TRY(pd_wire_check_modes(&result->dither, "the dither", err));
     return pd_wire_check_modes(&result->provisional, "the provisional result", err);
 }
 
@@ -111,6 +116,7 @@ static void put_coefficients(const struct pd_message *message, struct pd_wire_wr
     if (result->basis_file.name[0])
         pd_wire_put_block(writer, PD_BLOCK_BASIS_FILE, &result->basis_file, sizeof result->basis_file);
     pd_wire_put_figure_blocks(writer, result);
+    pd_wire_put_modes_block(writer, PD_BLOCK_DITHER, &result->dither);
     pd_wire_put_output_block(writer, &result->output);
 }
 
@@ -119,6 +125,7 @@ static enum pd_status take_coefficients(struct pd_message *message, struct pd_wi
     struct pd_coefficients_message *result = &message->coefficients;
     pd_wire_load(reader->bytes, stamp_fields, &result->stamp);
     pd_wire_load(reader->bytes, coefficient_fields, result);
+    result->channel_count = PD_CHANNELS;
     if (result->coefficients.count > PD_MAX_MODE)
         return pd_fail(err, PD_ERR_INPUT, "%d modes; expected up to %d", result->coefficients.count, PD_MAX_MODE);
     const size_t array_bytes = result->coefficients.count * sizeof(float);
@@ -147,6 +154,10 @@ static enum pd_status read_coefficients_block(struct pd_message *message, const 
         return pd_wire_read_calibration_block(block, result, err);
     if (block->type == PD_BLOCK_AGE)
         return pd_wire_read_age_block(block, result, err);
+    if (block->type == PD_BLOCK_CHANNELS)
+        return pd_wire_read_channels_block(block, result, err);
+    if (block->type == PD_BLOCK_DITHER)
+        return pd_wire_read_modes_block(block, &result->dither, "the dither", err);
     if (block->type == PD_BLOCK_REGISTRATION) {
         PD_TRY(pd_wire_check_block_size(block, REGISTRATION_BYTES, "the registration", err));
         pd_wire_load(block->payload, registration_fields, result);

@@ -161,10 +161,11 @@ void pd_wire_put_modes_block(struct pd_wire_writer *writer, enum pd_block_type t
 {
     if (modes->count == 0)
         return;
-    uint8_t payload[MODES_PREFIX_BYTES + sizeof modes->nm] = { 0 };
-    pd_wire_store(payload, modes_fields, modes);
-    memcpy(payload + MODES_PREFIX_BYTES, modes->nm, modes->count * sizeof(float));
-    pd_wire_put_block(writer, type, payload, MODES_PREFIX_BYTES + modes->count * sizeof(float));
+    uint8_t prefix[MODES_PREFIX_BYTES] = { 0 };
+    pd_wire_store(prefix, modes_fields, modes);
+    pd_wire_begin_block(writer, type, sizeof prefix + modes->count * sizeof(float));
+    pd_wire_put(writer, prefix, sizeof prefix, 1);
+    pd_wire_put(writer, modes->nm, modes->count * sizeof(float), PD_WIRE_BLOCK_ALIGNMENT);
 }
 
 enum pd_status pd_wire_read_modes_block(const struct pd_wire_block *block, struct pd_modes *modes, const char *what,

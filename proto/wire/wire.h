@@ -10,12 +10,13 @@
 #include "phasediv/message.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers and pixels are copied to the wire as they stand");
+_Static_assert(sizeof(struct pd_exposure) == 24, "and so are exposures");
 
 #define PD_WIRE_PREAMBLE_BYTES 16
 #define PD_WIRE_BLOCK_ALIGNMENT 8
 /* More than any heartbeat, or any coefficient message with this many outputs. */
-#define PD_WIRE_RESULT_BYTES(output_count) (2176 + (size_t)(output_count) * sizeof(float))
-#define PD_WIRE_BLOCK_ROOM_BYTES 1024 /* more than the blocks of any pd_frame_notes */
+#define PD_WIRE_RESULT_BYTES(output_count) (10240 + (size_t)(output_count) * sizeof(float))
+#define PD_WIRE_BLOCK_ROOM_BYTES 2048 /* more than the blocks of any pd_frame_notes */
 
 /* A table of these ends with one whose `bytes` is 0. */
 struct pd_wire_field {
@@ -62,6 +63,8 @@ enum pd_block_type {
     PD_BLOCK_MOTION = 7,
     PD_BLOCK_CALIBRATION = 8,
     PD_BLOCK_AGE = 9,
+    PD_BLOCK_CHANNELS = 10,
+    PD_BLOCK_DITHER = 11,
 };
 
 struct pd_wire_block {
@@ -96,7 +99,8 @@ enum pd_status pd_wire_read_output_block(const struct pd_wire_block *block, stru
                                          struct pd_error *err);
 
 enum pd_status pd_wire_check_figures(const struct pd_coefficients_message *result, struct pd_error *err);
-/* The sharpness, the image motion, the tail with the calibration, and the age, each if it was measured. */
+/* The sharpness, the image motion, the tail with the calibration, and the age, each if it was measured. And the
+ * channels, unless they are the two that the header holds. */
 void pd_wire_put_figure_blocks(struct pd_wire_writer *writer, const struct pd_coefficients_message *result);
 enum pd_status pd_wire_read_sharpness_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
                                             struct pd_error *err);
@@ -107,6 +111,13 @@ enum pd_status pd_wire_read_calibration_block(const struct pd_wire_block *block,
 enum pd_status pd_wire_read_age_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
                                       struct pd_error *err);
 
+enum pd_status pd_wire_read_channels_block(const struct pd_wire_block *block, struct pd_coefficients_message *result,
+                                           struct pd_error *err);
+
+/* Copies what is in use: the exposures of so many channels, and the modes that are counted. */
+void pd_wire_copy_notes(struct pd_frame_notes *to, const struct pd_frame_notes *from, int channel_count);
+/* The header of a frame message grows with its planes. */
+size_t pd_wire_frames_header_bytes(int plane_count);
 /* Reads that one field of what may be a frame message. */
 bool pd_wire_is_replayed(const uint8_t *bytes, size_t size);
 
@@ -116,7 +127,7 @@ bool pd_wire_has_provisional(enum pd_lock lock, const float *provisional_nm);
 /* One message type. The preamble at the start of its header is handled for it. */
 struct pd_wire_format {
     const char *name;
-    size_t header_bytes;
+    size_t header_bytes; /* the least */
     /* Refuses values that no message may carry; applied before encoding and after decoding. */
     enum pd_status (*check)(const struct pd_message *message, struct pd_error *err);
     void (*store_header)(const struct pd_message *message, uint8_t *header);

@@ -14,7 +14,7 @@ MOTION_STATUSES = "off valid no_reference refused weak ambiguous out_of_range ab
 FLAGS = (
     "no_light no_contrast saturated bad_pixels different_scenes misfit_low misfit_high ambiguous uncertain "
     "unconverged late settling channels_swapped not_solved blurred skewed rms_high step_high "
-    "miscalibrated turbulent second_source channel_mirrored pupil_shape diversity_sign stale"
+    "miscalibrated turbulent second_source channel_mirrored pupil_shape diversity_sign stale no_diversity"
 ).split()
 COUNTERS = (
     "received published skipped dropped_short dropped_oversize dropped_multipart dropped_version dropped_malformed "

@@ -33,6 +33,7 @@ FLAG_MEANINGS: Mapping[str, str] = MappingProxyType(
         "pupil_shape": "the pupil's outline is not the configured one, as when a stop is off centre",
         "diversity_sign": "the frames fit far better with the diversity negated",
         "stale": "the light is too old, counted from the exposure's end or else the sending",
+        "no_diversity": "too few frames have come, or the mirror has moved too little between them",
     }
 )
 FLAGS = dict(enumerate(FLAG_MEANINGS))  # by bit
