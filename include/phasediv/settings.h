@@ -217,7 +217,8 @@ static inline int pd_cut_height_px(const struct pd_settings *settings, int chann
 /* The defaults. Wavelength, sampling, frame size, last mode and a diversity remain to be set. */
 struct pd_settings pd_settings_default(void);
 
-#define PD_MIN_SAMPLING 1.9
+#define PD_MIN_SAMPLING 1.9 /* of a scene */
+#define PD_MIN_POINT_SAMPLING 0.9
 #define PD_MIN_FIELD_LAMBDA_D 40.0  /* a narrower scene is refused */
 #define PD_GOOD_FIELD_LAMBDA_D 60.0 /* a narrower one deserves a warning */
 #define PD_MIN_POINT_FIELD_LAMBDA_D 12.0

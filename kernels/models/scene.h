@@ -65,7 +65,7 @@ PD_SHARED float pd_mask_at(const struct pd_shape *shape, struct pd_taper taper, 
 /* The point of the grid at or before a pixel of the frame. */
 PD_SHARED int pd_grid_point(const struct pd_shape *shape, int position_px)
 {
-    return position_px * shape->grid_px / shape->padded_px;
+    return position_px * shape->subsamples * shape->grid_px / shape->padded_px;
 }
 
 /* The grid points along one axis where the mask is not zero. */

@@ -33,6 +33,7 @@ struct pd_shape {
     int width_px, height_px; /* of a frame */
     int padded_px;           /* length of the frames' transforms */
     int grid_px;             /* length of the optical and residual transforms; for a point, padded_px */
+    int subsamples;          /* of a point's grid to a pixel, along one axis: over 1 if the pixels alias the image */
     int pupil_px;            /* side of the square that holds the pupil; odd */
     int wavelengths;         /* wavelengths of the passband, each with a pupil of its own size; odd */
     int band_bins;   /* spectra are kept for 0 <= kx <= band_bins and |ky| <= band_bins; the rest is mirror or zero */

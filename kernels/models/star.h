@@ -1,7 +1,8 @@
 /* A point source: the arithmetic on one frequency bin and on one pixel, for host and device.
  *
  * A channel's model is m = flux (PSF * pixel * blur * halo) + background, where * convolves, and the frame lies in the
- * corner of the grid. With d the pixel, e = 2 (sqrt(m) - sqrt(d)) has unit variance under photon noise (Anscombe).
+ * corner of the grid. A coarse pixel lies on every second or third point of it, and its width is in the convolution.
+ * With d the pixel, e = 2 (sqrt(m) - sqrt(d)) has unit variance under photon noise (Anscombe).
  *
  * A long exposure multiplies the OTF by a function that falls to a constant, the core. Here that is
  * 1 + sum of share_i Gaussian_i with fixed widths, and the flux is the core's. It is linear, so it stays well posed
@@ -58,7 +59,7 @@ PD_SHARED float pd_sinc(float angle)
 PD_SHARED struct pd_star_bin pd_star_bin_at(const struct pd_shape *shape, const struct pd_star *star, int kx, int ky)
 {
     const int band = shape->band_bins;
-    const float per_bin = 1 / (float)shape->grid_px;
+    const float per_bin = (float)shape->subsamples / (float)shape->grid_px; /* in cycles a pixel */
     const float angle_x = (float)M_PI * (float)kx * per_bin, angle_y = (float)M_PI * (float)ky * per_bin;
     const float per_px2 = -2 * (angle_x * angle_x + angle_y * angle_y);
     const bool in_band = kx >= -band && kx <= band && ky >= -band && ky <= band;
@@ -84,6 +85,13 @@ PD_SHARED float pd_star_factor(const struct pd_shape *shape, const struct pd_sta
 {
     return parameter >= PD_PARAM_BLUR && parameter < shape->pupil_index ? bin->derivatives[parameter - PD_PARAM_BLUR]
                                                                         : bin->transfer;
+}
+
+/* The pixel at a point of the grid, along an axis that has `count` of them; negative if there is none. */
+PD_SHARED int pd_star_pixel_of(const struct pd_shape *shape, int point, int count)
+{
+    const int pixel = point / shape->subsamples;
+    return pixel < count && pixel * shape->subsamples == point ? pixel : -1;
 }
 
 /* All three are zero for a flawed pixel. */

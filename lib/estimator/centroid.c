@@ -58,12 +58,17 @@ static float bin_frame(struct pd_problem *problem, const struct cells *cells, co
 static double background_variance(const struct pd_problem *problem, int channel, const struct cells *cells,
                                   const float *frame, float level)
 {
-    const ptrdiff_t width_px = problem->optics.shape.width_px;
+    const ptrdiff_t width_px = problem->optics.shape.width_px, pixels = pd_frame_pixels(&problem->optics.shape);
+    const int starts =
+        cells->side_px < 3 ? cells->side_px : cells->side_px - 2; /* a coarse cell borrows the next's pixels */
     double squares = 0, count = 0;
     for (int cell = 0; cell < cells->across * cells->down; cell++) {
         const float *corner = cell_corner(cells, frame, width_px, cell);
-        for (int y = 0; cells->means[cell] <= level && y + 2 < cells->side_px; y++) {
-            for (int x = 0; x + 2 < cells->side_px; x++) {
+        for (int y = 0; cells->means[cell] <= level && y < starts; y++) {
+            for (int x = 0; x < starts; x++) {
+                const ptrdiff_t first = corner - frame + y * width_px + x;
+                if (first % width_px + 2 >= width_px || first + 2 * width_px >= pixels)
+                    continue;
                 float difference = 0;
                 for (int row = 0; row < 3; row++) {
                     const float *taps = corner + (y + row) * width_px + x;

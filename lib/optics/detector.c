@@ -132,25 +132,34 @@ struct pd_placement pd_placement_of(const struct pd_settings *settings, int chan
     };
 }
 
-/* Well over what the perfect PSF of the shortest wavelength gives, where that is more than noise needs. */
+/* Of the shortest wavelength, at a place that is counted in points of the grid. */
+static double perfect_psf(const struct pd_optics *optics, double x_points, double y_points)
+{
+    const int side = optics->shape.pupil_px;
+    double re = 0, im = 0;
+    for (int x = 0; x < side; x++) {
+        for (int y = 0; y < side; y++) {
+            const float phase_rad = (float)(2 * M_PI * (x * x_points + y * y_points) / optics->shape.padded_px);
+            re += optics->amplitude[x * side + y] * cosf(phase_rad);
+            im += optics->amplitude[x * side + y] * sinf(phase_rad);
+        }
+    }
+    return re * re + im * im;
+}
+
+/* Well over what the perfect PSF gives, where that is more than noise needs. */
 static float spike_ratio(const struct pd_optics *optics)
 {
-    const struct pd_shape *shape = &optics->shape;
-    const int side = shape->pupil_px;
+    const int n = optics->shape.subsamples;
     float highest[PD_SPIKE_TRIM + 1], lowest[PD_SPIKE_TRIM + 1], peak = 0; /* the second is negated */
     for (int i = 0; i <= PD_SPIKE_TRIM; i++)
         highest[i] = lowest[i] = -INFINITY;
     for (int i = 0; i < 25; i++) {
         const int x_px = i % 5 - 2, y_px = i / 5 - 2;
-        double re = 0, im = 0;
-        for (int x = 0; x < side; x++) {
-            for (int y = 0; y < side; y++) {
-                const float phase_rad = (float)(2 * M_PI * (x * x_px + y * y_px) / shape->padded_px);
-                re += optics->amplitude[x * side + y] * cosf(phase_rad);
-                im += optics->amplitude[x * side + y] * sinf(phase_rad);
-            }
-        }
-        const float intensity = (float)(re * re + im * im);
+        float intensity = 0;
+        for (int x = 0; x < n; x++)
+            for (int y = 0; y < n; y++)
+                intensity += (float)perfect_psf(optics, n * x_px + x - (n - 1) / 2.0, n * y_px + y - (n - 1) / 2.0);
         if (x_px == 0 && y_px == 0) {
             peak = intensity;
             continue;

@@ -39,6 +39,13 @@ struct pd_passband pd_passband_of(const struct pd_settings *settings)
     return band;
 }
 
+int pd_subsamples_of(const struct pd_settings *settings)
+{
+    const double blue_sampling = settings->sampling / pd_passband_of(settings).wavenumbers[0];
+    const bool is_fine = settings->sampling >= PD_MIN_SAMPLING && blue_sampling >= PD_MIN_BLUE_SAMPLING;
+    return is_fine ? 1 : (int)ceil(2 / blue_sampling);
+}
+
 void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *settings, int grid_px)
 {
     const int window_px = settings->psf_window_px ? settings->psf_window_px : shape->padded_px;
@@ -54,7 +61,7 @@ static int padded_length(const struct pd_settings *settings)
     const int longer_px = settings->frame_px > height_px ? settings->frame_px : height_px;
     if (settings->object != PD_OBJECT_POINT)
         return pd_next_length(longer_px);
-    return pd_next_length(longer_px * 4 / 3);
+    return pd_next_length(longer_px * pd_subsamples_of(settings) * 4 / 3);
 }
 
 /* The tail ends where its modes would have under three of the pupil's samples each. */
@@ -73,10 +80,12 @@ static struct pd_shape shape_padded_to(const struct pd_settings *settings, int p
         .width_px = settings->frame_px,
         .height_px = pd_frame_height_px(settings),
         .padded_px = padded_px,
+        .subsamples = pd_subsamples_of(settings),
         .wavelengths = band.wavelengths,
         .is_point = settings->object == PD_OBJECT_POINT,
     };
-    const double radius_px = shape.padded_px / settings->sampling / 2, blue_radius_px = radius_px * band.wavenumbers[0];
+    const double radius_px = shape.padded_px / (shape.subsamples * settings->sampling) / 2,
+                 blue_radius_px = radius_px * band.wavenumbers[0];
     const int half_px = (int)ceil(blue_radius_px + 0.5) - 1; /* the last sample that the soft rim reaches */
 
     /* An OTF is the pupil's autocorrelation, so a grid over twice the pupil holds it exactly. Under two pixels per

@@ -15,6 +15,12 @@ struct pd_passband {
 
 struct pd_passband pd_passband_of(const struct pd_settings *settings);
 
+/* Pixels that are this fine at the passband's shortest wavelength alias too little to need a finer grid. */
+#define PD_MIN_BLUE_SAMPLING 1.8
+
+/* The points of the grid to a pixel, along one axis. Only a point's settings may need more than one. */
+int pd_subsamples_of(const struct pd_settings *settings);
+
 /* On the shortest grid that is exact. */
 struct pd_shape pd_shape_of(const struct pd_settings *settings);
 /* On the next grid after that, if there is one. */

@@ -19,7 +19,8 @@
 /* The phase that moves a point's PSF from the grid's corner to the frame's axis. */
 static double centring_rad(const struct pd_shape *shape, int x_px, int y_px)
 {
-    const int steps = (x_px * (shape->width_px / 2) + y_px * (shape->height_px / 2)) % shape->grid_px;
+    const int steps =
+        (x_px * (shape->width_px / 2) + y_px * (shape->height_px / 2)) * shape->subsamples % shape->grid_px;
     return shape->is_point ? 2 * M_PI * steps / shape->grid_px : 0;
 }
 

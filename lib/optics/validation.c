@@ -14,8 +14,6 @@
 /* Over this the mask, which must keep clear of the light from outside the frame, leaves too little of a scene. */
 #define MAX_BLUR_SHARE 0.5
 #define MAX_POINT_BLUR_SHARE 1.0
-/* At the passband's shortest wavelength. */
-#define MIN_BLUE_SAMPLING 1.8
 
 struct pd_settings pd_settings_default(void)
 {
@@ -57,9 +55,11 @@ static int mode_limit(const struct pd_settings *settings)
 static enum pd_status check_ranges(const struct pd_settings *settings, struct pd_error *err)
 {
     PD_TRY(check_range("the wavelength in nm", settings->wavelength_nm, 1e-3, 1e9, err));
-    if (!(settings->sampling >= PD_MIN_SAMPLING))
-        return pd_fail(err, PD_ERR_CONFIG, "the sampling is %.3g pixels per lambda/D; it must be at least %g",
-                       settings->sampling, PD_MIN_SAMPLING);
+    if (!(settings->sampling >= (settings->object == PD_OBJECT_POINT ? PD_MIN_POINT_SAMPLING : PD_MIN_SAMPLING)))
+        return pd_fail(
+            err, PD_ERR_CONFIG,
+            "the sampling is %.3g pixels per lambda/D; it must be at least %g for a scene, and %g for a point",
+            settings->sampling, PD_MIN_SAMPLING, PD_MIN_POINT_SAMPLING);
     PD_TRY(check_range("the obscuration", settings->obscuration, 0, 0.9, err));
     PD_TRY(check_range("the refractive index", settings->refractive_index, 1, 5, err));
     PD_TRY(check_range("the numerical aperture", settings->numerical_aperture, 0, settings->refractive_index, err));
@@ -103,10 +103,29 @@ static enum pd_status check_passband(const struct pd_settings *settings, struct 
     PD_TRY(check_range("the bandwidth in nm", settings->bandwidth_nm, 0,
                        PD_MAX_BANDWIDTH_SHARE * settings->wavelength_nm, err));
     const double blue_sampling = settings->sampling / pd_passband_of(settings).wavenumbers[0];
-    if (blue_sampling < MIN_BLUE_SAMPLING)
+    if (blue_sampling < PD_MIN_BLUE_SAMPLING && settings->object != PD_OBJECT_POINT)
         return pd_fail(err, PD_ERR_CONFIG,
                        "at the passband's short end the sampling is %.3g pixels per lambda/D; it must be at least %g",
-                       blue_sampling, MIN_BLUE_SAMPLING);
+                       blue_sampling, PD_MIN_BLUE_SAMPLING);
+    return PD_OK;
+}
+
+static enum pd_status check_coarse_pixels(const struct pd_settings *settings, struct pd_error *err)
+{
+    const int subsamples = pd_subsamples_of(settings), max_px = PD_MAX_FRAME_PX / subsamples;
+    if (settings->frame_px > max_px || pd_frame_height_px(settings) > max_px)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "at sampling %.3g the model has %d samples across a pixel, so a frame can have at most %d px a "
+                       "side; lower frame.size",
+                       settings->sampling, subsamples, max_px);
+    for (int channel = 0; channel < settings->channel_count && subsamples > 1; channel++) {
+        const struct pd_channel *known = &settings->channels[channel];
+        if ((known->scale != 0 && known->scale != 1) || known->rotation_deg != 0)
+            return pd_fail(err, PD_ERR_CONFIG,
+                           "channel %d: at sampling %.3g a frame is aliased, and cannot be resampled; remove its scale "
+                           "and rotation_deg",
+                           channel, settings->sampling);
+    }
     return PD_OK;
 }
 
@@ -116,7 +135,7 @@ static enum pd_status check_point(const struct pd_settings *settings, struct pd_
     PD_TRY(check_range("the read noise", settings->read_noise_electrons, 0, 1e9, err));
     if (settings->metric != PD_METRIC_MASKED || settings->psf_window_px != 0)
         return pd_fail(err, PD_ERR_CONFIG, "the metric and the PSF window are for a scene; a point source has neither");
-    return PD_OK;
+    return check_coarse_pixels(settings, err);
 }
 
 static int shorter_side_px(const struct pd_settings *settings)
@@ -219,7 +238,7 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
         const struct pd_shape shape = pd_shape_of(settings);
         *geometry = (struct pd_geometry){
             .field_lambda_d = field_lambda_d,
-            .pupil_diameter_px = shape.padded_px / settings->sampling,
+            .pupil_diameter_px = shape.padded_px / (shape.subsamples * settings->sampling),
             .pupil_px = open_samples(&pupil, &shape),
             .padded_px = shape.padded_px,
             .grid_px = shape.grid_px,

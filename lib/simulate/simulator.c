@@ -57,7 +57,7 @@ static enum pd_status check_inputs(const struct pd_settings *settings, const str
         { "the wavelength in nm", settings->wavelength_nm, 1e-3, MAX_PATH_NM },
         { "the frame's height", height_px, 1, PD_MAX_FRAME_PX },
         { "the bandwidth in nm", settings->bandwidth_nm, 0, settings->wavelength_nm },
-        { "the sampling", settings->sampling, 1, 64 },
+        { "the sampling", settings->sampling, 0.5, 64 },
         { "the obscuration", settings->obscuration, 0, 0.99 },
         { "the refractive index", settings->refractive_index, 0.1, 10 },
         { "the bias", settings->bias_counts, -MAX_ELECTRONS, MAX_ELECTRONS },

@@ -46,6 +46,13 @@ PD_VECTORISED static void detect(struct pd_cpu *cpu, const pd_complex *from, int
     pd_transform_to_rows(cpu->grid_transform, +1, cpu->spectrum, pd_lines_within(band), 0, (size_t)rows, cpu->image);
 }
 
+/* The rows of the grid up to the frame's last. */
+static int frame_rows(const struct pd_shape *shape)
+{
+    return (shape->height_px - 1) * shape->subsamples + 1;
+}
+
+/* At a point of the grid. */
 PD_SHARED float *image_at(const struct pd_cpu *cpu, int channel, int x, int y)
 {
     pd_complex *both = &cpu->image[y * cpu->shape.grid_px + x];
@@ -63,12 +70,14 @@ static void form_residual(struct pd_cpu *cpu, const float *x)
     pd_cpu_form_otfs(cpu, x);
     memcpy(cpu->otfs, cpu->spectrum, (size_t)shape->grid_px * (size_t)shape->grid_px * sizeof *cpu->otfs);
     spread_factors(cpu, PD_PARAM_RESIDUAL);
-    detect(cpu, cpu->otfs, shape->height_px);
+    detect(cpu, cpu->otfs, frame_rows(shape));
 
     for (int channel = 0, i = 0; channel < PD_CHANNELS; channel++)
         for (int y = 0; y < shape->height_px; y++)
             for (int column = 0; column < shape->width_px; column++, i++)
-                cpu->pixels[i] = pd_star_pixel_at(&star, channel, *image_at(cpu, channel, column, y), cpu->frames[i]);
+                cpu->pixels[i] = pd_star_pixel_at(
+                    &star, channel, *image_at(cpu, channel, column * shape->subsamples, y * shape->subsamples),
+                    cpu->frames[i]);
 }
 
 /* Sums the parameters that act on pixels, and leaves the gradient by the model's images in `image`. */
@@ -77,12 +86,15 @@ static void adjoint_of_pixels(struct pd_cpu *cpu, double *sums)
     const struct pd_shape *shape = &cpu->shape;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         for (int y = 0; y < shape->grid_px; y++) {
-            for (int x = 0; x < shape->grid_px; x++) {
+            const int row = pd_star_pixel_of(shape, y, shape->height_px);
+            for (int x = 0, column = 0; x < shape->grid_px; x++) {
                 float *image = image_at(cpu, channel, x, y);
+                if (row < 0 || column == shape->width_px || x != column * shape->subsamples) {
+                    *image = 0;
+                    continue;
+                }
                 const struct pd_star_pixel pixel =
-                    x < shape->width_px && y < shape->height_px
-                        ? cpu->pixels[(channel * shape->height_px + y) * shape->width_px + x]
-                        : (struct pd_star_pixel){ 0 };
+                    cpu->pixels[(channel * shape->height_px + row) * shape->width_px + column++];
                 for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)
                     sums[parameter] += pixel.residual * pd_star_entry(pixel, channel, parameter, *image);
                 *image = pixel.residual * pixel.by_image;
@@ -113,17 +125,17 @@ void pd_cpu_star_gradient(struct pd_cpu *cpu, const float *x, int parameters, st
 
 PD_VECTORISED static void store_column(const struct pd_cpu *cpu, int parameter, float *restrict column)
 {
-    const ptrdiff_t width_px = cpu->shape.width_px;
+    const ptrdiff_t width_px = cpu->shape.width_px, step = 2 * (ptrdiff_t)cpu->shape.subsamples;
     const struct pd_star_pixel *pixels = cpu->pixels;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         for (int y = 0; y < cpu->shape.height_px; y++, pixels += width_px, column += width_px) {
-            const float *image = image_at(cpu, channel, 0, y);
+            const float *image = image_at(cpu, channel, 0, y * cpu->shape.subsamples);
             if (parameter >= PD_PARAM_BLUR) /* the same with no branch, for nearly every column */
                 for (ptrdiff_t x = 0; x < width_px; x++)
-                    column[x] = pixels[x].by_image * image[2 * x];
+                    column[x] = pixels[x].by_image * image[step * x];
             else
                 for (ptrdiff_t x = 0; x < width_px; x++)
-                    column[x] = pd_star_entry(pixels[x], channel, parameter, image[2 * x]);
+                    column[x] = pd_star_entry(pixels[x], channel, parameter, image[step * x]);
         }
     }
 }
@@ -138,7 +150,7 @@ size_t pd_cpu_star_columns(struct pd_cpu *cpu, const float *x, int parameters)
         if (parameter >= PD_PARAM_BLUR && parameter <= cpu->shape.pupil_index)
             spread_factors(cpu, parameter);
         if (parameter >= PD_PARAM_BLUR)
-            detect(cpu, parameter < cpu->shape.pupil_index ? cpu->otfs : cpu->spectrum, cpu->shape.height_px);
+            detect(cpu, parameter < cpu->shape.pupil_index ? cpu->otfs : cpu->spectrum, frame_rows(&cpu->shape));
         store_column(cpu, parameter, cpu->columns + (size_t)parameter * length);
     }
     for (size_t i = 0; i < length; i++)

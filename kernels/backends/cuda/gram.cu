@@ -134,8 +134,8 @@ struct StarRows {
             const int word = columns.parameter_step == 1 ? i % plan.words : i / pixels;
             const int pixel = columns.parameter_step == 1 ? i / plan.words : i % pixels,
                       place = first / PD_CHANNELS + pixel;
-            const pd_complex *d_pixel =
-                columns.d_values + (place / fast_px * shape.grid_px + place % fast_px) * columns.pixel_step;
+            const pd_complex *d_pixel = columns.d_values + (place / fast_px * shape.grid_px + place % fast_px) *
+                                                               shape.subsamples * columns.pixel_step;
             pd_complex both[4];
 #pragma unroll
             for (int k = 0; k < 4; k++)

@@ -34,13 +34,13 @@ static __global__ void __launch_bounds__(plane_threads)
     const pd_shape &shape = arrays.shape;
     float sums[sum_of_parameter + PD_PARAM_BLUR] = {};
     for_each_point(shape.grid_px * shape.grid_px, [&](int i) {
-        const int x = i / shape.grid_px, y = i % shape.grid_px;
+        const int x = pd_star_pixel_of(&shape, i / shape.grid_px, shape.width_px),
+                  y = pd_star_pixel_of(&shape, i % shape.grid_px, shape.height_px);
         float images[PD_CHANNELS] = { d_images[i].re, d_images[i].im };
 #pragma unroll
         for (int channel = 0; channel < PD_CHANNELS; channel++) {
-            const float counts = x < shape.width_px && y < shape.height_px
-                                     ? arrays.d_frames[(channel * shape.height_px + y) * shape.width_px + x]
-                                     : PD_MARK_BAD;
+            const float counts =
+                x >= 0 && y >= 0 ? arrays.d_frames[(channel * shape.height_px + y) * shape.width_px + x] : PD_MARK_BAD;
             const pd_star_pixel pixel = pd_star_pixel_at(arrays.d_star, channel, images[channel], counts);
 #pragma unroll
             for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)

@@ -314,18 +314,19 @@ static __global__ void __launch_bounds__(group_lanes *b)
     pd_complex *d_out = pass.d_out + t * row_values + blockIdx.y * pass.pitch + parameter;
 #pragma unroll
     for (int e = 0; e < a && parameter < pass.pitch; e++)
-        if (t + b * e < shape.height_px)
+        if (t + b * e < shape.height_px * shape.subsamples)
             d_out[b * e * row_values] = line[e];
 }
 
-/* A point's last pass. blockIdx is eight parameters, and a row of the frame. Out: both channels, [y][x][parameter]. */
+/* A point's last pass. blockIdx is eight parameters, and a row of the frame. Out: both channels, [y][x][parameter] of
+ * the grid. */
 template <int a, int b>
 static __global__ void __launch_bounds__(parameter_group *b)
     pixel_pass(const __grid_constant__ Arrays arrays, const __grid_constant__ Pass pass)
 {
     using T = Team<a, b, parameter_group>;
-    const int parameter = blockIdx.x * parameter_group + T::lane(), t = T::rank(), y = blockIdx.y,
-              reach = pass.reach_bins;
+    const int parameter = blockIdx.x * parameter_group + T::lane(), t = T::rank(),
+              y = blockIdx.y * arrays.shape.subsamples, reach = pass.reach_bins;
     const pd_complex *d_in = pass.d_in + (y * (2 * reach + 1) + reach) * pass.pitch + parameter;
     await_previous_kernel();
 
@@ -339,7 +340,7 @@ static __global__ void __launch_bounds__(parameter_group *b)
     pd_complex *d_out = pass.d_out + (y * T::length + t) * pass.pitch + parameter;
 #pragma unroll
     for (int f = 0; f < b && t < a; f++)
-        if (t + a * f < arrays.shape.width_px)
+        if (t + a * f < arrays.shape.width_px * arrays.shape.subsamples)
             d_out[a * f * pass.pitch] = out[f];
 }
 

@@ -39,16 +39,18 @@ __device__ __forceinline__ void pixel_rows(Stage &stage)
     const pd_shape &shape = stage.shape;
     for_each_task(shape.psf_half_px, [&](int task) {
         const int y = 2 * task;
-        if (stage.schedule.loads && y < shape.height_px)
+        if (stage.schedule.loads && y < shape.height_px * shape.subsamples)
             await_frames(stage.arrays, stage.call.number);
         float counts[line_count]; /* 2 row + channel */
+        const int rows[2] = { pd_star_pixel_of(&shape, y, shape.height_px),
+                              pd_star_pixel_of(&shape, y + 1, shape.height_px) };
         const auto fetch = [&](int x) {
+            const int column = pd_star_pixel_of(&shape, x, shape.width_px);
 #pragma unroll
             for (int k = 0; k < line_count; k++) {
-                const int row = y + k / PD_CHANNELS, frame_row = k % PD_CHANNELS * shape.height_px + row;
-                counts[k] = x < shape.width_px && row < shape.height_px
-                                ? stage.arrays.d_frames[frame_row * shape.width_px + x]
-                                : PD_MARK_BAD;
+                const int row = rows[k / PD_CHANNELS], frame_row = k % PD_CHANNELS * shape.height_px + row;
+                counts[k] =
+                    column >= 0 && row >= 0 ? stage.arrays.d_frames[frame_row * shape.width_px + column] : PD_MARK_BAD;
             }
         };
         fetch(threadIdx.x);
