@@ -31,7 +31,18 @@ enum pd_clock { PD_CLOCK_UNKNOWN = 0, PD_CLOCK_MONOTONIC = 1, PD_CLOCK_REALTIME 
 enum pd_basis {
     PD_BASIS_NOLL = 1,
     PD_BASIS_FILE = 2, /* modes 2 and 3 are Noll's tip and tilt, and those from 4 on are planes of the daemon's file */
+    PD_BASIS_SEGMENTS = 3, /* likewise, with those of its segments; see struct pd_segment_image */
+    PD_BASIS_COMMANDS = 4, /* likewise, with its mirror's actuators, in their commands and not in nm */
+    PD_KNOWN_BASES
 };
+
+/* NULL for one that this version does not know. */
+static inline const char *pd_basis_name(int basis)
+{
+    static const char *const names[PD_KNOWN_BASES] = { NULL, "noll", "file", "segments", "commands" };
+    return basis > 0 && basis < PD_KNOWN_BASES ? names[basis] : NULL;
+}
+
 enum pd_image_kind {
     PD_IMAGE_RESTORED = 1,
     PD_IMAGE_PREVIEW = 2,
@@ -131,7 +142,7 @@ struct pd_coefficients_message {
     struct pd_modes provisional;        /* the best state of an invalid result that was fitted; else its count is 0 */
     uint32_t bad_px[PD_MAX_CHANNELS], cosmic_px[PD_MAX_CHANNELS];
     float strehl, halo_share;   /* of a point source; otherwise 0 */
-    struct pd_label basis_file; /* under PD_BASIS_FILE */
+    struct pd_label basis_file; /* under any basis but Noll's */
     struct pd_output output;
     uint8_t has_sharpness;
     float sharpness;         /* of channel 0 */

@@ -131,11 +131,23 @@ struct pd_pupil_image {
 #define PD_MAX_BASIS_PLANES (PD_MAX_MODE - PD_FIRST_BASIS_MODE + 1) /* later ones are never read */
 
 /* Modes to fit in place of Z4 and up: plane i is mode 4 + i. Planes are laid out, flipped and turned as the pupil's
- * image is. Over the pupil, each loses its piston, tip and tilt, and is scaled to unit RMS. A call reads the values
- * only until it returns. All zero: Zernike modes. */
+ * image is. Over the pupil, each loses its piston, tip and tilt, and is scaled to unit RMS, unless the settings have an
+ * influence_nm. A call reads the values only until it returns. All zero: Zernike modes. */
 struct pd_basis_cube {
     const float *planes; /* [plane][row][column] */
     int side_px, plane_count;
+};
+
+/* A segmented mirror, or a pupil's petals. The image is laid out, flipped and turned as the pupil's is, which is given
+ * apart. Mode 3 + k is segment k's piston, and the pistons average zero. Any tips of the segments follow, then their
+ * tilts, each as RMS over its segment, and then Z4 and up as far as last_mode. A call reads the values only until it
+ * returns. All zero: there are none. */
+struct pd_segment_image {
+    const float *labels; /* [row][column]: 0 in gaps, and k on segment k */
+    int side_px;
+    int count; /* the highest k */
+    bool has_tilts;
+    bool is_within_wave; /* whole waves of piston are not searched for, even in a passband */
 };
 
 /* Which pixels of a window 9 wide and 7 high the census transform compares. */
@@ -187,8 +199,18 @@ struct pd_settings {
     bool measures_sharpness;
     struct pd_motion_settings motion;
     bool mirror_is_diversity; /* the channels are successive frames of a point; see pd_request.diversity_nm */
+    /* Not 0: the basis's planes are influence functions, in which a value of 1 is this path. Its modes are then in the
+     * mirror's commands wherever nm are named. */
+    double influence_nm;
+    struct pd_segment_image segments; /* in place of a basis */
     uint64_t reserved[64];
 };
+
+/* Whether every mode is Noll's of that index. */
+static inline bool pd_has_noll_modes(const struct pd_settings *settings)
+{
+    return settings->basis.side_px == 0 && settings->segments.side_px == 0;
+}
 
 static inline int pd_frame_height_px(const struct pd_settings *settings)
 {
@@ -237,6 +259,8 @@ struct pd_geometry {
     double pupil_open_share;                /* of the disc's area */
     double pupil_span_share;                /* the circle round the open part, over the diameter */
     int wavelengths;                        /* at which the passband is modelled */
+    int fitted_modes;                       /* from 4 on: the basis's independent combinations that make a wavefront */
+    bool pistons_wrap;                      /* segments' pistons are known only within a wave */
     uint64_t reserved[16];
 };
 

@@ -73,6 +73,7 @@ enum pd_flag {
     PD_FLAG_DIVERSITY_SIGN = 1 << 23,
     PD_FLAG_STALE = 1 << 24,
     PD_FLAG_NO_DIVERSITY = 1 << 25,
+    PD_FLAG_WRAPPED = 1 << 26,
 };
 
 struct pd_flag_text {
@@ -109,6 +110,7 @@ static inline const struct pd_flag_text *pd_flag_text(int bit)
         { "diversity_sign", "the frames fit far better with the diversity negated" },
         { "stale", "the light is too old, counted from the exposure's end or else the sending" },
         { "no_diversity", "too few frames have come, or the mirror has moved too little between them" },
+        { "wrapped", "the segments' pistons are known only within a wave" },
     };
     return (size_t)bit < sizeof texts / sizeof *texts ? &texts[bit] : NULL;
 }

@@ -34,6 +34,7 @@ FLAG_MEANINGS: Mapping[str, str] = MappingProxyType(
         "diversity_sign": "the frames fit far better with the diversity negated",
         "stale": "the light is too old, counted from the exposure's end or else the sending",
         "no_diversity": "too few frames have come, or the mirror has moved too little between them",
+        "wrapped": "the segments' pistons are known only within a wave",
     }
 )
 FLAGS = dict(enumerate(FLAG_MEANINGS))  # by bit
@@ -67,7 +68,7 @@ COUNTERS = dict(
         ]
     )
 )
-BASES = {1: "noll", 2: "file"}
+BASES = {1: "noll", 2: "file", 3: "segments", 4: "commands"}
 CLOCKS = {0: "unknown", 1: "monotonic", 2: "realtime", 3: "tai"}
 IMAGE_KINDS = {1: "restored", 2: "preview", 3: "channel_0", 4: "channel_1", 5: "residual"}
 LOCKS = {0: "none", 1: "searching", 2: "acquired", 3: "tracking"}
@@ -148,7 +149,7 @@ def flag_names(bits: int) -> tuple[str, ...]:
 
 
 def mode_name(mode: int, basis: str = "noll") -> str:
-    """Such as "Z4 defocus"; "Z50" where there is no usual name, and "M4" for a plane of a basis file."""
-    if basis == "noll" or (basis == "file" and mode < _FIRST_FILE_MODE):
+    """Such as "Z4 defocus"; "Z50" where there is no usual name, and "M4" for a plane, segment or actuator."""
+    if basis == "noll" or (basis in BASES.values() and mode < _FIRST_FILE_MODE):
         return f"Z{mode} {_ZERNIKES.get(mode, '')}".rstrip()
     return f"M{mode}"
