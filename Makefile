@@ -32,7 +32,7 @@ ifeq ($(CUDA)$(FFTW),00)
 $(error CUDA=0 with FFTW=0 leaves no backend)
 endif
 
-PACKAGES := libzmq cfitsio zlib libconfig jansson libpng libsystemd $(if $(filter 1,$(FFTW)),fftw3f)
+PACKAGES := libzmq cfitsio libtiff-4 zlib libconfig jansson libpng libsystemd $(if $(filter 1,$(FFTW)),fftw3f)
 DEFINES := -D_GNU_SOURCE -DPD_HAVE_CUDA=$(CUDA) -DPD_HAVE_FFTW=$(FFTW) -I. -Iinclude
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -1,4 +1,4 @@
-/* Reads the FITS files that a config names, checks their shapes, and blames a bad setting on its file. */
+/* Reads the images that a config names, checks their shapes, and blames a bad setting on its file. */
 #include "config/stages.h"
 
 #include <errno.h>
@@ -9,7 +9,7 @@
 #include "config/keys.h"
 #include "lib/optics/basis.h"
 #include "lib/optics/pupil_image.h"
-#include "proto/fits/reader.h"
+#include "proto/image/reader.h"
 
 static enum pd_status check_square(const struct pd_config_file *file, struct pd_error *err)
 {
@@ -54,7 +54,8 @@ static enum pd_status judge_shape(struct pd_config *config, struct pd_config_fil
     if (role == PD_FILE_BASIS)
         PD_TRY(choose_basis_planes(config, file, err));
     else if (file->stored_plane_count > 1)
-        return pd_fail(err, PD_ERR_CONFIG, "a cube of %d planes; expected one image", file->stored_plane_count);
+        return pd_fail(err, PD_ERR_CONFIG, "a cube of %d planes; expected one image, such as their mean",
+                       file->stored_plane_count);
     if (role == PD_FILE_PUPIL || role == PD_FILE_BASIS) {
         PD_TRY(check_square(file, err));
         PD_TRY(role == PD_FILE_PUPIL ? pd_pupil_image_check_side(file->width_px, err)
@@ -79,11 +80,12 @@ static enum pd_status make_room(struct pd_config *config, struct pd_config_file 
     return file->values ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
 }
 
-static enum pd_status find_other_image(struct pd_config_file *file, struct pd_fits_reader *reader, struct pd_error *err)
+static enum pd_status find_other_image(struct pd_config_file *file, struct pd_image_reader *reader,
+                                       struct pd_error *err)
 {
     const struct pd_fits_image *image;
     do
-        PD_TRY(pd_fits_next_image(reader, &image, err));
+        PD_TRY(pd_image_next(reader, &image, err));
     while (image && pd_image_is_companion(image));
     file->other_hdu = image ? image->hdu : 0;
     return PD_OK;
@@ -109,11 +111,11 @@ static enum pd_status read_list(struct pd_config *config, struct pd_config_file 
 }
 
 /* The reader's failures name the file, and are never PD_ERR_CONFIG. Those that are do not. */
-static enum pd_status read_values(struct pd_config *config, struct pd_config_file *file, struct pd_fits_reader *reader,
+static enum pd_status read_values(struct pd_config *config, struct pd_config_file *file, struct pd_image_reader *reader,
                                   struct pd_error *err)
 {
     const struct pd_fits_image *image;
-    PD_TRY(pd_fits_next_image(reader, &image, err));
+    PD_TRY(pd_image_next(reader, &image, err));
     if (!image)
         return read_list(config, file, err);
     file->width_px = image->width_px;
@@ -122,7 +124,7 @@ static enum pd_status read_values(struct pd_config *config, struct pd_config_fil
     PD_TRY(make_room(config, file, err));
     const size_t plane_px = (size_t)file->width_px * (size_t)file->height_px;
     for (int plane = 0; plane < pd_config_file_planes_held(file); plane++)
-        PD_TRY(pd_fits_read_plane(reader, file->first_plane + plane, file->values + plane * plane_px, err));
+        PD_TRY(pd_image_read_plane(reader, file->first_plane + plane, file->values + plane * plane_px, err));
     return find_other_image(file, reader, err);
 }
 
@@ -167,13 +169,13 @@ static enum pd_status read_file(struct pd_config *config, struct pd_config_file 
         const char *why = strerror(errno);
         return pd_config_file_fail(file, config_path, err, "cannot open it: %s%s", why, advice_on_path(file->path));
     }
-    struct pd_fits_reader *reader = NULL;
+    struct pd_image_reader *reader = NULL;
     struct pd_error cause;
     enum pd_status status =
-        store ? read_stored(config, file, store, &cause) : pd_fits_open(&reader, file->path, &cause);
+        store ? read_stored(config, file, store, &cause) : pd_image_open(&reader, file->path, &cause);
     if (reader)
         status = read_values(config, file, reader, &cause);
-    pd_fits_close(&reader);
+    pd_image_close(&reader);
     if (status == PD_ERR_NOMEM)
         return pd_fail(err, status, "%s", cause.message);
     if (status == PD_ERR_CONFIG)

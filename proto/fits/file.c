@@ -29,10 +29,9 @@ static enum pd_status check_is_fits(int fd, const char *path, struct pd_error *e
         { "\xFD\x37zXZ", "an xz archive; unpack it first" },
         { "\x28\xB5\x2F\xFD", "a zstd archive; unpack it first" },
         { "PK\x03\x04", "a zip archive; unpack it first" },
-        { "\x89PNG", "a PNG picture" },
-        { "\xFF\xD8\xFF", "a JPEG picture" },
-        { "II*", "a TIFF picture" },
-        { "\x93NUMPY", "a NumPy array" },
+        { "\x89PNG", "a PNG picture; save it as FITS or TIFF" },
+        { "\xFF\xD8\xFF", "a JPEG picture; save the camera's own frames as FITS or TIFF" },
+        { "\x93NUMPY", "a NumPy array; save it as FITS or TIFF" },
     };
     char first;
     if (has_signature(fd, "SIMPLE "))
@@ -42,7 +41,8 @@ static enum pd_status check_is_fits(int fd, const char *path, struct pd_error *e
     for (size_t i = 0; i < sizeof others / sizeof *others; i++)
         if (has_signature(fd, others[i].signature))
             return pd_fail(err, PD_ERR_INPUT, "%s: not a FITS file, but %s", path, others[i].format);
-    return pd_fail(err, PD_ERR_INPUT, "%s: not a FITS file: it does not start with SIMPLE", path);
+    return pd_fail(err, PD_ERR_INPUT, "%s: not a FITS file or a TIFF; save it as one of them, and gzip only FITS",
+                   path);
 }
 
 static enum pd_status fail_to_write(const char *path, const char *folder, struct pd_error *err)

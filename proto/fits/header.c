@@ -19,7 +19,7 @@ static bool find_key(fitsfile *fits, const char *key, char *value)
 
 bool pd_fits_find_key(struct pd_fits_reader *reader, const char *key, char *value)
 {
-    return find_key(pd_fits_reader_handle(reader), key, value);
+    return reader && find_key(pd_fits_reader_handle(reader), key, value);
 }
 
 bool pd_fits_find_written_key(struct pd_fits_writer *writer, const char *key, char *value)
@@ -309,11 +309,13 @@ enum pd_status pd_fits_inherit_header(struct pd_fits_writer *writer, struct pd_f
                                       const struct pd_fits_lineage *lineage, const char *unit, const char *history,
                                       struct pd_error *err)
 {
-    fitsfile *to = pd_fits_writer_handle(writer), *from = pd_fits_reader_handle(reader);
+    fitsfile *to = pd_fits_writer_handle(writer);
     int status = 0;
-    copy_cards(to, from, lineage, false, &status);
-    copy_inherited_cards(to, from, lineage, &status);
-    remap_coordinates(to, &lineage->map, &status);
+    if (reader) {
+        copy_cards(to, pd_fits_reader_handle(reader), lineage, false, &status);
+        copy_inherited_cards(to, pd_fits_reader_handle(reader), lineage, &status);
+        remap_coordinates(to, &lineage->map, &status);
+    }
     if (!has_key(to, "BUNIT"))
         fits_write_key_str(to, "BUNIT", unit, NULL, &status);
     fits_write_history(to, history, &status);

@@ -1,4 +1,6 @@
-/* Headers: single keys, and carrying an image's whole header over to an image that was made from it. */
+/* Headers: single keys, and carrying an image's whole header over to an image that was made from it.
+ *
+ * A NULL reader stands for an image with no cards, such as a TIFF's. */
 #ifndef PD_PROTO_FITS_HEADER_H
 #define PD_PROTO_FITS_HEADER_H
 

@@ -182,8 +182,8 @@ class Refusals(SimulateCase):
             (png(fitsfile.filled(8, 8, 0)), "no light"),
             (fitsfile.primary(fitsfile.filled(8, 8, math.nan)), "not a finite number"),
             (fitsfile.primary(), "no image"),
-            (b"\xff\xd8\xff\xe0 a photograph", "neither FITS nor PNG"),
-            (b"", "neither FITS nor PNG"),
+            (b"\xff\xd8\xff\xe0 a photograph", "not FITS, TIFF or PNG"),
+            (b"", "not FITS, TIFF or PNG"),
         ):
             with self.subTest(word):
                 self.assert_refused([*SIMULATE, "--image", self.write("scene", data), "a.fits"], "scene: ", word)

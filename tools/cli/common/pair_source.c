@@ -9,12 +9,16 @@
 #include "tools/cli/common/command.h"
 #include "tools/cli/common/frame_cursor.h"
 
-enum { OPTION_CUBES = 0x1100 };
+enum { OPTION_CUBES = 0x1100, OPTION_PLANES };
 
 static const struct argp_option options[] = {
     { "cubes", OPTION_CUBES, "LAYOUT", 0,
       "How to read files of several frames: 'channels' (the first file is channel 0, the second channel 1, ...) or "
       "'pairs' (the channels alternate within each file)",
+      0 },
+    { "planes", OPTION_PLANES, "LIST", 0,
+      "Take only these planes of each stack, counted from 1 and in this order: 2,5,8, or 3-9, or 1-21-3 for every "
+      "third",
       0 },
     { 0 },
 };
@@ -22,7 +26,12 @@ static const struct argp_option options[] = {
 static error_t parse_option(int key, char *arg, struct argp_state *state)
 {
     struct pair_files *files = state->input;
+    struct pd_error why;
     switch (key) {
+    case OPTION_PLANES:
+        if (pd_plane_list_parse(&files->planes, arg, &why) != PD_OK)
+            argp_error(state, "--planes: %s", why.message);
+        return 0;
     case OPTION_CUBES:
         if (strcmp(arg, "channels") != 0 && strcmp(arg, "pairs") != 0)
             argp_error(state, "--cubes is '%s'; expected 'channels' or 'pairs'", arg);
@@ -35,7 +44,7 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         return 0;
     case ARGP_KEY_END:
         if (files->path_count == 0)
-            argp_error(state, "no FITS files given");
+            argp_error(state, "no FITS files or TIFFs given");
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -47,6 +56,7 @@ const struct argp pair_files_argp = { .options = options, .parser = parse_option
 struct pair_source {
     const struct pd_settings *settings;
     struct frame_file *files;
+    struct pd_plane_list planes;
     int file_count, channel_count;
     bool file_per_channel, is_split;
     int summed_count; /* of the files' pairs, in each that is given */
@@ -73,8 +83,77 @@ static enum pd_status next_frame(struct pair_source *source, int channel, struct
     *frame =
         (struct pd_frame){ source->pixels[channel], PD_PIXEL_F32, cursor->image->width_px, cursor->image->height_px };
     struct pd_error cause;
-    if (pd_settings_check_frame(source->settings, channel, frame, &cause) != PD_OK)
-        return pd_fail(err, cause.status, "%s: HDU %d: %s", source->paths[channel], cursor->image->hdu, cause.message);
+    if (pd_settings_check_frame(source->settings, channel, frame, &cause) == PD_OK)
+        return PD_OK;
+    return pd_image_as_tiff(cursor->reader)
+               ? pd_fail(err, cause.status, "%s: %s", source->paths[channel], cause.message)
+               : pd_fail(err, cause.status, "%s: HDU %d: %s", source->paths[channel], cursor->image->hdu,
+                         cause.message);
+}
+
+/* Files of one frame each are the planes of one stack. */
+static enum pd_status pick_files(struct pair_source *source, const struct pd_plane_list *planes, struct pd_error *err)
+{
+    if (planes->highest >= source->file_count)
+        return pd_fail(err, PD_ERR_INPUT, "--planes names plane %" PRId64 ", but the files are planes 1 to %d",
+                       planes->highest + 1, source->file_count);
+    struct frame_file *picked = calloc((size_t)planes->count, sizeof *picked);
+    if (!picked)
+        return pd_fail(err, PD_ERR_NOMEM, "out of memory");
+    for (int64_t i = 0; i < planes->count; i++)
+        picked[i] = source->files[pd_plane_list_at(planes, i)];
+    free(source->files);
+    source->files = picked;
+    source->file_count = (int)planes->count;
+    return PD_OK;
+}
+
+static enum pd_status pick_planes(struct pair_source *source, const struct pd_plane_list *planes, struct pd_error *err)
+{
+    bool are_planes = source->file_count > 1 && !source->file_per_channel;
+    for (int f = 0; f < source->file_count; f++)
+        are_planes = are_planes && source->files[f].frame_count == 1;
+    if (are_planes)
+        return pick_files(source, planes, err);
+    for (int f = 0; f < source->file_count; f++)
+        PD_TRY(frame_file_pick(&source->files[f], planes, err));
+    return PD_OK;
+}
+
+/* ImageJ's channels may be colours, each with its own stack, or the config's channels, with a slice for each pair. */
+static enum pd_status check_hyperstack(const struct frame_file *file, int frames_in_pair, struct pd_error *err)
+{
+    const int channel_count = file->imagej_channels;
+    const int64_t slice_count = file->stack_planes / channel_count;
+    if (channel_count != frames_in_pair || slice_count == frames_in_pair)
+        return pd_fail(err, PD_ERR_INPUT,
+                       "%s is a hyperstack of %d channels and %" PRId64 " slices. Say which planes are meant: --planes "
+                       "1-%" PRId64 "-%d takes the slices of its first channel",
+                       file->path, channel_count, slice_count, file->stack_planes, channel_count);
+    command_note("%s: taking the hyperstack's %d channels as the config's, and each slice as a pair", file->path,
+                 channel_count);
+    return PD_OK;
+}
+
+/* A pair that began in the middle of one stack and ended in the next would have its planes in the wrong channels. */
+static enum pd_status check_stacks(const struct pair_source *source, const struct frame_file *file,
+                                   struct pd_error *err)
+{
+    const int needed = source->is_split || source->file_per_channel ? 1 : source->channel_count;
+    if (file->imagej_channels > 1 && !file->planes)
+        return check_hyperstack(file, needed, err);
+    const int64_t count = file->planes ? file->planes->count : file->stack_planes;
+    const bool has_other_stacks = source->file_count > 1 || file->frame_count > count;
+    if (count % needed == 0 || (needed % count == 0 && has_other_stacks && (file->planes || !file->has_stack_axis)))
+        return PD_OK;
+    if (file->planes)
+        return pd_fail(err, PD_ERR_INPUT,
+                       "%s: --planes picks %" PRId64 ", but the config has %d channels; pick a plane for each",
+                       file->path, count, needed);
+    if (file->has_stack_axis)
+        return pd_fail(err, PD_ERR_INPUT, "%s holds stacks of %" PRId64 " planes, but the config has %d channels; %s",
+                       file->path, count, needed,
+                       count > needed ? "pick a plane for each with --planes" : "give it a channel for each plane");
     return PD_OK;
 }
 
@@ -115,16 +194,15 @@ static enum pd_status check_frames(struct pair_source *source, struct pd_error *
         PD_TRY(next_frame(source, (int)(i % source->channel_count), &frame, err));
     }
     if (frame_count % source->channel_count != 0 && source->channel_count != 2)
-        return pd_fail(err, PD_ERR_INPUT,
-                       "%s: %" PRId64 " frame%s%s, but the config has %d channels, and frames are taken as channel 0 "
-                                      "to %d in turn; give a multiple of %d",
+        return pd_fail(err, PD_ERR_INPUT, "%s: %" PRId64 " frame%s%s, but the config has %d channels; %s",
                        source->paths[0], frame_count, frame_count == 1 ? "" : "s",
                        source->file_count > 1 ? " over all the files" : "", source->channel_count,
-                       source->channel_count - 1, source->channel_count);
+                       frame_count > source->channel_count ? "pick a plane for each with --planes"
+                                                           : "give it a channel for each frame");
     if (frame_count % source->channel_count != 0)
         return pd_fail(err, PD_ERR_INPUT,
                        "%s: an odd number of frames (%" PRId64 "%s), so the last has no partner; frames pair up as "
-                       "channel 0, channel 1, channel 0, ...",
+                       "channel 0, channel 1, channel 0, ... To pick two of a stack, give --planes",
                        source->paths[0], frame_count, source->file_count > 1 ? " over all the files" : "");
     const int64_t pair_count = frame_count / source->channel_count;
     source->pair_count = pair_count / source->summed_count;
@@ -141,6 +219,11 @@ static enum pd_status check_frames(struct pair_source *source, struct pd_error *
 static void announce_channels(const struct pair_source *source)
 {
     const struct frame_file *files = source->files;
+    if (source->file_count == 1 && source->channel_count > 2 && !source->is_split && !files[0].planes &&
+        files[0].imagej_channels == 1 && files[0].stack_planes > source->channel_count)
+        command_note("%s: taking its stack of %" PRId64
+                     " planes as several of %d; to pick from it instead, give --planes",
+                     files[0].path, files[0].stack_planes, source->channel_count);
     if (source->file_count == 1 || source->channel_count == 1 || source->is_split)
         return;
     if (source->file_per_channel || files[0].frame_count == 1)
@@ -161,7 +244,7 @@ static void announce_channels(const struct pair_source *source)
 static enum pd_status open_source(struct pair_source *source, const struct pair_files *files, struct pd_error *err)
 {
     source->file_count = files->path_count;
-    source->channel_count = source->settings->channel_count;
+    source->channel_count = pd_camera_channels(source->settings);
     source->file_per_channel = files->layout == CUBES_CHANNELS;
     source->is_split = files->is_split;
     source->summed_count = files->coadd > 1 ? files->coadd : 1;
@@ -172,7 +255,12 @@ static enum pd_status open_source(struct pair_source *source, const struct pair_
         return pd_fail(err, PD_ERR_NOMEM, "out of memory");
     for (int f = 0; f < files->path_count; f++)
         PD_TRY(frame_file_scan(&source->files[f], files->paths[f], source->settings, err));
+    source->planes = files->planes;
+    if (files->planes.count)
+        PD_TRY(pick_planes(source, &source->planes, err));
     PD_TRY(check_layout(source, files->layout, err));
+    for (int f = 0; f < source->file_count; f++)
+        PD_TRY(check_stacks(source, &source->files[f], err));
     source->cursors[0] = (struct frame_cursor){ .files = source->files, .file_count = source->file_count };
     for (int c = 0; c < source->channel_count && source->file_per_channel; c++)
         source->cursors[c] = (struct frame_cursor){ .files = &source->files[c], .file_count = 1 };
@@ -247,7 +335,7 @@ static enum pd_status read_pair(struct pair_source *source, struct pd_pair *pair
         }
         frame->pixels = source->pixels[c];
         const struct frame_cursor *cursor = cursor_of(source, c);
-        PD_TRY(pd_fits_read_plane(cursor->reader, cursor->plane, source->pixels[c], err));
+        PD_TRY(pd_image_read_plane(cursor->reader, cursor->plane, source->pixels[c], err));
     }
     return PD_OK;
 }

@@ -1,4 +1,4 @@
-/* Turns FITS files into frame pairs. Frames pair up in the order given, over files, HDUs and planes.
+/* Turns FITS files and TIFFs into frame pairs. Frames pair up in the order given, over files, HDUs and planes.
  *
  * Extensions that are not frames are passed over: thumbnails, masks and error maps, and any whose EXTNAME starts with
  * TRUTH. */
@@ -8,6 +8,7 @@
 #include <argp.h>
 
 #include "config/config.h"
+#include "proto/image/plane_list.h"
 
 enum cube_layout {
     CUBES_UNSTATED,
@@ -19,11 +20,13 @@ struct pair_files {
     char **paths;
     int path_count;
     enum cube_layout layout;
-    bool is_split; /* each frame holds every channel */
-    int coadd;     /* above 1, the source gives the mean of each so many pairs */
+    struct pd_plane_list planes; /* of each stack; files of one frame each are one stack together */
+    bool is_split;               /* each frame holds every channel */
+    int coadd;                   /* above 1, the source gives the mean of each so many pairs */
 };
 
-/* An argp child that takes FILE... and --cubes, and insists on one file at least. Its input is a zeroed pair_files. */
+/* An argp child that takes FILE..., --cubes and --planes, and insists on one file at least. Its input is a zeroed
+ * pair_files. */
 extern const struct argp pair_files_argp;
 
 struct pair_source;

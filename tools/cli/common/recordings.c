@@ -39,8 +39,9 @@ enum pd_status recordings_open(struct recordings *recordings, const struct pair_
         return PD_OK;
     if (other)
         return pd_fail(err, PD_ERR_INPUT, "%s is a recording and %s is not; give them separately", recording, other);
-    if (files->layout != CUBES_UNSTATED)
-        return pd_fail(err, PD_ERR_INPUT, "%s is a recording, which knows its channels; leave out --cubes", recording);
+    if (files->layout != CUBES_UNSTATED || files->planes.count)
+        return pd_fail(err, PD_ERR_INPUT, "%s is a recording, which knows its channels; leave out %s", recording,
+                       files->planes.count ? "--planes" : "--cubes");
     recordings->files = files;
     recordings->file_pair_counts = calloc((size_t)files->path_count, sizeof *recordings->file_pair_counts);
     if (!recordings->file_pair_counts)

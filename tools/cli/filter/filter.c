@@ -1,4 +1,4 @@
-/* phasediv filter: takes each image of a FITS file through an operator, a plane at a time. */
+/* phasediv filter: takes each image of a file through an operator, a plane at a time. */
 #include <stdlib.h>
 
 #include "proto/fits/header.h"
@@ -60,7 +60,7 @@ static enum pd_status write_header(struct pd_fits_writer *writer, const struct f
 
     char history[160], unit[PD_FITS_VALUE_BYTES];
     filter_stage_describe(stage, history, sizeof history);
-    PD_TRY(pd_fits_inherit_header(writer, cursor->reader, &unmoved, "", history, err));
+    PD_TRY(pd_fits_inherit_header(writer, pd_image_as_fits(cursor->reader), &unmoved, "", history, err));
     if (request->kind == FILTER_CENSUS || request->kind == FILTER_HOMOMORPHIC ||
         !pd_fits_find_written_key(writer, "BUNIT", unit) || !unit[0])
         pd_fits_drop_key(writer, "BUNIT");
@@ -85,13 +85,13 @@ static enum pd_status filter_image(struct pd_fits_writer *writer, struct frame_c
         return pd_fail(err, PD_ERR_INPUT, "%s: HDU %d is %d x %d; a filter takes as many pixels as 8192 x 8192",
                        request->input, image->hdu, image->width_px, image->height_px);
     if (request->kind == FILTER_IDWT)
-        PD_TRY(read_wavelet_keys(&stage->request, cursor->reader, err));
+        PD_TRY(read_wavelet_keys(&stage->request, pd_image_as_fits(cursor->reader), err));
     PD_TRY(filter_stage_open(stage, err));
     PD_TRY(write_header(writer, cursor, stage, err));
     for (int64_t plane = 0; plane < image->plane_count; plane++) {
         if (plane > 0)
             PD_TRY(frame_cursor_advance(cursor, err));
-        PD_TRY(pd_fits_read_plane(cursor->reader, plane, stage->in, err));
+        PD_TRY(pd_image_read_plane(cursor->reader, plane, stage->in, err));
         PD_TRY(filter_stage_run(stage, err));
         if (request->kind == FILTER_CENSUS)
             PD_TRY(pd_fits_write_codes(writer, image, pd_census_code_bytes(request->window), plane, stage->out, err));

@@ -1,4 +1,4 @@
-/* Reads the user's picture of a scene, from a PNG or from the first plane of a FITS file. */
+/* Reads the user's picture of a scene, from a PNG or from the first plane of a FITS file or TIFF. */
 #include "tools/cli/simulate/parts.h"
 
 #include <errno.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "proto/fits/reader.h"
+#include "proto/image/reader.h"
 #include "tools/cli/common/command.h"
 
 static enum pd_status allocate(struct scene_file *scene, const char *path, int64_t width_px, int64_t height_px,
@@ -50,17 +50,17 @@ static enum pd_status read_png(struct scene_file *scene, const char *path, struc
     return status;
 }
 
-static enum pd_status read_first_plane(struct scene_file *scene, struct pd_fits_reader *reader, const char *path,
+static enum pd_status read_first_plane(struct scene_file *scene, struct pd_image_reader *reader, const char *path,
                                        struct pd_error *err)
 {
     const struct pd_fits_image *image;
-    PD_TRY(pd_fits_next_image(reader, &image, err));
+    PD_TRY(pd_image_next(reader, &image, err));
     if (!image)
         return pd_fail(err, PD_ERR_INPUT, "%s: the file holds no image", path);
     if (image->plane_count > 1)
         command_note("%s: the scene is the first of %" PRId64 " planes", path, image->plane_count);
     PD_TRY(allocate(scene, path, image->width_px, image->height_px, err));
-    return pd_fits_read_plane(reader, 0, scene->pixels, err);
+    return pd_image_read_plane(reader, 0, scene->pixels, err);
 }
 
 enum pd_status scene_file_read(struct scene_file *scene, const char *path, struct pd_error *err)
@@ -77,12 +77,12 @@ enum pd_status scene_file_read(struct scene_file *scene, const char *path, struc
 
     if (png_sig_cmp(start, 0, start_bytes) == 0)
         return read_png(scene, path, err);
-    if (memcmp(start, "SIMPLE", 6) != 0 && memcmp(start, "\x1f\x8b", 2) != 0)
-        return pd_fail(err, PD_ERR_INPUT, "%s: neither FITS nor PNG; convert the picture to one of them", path);
+    if (memcmp(start, "SIMPLE", 6) != 0 && memcmp(start, "\x1f\x8b", 2) != 0 && !pd_is_tiff(path))
+        return pd_fail(err, PD_ERR_INPUT, "%s: not FITS, TIFF or PNG; convert the picture to one of them", path);
 
-    struct pd_fits_reader *reader = NULL;
-    PD_TRY(pd_fits_open(&reader, path, err));
+    struct pd_image_reader *reader = NULL;
+    PD_TRY(pd_image_open(&reader, path, err));
     const enum pd_status status = read_first_plane(scene, reader, path, err);
-    pd_fits_close(&reader);
+    pd_image_close(&reader);
     return status;
 }

@@ -1,4 +1,4 @@
-/* phasediv solve: the daemon's pipeline, in this process, on FITS files and recordings. */
+/* phasediv solve: the daemon's pipeline, in this process, on image files and recordings. */
 #include <libgen.h>
 #include <string.h>
 
@@ -160,7 +160,7 @@ static enum pd_status solve_images(struct solver *solver, struct pd_error *err)
         .writer = solver->outputs.restored,
         .tile_px = arguments->tile_px,
         .cold = arguments->cold,
-        .file_per_channel = arguments->files.layout == CUBES_CHANNELS,
+        .file_per_channel = arguments->files.layout == CUBES_CHANNELS && !arguments->files.planes.count,
     };
     return arguments->tile_px ? tiles_solve(&job, err) : solve_pairs(solver, err);
 }
@@ -224,7 +224,7 @@ int command_solve(int argc, char **argv)
         .parser = parse_option,
         .args_doc = "-c CFG FILE...\n[-c CFG] RECORDING...",
         .doc =
-            "Estimates the wavefront of each frame pair in FITS files, without a daemon.\v"
+            "Estimates the wavefront of each frame pair in FITS files or TIFFs, without a daemon.\v"
             "Frames pair up in the order given, over files, HDUs and planes: channel 0, channel 1, channel 0, and "
             "so on. An invalid pair is a result, not an error. At the end, standard error tells what the frames say of "
             "the config's diversity, sampling and alignment.\n\n"
@@ -235,6 +235,7 @@ int command_solve(int argc, char **argv)
             "  phasediv solve -c sensor.cfg pairs.fits --json --restored sharp.fits\n"
             "  phasediv solve -c sensor.cfg pairs.fits --tile 256 --restored mosaic.fits\n"
             "  phasediv solve -c sensor.cfg --cubes=channels cam0.fits cam1.fits\n"
+            "  phasediv solve -c microscope.cfg bead.tif --planes 8-14\n"
             "  phasediv solve night/rec-*.fits --json",
         .children = children,
     };

@@ -61,7 +61,7 @@ static enum pd_status inherit_header(const struct mosaic_file *file, struct fram
     char history[128];
     snprintf(history, sizeof history, "%s: bias taken off, restored in tiles of %d px", argp_program_version,
              field->tile_px);
-    return pd_fits_inherit_header(file->writer, cursor->reader, &lineage, "count", history, err);
+    return pd_fits_inherit_header(file->writer, pd_image_as_fits(cursor->reader), &lineage, "count", history, err);
 }
 
 enum pd_status mosaic_file_begin(struct mosaic_file *file, const struct field *field, struct pd_error *err)
