@@ -82,6 +82,17 @@ static double background_variance(const struct pd_problem *problem, int channel,
     return count > 0 ? squares / (36 * count * problem->noise_shares[channel]) : 0;
 }
 
+/* Of the fainter half of the cells, under the level. */
+static double mean_depth(const struct cells *cells, float level)
+{
+    double sum = 0, count = 0;
+    for (int cell = 0; cell < cells->across * cells->down; cell++) {
+        sum += cells->means[cell] <= level ? level - cells->means[cell] : 0;
+        count += cells->means[cell] <= level;
+    }
+    return sum / fmax(count, 1);
+}
+
 struct pd_spot pd_find_spot(struct pd_problem *problem, int channel, const float *frame)
 {
     const struct cells cells = cells_of(problem);
@@ -101,6 +112,9 @@ struct pd_spot pd_find_spot(struct pd_problem *problem, int channel, const float
         trough = fmax(trough, level - cells.means[cell]);
     }
     spot.wing_counts = fmax(0, trough - MIN_CELL_SNR * sqrt(cell_variance));
+    /* The noise was measured under the median, where coarse pixels gather enough of the wings to have less. */
+    if (problem->optics.shape.subsamples > 1)
+        spot.background_variance += fmin(mean_depth(&cells, level), spot.wing_counts) / gain;
     const double threshold = fmax(MIN_CELL_SNR * sqrt(cell_variance), MIN_PEAK_SHARE * peak);
 
     double light = 0, bright_cells = 0;

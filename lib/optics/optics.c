@@ -6,13 +6,17 @@
 #include "kernels/math/lengths.h"
 #include "kernels/models/scene.h"
 #include "kernels/models/star.h"
-#include "lib/optics/pupil.h"
+#include "lib/optics/zernike.h"
 
 /* The pupil may prove this much larger than the config says, and still fit its arrays. */
 #define MAX_GROWTH 1.05
 /* The Jacobian has a grid for each parameter, so on a larger grid than this the tail is shorter in proportion. */
 #define FULL_TAIL_GRID_PX 384
 #define MIN_TAIL 56
+/* Where even the longest grid is short of the pupil that the modes need, it must give this share of it. */
+#define MIN_PUPIL_SHARE 0.55
+/* With few pixels, each holds enough light to show the wings that a coarser pupil gets wrong. */
+#define MIN_SUBSAMPLED_PUPIL_PX 80
 
 /* Gauss-Legendre quadrature. Across a band of relative width b, the ring at r lambda/D runs through r b periods, and n
  * nodes follow it up to r = 0.4 n / b. Two more nodes for each 10% keep that past 10 lambda/D. */
@@ -53,6 +57,25 @@ void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *setting
     shape->psf_half_px = 2 * (int)ceil(fmin(1, (double)window_px / shape->padded_px) * grid_px / 4);
 }
 
+/* High orders are steep at the rim, and throw light far out that a short grid folds back into the frame. With this many
+ * samples across the open ring, the error from that is about that from 10^7 photons' noise. Other bases count as
+ * Zernike modes. */
+static double pupil_needed_px(int last_mode, double obscuration)
+{
+    return 8.8 * (pd_zernike_order(last_mode) - 4) / (1 - obscuration);
+}
+
+int pd_finest_point_mode(const struct pd_pupil *pupil)
+{
+    const struct pd_settings *settings = pupil->settings;
+    const double longest_px = PD_MAX_LENGTH / (pd_subsamples_of(settings) * settings->sampling);
+    int order = 2;
+    while (MIN_PUPIL_SHARE * pupil_needed_px(pd_zernike_last_of_order(order + 1), pd_ring_obscuration(pupil)) <=
+           longest_px)
+        order++;
+    return pd_zernike_last_of_order(order);
+}
+
 /* A model's PSF repeats with the padded length. A point is fitted pixel by pixel, so the wings of its neighbours must
  * be kept away from the frame. */
 static int padded_length(const struct pd_settings *settings)
@@ -61,7 +84,12 @@ static int padded_length(const struct pd_settings *settings)
     const int longer_px = settings->frame_px > height_px ? settings->frame_px : height_px;
     if (settings->object != PD_OBJECT_POINT)
         return pd_next_length(longer_px);
-    return pd_next_length(longer_px * pd_subsamples_of(settings) * 4 / 3);
+    const int subsamples = pd_subsamples_of(settings), by_frame = longer_px * subsamples * 4 / 3;
+    struct pd_pupil pupil;
+    const double obscuration = pd_pupil_init(&pupil, settings, NULL) == PD_OK ? pd_ring_obscuration(&pupil) : 0;
+    const double pupil_px =
+        fmax(pupil_needed_px(settings->last_mode, obscuration), subsamples > 1 ? MIN_SUBSAMPLED_PUPIL_PX : 0);
+    return pd_next_length((int)fmax(by_frame, fmin(pupil_px * subsamples * settings->sampling, PD_MAX_LENGTH)));
 }
 
 /* The tail ends where its modes would have under three of the pupil's samples each. */

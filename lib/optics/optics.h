@@ -3,6 +3,7 @@
 #define PD_OPTICS_OPTICS_H
 
 #include "kernels/models/inputs.h"
+#include "lib/optics/pupil.h"
 
 #define PD_MAX_WAVELENGTHS 7
 
@@ -20,6 +21,15 @@ struct pd_passband pd_passband_of(const struct pd_settings *settings);
 
 /* The points of the grid to a pixel, along one axis. Only a point's settings may need more than one. */
 int pd_subsamples_of(const struct pd_settings *settings);
+
+/* The last mode for which the longest grid gives a point a pupil that is fine enough. */
+int pd_finest_point_mode(const struct pd_pupil *pupil);
+
+/* An image counts as the ring that has its open area. */
+static inline double pd_ring_obscuration(const struct pd_pupil *pupil)
+{
+    return pupil->settings->pupil.amplitude ? sqrt(fmax(1 - pupil->stats.open_share, 0)) : pupil->settings->obscuration;
+}
 
 /* On the shortest grid that is exact. */
 struct pd_shape pd_shape_of(const struct pd_settings *settings);

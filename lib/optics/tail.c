@@ -14,12 +14,13 @@
 #include "kernels/math/numerics.h"
 #include "kernels/math/simd.h"
 
-/* The last mode has about nine cycles across the pupil, and the coarse grid three points to a cycle. Its margin is what
- * cubic interpolation reads round the soft rim. */
-#define RADIUS 14
-#define SIDE 36
-#define POINTS (SIDE * SIDE)
-#define CENTRE ((SIDE - 1) / 2.0)
+/* The coarse grid has about three points to the last mode's cycle, and a side that is a multiple of four. Its margin is
+ * what cubic interpolation reads round the soft rim. */
+#define MIN_SIDE 36
+#define MAX_SIDE 48
+#define MAX_MODES_ON_MIN_SIDE 320
+#define MAX_POINTS (MAX_SIDE * MAX_SIDE)
+#define MARGIN 4
 /* The cosines span a square, so a pupil needs more of them than it has modes. */
 #define COSINES_PER_MODE 1.3
 /* Of the first pivot. Smaller ones are rounding, as on a pupil with little open area. */
@@ -57,94 +58,124 @@ PD_SHARED float *plane_of(struct pd_planes planes, int i)
     return planes.values + (size_t)i * planes.pitch;
 }
 
-/* Writes the plane times the intensity, less the part of that which piston explains. Returns the plane's mean. */
-PD_SHARED float weigh(const float *plane, const float *amplitude, size_t length, float *weighed)
+/* Writes the plane times the intensity, less the part of that which piston explains. */
+PD_SHARED void weigh(const float *plane, const float *amplitude, size_t length, float *weighed)
 {
     for (size_t i = 0; i < length; i++)
         weighed[i] = amplitude[i] * amplitude[i];
     const float mean = dot(weighed, plane, length) / dot(amplitude, amplitude, length);
     for (size_t i = 0; i < length; i++)
         weighed[i] *= plane[i] - mean;
-    return mean;
+}
+
+/* Of piston, the basis and the planes, in that order and over the pupil's intensity, with piston and the basis. */
+PD_SHARED void sum_products(const struct pd_tail *tail, struct pd_planes basis, const float *amplitude,
+                            struct pd_planes planes)
+{
+    const int rows = 1 + basis.count + planes.count;
+    memset(tail->products, 0, (size_t)rows * (size_t)(rows + 1) / 2 * sizeof *tail->products);
+    for (size_t first = 0; first < basis.length; first += PD_GRAM_RUN) {
+        const size_t count = basis.length - first < PD_GRAM_RUN ? basis.length - first : PD_GRAM_RUN;
+        memcpy(tail->runs[0], amplitude + first, count * sizeof(float));
+        for (int row = 1; row < rows; row++) {
+            const float *plane =
+                row <= basis.count ? plane_of(basis, row - 1) : plane_of(planes, row - 1 - basis.count);
+            for (size_t i = 0; i < count; i++)
+                tail->runs[row][i] = amplitude[first + i] * plane[first + i];
+        }
+        for (int row = 0; row < rows; row++)
+            memset(tail->runs[row] + count, 0, (PD_GRAM_RUN - count) * sizeof(float));
+        pd_add_to_gram(tail->runs, rows, 1 + basis.count, tail->products);
+    }
+}
+
+static double *products_of(const struct pd_tail *tail, int row)
+{
+    return tail->products + (ptrdiff_t)row * (row + 1) / 2;
 }
 
 /* Takes from each plane its least-squares fit by piston and the basis, over the pupil's intensity. */
-PD_VECTORISED static void project_out(struct pd_planes basis, const float *amplitude, struct pd_planes planes,
-                                      float *scratch)
+PD_VECTORISED static void project_out(const struct pd_tail *tail, struct pd_planes basis, const float *amplitude,
+                                      struct pd_planes planes)
 {
-    const int n = basis.count;
-    const size_t length = basis.length;
-    const double ridge = 1e-5 * dot(amplitude, amplitude, length); /* a pupil may hide a mixture of the modes */
-    double factor[PD_MAX_MODE * PD_MAX_MODE], fit[PD_MAX_MODE];
-    for (int i = 0; i < n; i++) {
-        weigh(plane_of(basis, i), amplitude, length, scratch);
+    const int n = 1 + basis.count;
+    if (planes.count == 0)
+        return;
+    sum_products(tail, basis, amplitude, planes);
+    const double ridge = 1e-5 * tail->products[0]; /* a pupil may hide a mixture of the modes */
+    for (int i = 0; i < n; i++)
         for (int j = 0; j <= i; j++)
-            factor[i * n + j] = dot(scratch, plane_of(basis, j), length) + (i == j ? ridge : 0);
-    }
-    const bool is_factored = pd_cholesky(factor, n, 0) == n;
-    for (int k = 0; k < planes.count && is_factored; k++) {
-        float *plane = plane_of(planes, k);
-        weigh(plane, amplitude, length, scratch);
-        for (int i = 0; i < n; i++)
-            fit[i] = dot(scratch, plane_of(basis, i), length);
-        pd_cholesky_solve(factor, n, fit);
-        for (int i = 0; i < n; i++)
-            subtract(plane, (float)fit[i], plane_of(basis, i), length);
-        const float mean = weigh(plane, amplitude, length, scratch);
-        for (size_t i = 0; i < length; i++)
-            plane[i] = amplitude[i] > 0 ? plane[i] - mean : 0;
+            tail->factor[i * n + j] = products_of(tail, i)[j] + (i == j && i > 0 ? ridge : 0);
+    if (pd_cholesky(tail->factor, n, 0) < n)
+        return;
+    for (int k = 0; k < planes.count; k++)
+        pd_cholesky_solve(tail->factor, n, products_of(tail, n + k));
+
+    for (size_t first = 0; first < basis.length; first += PD_GRAM_RUN) {
+        const size_t count = basis.length - first < PD_GRAM_RUN ? basis.length - first : PD_GRAM_RUN;
+        for (int k = 0; k < planes.count; k++) {
+            const double *fit = products_of(tail, n + k);
+            float *plane = plane_of(planes, k) + first;
+            for (int i = 1; i < n; i++)
+                subtract(plane, (float)fit[i], plane_of(basis, i - 1) + first, count);
+            for (size_t i = 0; i < count; i++)
+                plane[i] = amplitude[first + i] > 0 ? plane[i] - (float)fit[0] : 0;
+        }
     }
 }
 
 /* The coarse grid's points, with the open ones first, and all that is worked out on them. */
 struct workspace {
-    int open, cosines;
-    int places[POINTS];
-    float amplitude[POINTS], scratch[POINTS];
-    float reported[PD_MAX_MODE][POINTS];
-    float kernel[POINTS][RUN];
+    int side, open, cosines;
+    int places[MAX_POINTS];
+    float amplitude[MAX_POINTS], scratch[MAX_POINTS];
+    float reported[PD_MAX_MODE][MAX_POINTS];
+    float kernel[MAX_POINTS][RUN];
     struct cosine {
-        float weighed[POINTS];    /* less the reported modes, times the intensity */
-        float covariance[POINTS]; /* of each point's phase with the wavefront's projection on it */
-        float variance;           /* of that projection, given the modes so far */
+        float weighed[MAX_POINTS];    /* less the reported modes, times the intensity */
+        float covariance[MAX_POINTS]; /* of each point's phase with the wavefront's projection on it */
+        float variance;               /* of that projection, given the modes so far */
         float factor[PD_MAX_TAIL];
     } cosine[];
 };
 
-static double x_of(int place)
+static double radius_of(int side)
 {
-    const int line = place / SIDE;
-    return line - CENTRE;
+    return side / 2.0 - MARGIN;
 }
 
-static double y_of(int place)
+static double centre_of(int side)
 {
-    return place % SIDE - CENTRE;
+    return (side - 1) / 2.0;
 }
 
 static void sample_pupil(struct workspace *work, const struct pd_pupil *pupil, const struct pd_basis_table *basis)
 {
-    for (int place = 0, last = POINTS; place < POINTS; place++) {
-        const double amplitude = pd_pupil_amplitude(pupil, RADIUS, x_of(place), y_of(place));
+    const int side = work->side;
+    for (int place = 0, last = side * side; place < side * side; place++) {
+        const int line = place / side;
+        const double x = line - centre_of(side), y = place % side - centre_of(side);
+        const double amplitude = pd_pupil_amplitude(pupil, radius_of(side), x, y);
         const int i = amplitude > 0 ? work->open++ : --last;
         work->places[i] = place;
         work->amplitude[i] = (float)amplitude;
         if (!(amplitude > 0))
             continue;
         double modes[PD_MAX_MODE + 1];
-        pd_basis_values(basis, x_of(place) / RADIUS, y_of(place) / RADIUS, modes);
+        pd_basis_values(basis, x / radius_of(side), y / radius_of(side), modes);
         for (int noll = PD_FIRST_MODE; noll <= basis->last_mode; noll++)
             work->reported[noll - PD_FIRST_MODE][i] = (float)modes[noll];
     }
 }
 
 /* Products of cosines along x and y, in order of frequency. */
-static void sample_cosines(struct workspace *work, struct pd_planes reported)
+static void sample_cosines(struct workspace *work, struct pd_planes reported, const struct pd_tail *tail)
 {
-    float lines[SIDE][SIDE];
-    for (int k = 0; k < SIDE; k++)
-        for (int i = 0; i < SIDE; i++)
-            lines[k][i] = (float)cos(M_PI * k * ((i - CENTRE) / RADIUS + 1) / 2);
+    const int side = work->side;
+    float lines[MAX_SIDE][MAX_SIDE];
+    for (int k = 0; k < side; k++)
+        for (int i = 0; i < side; i++)
+            lines[k][i] = (float)cos(M_PI * k * ((i - centre_of(side)) / radius_of(side) + 1) / 2);
     for (int square = 1, count = 0; count < work->cosines; square++) {
         for (int kx = 0; kx * kx <= square && count < work->cosines; kx++) {
             const int ky = (int)lround(sqrt(square - kx * kx));
@@ -152,12 +183,12 @@ static void sample_cosines(struct workspace *work, struct pd_planes reported)
                 continue;
             float *values = work->cosine[count++].covariance;
             for (int i = 0; i < work->open; i++)
-                values[i] = lines[kx][work->places[i] / SIDE] * lines[ky][work->places[i] % SIDE];
+                values[i] = lines[kx][work->places[i] / side] * lines[ky][work->places[i] % side];
         }
     }
     const size_t open = (size_t)work->open, pitch = sizeof(struct cosine) / sizeof(float);
-    project_out(reported, work->amplitude, (struct pd_planes){ work->cosine->covariance, work->cosines, open, pitch },
-                work->scratch);
+    project_out(tail, reported, work->amplitude,
+                (struct pd_planes){ work->cosine->covariance, work->cosines, open, pitch });
     for (struct cosine *cosine = work->cosine; cosine < work->cosine + work->cosines; cosine++)
         weigh(cosine->covariance, work->amplitude, open, cosine->weighed);
 }
@@ -166,14 +197,20 @@ static void sample_cosines(struct workspace *work, struct pd_planes reported)
  * four cosines at a time stay in vector registers. */
 PD_VECTORISED static void apply_covariance(struct workspace *work)
 {
-    float by_offset[SIDE][SIDE];
-    for (int i = 0; i < POINTS; i++)
-        by_offset[i / SIDE][i % SIDE] = -powf((float)(hypot(x_of(i) + CENTRE, y_of(i) + CENTRE) / RADIUS), 5.0f / 3);
-    for (int first = 0; first < POINTS; first += RUN) {
+    const int side = work->side;
+    float by_offset[MAX_SIDE][MAX_SIDE];
+    int xs[MAX_POINTS], ys[MAX_POINTS];
+    for (int x = 0, i = 0; x < side; x++) {
+        for (int y = 0; y < side; y++, i++) {
+            by_offset[x][y] = -powf((float)(hypot(x, y) / radius_of(side)), 5.0f / 3);
+            xs[i] = work->places[i] / side;
+            ys[i] = work->places[i] % side;
+        }
+    }
+    for (int first = 0; first < side * side; first += RUN) {
         for (int i = 0; i < work->open; i++)
-            for (int j = 0, from = work->places[i]; j < RUN; j++)
-                work->kernel[i][j] = by_offset[abs(from / SIDE - work->places[first + j] / SIDE)]
-                                              [abs(from % SIDE - work->places[first + j] % SIDE)];
+            for (int j = 0; j < RUN; j++)
+                work->kernel[i][j] = by_offset[abs(xs[i] - xs[first + j])][abs(ys[i] - ys[first + j])];
         for (struct cosine *four = work->cosine; four < work->cosine + work->cosines; four += 4) {
             octet sums[4][2] = { 0 };
             for (int i = 0; i < work->open; i++) {
@@ -193,7 +230,7 @@ PD_VECTORISED static void apply_covariance(struct workspace *work)
 /* Leaves the columns of L in the tables, by the workspace's order of points. */
 PD_VECTORISED static void factorise(struct workspace *work, struct pd_tail *tail)
 {
-    const size_t open = (size_t)work->open;
+    const size_t open = (size_t)work->open, points = (size_t)work->side * (size_t)work->side;
     struct cosine *const end = work->cosine + work->cosines;
     for (struct cosine *cosine = work->cosine; cosine < end; cosine++)
         cosine->variance = dot(cosine->weighed, cosine->covariance, open);
@@ -205,11 +242,11 @@ PD_VECTORISED static void factorise(struct workspace *work, struct pd_tail *tail
         first_pivot = k ? first_pivot : pivot->variance;
         if (!(pivot->variance > MIN_PIVOT_SHARE * first_pivot))
             return;
-        float *mode = tail->tables + (ptrdiff_t)k * POINTS;
+        float *mode = tail->tables + (size_t)k * points;
         const float scale = 1 / sqrtf(pivot->variance);
-        subtract(mode, -scale, pivot->covariance, POINTS);
+        subtract(mode, -scale, pivot->covariance, points);
         for (int earlier = 0; earlier < k; earlier++)
-            subtract(mode, scale * pivot->factor[earlier], tail->tables + (ptrdiff_t)earlier * POINTS, POINTS);
+            subtract(mode, scale * pivot->factor[earlier], tail->tables + (size_t)earlier * points, points);
         for (struct cosine *cosine = work->cosine; cosine < end; cosine++) {
             cosine->factor[k] = dot(cosine->weighed, mode, open);
             cosine->variance -= cosine->factor[k] * cosine->factor[k];
@@ -222,12 +259,12 @@ PD_VECTORISED static void factorise(struct workspace *work, struct pd_tail *tail
  * zero. */
 PD_VECTORISED static void normalise(struct workspace *work, struct pd_planes reported, struct pd_tail *tail)
 {
-    const size_t open = (size_t)work->open;
+    const size_t open = (size_t)work->open, points = (size_t)work->side * (size_t)work->side;
     const struct pd_planes modes = { work->cosine->covariance, tail->count, open,
                                      sizeof(struct cosine) / sizeof(float) };
     for (int k = 0; k < tail->count; k++)
-        memcpy(plane_of(modes, k), tail->tables + (ptrdiff_t)k * POINTS, open * sizeof(float));
-    project_out(reported, work->amplitude, modes, work->scratch);
+        memcpy(plane_of(modes, k), tail->tables + (size_t)k * points, open * sizeof(float));
+    project_out(tail, reported, work->amplitude, modes);
 
     const float power = dot(work->amplitude, work->amplitude, open);
     float rms[PD_MAX_TAIL] = { 0 }, total = 0;
@@ -238,9 +275,9 @@ PD_VECTORISED static void normalise(struct workspace *work, struct pd_planes rep
         for (int j = 0; j <= k; j++)
             tail->overlaps[k * tail->count + j] =
                 dot(work->scratch, plane_of(modes, j), open) / power / rms[k] / rms[j];
-        float *table = tail->tables + (ptrdiff_t)k * POINTS;
-        memcpy(work->scratch, table, sizeof work->scratch);
-        for (int i = 0; i < POINTS; i++)
+        float *table = tail->tables + (size_t)k * points;
+        memcpy(work->scratch, table, points * sizeof *table);
+        for (size_t i = 0; i < points; i++)
             table[work->places[i]] = work->scratch[i] / rms[k];
     }
     for (int k = 0; k < tail->count; k++)
@@ -250,21 +287,27 @@ PD_VECTORISED static void normalise(struct workspace *work, struct pd_planes rep
 enum pd_status pd_tail_init(struct pd_tail *tail, const struct pd_pupil *pupil, const struct pd_basis_table *basis,
                             int count, struct pd_error *err)
 {
-    *tail = (struct pd_tail){ .count = count };
+    *tail = (struct pd_tail){ .count = count,
+                              .side = basis->last_mode + count > MAX_MODES_ON_MIN_SIDE ? MAX_SIDE : MIN_SIDE };
     if (count == 0)
         return PD_OK;
     const int cosines = 4 * (int)ceil(COSINES_PER_MODE * (basis->last_mode + count) / 4);
     struct workspace *work = calloc(1, sizeof *work + (size_t)cosines * sizeof *work->cosine);
-    tail->tables = calloc((size_t)count * POINTS, sizeof(float));
+    tail->tables = calloc((size_t)count * (size_t)tail->side * (size_t)tail->side, sizeof(float));
     tail->overlaps = calloc((size_t)count * (size_t)count, sizeof(float));
-    if (!work || !tail->tables || !tail->overlaps) {
+    const size_t fitted = (size_t)basis->last_mode, rows = fitted + (size_t)cosines;
+    tail->runs = calloc(rows + PD_GRAM_SPARE_RUNS, sizeof *tail->runs);
+    tail->products = calloc(rows * (rows + 1) / 2, sizeof(double));
+    tail->factor = calloc(fitted * fitted, sizeof(double));
+    if (!work || !tail->tables || !tail->overlaps || !tail->runs || !tail->products || !tail->factor) {
         free(work);
         return pd_fail(err, PD_ERR_NOMEM, "no memory for %d tail modes", count);
     }
+    work->side = tail->side;
     work->cosines = cosines;
     sample_pupil(work, pupil, basis);
-    const struct pd_planes reported = { work->reported[0], basis->last_mode - 1, (size_t)work->open, POINTS };
-    sample_cosines(work, reported);
+    const struct pd_planes reported = { work->reported[0], basis->last_mode - 1, (size_t)work->open, MAX_POINTS };
+    sample_cosines(work, reported, tail);
     apply_covariance(work);
     factorise(work, tail);
     normalise(work, reported, tail);
@@ -276,6 +319,9 @@ void pd_tail_free(struct pd_tail *tail)
 {
     free(tail->tables);
     free(tail->overlaps);
+    free(tail->runs);
+    free(tail->products);
+    free(tail->factor);
     *tail = (struct pd_tail){ 0 };
 }
 
@@ -285,9 +331,9 @@ struct taps {
     float weights[4];
 };
 
-static struct taps taps_at(double position)
+static struct taps taps_at(int side, double position)
 {
-    const double place = fmin(fmax(position + CENTRE, 1), SIDE - 2.001);
+    const double place = fmin(fmax(position + centre_of(side), 1), side - 2.001);
     const float t = (float)(place - floor(place));
     return (struct taps){ (int)place - 1,
                           { t * (t * (1 - t / 2) - 0.5f), 1 + t * t * (1.5f * t - 2.5f),
@@ -299,14 +345,15 @@ PD_VECTORISED void pd_tail_sample(const struct pd_tail *tail, double radius_px, 
 {
     struct taps taps[PD_MAX_FRAME_PX];
     for (int i = 0, half = side / 2; i < side; i++)
-        taps[i] = taps_at((i - half) * RADIUS / radius_px);
+        taps[i] = taps_at(tail->side, (i - half) * radius_of(tail->side) / radius_px);
     for (int k = 0; k < tail->count; k++) {
         float *plane = plane_of(modes, k);
         for (int x = 0; x < side; x++) {
-            float line[SIDE] = { 0 };
+            float line[MAX_SIDE] = { 0 };
             for (int i = 0; i < 4; i++)
-                subtract(line, -taps[x].weights[i], tail->tables + (ptrdiff_t)(k * SIDE + taps[x].first + i) * SIDE,
-                         SIDE);
+                subtract(line, -taps[x].weights[i],
+                         tail->tables + (ptrdiff_t)(k * tail->side + taps[x].first + i) * tail->side,
+                         (size_t)tail->side);
             for (int y = 0; y < side; y++) {
                 const float *near = line + taps[y].first, *weights = taps[y].weights;
                 plane[x * side + y] =
@@ -314,7 +361,7 @@ PD_VECTORISED void pd_tail_sample(const struct pd_tail *tail, double radius_px, 
             }
         }
     }
-    project_out(reported, amplitude, modes, scratch);
+    project_out(tail, reported, amplitude, modes);
     const float power = dot(amplitude, amplitude, modes.length);
     for (int k = 0; k < tail->count; k++) { /* interpolation damps the last modes by a tenth */
         float *plane = plane_of(modes, k);

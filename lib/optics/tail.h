@@ -2,14 +2,20 @@
 #ifndef PD_OPTICS_TAIL_H
 #define PD_OPTICS_TAIL_H
 
+#include "kernels/math/gram.h"
 #include "kernels/models/shape.h"
 #include "lib/optics/basis.h"
 
 struct pd_tail {
     int count;
+    int side;                           /* of the coarse grid */
     float variance_shares[PD_MAX_TAIL]; /* they fall, on the whole, and sum to 1 */
     float *tables;                      /* each mode on a coarse grid, before the reported ones are taken out */
     float *overlaps;                    /* [mode][mode], over the pupil; 1 on the diagonal */
+
+    /* Scratch for taking the reported modes out. */
+    float (*runs)[PD_GRAM_RUN];
+    double *products, *factor;
 };
 
 /* After a failure pd_tail_free is still due. */

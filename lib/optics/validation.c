@@ -2,6 +2,7 @@
 #include "phasediv/settings.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "lib/optics/basis.h"
 #include "lib/optics/detector.h"
@@ -183,16 +184,40 @@ static enum pd_status check_diversity(const struct pd_settings *settings, const 
     return PD_OK;
 }
 
-/* A mode of radial order n has about n half-waves across the pupil, crowded towards the rim. 2.5 samples for each,
- * counted across the open ring on the unpadded frame's scale, keep the modes distinct. An image counts as the ring
- * that has its open area. */
-static int supported_mode(const struct pd_pupil *pupil)
+/* A mode of radial order n has about n half-waves across the pupil, crowded towards the rim. A scene's pupil has a
+ * sample for each lambda/D of the frame, and 2.5 for each half-wave, counted across the open ring, keep the modes
+ * distinct. A point's pupil is as fine as its modes need, so its
+ * frame has only to hold their light. */
+static double field_per_order_lambda_d(const struct pd_pupil *pupil)
 {
     const struct pd_settings *settings = pupil->settings;
-    const double obscuration = settings->pupil.amplitude ? sqrt(1 - pupil->stats.open_share) : settings->obscuration;
-    const int order = (int)(shorter_side_px(settings) / settings->sampling * (1 - obscuration) / 2.5);
-    const int last = pd_zernike_last_of_order(order < 2 ? 2 : order);
-    return last < mode_limit(settings) ? last : mode_limit(settings);
+    const double obscuration = pd_ring_obscuration(pupil);
+    return settings->object == PD_OBJECT_POINT ? fmax(2.5, 1.25 / (1 - obscuration)) : 2.5 / (1 - obscuration);
+}
+
+/* By a frame whose shorter side is that long. */
+static int supported_mode(const struct pd_pupil *pupil, int side_px)
+{
+    const struct pd_settings *settings = pupil->settings;
+    const int order = (int)(side_px / settings->sampling / field_per_order_lambda_d(pupil));
+    const int last = (int)fmin(pd_zernike_last_of_order(order < 2 ? 2 : order), mode_limit(settings));
+    return settings->object == PD_OBJECT_POINT ? (int)fmin(last, pd_finest_point_mode(pupil)) : last;
+}
+
+static enum pd_status check_last_mode(const struct pd_pupil *pupil, struct pd_error *err)
+{
+    const struct pd_settings *settings = pupil->settings;
+    const int side_px = shorter_side_px(settings), max_mode = supported_mode(pupil, side_px);
+    if (settings->last_mode <= max_mode)
+        return PD_OK;
+    char or_widen[48] = "";
+    for (int px = PD_MAX_FRAME_PX / pd_subsamples_of(settings); supported_mode(pupil, px) >= settings->last_mode; px--)
+        snprintf(or_widen, sizeof or_widen, ", or raise frame.size to %d", px);
+    return pd_fail(
+        err, PD_ERR_CONFIG,
+        "last_mode is %d, but a frame of %d px at sampling %.3g, with the pupil %.0f%% open, supports modes up to %d; "
+        "lower last_mode to that%s",
+        settings->last_mode, side_px, settings->sampling, 100 * pupil->stats.open_share, max_mode, or_widen);
 }
 
 static int open_samples(const struct pd_pupil *pupil, const struct pd_shape *shape)
@@ -222,12 +247,7 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
     PD_TRY(check_meters(settings, err));
     struct pd_pupil pupil;
     PD_TRY(pd_pupil_init(&pupil, settings, err));
-    const int max_mode = supported_mode(&pupil);
-    if (settings->last_mode > max_mode)
-        return pd_fail(err, PD_ERR_CONFIG,
-                       "last_mode is %d, but a pupil of %.0f samples across, %.0f%% open, supports modes up to %d; "
-                       "lower it or use a larger frame",
-                       settings->last_mode, field_lambda_d, 100 * pupil.stats.open_share, max_mode);
+    PD_TRY(check_last_mode(&pupil, err));
     const struct pd_diversity diversity = pd_diversity_of(settings);
     PD_TRY(check_diversity(settings, &diversity, err));
     struct pd_basis_table basis;
@@ -242,7 +262,7 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
             .pupil_px = open_samples(&pupil, &shape),
             .padded_px = shape.padded_px,
             .grid_px = shape.grid_px,
-            .max_mode = max_mode,
+            .max_mode = supported_mode(&pupil, shorter_side_px(settings)),
             .defocus_nm_rms = { diversity.defocus_nm[0], diversity.defocus_nm[1] },
             .diversity_nm_rms = diversity.difference_nm,
             .pupil_open_share = pupil.stats.open_share,

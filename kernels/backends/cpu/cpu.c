@@ -79,7 +79,7 @@ static enum pd_status create(void **state, const struct pd_optics *optics, struc
     TAKE(cpu->second_image, grid);
     TAKE(cpu->mask, grid);
     TAKE(cpu->factors, shape->is_point ? grid : 0);
-    TAKE(cpu->runs, purpose == PD_PURPOSE_SENSING ? (size_t)shape->parameters + 3 : 0);
+    TAKE(cpu->runs, purpose == PD_PURPOSE_SENSING ? (size_t)shape->parameters + PD_GRAM_SPARE_RUNS : 0);
     TAKE(cpu->gram, purpose == PD_PURPOSE_SENSING ? (size_t)pd_triangle(shape->parameters, 0) : 0);
 #undef TAKE
     /* Untouched, so that the columns of a tail that is never needed take no memory. */

@@ -4,8 +4,7 @@
 
 #include "kernels/backends/backend.h"
 #include "kernels/backends/cpu/transform.h"
-
-#define PD_CPU_RUN_PX 400 /* of a column, that the Gram matrix takes at a time; a multiple of 8 */
+#include "kernels/math/gram.h"
 
 struct pd_cpu {
     const struct pd_optics *optics;
@@ -39,12 +38,12 @@ struct pd_cpu {
     pd_complex *band[2];
     float *mask;    /* on the grid */
     float *columns; /* of [e J]: for a scene over the grid's pixels inside the mask, and for a point over the pair's */
-    float *column_mask;           /* at those pixels */
-    float (*runs)[PD_CPU_RUN_PX]; /* one a parameter, and three to spare */
-    double *gram;                 /* the sums over runs */
-    struct pd_normal *repeated;   /* where a benchmark's linearisations go */
-    float *factors;               /* a point's: what takes the spectrum in hand to its images', on the grid */
-    float *residual;              /* a scene's, as a frame */
+    float *column_mask;         /* at those pixels */
+    float (*runs)[PD_GRAM_RUN]; /* one a parameter, and the spare ones */
+    double *gram;               /* the sums over runs */
+    struct pd_normal *repeated; /* where a benchmark's linearisations go */
+    float *factors;             /* a point's: what takes the spectrum in hand to its images', on the grid */
+    float *residual;            /* a scene's, as a frame */
 };
 
 /* load.c */
