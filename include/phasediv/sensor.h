@@ -33,7 +33,7 @@ struct pd_request {
     bool new_reference; /* image motion counts from this pair on, or from the next valid one */
     int64_t cut;        /* a result's, to stop just where its deadline or limit did */
     /* Where the mirror is the diversity: [channel][mode - PD_FIRST_MODE], up to the last mode. It is the known
-     * wavefront that each frame had beyond the one that is to be reported. */
+     * wavefront that each frame had beyond the one that is to be reported. Channel 0 is the newest frame. */
     const float *diversity_nm;
     uint64_t reserved[6];
 };
@@ -62,6 +62,7 @@ struct pd_result {
     uint32_t bad_px[PD_MAX_CHANNELS];    /* marked bad, or not numbers */
     uint32_t cosmic_px[PD_MAX_CHANNELS]; /* sharper than the optics allow */
     struct pd_registration registration;
+    struct pd_registration later_registrations[PD_MAX_CHANNELS - 2]; /* the same for channels 2 and up */
     float strehl;     /* of a point source, halo included and tip and tilt left out; otherwise 0 */
     float halo_share; /* of its light */
     bool has_sharpness;
@@ -94,9 +95,9 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
  * estimate does the same work first, with the same result. */
 enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err);
 
-/* What the last estimate's fit left of its pair, in units of the noise: PD_CHANNELS frames of the configured size. A
- * scene has one residual, and zeros after it. Call it before the next estimate. Fails with PD_ERR_INPUT if that pair
- * was refused before any fit. */
+/* What the last estimate's fit left of its pair, in units of the noise: a frame of the configured size for each
+ * channel. A scene has one residual fewer, each comparing two channels, and then zeros. Call it before the next
+ * estimate. Fails with PD_ERR_INPUT if that pair was refused before any fit. */
 enum pd_status pd_sensor_residual(struct pd_sensor *sensor, float *frames, struct pd_error *err);
 
 /* The GPU memory that the sensor took for itself, the CUDA context aside. */

@@ -99,6 +99,10 @@ struct pd_backend {
     /* For benchmarks: evaluates `count` times, each queued behind the last, and waits only for the end. */
     enum pd_status (*repeat)(void *state, enum pd_evaluation evaluation, const float *x, int parameters, int count,
                              struct pd_error *err);
+
+    /* NULL where nothing is gained. Begins what the next call, a `linearise` with the same arguments, ends. Several
+     * states can so work at once. */
+    enum pd_status (*start_linearising)(void *state, const float *x, int parameters, struct pd_error *err);
 };
 
 extern const struct pd_backend pd_backend_fused, pd_backend_cufft, pd_backend_cpu;

@@ -10,16 +10,15 @@
 
 /* Resampling damps the highest frequencies, which is where the noise is measured: for a scene past the cutoff, and for
  * a point under second differences along both axes. */
-static double noise_share(const struct pd_problem *problem, int channel)
+static double noise_share(const struct pd_problem *problem, const struct pd_leg *leg, int side)
 {
     enum { STEPS = 32 };
     const struct pd_shape *shape = &problem->optics.shape;
-    if (!problem->detector.resamples)
+    if (!leg->detector.resamples)
         return 1;
     const struct pd_framing framing = { .extra_margin = pd_margin_for(problem, NULL) };
-    const struct pd_warp_noise noise =
-        pd_warp_noise_of(&problem->detector, shape, channel,
-                         pd_window_of(shape->is_point ? PD_WINDOW_EDGE : PD_WINDOW_MASK, problem, framing));
+    const struct pd_warp_noise noise = pd_warp_noise_of(
+        &leg->detector, shape, side, pd_window_of(shape->is_point ? PD_WINDOW_EDGE : PD_WINDOW_MASK, problem, framing));
     double response[2][STEPS], passed[STEPS], sum = 0, total = 0;
     int bins[STEPS];
     for (int i = 0; i < STEPS; i++) {
@@ -45,11 +44,15 @@ static double noise_share(const struct pd_problem *problem, int channel)
 
 void pd_follow_warps(struct pd_problem *problem)
 {
-    problem->margin_px = pd_warp_margin_px(&problem->detector, &problem->optics.shape);
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
-        problem->noise_shares[channel] = noise_share(problem, channel);
-    if (problem->wavelet_noise)
-        pd_wavelet_noise_follow_warps(problem->wavelet_noise, &problem->detector);
+    problem->margin_px = 0;
+    for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++)
+        problem->margin_px = fmax(problem->margin_px, pd_warp_margin_px(&leg->detector, &problem->optics.shape));
+    for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        for (int side = 0; side < leg->sides; side++)
+            problem->noise_shares[leg->channels[side]] = noise_share(problem, leg, side);
+        if (leg->wavelet_noise)
+            pd_wavelet_noise_follow_warps(leg->wavelet_noise, &leg->detector);
+    }
 }
 
 static float within_limits(const struct pd_problem *problem, int slow, float value)
@@ -101,10 +104,12 @@ enum pd_status pd_tabulate(struct pd_problem *problem, const float *tabulated, s
     pd_sample_optics(&problem->sampler, x + shape->pupil_index, radius_changed, &problem->optics);
     if (changed >> PD_SLOW_SCALE & 1) {
         const pd_complex change = log_warp(shape, x[PD_PARAM_STRETCH_PX], x[PD_PARAM_ROTATION_PX]);
-        pd_detector_set_warps(&problem->detector, &problem->settings, exp((double)change.re), change.im);
+        for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++)
+            pd_detector_set_warps(&leg->detector, &problem->settings, leg->channels, exp((double)change.re), change.im);
         pd_follow_warps(problem);
     }
-    return problem->backend->set_optics(problem->state, &problem->optics, radius_changed, problem->detector, err);
+    problem->mirror_gain = 1 + x[shape->pupil_index + PD_PUPIL_DIVERSITY];
+    return pd_problem_set_optics(problem, radius_changed, err);
 }
 
 enum pd_status pd_tabulate_quick_blocks(struct pd_problem *problem, const float *x, uint32_t wide_blocks,

@@ -15,6 +15,8 @@
 /* The evidence for two orientations of a point that is its own mirror image differs by up to half of this. */
 #define RIVAL_CHI2 25
 #define RIVAL_STEPS 8
+/* Of the excess cost, that the legs of a turned channel hold. The fit bends towards it, and passes on the rest. */
+#define ODD_LEG_SHARE 0.5
 /* Of the diversity, for a stage that has hardly moved. With none at all, the even modes would have no gradient. */
 #define STUCK_SHARE 0.15f
 /* A wavefront with its tail takes up to a fifth off the cost of two frames that differ by noise alone. */
@@ -35,9 +37,11 @@ struct diagnosis {
     double excess;       /* of the suspect's cost over the noise's */
 };
 
-size_t pd_diagnosis_scratch_floats(const struct pd_shape *shape)
+size_t pd_diagnosis_scratch_floats(const struct pd_problem *problem)
 {
-    return (size_t)fmax(PD_CHANNELS * pd_frame_pixels(shape), PD_AMPLITUDE_TERMS * pd_pupil_samples(shape));
+    const struct pd_shape *shape = &problem->optics.shape;
+    return (size_t)fmax((shape->is_point ? problem->settings.channel_count : 0) * pd_frame_pixels(shape),
+                        PD_AMPLITUDE_TERMS * pd_pupil_samples(shape));
 }
 
 static bool explains(double chi2, double excess)
@@ -63,15 +67,15 @@ static double raw_pixel(const struct pd_roi *roi, int x, int y)
 /* A row that was lost on its way from the camera has one value throughout, and breaks off from a lit neighbour. */
 static bool has_lost_rows(const struct pd_problem *problem, const struct pd_roi *roi, int channel)
 {
-    const struct pd_placement *placement = &problem->detector.placements[channel];
+    const int width_px = pd_cut_width_px(&problem->settings, channel);
     const double step_counts = pd_problem_mean_counts(problem, channel) / 2;
     double last_mean = 0;
     bool last_is_flat = false;
-    for (int y = 0; y < placement->roi_height_px; y++) {
+    for (int y = 0; y < pd_cut_height_px(&problem->settings, channel); y++) {
         double mean = 0;
         bool is_flat = true;
-        for (int x = 0; x < placement->roi_width_px; x++) {
-            mean += raw_pixel(roi, x, y) / placement->roi_width_px;
+        for (int x = 0; x < width_px; x++) {
+            mean += raw_pixel(roi, x, y) / width_px;
             is_flat &= raw_pixel(roi, x, y) == raw_pixel(roi, 0, y);
         }
         if (y > 0 && is_flat != last_is_flat && fabs(mean - last_mean) > step_counts)
@@ -83,11 +87,12 @@ static bool has_lost_rows(const struct pd_problem *problem, const struct pd_roi 
 }
 
 /* The chi-square of a copy of the model's light, moved by (dx, dy), in the residual; 0 for a slight or negative one. */
-static double copy_chi2(const struct pd_shape *shape, const float *residual, const float *model,
+static double copy_chi2(const struct pd_problem *problem, const float *residual, const float *model,
                         const float *background, int dx, int dy)
 {
+    const struct pd_shape *shape = &problem->optics.shape;
     double overlap = 0, power = 0;
-    for (int channel = 0, i = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0, i = 0; channel < problem->settings.channel_count; channel++) {
         for (int y = 0; y < shape->height_px; y++) {
             for (int x = 0; x < shape->width_px; x++, i++) {
                 if (x < dx || x - dx >= shape->width_px || y < dy || y - dy >= shape->height_px || !(model[i] > 0))
@@ -108,19 +113,24 @@ static enum pd_status find_second_source(const struct diagnosis *diagnosis, bool
 {
     struct pd_problem *problem = diagnosis->problem;
     const struct pd_shape *shape = &problem->optics.shape;
-    const struct pd_star_weights *star = &diagnosis->minimiser.weighting->weights.star;
     const int pixels = pd_frame_pixels(shape), width = shape->width_px;
-    float *residual = problem->scratch[0], *model = problem->scratch[1];
-    const float *values = NULL;
-    PD_TRY(problem->backend->read_residual(problem->state, &values, err));
-    memcpy(residual, values, PD_CHANNELS * (size_t)pixels * sizeof *values);
-    PD_TRY(problem->backend->read_frames(problem->state, &values, err));
+    float *residual = problem->scratch[0], *model = problem->scratch[1], background[PD_MAX_CHANNELS] = { 0 };
+    PD_TRY(pd_problem_read_residual(problem, residual, err));
     int peak = 0;
-    for (int i = 0; i < PD_CHANNELS * pixels; i++) {
-        const float root = sqrtf(fmaxf(values[i] * star->electrons_per_count + star->offset_electrons[i / pixels], 0)) +
-                           residual[i] / 2;
-        model[i] = pd_is_light(values[i]) ? root * root : 0;
-        peak = model[i] > model[peak] ? i : peak;
+    for (int number = 0, i = 0; number < problem->leg_count; number++) {
+        const struct pd_leg *leg = &problem->legs[number];
+        const struct pd_star_weights *star = &diagnosis->minimiser.weighting->legs[number].weights.star;
+        const float *values = NULL;
+        PD_TRY(problem->backend->read_frames(leg->state, &values, err));
+        for (int side = 0; side < leg->sides; side++)
+            background[leg->channels[side]] = diagnosis->suspect->x[leg->indices[PD_PARAM_BACKGROUND + side]];
+        for (int k = 0; k < leg->sides * pixels; k++, i++) {
+            const float root =
+                sqrtf(fmaxf(values[k] * star->electrons_per_count + star->offset_electrons[k / pixels], 0)) +
+                residual[i] / 2;
+            model[i] = pd_is_light(values[k]) ? root * root : 0;
+            peak = model[i] > model[peak] ? i : peak;
+        }
     }
 
     const int first = peak / pixels * pixels, peak_x = peak % width, peak_y = (peak - first) / width;
@@ -140,8 +150,8 @@ static enum pd_status find_second_source(const struct diagnosis *diagnosis, bool
     }
     *found = false;
     for (int near = 0; near < 9 && brightest > 0; near++)
-        *found |= explains(copy_chi2(shape, residual, model, diagnosis->suspect->x + PD_PARAM_BACKGROUND,
-                                     spot_x - peak_x + near % 3 - 1, spot_y - peak_y + near / 3 - 1),
+        *found |= explains(copy_chi2(problem, residual, model, background, spot_x - peak_x + near % 3 - 1,
+                                     spot_y - peak_y + near / 3 - 1),
                            diagnosis->excess);
     return PD_OK;
 }
@@ -173,10 +183,10 @@ static enum pd_status find_other_outline(const struct diagnosis *diagnosis, bool
         problem->optics.modes + (size_t)(problem->optics.shape.pupil_index + PD_PUPIL_LOG_AMPLITUDE) * samples;
     memcpy(problem->scratch[0], planes, bytes);
     sample_rim_harmonics(&problem->optics.shape, rim, planes);
-    PD_TRY(problem->backend->set_optics(problem->state, &problem->optics, true, problem->detector, err));
-    PD_TRY(problem->backend->linearise(problem->state, at->x, at->parameters, &at->normal, err));
+    PD_TRY(pd_problem_set_optics(problem, true, err));
+    PD_TRY(pd_problem_linearise(problem, at->x, at->parameters, &at->normal, err));
     memcpy(planes, problem->scratch[0], bytes);
-    PD_TRY(problem->backend->set_optics(problem->state, &problem->optics, true, problem->detector, err));
+    PD_TRY(pd_problem_set_optics(problem, true, err));
 
     const int first = problem->optics.shape.pupil_index, known = at->fast_count + 1,
               unknowns = known + PD_AMPLITUDE_TERMS;
@@ -275,14 +285,17 @@ static enum pd_status fits_better(const struct diagnosis *diagnosis, bool keeps_
     struct pd_problem *problem = diagnosis->problem;
     struct pd_weighting weighting = { 0 };
     struct pd_initial_guess guess;
-    PD_TRY(problem->backend->set_optics(problem->state, &problem->optics, false, problem->detector, err));
+    PD_TRY(pd_problem_set_optics(problem, false, err));
     PD_TRY(pd_problem_load(problem, diagnosis->rois, err));
     PD_TRY(pd_object_model_of(problem)->initial_guess(problem, false, NULL, &weighting, &guess, err));
     if (guess.failed)
         return PD_OK;
     if (problem->optics.shape.is_point) { /* its pixels are the same, and so must their weights be */
         weighting = *diagnosis->minimiser.weighting;
-        memcpy(guess.start, diagnosis->suspect->x, (size_t)problem->optics.shape.pupil_index * sizeof *guess.start);
+        const int later = problem->legs[0].optics.shape.pupil_index;
+        for (int i = 0; i < problem->optics.shape.pupil_index; i++)
+            if (i < later || (i - later) % PD_CHANNEL_PARAMETERS < PD_CHANNEL_TILT)
+                guess.start[i] = diagnosis->suspect->x[i];
         PD_TRY(pd_apply_weighting(problem, &weighting, err));
     }
     pd_object_model_of(problem)->centre(problem, guess.start);
@@ -310,18 +323,41 @@ static enum pd_status try_rival(const struct diagnosis *diagnosis, float factor,
     return restore_diversity(diagnosis->problem, own, fits_better(diagnosis, factor != 1, found, err), err);
 }
 
-static enum pd_status find_other_orientation(const struct diagnosis *diagnosis, bool *found, struct pd_error *err)
+/* A bit for each channel that may be the one at fault: those of a leg that holds most of the last linearisation's
+ * excess cost. A scene's channel shares its fault between two legs. One camera's frames all lie alike. */
+static uint32_t find_odd_channels(const struct pd_problem *problem, const struct pd_weighting *weighting, double excess)
+{
+    double held[PD_MAX_CHANNELS] = { 0 };
+    uint32_t channels = 0;
+    for (int i = 0; i < problem->leg_count; i++)
+        for (int side = 0; side < problem->legs[i].sides; side++)
+            held[problem->legs[i].channels[side]] += problem->legs[i].cost - weighting->legs[i].expected_cost;
+    for (int channel = 0; channel < problem->settings.channel_count; channel++)
+        channels |= (uint32_t)(problem->leg_count == 1 || held[channel] > ODD_LEG_SHARE * excess) << channel;
+    return problem->settings.mirror_is_diversity ? 0 : channels;
+}
+
+static void orient(struct pd_problem *problem, int channel, int orientation)
+{
+    for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++)
+        for (int side = 0; side < leg->sides; side++)
+            if (leg->channels[side] == channel)
+                leg->detector.placements[side] = pd_placement_of(&problem->settings, channel, orientation);
+}
+
+static enum pd_status find_other_orientation(const struct diagnosis *diagnosis, int channel, bool *found,
+                                             struct pd_error *err)
 {
     struct pd_problem *problem = diagnosis->problem;
     const bool is_square = problem->optics.shape.width_px == problem->optics.shape.height_px;
-    const int own = problem->settings.channels[1].orientation;
+    const int own = problem->settings.channels[channel].orientation;
     enum pd_status status = PD_OK;
     for (int change = 1; change < (is_square ? PD_ORIENTATIONS : PD_ORIENT_TRANSPOSE) && status == PD_OK && !*found;
          change++) {
-        problem->detector.placements[1] = pd_placement_of(&problem->settings, 1, own ^ change);
+        orient(problem, channel, own ^ change);
         status = try_rival(diagnosis, 1, found, err);
     }
-    problem->detector.placements[1] = pd_placement_of(&problem->settings, 1, own);
+    orient(problem, channel, own);
     return status;
 }
 
@@ -337,27 +373,34 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     memcpy(here->x, suspect->x, sizeof here->x);
     pd_linearisation_set_full(here, problem, &suspect->prior, weighting);
     here->prior.pool = (struct pd_pool){ 0 }; /* as a rival has none */
-    PD_TRY(problem->backend->linearise(problem->state, here->x, problem->optics.shape.tail_index, &here->normal, err));
+    PD_TRY(pd_problem_linearise(problem, here->x, problem->optics.shape.tail_index, &here->normal, err));
     diagnosis.rough_misfit = here->normal.gram[0] / weighting->expected_cost;
-    PD_TRY(pd_linearise(problem, weighting, here, 0, &unlimited, err));
+    PD_TRY(pd_linearise(problem, here, 0, &unlimited, err));
     diagnosis.misfit = here->normal.gram[0] / weighting->expected_cost;
     diagnosis.score = here->solvable ? pd_evidence_score(here, &(struct pd_fit){ 0 }) : INFINITY;
     diagnosis.excess = here->normal.gram[0] - weighting->expected_cost;
+    const uint32_t odd_channels = find_odd_channels(problem, weighting, diagnosis.excess);
 
     bool has_companion = false, is_clipped = false, is_turned = false, is_negated = false, is_stuck = false;
-    *flag = has_lost_rows(problem, &rois[0], 0) || has_lost_rows(problem, &rois[1], 1) ? PD_FLAG_BAD_PIXELS : 0;
+    *flag = 0;
+    for (int channel = 0; channel < problem->settings.channel_count; channel++)
+        *flag |= has_lost_rows(problem, &rois[channel], channel) ? PD_FLAG_BAD_PIXELS : 0;
     if (*flag)
         return PD_OK;
     if (problem->optics.shape.is_point)
         PD_TRY(find_second_source(&diagnosis, &has_companion, err));
     PD_TRY(find_other_outline(&diagnosis, &is_clipped, err));
     /* No slow parameter can make up for a turned scene. */
-    if (!problem->traits->is_self_referenced || diagnosis.misfit > problem->settings.gates.trusted_misfit)
-        PD_TRY(find_other_orientation(&diagnosis, &is_turned, err));
+    for (int channel = 1; channel < problem->settings.channel_count; channel++)
+        if (odd_channels >> channel & 1 &&
+            (!problem->traits->is_self_referenced || diagnosis.misfit > problem->settings.gates.trusted_misfit))
+            PD_TRY(find_other_orientation(&diagnosis, channel, &is_turned, err));
     /* Only a pupil that is not its own point reflection can tell the sign. */
-    if (problem->sampler.settings.pupil.amplitude && !problem->parameters.sign_is_unknown)
+    if (problem->sampler.settings.pupil.amplitude && !problem->parameters.sign_is_unknown &&
+        problem->settings.channel_count > 1)
         PD_TRY(try_rival(&diagnosis, -1, &is_negated, err));
-    PD_TRY(try_rival(&diagnosis, STUCK_SHARE, &is_stuck, err));
+    if (problem->settings.channel_count > 1)
+        PD_TRY(try_rival(&diagnosis, STUCK_SHARE, &is_stuck, err));
     /* A rival that fits the whole pair is the cause of whatever the others see. */
     *flag = is_negated      ? PD_FLAG_DIVERSITY_SIGN
             : is_stuck      ? PD_FLAG_MISCALIBRATED
@@ -366,11 +409,11 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
             : is_clipped    ? PD_FLAG_PUPIL_SHAPE
                             : 0;
 
-    PD_TRY(problem->backend->set_optics(problem->state, &problem->optics, false, problem->detector, err));
+    PD_TRY(pd_problem_set_optics(problem, false, err));
     PD_TRY(pd_problem_load(problem, rois, err));
     if (problem->traits->is_self_referenced) { /* a rival's weighing has replaced the filter */
         struct pd_weighting again = *weighting;
-        return pd_weigh(problem, pd_weighting_shift(weighting), &again, err);
+        return pd_weigh(problem, NULL, &again, err);
     }
     return pd_apply_weighting(problem, weighting, err);
 }

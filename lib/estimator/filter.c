@@ -149,17 +149,17 @@ static struct pd_filter_size keep_connected(const struct pd_shape *shape, float 
     return size;
 }
 
-struct pd_filter_size pd_filter_build(struct pd_problem *problem, const struct pd_spectra *spectra)
+struct pd_filter_size pd_filter_build(struct pd_problem *problem, struct pd_leg *leg, const struct pd_spectra *spectra)
 {
     const struct pd_shape *shape = &problem->optics.shape;
     gather_power(shape, spectra, problem->scratch[0]);
     estimate_snr(shape, problem->scratch[0], problem->scratch[1]);
-    return keep_connected(shape, problem->scratch[1], problem->pending_bins, problem->root_filter);
+    return keep_connected(shape, problem->scratch[1], problem->pending_bins, leg->root_filter);
 }
 
-PD_VECTORISED struct pd_filter_size pd_filter_narrow(const struct pd_problem *problem, float width, float *narrowed)
+PD_VECTORISED struct pd_filter_size pd_filter_narrow(const struct pd_leg *leg, float width, float *narrowed)
 {
-    const struct pd_shape *shape = &problem->optics.shape;
+    const struct pd_shape *shape = &leg->optics.shape;
     const int band = shape->band_bins;
     const float width_bins = width * shape->radius_px;
     float bells[PD_MAX_FRAME_PX], *bell = bells + band;
@@ -172,7 +172,7 @@ PD_VECTORISED struct pd_filter_size pd_filter_narrow(const struct pd_problem *pr
         float sum = 0;
 #pragma omp simd reduction(+ : sum)
         for (int ky = -band; ky <= band; ky++) {
-            narrowed[centre + ky] = problem->root_filter[centre + ky] * bell[kx] * bell[ky];
+            narrowed[centre + ky] = leg->root_filter[centre + ky] * bell[kx] * bell[ky];
             sum += narrowed[centre + ky] * narrowed[centre + ky];
         }
         size.sum += pd_band_multiplicity(kx) * sum;

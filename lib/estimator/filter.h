@@ -11,10 +11,10 @@ struct pd_filter_size {
 
 size_t pd_filter_scratch_floats(const struct pd_shape *shape);
 
-/* Writes the filter's square root to problem->root_filter. */
-struct pd_filter_size pd_filter_build(struct pd_problem *problem, const struct pd_spectra *spectra);
+/* Writes the filter's square root to the leg's root_filter. */
+struct pd_filter_size pd_filter_build(struct pd_problem *problem, struct pd_leg *leg, const struct pd_spectra *spectra);
 
-/* Writes to `narrowed` the problem's root filter under a Gaussian of that width, in pupil radii. */
-struct pd_filter_size pd_filter_narrow(const struct pd_problem *problem, float width, float *narrowed);
+/* Writes to `narrowed` the leg's root filter under a Gaussian of that width, in pupil radii. */
+struct pd_filter_size pd_filter_narrow(const struct pd_leg *leg, float width, float *narrowed);
 
 #endif

@@ -58,9 +58,9 @@ static float noise_scale(const struct pd_linearisation *linearisation, const str
 
 /* The residual's variance where the Jacobian is large. Photon noise makes it well above the misfit for a bright object
  * on a dark sky. */
-static float lit_misfit(const struct pd_normal *normal, const struct pd_weighting *weighting)
+static float lit_misfit(const struct pd_normal *normal)
 {
-    return normal->informed_cost / (normal->informed_weight * weighting->filter_sum);
+    return normal->informed_cost / normal->informed_weight;
 }
 
 /* With d the slow parameters less what is tabulated, the residual is e + J d. Writes what that adds to each entry of
@@ -226,7 +226,7 @@ static void add_doubt(struct pd_linearisation *linearisation)
 
 /* Returns whether the pair agrees with the pool. */
 static bool learn(struct pd_linearisation *linearisation, const struct pd_problem *problem,
-                  const struct pd_likelihood *unaided, const struct pd_weighting *weighting)
+                  const struct pd_likelihood *unaided)
 {
     const struct pd_parameters *table = &problem->parameters;
     struct pd_prior *learnt = &linearisation->learnt;
@@ -236,7 +236,7 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
     /* The backend's residual still holds what the step and the remainder explain, and that lies where the information
      * does. Unless it is slight, the measurement is only an upper bound. */
     const float misfit = fmaxf((float)step.cost / linearisation->expected_cost, 1);
-    const float measured = fmaxf(lit_misfit(&linearisation->normal, weighting) / misfit, 1);
+    const float measured = fmaxf(lit_misfit(&linearisation->normal) / misfit, 1);
     const bool is_clean =
         step.drop + fabsf(linearisation->remainder[0]) < misfit * measured * (float)linearisation->parameters;
     learnt->concentration = is_clean ? measured : fminf(measured, learnt->concentration);
@@ -299,8 +299,7 @@ static bool is_near(float a, float b)
     return a < SETTLED_FACTOR * b && b < SETTLED_FACTOR * a;
 }
 
-void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct pd_problem *problem,
-                            const struct pd_weighting *weighting, int rounds)
+void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct pd_problem *problem, int rounds)
 {
     const struct pd_parameters *table = &problem->parameters;
     const int fast = linearisation->fast_count = linearisation->parameters - 1 - table->slow_count;
@@ -318,7 +317,7 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
                                                     table->slow_count, 0, &linearisation->factor);
         if (!linearisation->solvable || rounds == 0)
             return;
-        const bool agrees = learn(linearisation, problem, &unaided, weighting);
+        const bool agrees = learn(linearisation, problem, &unaided);
         if (round == rounds ||
             (agrees && prior->wide_blocks == learnt->wide_blocks && is_near(prior->noise_scale, learnt->noise_scale) &&
              is_near(prior->tail_variance, learnt->tail_variance) &&
@@ -330,17 +329,15 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
     }
 }
 
-enum pd_status pd_linearise(struct pd_problem *problem, const struct pd_weighting *weighting,
-                            struct pd_linearisation *linearisation, int rounds, struct pd_budget *budget,
-                            struct pd_error *err)
+enum pd_status pd_linearise(struct pd_problem *problem, struct pd_linearisation *linearisation, int rounds,
+                            struct pd_budget *budget, struct pd_error *err)
 {
     const int64_t start_ns = pd_monotonic_ns();
-    PD_TRY(problem->backend->linearise(problem->state, linearisation->x, linearisation->parameters,
-                                       &linearisation->normal, err));
+    PD_TRY(pd_problem_linearise(problem, linearisation->x, linearisation->parameters, &linearisation->normal, err));
     find_remainder(linearisation, problem, 1);
     for (int i = 0; i < linearisation->parameters; i++)
         linearisation->normal.gram[pd_triangle(i, 0)] += linearisation->remainder[i];
-    pd_linearisation_solve(linearisation, problem, weighting, rounds);
+    pd_linearisation_solve(linearisation, problem, rounds);
 
     /* A running mean that one stall of the machine cannot raise by much. */
     const int64_t took_ns = pd_monotonic_ns() - start_ns, usual_ns = budget->iteration_ns;
@@ -391,14 +388,18 @@ enum pd_status pd_measure_variance_inflation(struct pd_problem *problem, const s
         return PD_OK;
     memcpy(scratch->x, linearisation->x, sizeof scratch->x);
     scratch->x[PD_PARAM_NOISE_FOR_SCENE] = 1;
-    PD_TRY(problem->backend->linearise(problem->state, scratch->x, linearisation->parameters, &scratch->normal, err));
+    PD_TRY(pd_problem_linearise(problem, scratch->x, linearisation->parameters, &scratch->normal, err));
     scratch->x[PD_PARAM_NOISE_FOR_SCENE] = 0;
 
-    /* The offset's column does not depend on the frames. */
+    /* An offset's column does not depend on the frames. */
+    bool is_known[PD_MAX_PARAMETERS] = { [PD_PARAM_RESIDUAL] = true };
+    for (int i = 0; i < problem->leg_count; i++)
+        is_known[problem->legs[i].indices[PD_PARAM_OFFSET]] = true;
     for (int row = 0; row < problem->optics.shape.tail_index; row++) {
         for (int column = 0; column <= row; column++) {
             float *entry = &scratch->normal.gram[pd_triangle(row, column)];
-            *entry = linearisation->normal.gram[pd_triangle(row, column)] - (column > PD_PARAM_OFFSET ? *entry : 0);
+            *entry =
+                linearisation->normal.gram[pd_triangle(row, column)] - (is_known[row] || is_known[column] ? 0 : *entry);
         }
     }
     /* With H the matrix and S the scene's part of it, the covariance is S^-1 H S^-1. */
@@ -416,8 +417,7 @@ void pd_fit_scale_sigma(struct pd_fit *fit, float factor)
 }
 
 void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
-                 const struct pd_weighting *weighting, const struct pd_gradient *gradient, bool holds_slow,
-                 struct pd_fit *fit)
+                 const struct pd_gradient *gradient, bool holds_slow, struct pd_fit *fit)
 {
     const struct pd_parameters *table = &problem->parameters;
     const struct step step = take_step(linearisation, table, &linearisation->factor, gradient, holds_slow, fit->x);
@@ -440,7 +440,7 @@ void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_p
     fit->gain_per_mode =
         (float)(step.drop / noise_scale(linearisation, problem, step.cost, 1) / (fit->parameters - mode_index));
     fit->misfit = (float)(step.cost / linearisation->expected_cost);
-    fit->lit_misfit = lit_misfit(&linearisation->normal, weighting);
+    fit->lit_misfit = lit_misfit(&linearisation->normal);
     fit->variance_inflation = 1;
     fit->error_rad = 0;
 }

@@ -73,14 +73,12 @@ void pd_linearisation_set_full(struct pd_linearisation *linearisation, const str
                                const struct pd_prior *prior, const struct pd_weighting *weighting);
 
 /* Computes the normal equations, counts an iteration, and calls pd_linearisation_solve. */
-enum pd_status pd_linearise(struct pd_problem *problem, const struct pd_weighting *weighting,
-                            struct pd_linearisation *linearisation, int rounds, struct pd_budget *budget,
-                            struct pd_error *err);
+enum pd_status pd_linearise(struct pd_problem *problem, struct pd_linearisation *linearisation, int rounds,
+                            struct pd_budget *budget, struct pd_error *err);
 
 /* Factors the normal equations, and learns from them unless `rounds` is 0. With more than one round, what is learnt
  * becomes the linearisation's own prior, until that settles. */
-void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct pd_problem *problem,
-                            const struct pd_weighting *weighting, int rounds);
+void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct pd_problem *problem, int rounds);
 
 /* The objective of `linearisation`, at the state of `other`. */
 double pd_objective(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
@@ -93,8 +91,7 @@ float pd_evidence_score(const struct pd_linearisation *linearisation, const stru
 /* One undamped step from a solvable linearisation. With a `gradient`, which is the backend's at that state and may be
  * of a later pair, the slow parameters are held. */
 void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
-                 const struct pd_weighting *weighting, const struct pd_gradient *gradient, bool holds_slow,
-                 struct pd_fit *fit);
+                 const struct pd_gradient *gradient, bool holds_slow, struct pd_fit *fit);
 
 /* Writes the change of state that takes the slow parameters to what has been learnt, and keeps the fit. */
 void pd_follow_slow(const struct pd_linearisation *linearisation, const struct pd_problem *problem, float *change);

@@ -4,8 +4,12 @@
 /* Of two wavefronts that fit alike, one that is this many times as far from what is expected is not believed. */
 #define SWAP_FACTOR 1.5f
 #define MIN_TWIN_DISTANCE_RAD 0.1
-/* Of both channels' images of a point, as its information is spread.  */
-#define LIT_AREA_LAMBDA_D2 130
+/* Of a channel's image of a point, as its information is spread.  */
+#define LIT_AREA_LAMBDA_D2 65
+/* One frame's wavefront is believed if its twin is this many times as large. It is then smaller than the diversity. */
+#define ONE_FRAME_FACTOR 3
+/* A plane of a stack whose flux is less sure than this may as well be blank. */
+#define MAX_LOG_FLUX_SIGMA 0.5f
 
 uint32_t pd_gate_pixels(const struct pd_problem *problem)
 {
@@ -13,7 +17,7 @@ uint32_t pd_gate_pixels(const struct pd_problem *problem)
     const double pixels = pd_frame_pixels(&problem->optics.shape);
     const double max_saturated = problem->optics.shape.is_point ? gates->max_point_saturated : gates->max_saturated;
     uint32_t flags = 0;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < problem->settings.channel_count; channel++) {
         const struct pd_frame_stats *stats = &problem->frame_stats[channel];
         const bool saturated = stats->saturated_px > max_saturated * pixels;
         flags |= saturated ? PD_FLAG_SATURATED : 0;
@@ -58,25 +62,42 @@ static bool channels_are_twins(const struct pd_problem *problem, const struct pd
 static bool light_is_unexplained(const struct pd_problem *problem, const struct pd_weighting *weighting,
                                  const struct pd_fit *fit)
 {
-    const double lit_px = LIT_AREA_LAMBDA_D2 * problem->settings.sampling * problem->settings.sampling;
-    const float *flux_electrons = weighting->weights.star.flux_electrons;
+    const double lit_px =
+        LIT_AREA_LAMBDA_D2 * problem->settings.channel_count * problem->settings.sampling * problem->settings.sampling;
     const double share = problem->settings.gates.max_point_unexplained + 2 * fit->step_rad * fit->step_rad;
     return !(fit->lit_misfit <= PD_LIT_SCATTER * problem->settings.gates.trusted_misfit +
-                                    share * (flux_electrons[0] + flux_electrons[1]) / lit_px);
+                                    share * pd_total_flux_electrons(weighting, problem) / lit_px);
 }
 
-/* Its wings alone can be fitted in many ways. */
-static bool point_is_off_the_frame(const struct pd_problem *problem, const struct pd_fit *fit)
+/* Off the frame, its wings alone can be fitted in many ways. */
+static bool point_is_missing(const struct pd_problem *problem, const struct pd_fit *fit)
 {
     const struct pd_shape *shape = &problem->optics.shape;
-    bool is_off = false;
-    for (int axis = 0; axis < 2; axis++) {
-        const double room_px = (axis ? shape->height_px : shape->width_px) / 2.0 - problem->settings.sampling;
-        const double first_rad = fit->x[pd_parameter_of_mode(shape, 2) + axis];
-        const double second_rad = first_rad + fit->x[shape->tilt_index + axis];
-        is_off |= fmax(fabs(first_rad), fabs(second_rad)) > room_px * pd_problem_tilt_rad_per_px(problem);
+    bool is_missing = false;
+    for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        for (int side = 0; side < leg->sides; side++) {
+            const struct pd_position position = pd_point_position(leg, side, fit->x);
+            for (int axis = 0; axis < 2; axis++) {
+                const double room_px = (axis ? shape->height_px : shape->width_px) / 2.0 - problem->settings.sampling;
+                is_missing |= fabsf(position.rad[axis]) > room_px * pd_problem_tilt_rad_per_px(problem);
+            }
+            is_missing |= problem->settings.channel_count > PD_CHANNELS &&
+                          fit->sigma[leg->indices[PD_PARAM_LOG_FLUX + side]] > MAX_LOG_FLUX_SIGMA;
+        }
     }
-    return is_off;
+    return is_missing;
+}
+
+/* One frame is the same with the even part of its whole phase negated, diversity included. So only a wavefront that is
+ * small beside the diversity is known, and all its modes and its tail speak for the size of the even ones. */
+static bool twin_is_as_likely(const struct pd_problem *problem, const struct pd_fit *fit)
+{
+    const float *modes_rad = fit->x + problem->optics.shape.mode_index;
+    const float size_rad = hypotf(pd_wavefront_rms_rad(problem->moments, PD_PART_SHAPE, modes_rad, 0), fit->tail_rad);
+    const float even_rad = pd_wavefront_rms_rad(problem->moments, PD_PART_EVEN, modes_rad, 0);
+    const float twin_even_rad = pd_wavefront_rms_rad(problem->moments, PD_PART_EVEN, modes_rad, 1);
+    return !(size_rad * size_rad - even_rad * even_rad + twin_even_rad * twin_even_rad >
+             ONE_FRAME_FACTOR * ONE_FRAME_FACTOR * (size_rad * size_rad + fit->sigma_rad * fit->sigma_rad));
 }
 
 uint32_t pd_gate_fit(const struct pd_problem *problem, const struct pd_weighting *weighting, const struct pd_fit *fit)
@@ -87,7 +108,7 @@ uint32_t pd_gate_fit(const struct pd_problem *problem, const struct pd_weighting
         flags |= PD_FLAG_MISFIT_LOW;
     if (!(fit->misfit <= weighting->max_misfit) || (is_point && light_is_unexplained(problem, weighting, fit)))
         flags |= PD_FLAG_MISFIT_HIGH;
-    if (is_point && point_is_off_the_frame(problem, fit))
+    if (is_point && point_is_missing(problem, fit))
         flags |= PD_FLAG_NO_LIGHT;
     for (int slow = 0; slow < problem->parameters.slow_count; slow++)
         if (!(fabsf(fit->x[problem->parameters.slow_indices[slow]]) <=
@@ -97,18 +118,23 @@ uint32_t pd_gate_fit(const struct pd_problem *problem, const struct pd_weighting
         flags |= PD_FLAG_TURBULENT;
     if (pd_is_too_uncertain(problem, fit))
         flags |= PD_FLAG_UNCERTAIN;
-    else if (is_self_referenced && channels_are_twins(problem, fit))
+    else if (problem->settings.channel_count == 1
+                 ? twin_is_as_likely(problem, fit)
+                 : is_self_referenced && problem->leg_count == 1 && channels_are_twins(problem, fit))
         flags |= PD_FLAG_AMBIGUOUS;
     return flags;
 }
 
-/* With the channels swapped, the frames fit exactly as well: the wavefront is then the twin of this one plus both
- * diversities. Only its size can tell, or its distance from the wavefront that is expected. */
+/* With two channels swapped, or an evenly spaced stack in reverse, the frames fit exactly as well: the wavefront is
+ * then the twin of this one plus the first and the last diversity. Only its size can tell, or its distance from the
+ * wavefront that is expected. */
 bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_fit *fit, const float *expected)
 {
     const struct pd_moments *moments = problem->moments;
     const struct pd_shape *shape = &problem->optics.shape;
     const float *modes_rad = fit->x + shape->mode_index;
+    if (!problem->diversity.is_reversible || problem->settings.mirror_is_diversity)
+        return false;
     const float from_flat =
         pd_wavefront_rms_rad(moments, PD_PART_SHAPE, modes_rad, 0) /
         hypotf(pd_wavefront_rms_rad(moments, PD_PART_SHAPE, modes_rad, diversity_scale(problem, fit)), fit->sigma_rad);

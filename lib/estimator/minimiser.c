@@ -35,8 +35,7 @@ static enum pd_status linearise(struct pd_minimiser *minimiser, const struct pd_
     linearisation->parameters = linearisation->is_full ? linearisation->parameters : goal->parameters;
     linearisation->mimicry = goal->mimicry;
     linearisation->expected_cost = goal->expected_cost;
-    return pd_linearise(minimiser->problem, minimiser->weighting, linearisation, LEARNING_ROUNDS, minimiser->budget,
-                        err);
+    return pd_linearise(minimiser->problem, linearisation, LEARNING_ROUNDS, minimiser->budget, err);
 }
 
 /* The pool stays as it was before this pair, and a tail is never shortened under a state. */
@@ -75,7 +74,7 @@ enum pd_status pd_descend(struct pd_minimiser *minimiser, const struct pd_goal *
         const bool has_time = pd_budget_allows_iteration(minimiser->budget);
         take_learnt(here, goal, &descent->prior);
         if (here->solvable) {
-            pd_fit_step(here, problem, minimiser->weighting, NULL, false, fit);
+            pd_fit_step(here, problem, NULL, false, fit);
             const bool arrived = has_arrived(minimiser, descent, fit, has_time);
             if (arrived || (!has_time && descent->steps >= (goal->starts_at_minimum ? 1 : PLATEAU_STEPS) &&
                             fit->step_rad < problem->settings.gates.max_tracking_step_rad)) {

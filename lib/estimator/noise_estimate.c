@@ -26,14 +26,16 @@ enum pd_status pd_noise_estimate_init(struct pd_problem *problem, struct pd_erro
     const enum pd_noise_estimate estimate = problem->settings.noise_estimate;
     if (shape->is_point || !(estimate == PD_NOISE_WAVELET || (estimate == PD_NOISE_AUTO && has_few)))
         return PD_OK;
-    return pd_wavelet_noise_create(&problem->wavelet_noise, shape, err);
+    for (int i = 0; i < problem->leg_count; i++)
+        PD_TRY(pd_wavelet_noise_create(&problem->legs[i].wavelet_noise, shape, err));
+    return PD_OK;
 }
 
 /* Of one bin. */
 static double choose_power(const struct pd_problem *problem, double by_spectrum, struct pd_band_variances bands,
                            double window_power)
 {
-    if (!problem->wavelet_noise)
+    if (!problem->legs[0].wavelet_noise)
         return by_spectrum;
     const double by_wavelet = bands.diagonal * window_power;
     const bool is_only_noise =
@@ -67,8 +69,8 @@ PD_VECTORISED static double mean_scene_power(const struct pd_shape *shape, const
     return sum / ((double)shape->padded_px * shape->padded_px);
 }
 
-enum pd_status pd_estimate_noise(struct pd_problem *problem, enum pd_window_kind kind, struct pd_framing framing,
-                                 struct pd_spectra *spectra, struct pd_error *err)
+enum pd_status pd_estimate_noise(struct pd_problem *problem, const struct pd_leg *leg, enum pd_window_kind kind,
+                                 struct pd_framing framing, struct pd_spectra *spectra, struct pd_error *err)
 {
     const struct pd_shape *shape = &problem->optics.shape;
     struct pd_view view = {
@@ -79,19 +81,19 @@ enum pd_status pd_estimate_noise(struct pd_problem *problem, enum pd_window_kind
     /* In units of each channel's own range, powers stay within single precision whatever the frames' unit is. */
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         const double range =
-            fmax(fabs(pd_problem_mean_counts(problem, channel)),
-                 fabsf(problem->frame_stats[channel].peak_counts - problem->detector.bias_counts[channel]));
+            fmax(fabs(pd_problem_mean_counts(problem, leg->channels[channel])),
+                 fabsf(problem->frame_stats[leg->channels[channel]].peak_counts - leg->detector.bias_counts[channel]));
         view.scale[channel] = (float)(1 / fmax(range, 1e-25));
     }
     struct pd_band_variances bands[PD_CHANNELS] = { 0 };
-    if (problem->wavelet_noise) {
+    if (leg->wavelet_noise) {
         const float *frames = NULL;
-        PD_TRY(problem->backend->read_frames(problem->state, &frames, err));
+        PD_TRY(problem->backend->read_frames(leg->state, &frames, err));
         for (int channel = 0; channel < PD_CHANNELS; channel++)
-            bands[channel] = pd_wavelet_noise_measure(problem->wavelet_noise, frames, &view, channel);
+            bands[channel] = pd_wavelet_noise_measure(leg->wavelet_noise, frames, &view, channel);
     }
     struct pd_noise_measurement measurement;
-    PD_TRY(problem->backend->measure_noise(problem->state, &view, &measurement, err));
+    PD_TRY(problem->backend->measure_noise(leg->state, &view, &measurement, err));
 
     const double window_power =
         taper_power(view.window.x, shape->width_px) * taper_power(view.window.y, shape->height_px);
@@ -99,7 +101,7 @@ enum pd_status pd_estimate_noise(struct pd_problem *problem, enum pd_window_kind
     spectra->noise_is_floor = false;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
         const double past_cutoff =
-            measurement.noise_power[channel] / (problem->noise_bins * problem->noise_shares[channel]);
+            measurement.noise_power[channel] / (problem->noise_bins * problem->noise_shares[leg->channels[channel]]);
         const double measured = choose_power(problem, past_cutoff, bands[channel], window_power);
         const double floor = MODEL_ERROR * MODEL_ERROR * mean_scene_power(shape, measurement.spectra[channel]);
         const double power = fmax(fmax(measured, floor), rounding_power);
@@ -108,8 +110,9 @@ enum pd_status pd_estimate_noise(struct pd_problem *problem, enum pd_window_kind
         spectra->noise_counts[channel] = sqrt(power / window_power) / view.scale[channel];
         spectra->noise_is_floor |= power > measured;
     }
-    spectra->identical = problem->frame_stats[0].sum_counts == problem->frame_stats[1].sum_counts &&
-                         problem->frame_stats[0].peak_counts == problem->frame_stats[1].peak_counts &&
+    const struct pd_frame_stats *first = &problem->frame_stats[leg->channels[0]],
+                                *second = &problem->frame_stats[leg->channels[1]];
+    spectra->identical = first->sum_counts == second->sum_counts && first->peak_counts == second->peak_counts &&
                          fabsf(spectra->noise_power[0] / spectra->noise_power[1] - 1) < 1e-4f;
     return PD_OK;
 }

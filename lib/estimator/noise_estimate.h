@@ -1,4 +1,4 @@
-/* The loaded pair's spectra under a window, with their noise. */
+/* A leg's loaded spectra under a window, with their noise. */
 #ifndef PD_ESTIMATOR_NOISE_ESTIMATE_H
 #define PD_ESTIMATOR_NOISE_ESTIMATE_H
 
@@ -14,10 +14,10 @@ struct pd_spectra {
     bool identical;                      /* the channels share their noise */
 };
 
-/* Gives the problem its wavelet estimate, if the settings and its noise bins call for one. */
+/* Gives each leg its wavelet estimate, if the settings and its noise bins call for one. */
 enum pd_status pd_noise_estimate_init(struct pd_problem *problem, struct pd_error *err);
 
-enum pd_status pd_estimate_noise(struct pd_problem *problem, enum pd_window_kind kind, struct pd_framing framing,
-                                 struct pd_spectra *spectra, struct pd_error *err);
+enum pd_status pd_estimate_noise(struct pd_problem *problem, const struct pd_leg *leg, enum pd_window_kind kind,
+                                 struct pd_framing framing, struct pd_spectra *spectra, struct pd_error *err);
 
 #endif

@@ -30,6 +30,20 @@ struct pd_object_model {
     struct pd_object_traits traits;
 };
 
+/* Where a channel lies against channel 0. */
+static inline struct pd_registration pd_registration_of(const struct pd_result *result, int channel)
+{
+    return channel == 0   ? (struct pd_registration){ 0, 0, 1 }
+           : channel == 1 ? result->registration
+                          : result->later_registrations[channel - 2];
+}
+
+/* Channel 1's place serves for channel 0 too, in case that is the only one. */
+static inline void pd_set_registration(struct pd_result *result, int channel, struct pd_registration registration)
+{
+    *(channel < 2 ? &result->registration : &result->later_registrations[channel - 2]) = registration;
+}
+
 extern const struct pd_object_model pd_scene_model, pd_star_model;
 
 static inline const struct pd_object_model *pd_object_model_of(const struct pd_problem *problem)

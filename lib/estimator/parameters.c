@@ -3,6 +3,7 @@
 
 #include "kernels/models/scene.h"
 #include "kernels/models/star.h"
+#include "lib/optics/legs.h"
 #include "lib/optics/zernike.h"
 
 static void add(struct pd_parameters *parameters, const struct pd_block *blocks, size_t count)
@@ -37,9 +38,10 @@ static void share_modes(struct pd_parameters *parameters, const struct pd_settin
  * scene's edge mimics, and its `wide_sigma` one that a bench has when it is set up by hand. Over its linear range, what
  * is not linear is as small. */
 void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape *shape,
-                        const struct pd_settings *settings)
+                        const struct pd_settings *settings, int leg_count)
 {
     const int pupil = shape->pupil_index, amplitude = pupil + PD_PUPIL_LOG_AMPLITUDE;
+    const int later = pupil - pd_later_parameters(settings);
     const float lambda_d2 = (float)(settings->sampling * settings->sampling); /* in px^2 */
     const struct pd_block scene[] = {
         FAST("offset", PD_PARAM_OFFSET, 1, PD_PRIOR_FLAT, false, 0),
@@ -54,8 +56,9 @@ void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape 
         SLOW("blur axes", PD_PARAM_BLUR_AXES, 2, 0.0003f * lambda_d2, 0.1f * lambda_d2, 0, 0.1f * lambda_d2,
              PD_SLOW_BLUR_PX2),
         /* A faint point cannot tell a wide halo from the background, and would let both run far. */
-        FAST("halo", PD_PARAM_HALO, pupil - PD_PARAM_HALO, PD_PRIOR_FIXED, false, 0.15f),
+        FAST("halo", PD_PARAM_HALO, later - PD_PARAM_HALO, PD_PRIOR_FIXED, false, 0.15f),
     };
+    const struct pd_block channels = FAST("later channels", later, pupil - later, PD_PRIOR_FLAT, true, 0);
     const struct pd_block optics[] = {
         SLOW("radius", pupil + PD_PUPIL_LOG_RADIUS, 1, 0.0002f, 0.03f, 0.001f, 0.03f, PD_SLOW_SAMPLING),
         SLOW("beam's slope", amplitude, 2, 0.001f, 0.15f, 0.01f, 0.15f, PD_SLOW_AMPLITUDE),
@@ -73,6 +76,7 @@ void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape 
         add(parameters, point, sizeof point / sizeof *point);
     else
         add(parameters, scene, sizeof scene / sizeof *scene);
+    add(parameters, &channels, later < pupil);
     add(parameters, optics, sizeof optics / sizeof *optics);
     for (int b = 0, fast = 0; b < parameters->block_count; b++) {
         const struct pd_block *block = &parameters->blocks[b];
@@ -80,7 +84,11 @@ void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape 
         parameters->quick_blocks |= block->first >= amplitude ? slow_bit : 0;
         parameters->frame_blocks |= block->first < pupil && !shape->is_point ? slow_bit : 0;
         for (int index = block->first; index < block->first + block->count; index++) {
-            parameters->step_weights[index] = block->is_nonlinear;
+            const bool is_level =
+                index >= later && index < pupil && (index - later) % PD_CHANNEL_PARAMETERS == PD_CHANNEL_LEVEL;
+            /* A change of light or a jolt moves every leg's own parameters at once, and is still one step. */
+            if (block->is_nonlinear && !is_level)
+                parameters->step_weights[index] = index < shape->mode_index ? 1 / (float)leg_count : 1;
             if (block->prior != PD_PRIOR_SLOW) {
                 parameters->fast_indices[fast++] = index;
                 continue;

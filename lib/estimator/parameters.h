@@ -6,7 +6,7 @@
 
 #include "kernels/models/shape.h"
 
-#define PD_MAX_BLOCKS 13
+#define PD_MAX_BLOCKS 14
 #define PD_MAX_SLOW 12 /* of one kind of object */
 #define PD_MAX_SLOW_BLOCKS 7
 
@@ -40,7 +40,7 @@ struct pd_parameters {
     uint32_t frame_blocks;   /* likewise for each that is no part of the pupil, and so hardly mimics a wavefront */
     uint32_t unknown_blocks; /* likewise for each that stays wide, since the config is not believed */
     bool sign_is_unknown;    /* of the diversity, so that no pair is refused for it */
-    float step_weights[PD_MAX_PARAMETERS]; /* 1 for a parameter of a nonlinear block, else 0 */
+    float step_weights[PD_MAX_PARAMETERS]; /* 1 in a nonlinear block, shared out over the legs; else 0 */
     float mode_shares[PD_MAX_MODE];        /* each reported mode's prior variance, over their mean */
 };
 
@@ -68,6 +68,6 @@ static inline float pd_slow_limit(const struct pd_block *block)
 }
 
 void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape *shape,
-                        const struct pd_settings *settings);
+                        const struct pd_settings *settings, int leg_count);
 
 #endif

@@ -150,17 +150,26 @@ void pd_pool_discount(struct pd_pool *pool)
     pool->repeats = combine(repeat_share, &pool->repeats, 0, &pool->repeats);
 }
 
-bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame_stats)
+static uint64_t fingerprint_of(const struct pd_frame_stats *stats)
 {
-    uint32_t sums[PD_CHANNELS];
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
-        memcpy(&sums[channel], &frame_stats[channel].sum_counts, sizeof *sums);
-    const uint64_t fingerprint = (uint64_t)sums[0] << 32 | sums[1];
-    for (int i = 0; i < PD_POOLED_PAIRS; i++)
-        if (pooled->fingerprints[i] == fingerprint)
-            return false;
-    pooled->fingerprints[pooled->next] = fingerprint;
-    pooled->next = (pooled->next + 1) % PD_POOLED_PAIRS;
+    uint32_t sum, peak;
+    memcpy(&sum, &stats->sum_counts, sizeof sum);
+    memcpy(&peak, &stats->peak_counts, sizeof peak);
+    return (uint64_t)sum << 32 | peak;
+}
+
+bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame_stats, int frame_count)
+{
+    for (int frame = 0; frame < frame_count; frame++) {
+        const uint64_t fingerprint = fingerprint_of(&frame_stats[frame]);
+        for (int i = 0; i < PD_POOLED_PAIRS; i++)
+            if (pooled->fingerprints[i] == fingerprint)
+                return false;
+    }
+    for (int frame = 0; frame < frame_count; frame++) {
+        pooled->fingerprints[pooled->next] = fingerprint_of(&frame_stats[frame]);
+        pooled->next = (pooled->next + 1) % PD_POOLED_PAIRS;
+    }
     return true;
 }
 

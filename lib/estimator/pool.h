@@ -44,15 +44,15 @@ struct pd_slow_estimate {
 /* A pair's weight in the pool falls by e over this many later ones that join it. */
 #define PD_POOLED_PAIRS 512
 
-/* The pairs that are in the pool, known by their sums. A file that is replayed in a loop brings the same noise again,
- * which would pass for evidence. */
+/* The frames that are in the pool, known by their sums and peaks. A file that is replayed in a loop brings the same
+ * noise again, which would pass for evidence. */
 struct pd_pooled {
     uint64_t fingerprints[PD_POOLED_PAIRS];
     int next;
 };
 
-/* Returns whether the pair is new. */
-bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame_stats);
+/* Returns whether the pair's first `frame_count` frames are all new, and if so notes them. */
+bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame_stats, int frame_count);
 
 /* Adds a pair, or starts the pool afresh with it if the two disagree. Returns whether they agree. */
 bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const struct pd_pair_evidence *pair);

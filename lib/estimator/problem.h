@@ -1,10 +1,11 @@
-/* One estimation problem: a backend with its optics, its detector, the loaded pair and the solver's scratch. */
+/* One estimation problem: a backend with its optics, a leg for each two channels, the loaded pair and the solver's
+ * scratch. */
 #ifndef PD_ESTIMATOR_PROBLEM_H
 #define PD_ESTIMATOR_PROBLEM_H
 
 #include "kernels/backends/backend.h"
+#include "lib/estimator/leg.h"
 #include "lib/estimator/parameters.h"
-#include "lib/estimator/wavelet_noise.h"
 #include "lib/optics/detector.h"
 #include "lib/optics/moments.h"
 #include "lib/optics/sampler.h"
@@ -24,39 +25,56 @@ struct pd_problem {
     struct pd_diversity diversity;
     struct pd_parameters parameters;
     struct pd_sampler sampler;
-    struct pd_optics optics;
+    struct pd_optics optics;      /* with a plane of diversity for each channel, and the whole state's indices */
     float tabulated[PD_MAX_SLOW]; /* the slow parameters that the optics, the detector and the view are made for */
     uint64_t checksum;            /* pd_problem_checksum, from before any were tabulated */
     struct pd_moments *moments;
-    struct pd_detector detector;
     const struct pd_object_traits *traits;
     const struct pd_backend *backend;
-    void *state;
+    int leg_count;
+    struct pd_leg legs[PD_MAX_LEGS];
+    float *root_filters;          /* the legs', one after another */
+    struct pd_normal *leg_normal; /* scratch, if there are several */
+    float mirror_gain;            /* where the mirror is the diversity: the diversity's scale, as tabulated */
 
-    struct pd_frame_stats frame_stats[PD_CHANNELS]; /* of the loaded pair */
-    float *root_filter;                             /* over the band */
-    int noise_bins;                                 /* how many a noise measurement sums */
-    float *scratch[2];                              /* for the filter, and for finding the shift or the point */
-    double noise_shares[PD_CHANNELS]; /* what resampling leaves of the noise's power, where that is measured */
-    double margin_px;                 /* at the frame's edges, that it spoils */
+    struct pd_frame_stats frame_stats[PD_MAX_CHANNELS]; /* of the loaded pair */
+    int noise_bins;                                     /* how many a noise measurement sums */
+    float *scratch[2];                                  /* for the filter, and for finding the shift or the point */
+    double noise_shares[PD_MAX_CHANNELS]; /* what resampling leaves of the noise's power, where that is measured */
+    double margin_px;                     /* at the frame's edges, that it spoils */
     int *pending_bins;
-    struct pd_wavelet_noise *wavelet_noise; /* NULL where only the spectrum gives the noise */
-    double noise_discount;                  /* the share of the noise's power that the filter leaves to a denoiser */
+    double noise_discount; /* the share of the noise's power that the filter leaves to a denoiser */
 };
 
 /* Of all that gives a saved state its meaning. The gates may differ. */
 uint64_t pd_problem_checksum(const struct pd_problem *problem);
 
-/* Finds each channel's region of interest. They ask for repair only if every pair needs it. */
+/* Finds each channel's region of interest. */
 enum pd_status pd_problem_find_rois(const struct pd_problem *problem, const struct pd_pair *pair, struct pd_roi *rois,
                                     struct pd_error *err);
 /* Loads the pair, and repairs its flawed pixels. */
 enum pd_status pd_problem_load(struct pd_problem *problem, const struct pd_roi *rois, struct pd_error *err);
-/* Whether the frame statistics of a pair that was loaded from those regions call for pd_problem_load. They cannot show
- * spikes. */
-bool pd_problem_needs_reload(const struct pd_problem *problem, const struct pd_roi *rois);
+/* Whether every pair is repaired, as resampling needs. */
+bool pd_problem_always_repairs(const struct pd_problem *problem);
+/* Whether the frame statistics of a pair that a gradient loaded from those regions call for pd_problem_load. They
+ * cannot show spikes. */
+bool pd_problem_needs_reload(const struct pd_problem *problem, const struct pd_roi *rois, bool was_repairing);
 /* Whether repair changed the loaded pair. */
 bool pd_problem_was_repaired(const struct pd_problem *problem);
+/* Of all the loaded channels together. */
+struct pd_frame_stats pd_problem_total_stats(const struct pd_problem *problem);
+
+/* Hands the problem's optics and the legs' detectors to the backend. */
+enum pd_status pd_problem_set_optics(struct pd_problem *problem, bool modes_changed, struct pd_error *err);
+
+/* The backend's operations, summed over the legs. A gradient first loads `rois` that are not NULL. The informed weight
+ * includes the filter's sum. */
+enum pd_status pd_problem_gradient(struct pd_problem *problem, const struct pd_roi *rois, bool repairs, const float *x,
+                                   int parameters, struct pd_gradient *gradient, struct pd_error *err);
+enum pd_status pd_problem_linearise(struct pd_problem *problem, const float *x, int parameters,
+                                    struct pd_normal *normal, struct pd_error *err);
+/* Straight after that: a frame for each channel of a point, or for each leg of a scene, in units of the noise. */
+enum pd_status pd_problem_read_residual(const struct pd_problem *problem, float *frames, struct pd_error *err);
 
 /* Of the part of a state that this problem uses. The rest stays zero, and a tracked pair has no time to copy it. */
 static inline size_t pd_used_bytes(const struct pd_problem *problem)

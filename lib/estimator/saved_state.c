@@ -9,25 +9,36 @@
 #include "lib/estimator/sensor.h"
 
 /* Of the layout, or of a field's meaning under the same name. */
-#define STATE_VERSION 9
+#define STATE_VERSION 10
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define MEMBER(name) ((struct pd_memory *)0)->name
 #define PLACE(name) #name, offsetof(struct pd_memory, name), sizeof MEMBER(name)
 #define FIELD(name)                                                                                                    \
     {                                                                                                                  \
-        PLACE(name), _Generic(MEMBER(name), bool : PD_FIELD_BOOL, default : PD_FIELD_ANY), 0, 0                        \
+        PLACE(name), _Generic(MEMBER(name), bool : PD_FIELD_BOOL, default : PD_FIELD_ANY), 0, 0, 0                     \
     }
 #define RANGED(name, min, max)                                                                                         \
     {                                                                                                                  \
-        PLACE(name), PD_FIELD_INT, min, max                                                                            \
+        PLACE(name), PD_FIELD_INT, min, max, 0                                                                         \
     }
 #define ARRAY(name, kind)                                                                                              \
     {                                                                                                                  \
-        PLACE(name), kind, 0, 0                                                                                        \
+        PLACE(name), kind, 0, 0, 0                                                                                     \
     }
 #define COUNTER(name) RANGED(name, 0, INT_MAX - 1)
-#define TAPER(t) FIELD(t.start_px), FIELD(t.end_px), FIELD(t.inverse_ramp_px)
+#define WEIGHING(name, kind, max)                                                                                      \
+    {                                                                                                                  \
+        "leg." #name, offsetof(struct pd_memory, weighting.legs[0].name), sizeof MEMBER(weighting.legs[0].name), kind, \
+            0, max, sizeof(struct pd_leg_weighting)                                                                    \
+    }
+#define WEIGHT(name)                                                                                                   \
+    WEIGHING(weights.name,                                                                                             \
+             _Generic(MEMBER(weighting.legs[0].weights.name), bool                                                     \
+                      : PD_FIELD_BOOL, default                                                                         \
+                      : PD_FIELD_ANY),                                                                                 \
+             0)
+#define TAPER(t) WEIGHT(t.start_px), WEIGHT(t.end_px), WEIGHT(t.inverse_ramp_px)
 #define LIKELIHOOD(l) FIELD(l.information), FIELD(l.vector)
 #define PRIOR(p)                                                                                                       \
     FIELD(p.mode_variance), FIELD(p.focus_variance), FIELD(p.tail_variance), FIELD(p.noise_scale),                     \
@@ -51,23 +62,24 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(calibration.values),
     FIELD(calibration.sigmas),
     FIELD(calibration.differing),
-    COUNTER(weighting.weights.reach_bins),
-    FIELD(weighting.weights.view.shift_x_px),
-    FIELD(weighting.weights.view.shift_y_px),
-    TAPER(weighting.weights.view.window.x),
-    TAPER(weighting.weights.view.window.y),
-    FIELD(weighting.weights.view.scale),
-    FIELD(weighting.weights.view.keeps_mean),
-    FIELD(weighting.weights.view.flat_gradient),
-    TAPER(weighting.weights.mask.x),
-    TAPER(weighting.weights.mask.y),
-    FIELD(weighting.weights.removed_level),
-    FIELD(weighting.weights.mask_is_flat),
-    FIELD(weighting.weights.star.electrons_per_count),
-    FIELD(weighting.weights.star.flux_electrons),
-    FIELD(weighting.weights.star.offset_electrons),
-    FIELD(weighting.weights.star.halo_px2),
-    FIELD(weighting.filter_sum),
+    WEIGHING(weights.reach_bins, PD_FIELD_INT, INT_MAX - 1),
+    WEIGHT(view.shift_x_px),
+    WEIGHT(view.shift_y_px),
+    TAPER(view.window.x),
+    TAPER(view.window.y),
+    WEIGHT(view.scale),
+    WEIGHT(view.keeps_mean),
+    WEIGHT(view.flat_gradient),
+    TAPER(mask.x),
+    TAPER(mask.y),
+    WEIGHT(removed_level),
+    WEIGHT(mask_is_flat),
+    WEIGHT(star.electrons_per_count),
+    WEIGHT(star.flux_electrons),
+    WEIGHT(star.offset_electrons),
+    WEIGHT(star.halo_px2),
+    WEIGHING(filter_sum, PD_FIELD_ANY, 0),
+    WEIGHING(expected_cost, PD_FIELD_ANY, 0),
     FIELD(weighting.expected_cost),
     FIELD(weighting.max_misfit),
     FIELD(weighting.noise_is_floor),
@@ -150,7 +162,8 @@ static struct outer_field outer_field(const struct pd_sensor *sensor, struct pd_
         { "anchor.sharpness", anchor->sharpness, sizeof anchor->sharpness },
         { "anchor.informed_cost", &anchor->informed_cost, sizeof anchor->informed_cost },
         { "anchor.informed_weight", &anchor->informed_weight, sizeof anchor->informed_weight },
-        { "root_filter", problem->root_filter, (size_t)pd_band_size(shape) * sizeof *problem->root_filter },
+        { "root_filter", problem->root_filters,
+          (size_t)problem->leg_count * (size_t)pd_band_size(shape) * sizeof(float) },
         { "reference.codes", NULL, pd_meters_reference_bytes(&sensor->meters) },
     };
     return fields[index];
@@ -191,10 +204,12 @@ uint64_t pd_problem_checksum(const struct pd_problem *problem)
                             settings->motion.is_tracked ? (double)settings->motion.window : -1 };
     uint64_t checksum = add_to_checksum(0, &optics->shape, sizeof optics->shape);
     checksum = add_to_checksum(checksum, optics->amplitude, plane_bytes);
-    checksum = add_to_checksum(checksum, optics->diversity_rad, PD_CHANNELS * plane_bytes);
+    checksum = add_to_checksum(checksum, optics->diversity_rad, (size_t)settings->channel_count * plane_bytes);
     checksum = add_to_checksum(checksum, optics->modes, (size_t)optics->shape.tail_index * plane_bytes);
-    checksum = add_to_checksum(checksum, problem->detector.placements, sizeof problem->detector.placements);
-    checksum = add_to_checksum(checksum, problem->detector.warps, sizeof problem->detector.warps);
+    for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        checksum = add_to_checksum(checksum, leg->detector.placements, sizeof leg->detector.placements);
+        checksum = add_to_checksum(checksum, leg->detector.warps, sizeof leg->detector.warps);
+    }
     return add_to_checksum(checksum, rest, sizeof rest);
 }
 
@@ -210,6 +225,11 @@ static size_t saved_bytes(const struct pd_problem *problem, const struct pd_stat
                                                 : field->bytes;
 }
 
+static size_t saved_count(const struct pd_problem *problem, const struct pd_state_field *field)
+{
+    return field->leg_step ? (size_t)problem->leg_count : 1;
+}
+
 static size_t label_bytes(const char *name)
 {
     return strlen(name) + 1 + sizeof(uint32_t);
@@ -219,7 +239,8 @@ size_t pd_sensor_state_bytes(const struct pd_sensor *sensor)
 {
     size_t bytes = sizeof(struct pd_state_header);
     for (size_t i = 0; i < pd_memory_field_count; i++)
-        bytes += label_bytes(pd_memory_fields[i].name) + saved_bytes(&sensor->problem, &pd_memory_fields[i]);
+        bytes += label_bytes(pd_memory_fields[i].name) + saved_count(&sensor->problem, &pd_memory_fields[i]) *
+                                                             saved_bytes(&sensor->problem, &pd_memory_fields[i]);
     for (int i = 0; i < OUTER_FIELDS; i++) {
         const struct outer_field field = outer_field(sensor, (struct pd_normal *)&sensor->spare_anchor, i);
         bytes += label_bytes(field.name) + field.bytes;
@@ -264,8 +285,10 @@ enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_
     PD_TRY(pd_sensor_prepare(sensor, err)); /* after which the last pair's pixels no longer matter */
     char *at = (char *)state + sizeof(struct pd_state_header);
     for (const struct pd_state_field *f = pd_memory_fields; f < pd_memory_fields + pd_memory_field_count; f++) {
-        const size_t used = saved_bytes(&sensor->problem, f);
-        memcpy(add_field(&at, f->name, used), (const char *)&sensor->memory + f->offset, used);
+        const size_t used = saved_bytes(&sensor->problem, f), count = saved_count(&sensor->problem, f);
+        char *values = add_field(&at, f->name, count * used);
+        for (size_t i = 0; i < count; i++)
+            memcpy(values + i * used, (const char *)&sensor->memory + f->offset + i * f->leg_step, used);
     }
 
     const int rows = sensor->memory.lock_state == PD_LOCK_STATE_READY ? sensor->work[0].parameters : 0;
@@ -313,13 +336,16 @@ static enum pd_status read_memory(const struct pd_problem *problem, const char *
 {
     for (const struct pd_state_field *f = pd_memory_fields; f < pd_memory_fields + pd_memory_field_count; f++) {
         const char *value = state;
-        int number = 0;
-        PD_TRY(find_field(state, bytes, f->name, saved_bytes(problem, f), &value, err));
-        if (f->kind == PD_FIELD_INT)
-            memcpy(&number, value, sizeof number);
-        if (number < f->min || number > f->max || (f->kind == PD_FIELD_BOOL && (unsigned char)*value > 1))
-            return pd_fail(err, PD_ERR_INPUT, "the state's %s is out of range", f->name);
-        memcpy((char *)memory + f->offset, value, saved_bytes(problem, f));
+        const size_t used = saved_bytes(problem, f), count = saved_count(problem, f);
+        PD_TRY(find_field(state, bytes, f->name, count * used, &value, err));
+        for (size_t i = 0; i < count; i++, value += used) {
+            int number = 0;
+            if (f->kind == PD_FIELD_INT)
+                memcpy(&number, value, sizeof number);
+            if (number < f->min || number > f->max || (f->kind == PD_FIELD_BOOL && (unsigned char)*value > 1))
+                return pd_fail(err, PD_ERR_INPUT, "the state's %s is out of range", f->name);
+            memcpy((char *)memory + f->offset + i * f->leg_step, value, used);
+        }
     }
     return PD_OK;
 }
@@ -327,16 +353,19 @@ static enum pd_status read_memory(const struct pd_problem *problem, const char *
 static bool suits(const struct pd_problem *problem, const struct pd_memory *memory, const float *tabulated)
 {
     const struct pd_shape *shape = &problem->optics.shape;
-    const struct pd_weights *weights = &memory->weighting.weights;
     const int max_px = pd_shorter_side_px(shape) / 4;
     for (int slow = 0; slow < problem->parameters.slow_count; slow++)
         if (!(fabsf(tabulated[slow]) <= pd_slow_limit(pd_slow_block(&problem->parameters, slow))))
             return false;
+    for (int i = 0; i < problem->leg_count; i++) {
+        const struct pd_weights *weights = &memory->weighting.legs[i].weights;
+        if (weights->reach_bins > shape->band_bins || weights->view.shift_x_px < -max_px ||
+            weights->view.shift_x_px > max_px || weights->view.shift_y_px < -max_px ||
+            weights->view.shift_y_px > max_px)
+            return false;
+    }
     return memory->lock_state != PD_LOCK_STATE_FITTED && !memory->reference.is_due &&
-           (memory->search.attempt < PD_MAX_ATTEMPTS || memory->lock_state != PD_LOCK_STATE_SEARCHING) &&
-           weights->reach_bins <= shape->band_bins && weights->view.shift_x_px >= -max_px &&
-           weights->view.shift_x_px <= max_px && weights->view.shift_y_px >= -max_px &&
-           weights->view.shift_y_px <= max_px;
+           (memory->search.attempt < PD_MAX_ATTEMPTS || memory->lock_state != PD_LOCK_STATE_SEARCHING);
 }
 
 static enum pd_status check_header(const struct pd_problem *problem, const void *state, size_t bytes,

@@ -17,7 +17,8 @@ struct pd_state_field {
     size_t offset, bytes; /* in struct pd_memory */
     /* Of floats by parameter or by mode, a state holds as many as the problem has. */
     enum pd_field_kind { PD_FIELD_ANY, PD_FIELD_BOOL, PD_FIELD_INT, PD_FIELD_BY_PARAMETER, PD_FIELD_BY_MODE } kind;
-    int min, max; /* of an int */
+    int min, max;    /* of an int */
+    size_t leg_step; /* not zero for a field that each leg has, that far apart; a state holds them side by side */
 };
 
 /* Every scalar and array of struct pd_memory. */

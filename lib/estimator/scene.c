@@ -7,12 +7,13 @@
 /* A search goes on across pairs while the shift found stays this close to its own. */
 #define SAME_SHIFT_PX 4
 
-static uint32_t gate_signal(const struct pd_problem *problem, const struct pd_match *match)
+static uint32_t gate_signal(const struct pd_problem *problem, const struct pd_leg *leg, const struct pd_match *match)
 {
     const struct pd_gates *gates = &problem->settings.gates;
     uint32_t flags = 0;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        if (!(pd_problem_mean_counts(problem, channel) > gates->min_light * match->noise_counts[channel]))
+        if (!(pd_problem_mean_counts(problem, leg->channels[channel]) >
+              gates->min_light * match->noise_counts[channel]))
             flags |= PD_FLAG_NO_LIGHT;
         else if (!(match->contrast[channel] >= gates->min_contrast))
             flags |= PD_FLAG_NO_CONTRAST;
@@ -28,27 +29,36 @@ static enum pd_status initial_guess(struct pd_problem *problem, bool searching, 
                                     struct pd_weighting *weighting, struct pd_initial_guess *guess,
                                     struct pd_error *err)
 {
-    struct pd_match match;
-    PD_TRY(pd_match_channels(problem, &match, err));
-    *guess = (struct pd_initial_guess){ .failed = gate_signal(problem, &match) };
-    if (guess->failed)
-        return PD_OK;
-
-    const struct pd_shift held = pd_weighting_shift(weighting);
-    guess->is_unmoved = searching && abs(match.shift.x_px - held.x_px) <= SAME_SHIFT_PX &&
-                        abs(match.shift.y_px - held.y_px) <= SAME_SHIFT_PX;
-    const double ratio = pd_problem_mean_counts(problem, 1) / pd_problem_mean_counts(problem, 0);
-    guess->start[PD_PARAM_LOG_GAIN] = ratio > 0 && isfinite(ratio) ? (float)log(ratio) : 0;
+    struct pd_shift shifts[PD_MAX_LEGS];
+    double contrast = INFINITY;
+    *guess = (struct pd_initial_guess){ .is_unmoved = searching };
+    for (int i = 0; i < problem->leg_count; i++) {
+        const struct pd_leg *leg = &problem->legs[i];
+        struct pd_match match;
+        PD_TRY(pd_match_channels(problem, leg, &match, err));
+        guess->failed = gate_signal(problem, leg, &match);
+        if (guess->failed)
+            return PD_OK;
+        const struct pd_shift held = pd_weighting_shift(weighting, i);
+        shifts[i] = match.shift;
+        guess->is_unmoved &=
+            abs(match.shift.x_px - held.x_px) <= SAME_SHIFT_PX && abs(match.shift.y_px - held.y_px) <= SAME_SHIFT_PX;
+        const double ratio =
+            pd_problem_mean_counts(problem, leg->channels[1]) / pd_problem_mean_counts(problem, leg->channels[0]);
+        guess->start[leg->indices[PD_PARAM_LOG_GAIN]] = ratio > 0 && isfinite(ratio) ? (float)log(ratio) : 0;
+        contrast = fmin(contrast, fmin(match.contrast[0], match.contrast[1]));
+    }
     if (!guess->is_unmoved)
         weighting->extra_margin = pd_margin_for(problem, warm);
-    PD_TRY(pd_weigh(problem, guess->is_unmoved ? held : match.shift, weighting, err));
+    PD_TRY(pd_weigh(problem, guess->is_unmoved ? NULL : shifts, weighting, err));
     weighting->max_misfit = (float)problem->settings.gates.max_misfit;
-    weighting->contrast = (float)fmin(match.contrast[0], match.contrast[1]);
-    guess->failed = weighting->expected_cost > 0 ? 0 : PD_FLAG_NO_CONTRAST;
+    weighting->contrast = (float)contrast;
+    for (int i = 0; i < problem->leg_count; i++)
+        guess->failed |= weighting->legs[i].expected_cost > 0 ? 0 : PD_FLAG_NO_CONTRAST;
     return PD_OK;
 }
 
-/* The modes move both channels' images alike. */
+/* The modes move all channels' images alike. */
 static void centre(const struct pd_problem *problem, float *x)
 {
     (void)problem, (void)x;
@@ -65,13 +75,19 @@ static enum pd_status narrow(struct pd_problem *problem, const struct pd_weighti
 static void describe(const struct pd_problem *problem, const struct pd_weighting *weighting, const struct pd_fit *fit,
                      struct pd_result *result)
 {
-    const struct pd_shift shift = pd_weighting_shift(weighting);
-    const float *tilt_rad = fit->x + problem->optics.shape.tilt_index;
-    result->registration = (struct pd_registration){
-        (float)(shift.x_px + tilt_rad[0] / pd_problem_tilt_rad_per_px(problem)),
-        (float)(shift.y_px + tilt_rad[1] / pd_problem_tilt_rad_per_px(problem)),
-        expf(fit->x[PD_PARAM_LOG_GAIN]),
-    };
+    for (int i = 0; i < problem->leg_count; i++) {
+        const struct pd_leg *leg = &problem->legs[i];
+        const struct pd_shift shift = pd_weighting_shift(weighting, i);
+        const float *tilt_rad = fit->x + leg->indices[leg->optics.shape.tilt_index];
+        const struct pd_registration first = pd_registration_of(result, leg->channels[0]);
+        pd_set_registration(
+            result, leg->channels[1],
+            (struct pd_registration){
+                first.shift_x_px + (float)(shift.x_px + tilt_rad[0] / pd_problem_tilt_rad_per_px(problem)),
+                first.shift_y_px + (float)(shift.y_px + tilt_rad[1] / pd_problem_tilt_rad_per_px(problem)),
+                first.gain * expf(fit->x[leg->indices[PD_PARAM_LOG_GAIN]]),
+            });
+    }
 }
 
 const struct pd_object_model pd_scene_model = {

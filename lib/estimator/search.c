@@ -126,7 +126,7 @@ static enum pd_status weigh_again(struct run *run, struct pd_error *err)
     if (!run->problem->traits->is_self_referenced)
         return PD_OK;
     run->weighting->extra_margin = pd_margin_for(run->problem, run->search->descent.x);
-    PD_TRY(pd_weigh(run->problem, pd_weighting_shift(run->weighting), run->weighting, err));
+    PD_TRY(pd_weigh(run->problem, NULL, run->weighting, err));
     run->expected_cost = run->weighting->expected_cost;
     return PD_OK;
 }

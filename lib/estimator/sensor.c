@@ -7,6 +7,7 @@
 #include "lib/estimator/calibration.h"
 #include "lib/estimator/diagnosis.h"
 #include "lib/estimator/gates.h"
+#include "lib/estimator/mirror.h"
 #include "lib/estimator/setup.h"
 
 static void add_state(const struct pd_problem *problem, float *x, const float *change)
@@ -90,12 +91,21 @@ void pd_sensor_destroy(struct pd_sensor **sensor)
 
 size_t pd_sensor_device_bytes(const struct pd_sensor *sensor)
 {
-    return sensor->problem.backend->device_bytes(sensor->problem.state) + pd_meters_device_bytes(&sensor->meters);
+    size_t bytes = pd_meters_device_bytes(&sensor->meters);
+    for (int i = 0; i < sensor->problem.leg_count; i++)
+        bytes += sensor->problem.backend->device_bytes(sensor->problem.legs[i].state);
+    return bytes;
 }
 
 enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, size_t bytes, struct pd_error *err)
 {
-    return sensor->problem.backend->share_memory(sensor->problem.state, memory, bytes, err);
+    enum pd_status status = PD_OK;
+    for (int i = 0; i < sensor->problem.leg_count; i++) { /* after a failure the rest give up their old memory too */
+        const enum pd_status own = sensor->problem.backend->share_memory(sensor->problem.legs[i].state,
+                                                                         status == PD_OK ? memory : NULL, bytes, err);
+        status = status == PD_OK ? own : status;
+    }
+    return status;
 }
 
 enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
@@ -137,8 +147,8 @@ enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err)
     anchor->pooling = memory->track.anchor_pooling;
     anchor->slow = memory->learning.slow;
     copy_normal(&anchor->normal, &sensor->spare_anchor, anchor->parameters);
-    pd_linearisation_solve(anchor, &sensor->problem, &memory->weighting, 1);
-    pd_weighting_set_shift(&memory->weighting, &sensor->problem, pd_weighting_shift(&memory->weighting));
+    pd_linearisation_solve(anchor, &sensor->problem, 1);
+    pd_weighting_set_windows(&memory->weighting, &sensor->problem);
     return pd_apply_weighting(&sensor->problem, &memory->weighting, err);
 }
 
@@ -301,6 +311,8 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
                                      memory->slew_limit.has_accepted ? memory->slew_limit.accepted_x : NULL))
         failed |= PD_FLAG_CHANNELS_SWAPPED;
     pd_track_begin(&memory->track, problem, fit);
+    if (problem->settings.mirror_is_diversity && !failed)
+        PD_TRY(pd_allow_for_twin(problem, &memory->weighting, &learning.prior, &sensor->work[1], fit, &failed, err));
     memory->track.next_pooling = memory->search.vouching_misfit > 0 ? PD_POOLING_REPEAT : PD_POOLING_NEW;
     report_fit(sensor, fit, PD_LOCK_ACQUIRED, failed, result);
     if (result->valid) {
@@ -321,6 +333,17 @@ static enum pd_status skip_pair(struct pd_sensor *sensor, bool was_locked, uint3
     result->flags |= flags;
     result->lock = PD_LOCK_TRACKING;
     return pd_sensor_resume(sensor, err);
+}
+
+static enum pd_status report_tracked(struct pd_sensor *sensor, struct pd_fit *fit, struct pd_result *result,
+                                     struct pd_error *err)
+{
+    uint32_t failed = 0;
+    if (sensor->problem.settings.mirror_is_diversity)
+        PD_TRY(pd_allow_for_twin(&sensor->problem, &sensor->memory.weighting, &sensor->work[0].prior, &sensor->work[1],
+                                 fit, &failed, err));
+    report_fit(sensor, fit, PD_LOCK_TRACKING, failed, result);
+    return PD_OK;
 }
 
 /* Every state that is remembered moves with the mirror, so that later ones can be compared with it. */
@@ -366,7 +389,7 @@ static enum pd_status solve(struct pd_sensor *sensor, const struct pd_roi *rois,
     if (failed)
         refuse(sensor, failed, result);
     else if (outcome == PD_TRACK_HELD)
-        report_fit(sensor, fit, PD_LOCK_TRACKING, 0, result);
+        return report_tracked(sensor, fit, result, err);
     else if (!pd_budget_allows_iteration(&sensor->budget))
         report_out_of_time(sensor, memory->x, result);
     else
@@ -383,8 +406,11 @@ static void note_mirror_change(struct pd_sensor *sensor, const struct pd_request
          noll++) {
         const float change_rad =
             (float)(request->mirror_change_nm[noll - PD_FIRST_MODE] / pd_problem_nm_per_rad(&sensor->problem));
-        sensor->memory.mirror_rad[pd_parameter_of_mode(&sensor->problem.optics.shape, noll)] +=
-            fabsf(change_rad) < max_rad ? change_rad : 0;
+        for (int i = 0; i < (noll < 4 ? sensor->problem.leg_count : 1); i++) { /* each leg has its own position */
+            const struct pd_leg *leg = &sensor->problem.legs[i];
+            sensor->memory.mirror_rad[pd_leg_index(leg, pd_parameter_of_mode(&leg->optics.shape, noll))] +=
+                fabsf(change_rad) < max_rad ? change_rad : 0;
+        }
     }
 }
 
@@ -394,8 +420,9 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     static const struct pd_request plain = { 0 };
     request = request ? request : &plain;
     struct pd_problem *problem = &sensor->problem;
-    struct pd_roi rois[PD_CHANNELS];
+    struct pd_roi rois[PD_MAX_CHANNELS];
     PD_TRY(pd_problem_find_rois(problem, pair, rois, err));
+    PD_TRY(pd_check_mirror_diversity(problem, request->diversity_nm, err));
 
     if (request->cold)
         forget(sensor);
@@ -418,8 +445,11 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
                                   .mode_count = problem->settings.last_mode - 1,
                                   .channel_count = problem->settings.channel_count,
                                   .has_tip_tilt = problem->optics.shape.is_point };
-    if (request->refusal) {
-        result->flags = request->refusal;
+    result->flags = request->refusal;
+    if (!result->flags && problem->settings.mirror_is_diversity &&
+        !pd_set_mirror_diversity(problem, request->diversity_nm))
+        result->flags = PD_FLAG_NO_DIVERSITY;
+    if (result->flags) {
         result->lock = sensor->memory.lock_state == PD_LOCK_STATE_READY ? PD_LOCK_TRACKING : PD_LOCK_NONE;
         return pd_motion_measure(&sensor->memory.reference, &sensor->meters, result, err);
     }
@@ -429,7 +459,7 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     result->misfit = isfinite(fit.misfit) ? fmaxf(fit.misfit, 0) : 0;
     result->iterations = sensor->budget.iterations;
     result->cut = sensor->budget.cut;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < problem->settings.channel_count; channel++) {
         result->flux_counts[channel] = problem->frame_stats[channel].sum_counts;
         result->saturated_px[channel] = (uint32_t)problem->frame_stats[channel].saturated_px;
         result->bad_px[channel] = (uint32_t)problem->frame_stats[channel].bad_px;
@@ -447,13 +477,9 @@ enum pd_status pd_sensor_residual(struct pd_sensor *sensor, float *frames, struc
     int tail_step = 0;
     for (int i = shape->tail_index; i < shape->parameters; i++)
         tail_step += sensor->fitted_x[i] != 0 && i >= pd_parameters_with_tail(shape, tail_step);
-    const float *residual = NULL;
     PD_TRY(pd_apply_weighting(problem, &sensor->memory.weighting, err));
-    PD_TRY(problem->backend->linearise(problem->state, sensor->fitted_x, pd_parameters_with_tail(shape, tail_step),
-                                       &sensor->work[1].normal, err));
-    PD_TRY(problem->backend->read_residual(problem->state, &residual, err));
-    const float scale = 1 / sqrtf(sensor->memory.weighting.filter_sum);
-    for (int i = 0, pixels = pd_frame_pixels(shape); i < PD_CHANNELS * pixels; i++)
-        frames[i] = shape->is_point || i < pixels ? scale * residual[i] : 0;
-    return PD_OK;
+    PD_TRY(pd_problem_linearise(problem, sensor->fitted_x, pd_parameters_with_tail(shape, tail_step),
+                                &sensor->work[1].normal, err));
+    memset(frames, 0, (size_t)problem->settings.channel_count * (size_t)pd_frame_pixels(shape) * sizeof *frames);
+    return pd_problem_read_residual(problem, frames, err);
 }

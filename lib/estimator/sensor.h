@@ -17,7 +17,7 @@ enum pd_lock_state {
     PD_LOCK_STATE_READY,     /* locked */
 };
 
-/* With problem.root_filter, the anchor and the reference's codes, all that one pair hands to the next. */
+/* With the legs' root filters, the anchor and the reference's codes, all that one pair hands to the next. */
 struct pd_memory {
     enum pd_lock_state lock_state;
     float x[PD_MAX_PARAMETERS];          /* the last state */

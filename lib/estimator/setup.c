@@ -27,10 +27,10 @@ static enum pd_status run_everything(struct pd_problem *problem, enum pd_purpose
 {
     const struct pd_shape *shape = &problem->optics.shape;
     const struct pd_backend *backend = problem->backend;
-    struct pd_roi rois[PD_CHANNELS];
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
+    struct pd_roi rois[PD_MAX_CHANNELS];
+    for (int channel = 0; channel < problem->settings.channel_count; channel++)
         rois[channel] = (struct pd_roi){ (unsigned char *)blank,
-                                         (size_t)problem->detector.placements[channel].roi_width_px * sizeof *blank,
+                                         (size_t)pd_cut_width_px(&problem->settings, channel) * sizeof *blank,
                                          PD_PIXEL_F32, INFINITY, false };
     const struct pd_window window = { { 0, (float)shape->width_px, 1 }, { 0, (float)shape->height_px, 1 } };
     const struct pd_weights weights = {
@@ -44,14 +44,18 @@ static enum pd_status run_everything(struct pd_problem *problem, enum pd_purpose
     const int parameters = pd_parameters_with_tail(shape, 1);
 
     PD_TRY(pd_problem_load(problem, rois, err));
-    PD_TRY(backend->read_frames(problem->state, &frames, err));
-    if (!shape->is_point)
-        PD_TRY(backend->measure_noise(problem->state, &weights.view, &measurement, err));
-    PD_TRY(backend->set_weights(problem->state, &weights, problem->root_filter, err));
+    for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        PD_TRY(backend->read_frames(leg->state, &frames, err));
+        if (!shape->is_point)
+            PD_TRY(backend->measure_noise(leg->state, &weights.view, &measurement, err));
+        PD_TRY(backend->set_weights(leg->state, &weights, leg->root_filter, err));
+        if (purpose == PD_PURPOSE_RESTORING && !shape->is_point)
+            PD_TRY(backend->restore(leg->state, x, blank, err));
+    }
     if (purpose == PD_PURPOSE_RESTORING)
-        return shape->is_point ? PD_OK : backend->restore(problem->state, x, blank, err);
-    PD_TRY(backend->gradient(problem->state, rois, problem->frame_stats, x, parameters, &gradient, err));
-    return backend->linearise(problem->state, x, parameters, normal, err);
+        return PD_OK;
+    PD_TRY(pd_problem_gradient(problem, rois, false, x, parameters, &gradient, err));
+    return pd_problem_linearise(problem, x, parameters, normal, err);
 }
 
 /* Runs every operation once on a blank pair, which loads the kernels and touches the buffers. */
@@ -69,13 +73,33 @@ static enum pd_status warm_up(struct pd_problem *problem, enum pd_purpose purpos
 static void drop_borrowed_pixels(struct pd_settings *settings)
 {
     settings->pupil.amplitude = settings->basis.planes = NULL;
-    for (struct pd_channel *channel = settings->channels; channel < settings->channels + PD_CHANNELS; channel++)
+    for (struct pd_channel *channel = settings->channels; channel < settings->channels + PD_MAX_CHANNELS; channel++)
         channel->dark.pixels = channel->flat.pixels = channel->bad_pixels.pixels = NULL;
 }
 
 static size_t larger(size_t a, size_t b)
 {
     return a > b ? a : b;
+}
+
+static enum pd_status lay_out_legs(struct pd_problem *problem, const struct pd_settings *settings,
+                                   enum pd_purpose purpose, struct pd_error *err)
+{
+    int channels[PD_MAX_LEGS][PD_CHANNELS], later = problem->optics.shape.pupil_index - pd_later_parameters(settings);
+    problem->leg_count = pd_choose_legs(settings, &problem->diversity, channels);
+    if (purpose == PD_PURPOSE_RESTORING && problem->optics.shape.is_point) /* its image is channel 0 */
+        problem->leg_count = 1;
+    const size_t band = (size_t)pd_band_size(&problem->optics.shape);
+    problem->root_filters = calloc((size_t)problem->leg_count * band, sizeof(float));
+    if (!problem->root_filters)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for the noise filter");
+    for (int i = 0; i < problem->leg_count; i++) {
+        struct pd_leg *leg = &problem->legs[i];
+        PD_TRY(pd_leg_init(leg, i, channels[i], settings, &problem->diversity, &problem->optics, &later, err));
+        leg->root_filter = problem->root_filters + (size_t)i * band;
+        leg->detector.masks &= purpose == PD_PURPOSE_SENSING;
+    }
+    return PD_OK;
 }
 
 enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_settings *settings,
@@ -85,6 +109,7 @@ enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_setti
     *problem = (struct pd_problem){
         .settings = *settings,
         .diversity = pd_diversity_of(settings),
+        .mirror_gain = 1,
     };
     problem->traits = &pd_object_model_of(problem)->traits;
     drop_borrowed_pixels(&problem->settings);
@@ -96,21 +121,20 @@ enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_setti
     if (purpose == PD_PURPOSE_RESTORING) /* a result has no tail */
         suited.parameters = suited.tail_index;
     shape = shape ? shape : &suited;
-    pd_parameters_init(&problem->parameters, shape, settings);
     PD_TRY(pd_sampler_init(&problem->sampler, settings, shape, &problem->optics, err));
-    PD_TRY(pd_detector_init(&problem->detector, settings, &problem->optics, err));
-    problem->detector.masks &= purpose == PD_PURPOSE_SENSING;
+    PD_TRY(lay_out_legs(problem, settings, purpose, err));
+    pd_parameters_init(&problem->parameters, shape, settings, problem->leg_count);
     const size_t band = (size_t)pd_band_size(shape);
     const size_t scratch_floats =
         larger(larger(pd_filter_scratch_floats(shape), pd_shift_scratch_floats(problem)),
-               larger(pd_centroid_scratch_floats(problem), pd_diagnosis_scratch_floats(shape)));
+               larger(pd_centroid_scratch_floats(problem), pd_diagnosis_scratch_floats(problem)));
     problem->moments = calloc(1, sizeof *problem->moments);
     problem->noise_bins = count_noise_bins(shape);
-    problem->root_filter = calloc(band, sizeof *problem->root_filter);
+    problem->leg_normal = calloc(1, sizeof *problem->leg_normal);
     problem->pending_bins = calloc(2 * band, sizeof *problem->pending_bins);
     for (int i = 0; i < 2; i++)
         problem->scratch[i] = calloc(scratch_floats, sizeof(float));
-    if (!problem->moments || !problem->root_filter || !problem->pending_bins || !problem->scratch[0] ||
+    if (!problem->moments || !problem->leg_normal || !problem->pending_bins || !problem->scratch[0] ||
         !problem->scratch[1])
         return pd_fail(err, PD_ERR_NOMEM, "no memory for the noise filter");
     pd_moments_init(problem->moments, &problem->optics, settings);
@@ -118,19 +142,22 @@ enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_setti
     PD_TRY(pd_noise_estimate_init(problem, err));
     pd_follow_warps(problem);
     problem->checksum = pd_problem_checksum(problem);
-    PD_TRY(problem->backend->create(&problem->state, &problem->optics, problem->detector, purpose, err));
+    for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++)
+        PD_TRY(problem->backend->create(&leg->state, &leg->optics, leg->detector, purpose, err));
     return warm_up(problem, purpose, err);
 }
 
 void pd_problem_free(struct pd_problem *problem)
 {
-    if (problem->state)
-        problem->backend->destroy(problem->state);
+    for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        if (leg->state)
+            problem->backend->destroy(leg->state);
+        pd_leg_free(leg);
+    }
     pd_sampler_free(&problem->sampler, &problem->optics);
-    pd_detector_free(&problem->detector);
-    pd_wavelet_noise_destroy(&problem->wavelet_noise);
     free(problem->moments);
-    free(problem->root_filter);
+    free(problem->root_filters);
+    free(problem->leg_normal);
     free(problem->pending_bins);
     free(problem->scratch[0]);
     free(problem->scratch[1]);

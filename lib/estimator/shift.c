@@ -9,10 +9,11 @@
 /* Frequencies are weighted by rho^2 exp(-(rho / width)^2): the first factor stops the largest features from deciding
  * alone. The width stays under the first zero of the OTF that the diversity gives, which for `a` radians of defocus is
  * at 0.55 / a pupil radii. */
-static double band_width_bins(const struct pd_problem *problem)
+static double band_width_bins(const struct pd_problem *problem, const struct pd_leg *leg)
 {
+    const double *rms_nm = problem->diversity.rms_nm;
     const double diversity_rad =
-        problem->diversity.rms_nm[problem->diversity.blurrier] / pd_problem_nm_per_rad(problem);
+        fmax(rms_nm[leg->channels[0]], rms_nm[leg->channels[1]]) / pd_problem_nm_per_rad(problem);
     return fmax(problem->optics.shape.radius_px * fmin(1 / 3.0, 0.4 / diversity_rad), 3);
 }
 
@@ -20,8 +21,9 @@ static double band_width_bins(const struct pd_problem *problem)
 static int coarse_grid_px(const struct pd_problem *problem)
 {
     int size = 32;
-    while (size < 5 * band_width_bins(problem))
-        size *= 2;
+    for (int i = 0; i < problem->leg_count; i++)
+        while (size < 5 * band_width_bins(problem, &problem->legs[i]))
+            size *= 2;
     return size;
 }
 
@@ -99,15 +101,15 @@ static int move_to_peak(const struct pd_problem *problem, struct pd_match *match
     return abs(match->shift.x_px - from.x_px) + abs(match->shift.y_px - from.y_px);
 }
 
-static enum pd_status match_in_band(struct pd_problem *problem, double width_bins, struct pd_match *match,
-                                    struct pd_error *err)
+static enum pd_status match_in_band(struct pd_problem *problem, const struct pd_leg *leg, double width_bins,
+                                    struct pd_match *match, struct pd_error *err)
 {
     *match = (struct pd_match){ 0 };
     /* The window does not move with the scene, which pulls a large shift towards zero. Correlating again from the shift
      * found takes that away. */
     for (int round_number = 0; round_number < 3; round_number++) {
         struct pd_spectra spectra;
-        PD_TRY(pd_estimate_noise(problem, PD_WINDOW_BELL, (struct pd_framing){ match->shift, 0 }, &spectra, err));
+        PD_TRY(pd_estimate_noise(problem, leg, PD_WINDOW_BELL, (struct pd_framing){ match->shift, 0 }, &spectra, err));
         correlate(problem, &spectra, (float)width_bins, match);
         memcpy(match->noise_counts, spectra.noise_counts, sizeof match->noise_counts);
         match->identical |= spectra.identical;
@@ -120,14 +122,15 @@ static enum pd_status match_in_band(struct pd_problem *problem, double width_bin
 /* An aberration that adds to the defocus moves the OTF's first zero into the band, and the channels then seem
  * unrelated. Half the band is clear of it, but has so few bins that chance correlates more, so it must do better to be
  * believed. */
-enum pd_status pd_match_channels(struct pd_problem *problem, struct pd_match *match, struct pd_error *err)
+enum pd_status pd_match_channels(struct pd_problem *problem, const struct pd_leg *leg, struct pd_match *match,
+                                 struct pd_error *err)
 {
     const double min_correlation = problem->settings.gates.min_correlation;
-    PD_TRY(match_in_band(problem, band_width_bins(problem), match, err));
+    PD_TRY(match_in_band(problem, leg, band_width_bins(problem, leg), match, err));
     if (match->correlation >= min_correlation)
         return PD_OK;
     struct pd_match narrow;
-    PD_TRY(match_in_band(problem, band_width_bins(problem) / 2, &narrow, err));
+    PD_TRY(match_in_band(problem, leg, band_width_bins(problem, leg) / 2, &narrow, err));
     if (narrow.correlation >= (1 + min_correlation) / 2) {
         match->shift = narrow.shift;
         match->correlation = narrow.correlation;

@@ -1,4 +1,4 @@
-/* The whole-pixel shift between the channels, from the low frequencies that the diversity leaves alone. */
+/* The whole-pixel shift between a leg's channels, from the low frequencies that the diversity leaves alone. */
 #ifndef PD_ESTIMATOR_SHIFT_H
 #define PD_ESTIMATOR_SHIFT_H
 
@@ -13,6 +13,7 @@ struct pd_match {
 };
 
 size_t pd_shift_scratch_floats(const struct pd_problem *problem);
-enum pd_status pd_match_channels(struct pd_problem *problem, struct pd_match *match, struct pd_error *err);
+enum pd_status pd_match_channels(struct pd_problem *problem, const struct pd_leg *leg, struct pd_match *match,
+                                 struct pd_error *err);
 
 #endif

@@ -1,4 +1,6 @@
 /* The solver's choices for a point source. */
+#include <string.h>
+
 #include "lib/estimator/centroid.h"
 #include "lib/estimator/object.h"
 
@@ -11,13 +13,15 @@
 #define WIDEST_HALO_LAMBDA_D 16.0
 /* With this added, the root of a Poisson count has the steadiest variance. */
 #define ANSCOMBE_ELECTRONS 0.375
+/* A spot whose cells stand this far above their noise has a centroid, even if it is twice as wide as was expected. */
+#define SURELY_SEEN_SNR 12
 
 static void space_halo(const struct pd_problem *problem, float *halo_px2)
 {
     const double sampling = problem->settings.sampling, narrowest_px = NARROWEST_HALO_LAMBDA_D * sampling;
     const double widest_px =
         fmin(WIDEST_HALO_FIELD_SHARE * pd_shorter_side_px(&problem->optics.shape), WIDEST_HALO_LAMBDA_D * sampling);
-    for (int i = 0; i < problem->optics.shape.pupil_index - PD_PARAM_HALO; i++) {
+    for (int i = 0; i < problem->legs[0].optics.shape.pupil_index - PD_PARAM_HALO; i++) {
         const double width_px = narrowest_px * pow(widest_px / narrowest_px, i / (PD_HALO_TERMS - 1.0));
         halo_px2[i] = (float)(width_px * width_px);
     }
@@ -38,41 +42,106 @@ static double dark_residual_variance(double variance)
     return fmax(squares / total - sum * sum / (total * total), 1);
 }
 
-/* The background's variance is measured, so the weights are right whatever the bias is. */
-static void weigh(const struct pd_problem *problem, const struct pd_spot *spots, struct pd_weighting *weighting,
-                  float *start)
+/* Of a leg's first side, as Z2 and then Z3. */
+static int position_index(const struct pd_leg *leg)
 {
-    const struct pd_shape *shape = &problem->optics.shape;
-    const struct pd_gates *gates = &problem->settings.gates;
+    return leg->indices[pd_parameter_of_mode(&leg->optics.shape, 2)];
+}
+
+/* The background's variance is measured, so the weights are right whatever the bias is. */
+static void weigh_leg(const struct pd_problem *problem, int number, const struct pd_spot *spots,
+                      struct pd_weighting *weighting, float *start)
+{
+    const struct pd_leg *leg = &problem->legs[number];
+    const struct pd_shape *shape = &leg->optics.shape;
     const double gain = problem->settings.electrons_per_count, read_noise = problem->settings.read_noise_electrons;
-    struct pd_star_weights *star = &weighting->weights.star;
-    *weighting = (struct pd_weighting){ .weights.reach_bins = shape->band_bins, .filter_sum = 1 };
+    struct pd_leg_weighting *own = &weighting->legs[number];
+    struct pd_star_weights *star = &own->weights.star;
+    *own = (struct pd_leg_weighting){ .weights.reach_bins = shape->band_bins, .filter_sum = 1 };
     star->electrons_per_count = (float)gain;
     space_halo(problem, star->halo_px2);
 
-    double flux_electrons = 0;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const struct pd_spot *spot = &spots[channel];
+    for (int side = 0; side < leg->sides; side++) {
+        const struct pd_spot *spot = &spots[leg->channels[side]];
         const double measured = spot->background_variance * gain * gain;
         const double variance = fmax(measured, read_noise * read_noise + spot->wing_counts * gain) + ANSCOMBE_ELECTRONS;
-        flux_electrons += star->flux_electrons[channel] = (float)(spot->flux_counts * gain);
-        star->offset_electrons[channel] = (float)(variance - spot->background_counts * gain);
-        start[PD_PARAM_BACKGROUND + channel] = (float)variance;
-        weighting->expected_cost += (float)(spot->good_px * dark_residual_variance(variance - ANSCOMBE_ELECTRONS));
+        star->flux_electrons[side] = (float)(spot->flux_counts * gain);
+        star->offset_electrons[side] = (float)(variance - spot->background_counts * gain);
+        start[leg->indices[PD_PARAM_BACKGROUND + side]] = (float)variance;
+        own->expected_cost += (float)(spot->good_px * dark_residual_variance(variance - ANSCOMBE_ELECTRONS));
         weighting->noise_is_floor |= measured < variance / 2;
     }
-    /* A bright source shows every flaw of the model, so its misfit is judged against its light. */
-    weighting->max_misfit =
-        (float)(gates->trusted_misfit + gates->max_point_unexplained * flux_electrons / weighting->expected_cost);
+    weighting->expected_cost += own->expected_cost;
 
     const double rad_per_px = pd_problem_tilt_rad_per_px(problem);
     const int axis_x_px = shape->width_px / 2, axis_y_px = shape->height_px / 2;
-    start[shape->tilt_index] = (float)((spots[1].x_px - spots[0].x_px) * rad_per_px);
-    start[shape->tilt_index + 1] = (float)((spots[1].y_px - spots[0].y_px) * rad_per_px);
-    start[pd_parameter_of_mode(shape, 2)] = weighting->centroid_rad[0] =
-        (float)((spots[0].x_px - axis_x_px) * rad_per_px);
-    start[pd_parameter_of_mode(shape, 3)] = weighting->centroid_rad[1] =
-        (float)((spots[0].y_px - axis_y_px) * rad_per_px);
+    const struct pd_spot *first = &spots[leg->channels[0]], *second = &spots[leg->channels[1]];
+    start[position_index(leg)] = (float)((first->x_px - axis_x_px) * rad_per_px);
+    start[position_index(leg) + 1] = (float)((first->y_px - axis_y_px) * rad_per_px);
+    if (leg->sides == PD_CHANNELS) {
+        start[leg->indices[shape->tilt_index]] = (float)((second->x_px - first->x_px) * rad_per_px);
+        start[leg->indices[shape->tilt_index + 1]] = (float)((second->y_px - first->y_px) * rad_per_px);
+    }
+}
+
+static void weigh(const struct pd_problem *problem, const struct pd_spot *spots, struct pd_weighting *weighting,
+                  float *start)
+{
+    const struct pd_gates *gates = &problem->settings.gates;
+    *weighting = (struct pd_weighting){ 0 };
+    for (int i = 0; i < problem->leg_count; i++)
+        weigh_leg(problem, i, spots, weighting, start);
+    /* A bright source shows every flaw of the model, so its misfit is judged against its light. */
+    weighting->max_misfit =
+        (float)(gates->trusted_misfit +
+                gates->max_point_unexplained * pd_total_flux_electrons(weighting, problem) / weighting->expected_cost);
+    memcpy(weighting->centroid_rad, start + position_index(problem->legs), sizeof weighting->centroid_rad);
+}
+
+/* The signal of one of the centroid's cells, over its noise, were the clearest channel's light as far out of focus as
+ * this one's. */
+static double expected_cell_snr(const struct pd_problem *problem, const struct pd_spot *spots, int clearest,
+                                int channel)
+{
+    const struct pd_diversity *diversity = &problem->diversity;
+    const double cell_px = 1.5 * problem->settings.sampling;
+    const double apart_nm = fabsf(diversity->shares[channel] - diversity->shares[clearest]) * diversity->difference_nm;
+    const double width_px = cell_px + apart_nm / diversity->rms_nm[diversity->blurrier] * diversity->blur_share *
+                                          pd_shorter_side_px(&problem->optics.shape);
+    return spots[clearest].flux_counts / (M_PI / 4 * width_px * width_px) * cell_px /
+           sqrt(spots[clearest].background_variance);
+}
+
+/* The far planes of a faint stack may be too wide for a centroid. If two others have one, and their light would not
+ * show there either, they start from the clearest. The fit must then find their light; see pd_gate_fit. */
+static uint32_t gate_spots(const struct pd_problem *problem, struct pd_spot *spots)
+{
+    const int count = problem->settings.channel_count;
+    const double min_snr = problem->settings.gates.min_point_snr;
+    int clearest = 0, lit_count = 0;
+    for (int channel = 0; channel < count; channel++)
+        clearest = spots[channel].snr > spots[clearest].snr ? channel : clearest;
+    for (int channel = 0; channel < count; channel++) {
+        struct pd_spot *spot = &spots[channel];
+        if (spot->snr > 0 && spot->snr >= min_snr) {
+            lit_count++;
+            continue;
+        }
+        if (!(expected_cell_snr(problem, spots, clearest, channel) < SURELY_SEEN_SNR))
+            return PD_FLAG_NO_LIGHT;
+        spot->x_px = spots[clearest].x_px;
+        spot->y_px = spots[clearest].y_px;
+        spot->flux_counts = spots[clearest].flux_counts;
+    }
+    if (lit_count < count && lit_count < 2)
+        return PD_FLAG_NO_LIGHT;
+    for (int channel = 1; channel < count; channel++) {
+        const struct pd_spot *spot = &spots[channel], *last = spot - 1;
+        if (spot->flux_counts == last->flux_counts && spot->x_px == last->x_px &&
+            spot->background_variance == last->background_variance)
+            return PD_FLAG_MISFIT_LOW;
+    }
+    return 0;
 }
 
 static enum pd_status initial_guess(struct pd_problem *problem, bool searching, const float *warm,
@@ -80,19 +149,15 @@ static enum pd_status initial_guess(struct pd_problem *problem, bool searching, 
                                     struct pd_error *err)
 {
     (void)warm;
-    const float *frames = NULL;
-    struct pd_spot spots[PD_CHANNELS];
-    PD_TRY(problem->backend->read_frames(problem->state, &frames, err));
-    *guess = (struct pd_initial_guess){ 0 };
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        spots[channel] =
-            pd_find_spot(problem, channel, frames + (ptrdiff_t)channel * pd_frame_pixels(&problem->optics.shape));
-        if (!(spots[channel].snr > 0 && spots[channel].snr >= problem->settings.gates.min_point_snr))
-            guess->failed = PD_FLAG_NO_LIGHT;
+    struct pd_spot spots[PD_MAX_CHANNELS] = { 0 };
+    for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        const float *frames = NULL;
+        PD_TRY(problem->backend->read_frames(leg->state, &frames, err));
+        for (ptrdiff_t side = 0; side < leg->sides; side++)
+            spots[leg->channels[side]] =
+                pd_find_spot(problem, leg->channels[side], frames + side * pd_frame_pixels(&problem->optics.shape));
     }
-    if (!guess->failed && spots[0].flux_counts == spots[1].flux_counts && spots[0].x_px == spots[1].x_px &&
-        spots[0].background_variance == spots[1].background_variance)
-        guess->failed = PD_FLAG_MISFIT_LOW;
+    *guess = (struct pd_initial_guess){ .failed = gate_spots(problem, spots) };
     if (guess->failed)
         return PD_OK;
 
@@ -101,12 +166,13 @@ static enum pd_status initial_guess(struct pd_problem *problem, bool searching, 
     const double moved_rad =
         hypotf(weighting->centroid_rad[0] - held.centroid_rad[0], weighting->centroid_rad[1] - held.centroid_rad[1]);
     guess->is_unmoved = searching && moved_rad <= SAME_PLACE_LAMBDA_D * M_PI / 2;
-    if (guess->is_unmoved) { /* the search's states are relative to these */
-        weighting->weights = held.weights;
-        for (int channel = 0; channel < PD_CHANNELS; channel++)
-            guess->start[PD_PARAM_LOG_FLUX + channel] =
-                logf((float)spots[channel].flux_counts * held.weights.star.electrons_per_count /
-                     held.weights.star.flux_electrons[channel]);
+    for (int i = 0; i < problem->leg_count && guess->is_unmoved; i++) { /* the search's states are relative to these */
+        const struct pd_leg *leg = &problem->legs[i];
+        const struct pd_star_weights *star = &held.legs[i].weights.star;
+        weighting->legs[i].weights = held.legs[i].weights;
+        for (int side = 0; side < leg->sides; side++)
+            guess->start[leg->indices[PD_PARAM_LOG_FLUX + side]] = logf(
+                (float)spots[leg->channels[side]].flux_counts * star->electrons_per_count / star->flux_electrons[side]);
     }
     return pd_apply_weighting(problem, weighting, err);
 }
@@ -114,12 +180,19 @@ static enum pd_status initial_guess(struct pd_problem *problem, bool searching, 
 /* The start has the centroids, and coma moves a centroid as tilt does. */
 static void centre(const struct pd_problem *problem, float *x)
 {
-    const struct pd_shape *shape = &problem->optics.shape;
-    for (int axis = 0; axis < 2; axis++) {
-        const float first_rad = pd_wavefront_slope_rad(problem->moments, x + shape->mode_index, 0, axis);
-        const float second_rad = pd_wavefront_slope_rad(problem->moments, x + shape->mode_index, 1, axis);
-        x[pd_parameter_of_mode(shape, 2) + axis] -= first_rad;
-        x[shape->tilt_index + axis] -= second_rad - first_rad;
+    for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        const struct pd_shape *shape = &leg->optics.shape;
+        float own[PD_MAX_BACKEND_PARAMETERS];
+        pd_leg_state(leg, x, problem->mirror_gain, own);
+        for (int axis = 0; axis < 2; axis++) {
+            const float *modes_rad = own + shape->mode_index;
+            const float first_rad = pd_wavefront_slope_rad(problem->moments, modes_rad, leg->channels[0], axis);
+            const float second_rad = pd_wavefront_slope_rad(problem->moments, modes_rad, leg->channels[1], axis);
+            x[position_index(leg) + axis] -=
+                first_rad + (leg->mirror_rad ? leg->mirror_rad[pd_parameter_of_mode(shape, 2) + axis] : 0);
+            if (leg->sides == PD_CHANNELS)
+                x[leg->indices[shape->tilt_index + axis]] -= second_rad - first_rad;
+        }
     }
 }
 
@@ -138,7 +211,7 @@ static void describe(const struct pd_problem *problem, const struct pd_weighting
                      struct pd_result *result)
 {
     const struct pd_shape *shape = &problem->optics.shape;
-    const struct pd_star star = pd_star_at(&weighting->weights, fit->x);
+    const struct pd_star star = pd_star_at(&weighting->legs[0].weights, fit->x);
     const float core_px = 0.42f * (float)problem->settings.sampling, core_px2 = core_px * core_px;
     float light = 1, peak = 1; /* over the core's */
     for (int i = 0; i < PD_HALO_TERMS; i++) {
@@ -149,11 +222,21 @@ static void describe(const struct pd_problem *problem, const struct pd_weighting
                                  result->tail_rms_nm / (float)pd_problem_nm_per_rad(problem));
     result->strehl = expf(-rms_rad * rms_rad) * (light > 1 ? fminf(fmaxf(peak / light, 0), 1) : 1);
     result->halo_share = light > 1 ? 1 - 1 / light : 0;
-    result->registration = (struct pd_registration){
-        (float)(fit->x[shape->tilt_index] / pd_problem_tilt_rad_per_px(problem)),
-        (float)(fit->x[shape->tilt_index + 1] / pd_problem_tilt_rad_per_px(problem)),
-        star.flux_electrons[1] / star.flux_electrons[0],
-    };
+
+    const float *origin_rad = fit->x + position_index(problem->legs);
+    for (int i = 0; i < problem->leg_count; i++) {
+        const struct pd_leg *leg = &problem->legs[i];
+        for (int side = 0; side < leg->sides; side++) {
+            const struct pd_position at = pd_point_position(leg, side, fit->x);
+            pd_set_registration(result, leg->channels[side],
+                                (struct pd_registration){
+                                    (float)((at.rad[0] - origin_rad[0]) / pd_problem_tilt_rad_per_px(problem)),
+                                    (float)((at.rad[1] - origin_rad[1]) / pd_problem_tilt_rad_per_px(problem)),
+                                    weighting->legs[i].weights.star.flux_electrons[side] *
+                                        expf(fit->x[leg->indices[PD_PARAM_LOG_FLUX + side]]) / star.flux_electrons[0],
+                                });
+        }
+    }
 }
 
 const struct pd_object_model pd_star_model = {

@@ -25,6 +25,12 @@
 #define LEARNING_RATE 0.3f
 #define MISFIT_RATE 0.1f
 
+static const float *tilt_between_sides(const struct pd_leg *leg, const float *x)
+{
+    static const float none[2];
+    return leg->sides < PD_CHANNELS ? none : x + leg->indices[leg->optics.shape.tilt_index];
+}
+
 void pd_track_begin(struct pd_track *track, const struct pd_problem *problem, const struct pd_fit *fit)
 {
     *track = (struct pd_track){
@@ -34,8 +40,20 @@ void pd_track_begin(struct pd_track *track, const struct pd_problem *problem, co
         .variance_inflation = fit->variance_inflation,
         .spread_rad = fit->spread_rad,
         .unsettled_rad = fit->error_rad,
-        .acquired_tilt_rad = { fit->x[problem->optics.shape.tilt_index], fit->x[problem->optics.shape.tilt_index + 1] },
     };
+    for (int i = 0; i < problem->leg_count; i++)
+        memcpy(track->acquired_tilt_rad[i], tilt_between_sides(&problem->legs[i], fit->x), 2 * sizeof(float));
+}
+
+/* The furthest that two channels have moved apart since. */
+static double drift_px(const struct pd_track *track, const struct pd_problem *problem, const float *x)
+{
+    float drift_rad = 0;
+    for (int i = 0; i < problem->leg_count; i++) {
+        const float *now = tilt_between_sides(&problem->legs[i], x), *then = track->acquired_tilt_rad[i];
+        drift_rad = fmaxf(drift_rad, hypotf(now[0] - then[0], now[1] - then[1]));
+    }
+    return drift_rad / pd_problem_tilt_rad_per_px(problem);
 }
 
 /* Frames without noise fit far below 1, where changes of the misfit mean nothing. */
@@ -76,7 +94,9 @@ static enum pd_pooling choose_pooling(struct pd_track *track, const struct pd_pr
     const bool is_due = pooling == PD_POOLING_NEW || pool->repeat_pairs < PAIRS_PER_WEIGHING ||
                         ++track->pairs_since_pooling >= PAIRS_PER_POOLING;
     track->pairs_since_pooling = is_due ? 0 : track->pairs_since_pooling;
-    return is_due && pd_pooled_note(pooled, problem->frame_stats) ? pooling : PD_POOLING_NONE;
+    /* Where the mirror is the diversity, a frame stays for several pairs. */
+    const int frame_count = problem->settings.mirror_is_diversity ? problem->settings.channel_count : 1;
+    return is_due && pd_pooled_note(pooled, problem->frame_stats, frame_count) ? pooling : PD_POOLING_NONE;
 }
 
 enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *problem, struct pd_weighting *weighting,
@@ -89,27 +109,24 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *probl
         (++track->pairs_since_weighing > PAIRS_PER_WEIGHING || pd_needs_wider_margin(problem, weighting, anchor->x))) {
         track->pairs_since_weighing = 0;
         weighting->extra_margin = pd_margin_for(problem, anchor->x);
-        PD_TRY(pd_weigh(problem, pd_weighting_shift(weighting), weighting, err));
+        PD_TRY(pd_weigh(problem, NULL, weighting, err));
     }
     PD_TRY(pd_tabulate_quick_blocks(problem, anchor->x, learning->prior.wide_blocks, err));
     track->anchor_prior = learning->prior;
     pd_linearisation_set_full(anchor, problem, &learning->prior, weighting);
     anchor->pooling = track->anchor_pooling = choose_pooling(track, problem, &learning->prior.pool, pooled);
     anchor->slow = learning->slow;
-    PD_TRY(pd_linearise(problem, weighting, anchor, 1, budget, err));
+    PD_TRY(pd_linearise(problem, anchor, 1, budget, err));
     if (track->pairs_since_weighing == PAIRS_PER_WEIGHING / 2)
         PD_TRY(pd_measure_variance_inflation(problem, anchor, anchor + 1, &track->variance_inflation, err));
     track->misfit = anchor->normal.gram[0] / weighting->expected_cost;
     memcpy(track->sharpness, anchor->normal.sharpness, sizeof track->sharpness);
 
-    const float *tilt_rad = anchor->x + problem->optics.shape.tilt_index;
-    const double drift_px =
-        hypotf(tilt_rad[0] - track->acquired_tilt_rad[0], tilt_rad[1] - track->acquired_tilt_rad[1]) /
-        pd_problem_tilt_rad_per_px(problem);
-    *held = anchor->solvable && misfit_keeps_lock(track, track->misfit) && drift_px <= MAX_DRIFT_PX;
+    *held = anchor->solvable && misfit_keeps_lock(track, track->misfit) &&
+            drift_px(track, problem, anchor->x) <= MAX_DRIFT_PX;
     if (*held && track->unsettled_rad > 0) {
         struct pd_fit again;
-        pd_fit_step(anchor, problem, weighting, NULL, true, &again);
+        pd_fit_step(anchor, problem, NULL, true, &again);
         track->unsettled_rad = again.step_rad;
     }
     if (*held) {
@@ -141,54 +158,49 @@ static float size_rad(const struct pd_problem *problem, const float *change_rad)
     float squares = 0;
 #pragma omp simd reduction(+ : squares)
     for (int parameter = 0; parameter < problem->optics.shape.parameters; parameter++)
-        squares += change_rad[parameter] * change_rad[parameter];
+        squares += problem->parameters.step_weights[parameter] * change_rad[parameter] * change_rad[parameter];
     return sqrtf(squares);
 }
 
 /* One step with the anchor's matrix, from the gradient at its state. `rois` that are not NULL are loaded first. */
-static enum pd_status gradient_step(struct pd_problem *problem, const struct pd_weighting *weighting,
-                                    const struct pd_roi *rois, const struct pd_linearisation *anchor, float *sharpness,
-                                    struct pd_fit *fit, struct pd_error *err)
+static enum pd_status gradient_step(struct pd_problem *problem, const struct pd_roi *rois, bool repairs,
+                                    const struct pd_linearisation *anchor, float *sharpness, struct pd_fit *fit,
+                                    struct pd_error *err)
 {
     struct pd_gradient gradient;
-    PD_TRY(problem->backend->gradient(problem->state, rois, problem->frame_stats, anchor->x, anchor->parameters,
-                                      &gradient, err));
+    PD_TRY(pd_problem_gradient(problem, rois, repairs, anchor->x, anchor->parameters, &gradient, err));
     memcpy(sharpness, gradient.sharpness, sizeof gradient.sharpness);
-    pd_fit_step(anchor, problem, weighting, &gradient, true, fit);
+    pd_fit_step(anchor, problem, &gradient, true, fit);
     return PD_OK;
 }
 
 /* The gradient of a new pair at the anchor, and the step from it. Repair takes several launches, so a pair is first
  * taken as it is unless the last had flaws. A hit that matters shows as a risen misfit. */
-static enum pd_status first_step(const struct pd_track *track, struct pd_problem *problem,
-                                 const struct pd_weighting *weighting, const struct pd_roi *rois,
+static enum pd_status first_step(const struct pd_track *track, struct pd_problem *problem, const struct pd_roi *rois,
                                  const struct pd_linearisation *anchor, struct pd_budget *budget, float *sharpness,
                                  struct pd_fit *fit, struct pd_error *err)
 {
-    struct pd_roi first[PD_CHANNELS] = { rois[0], rois[1] };
-    first[0].needs_repair |= track->expects_flaws;
-    PD_TRY(gradient_step(problem, weighting, first, anchor, sharpness, fit, err));
+    const bool repairs = track->expects_flaws || pd_problem_always_repairs(problem);
+    PD_TRY(gradient_step(problem, rois, repairs, anchor, sharpness, fit, err));
     budget->iterations++;
     const bool has_risen = !(fit->misfit <= significant(track->misfit) * CLEAN_MISFIT_FACTOR);
-    if (!pd_problem_needs_reload(problem, first) && (pd_rois_need_repair(first) || !has_risen))
+    if (!pd_problem_needs_reload(problem, rois, repairs) && (repairs || !has_risen))
         return PD_OK;
 
     PD_TRY(pd_problem_load(problem, rois, err));
-    if (!pd_problem_was_repaired(problem) && !problem->frame_stats[0].saturated_px &&
-        !problem->frame_stats[1].saturated_px)
+    if (!pd_problem_was_repaired(problem) && !pd_problem_total_stats(problem).saturated_px)
         return PD_OK;
-    return gradient_step(problem, weighting, NULL, anchor, sharpness, fit, err);
+    return gradient_step(problem, NULL, false, anchor, sharpness, fit, err);
 }
 
 /* A step from a new linearisation on the loaded pair, if that can be solved. */
-static enum pd_status fresh_step(struct pd_problem *problem, const struct pd_weighting *weighting,
-                                 struct pd_linearisation *anchor, struct pd_budget *budget, float *sharpness,
-                                 struct pd_fit *fit, struct pd_error *err)
+static enum pd_status fresh_step(struct pd_problem *problem, struct pd_linearisation *anchor, struct pd_budget *budget,
+                                 float *sharpness, struct pd_fit *fit, struct pd_error *err)
 {
-    PD_TRY(pd_linearise(problem, weighting, anchor, 0, budget, err));
+    PD_TRY(pd_linearise(problem, anchor, 0, budget, err));
     memcpy(sharpness, anchor->normal.sharpness, sizeof anchor->normal.sharpness);
     if (anchor->solvable)
-        pd_fit_step(anchor, problem, weighting, NULL, true, fit);
+        pd_fit_step(anchor, problem, NULL, true, fit);
     return PD_OK;
 }
 
@@ -201,17 +213,19 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
     const float expected_size_rad = size_rad(problem, expected_rad);
     *outcome = PD_TRACK_LOST;
 
-    /* A small move of the mirror is left to the step, which is quicker than linearising where it ends. */
-    bool matrix_is_fresh = (track->spread_rad > UNRESOLVED_RAD && expected_size_rad > 0) ||
+    /* A small move of the mirror is left to the step, which is quicker than linearising where it ends. But if the
+     * mirror is the diversity, the anchor's matrix is that of other channels. */
+    bool matrix_is_fresh = problem->settings.mirror_is_diversity ||
+                           (track->spread_rad > UNRESOLVED_RAD && expected_size_rad > 0) ||
                            expected_size_rad * expected_size_rad > track->spread_rad / 4;
     float sharpness[PD_CHANNELS];
     if (matrix_is_fresh) {
         for (int parameter = 0; parameter < anchor->parameters; parameter++)
             anchor->x[parameter] += expected_rad[parameter];
         PD_TRY(pd_problem_load(problem, rois, err));
-        PD_TRY(fresh_step(problem, weighting, anchor, budget, sharpness, fit, err));
+        PD_TRY(fresh_step(problem, anchor, budget, sharpness, fit, err));
     } else {
-        PD_TRY(first_step(track, problem, weighting, rois, anchor, budget, sharpness, fit, err));
+        PD_TRY(first_step(track, problem, rois, anchor, budget, sharpness, fit, err));
     }
     float start[PD_MAX_PARAMETERS];
     memcpy(start, anchor->x, pd_used_bytes(problem));
@@ -253,12 +267,12 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
         /* A point's matrix does not depend on the frames, so it serves for a second step, at a third of the cost. */
         if (!problem->traits->is_self_referenced && budget->iterations == 1 && !matrix_is_fresh) {
             last_step_rad = fit->step_rad;
-            PD_TRY(gradient_step(problem, weighting, NULL, anchor, sharpness, fit, err));
+            PD_TRY(gradient_step(problem, NULL, false, anchor, sharpness, fit, err));
             budget->iterations++;
             continue;
         }
         last_step_rad = 0;
-        PD_TRY(fresh_step(problem, weighting, anchor, budget, sharpness, fit, err));
+        PD_TRY(fresh_step(problem, anchor, budget, sharpness, fit, err));
         matrix_is_fresh = true;
     }
     return PD_OK;

@@ -12,10 +12,10 @@ struct pd_learning {
 
 /* Plain data, so that it can be saved. */
 struct pd_track {
-    float misfit;               /* of the last pair */
-    float usual_misfit;         /* a slow mean */
-    float acquired_misfit;      /* when a search last vouched for the minimum */
-    float acquired_tilt_rad[2]; /* then */
+    float misfit;                            /* of the last pair */
+    float usual_misfit;                      /* a slow mean */
+    float acquired_misfit;                   /* when a search last vouched for the minimum */
+    float acquired_tilt_rad[PD_MAX_LEGS][2]; /* then, between each leg's channels */
     struct pd_prior anchor_prior;
     float relearnt[PD_MAX_PARAMETERS]; /* the change of state that is due to the next anchor, for what the last has
                                           taught */

@@ -37,72 +37,101 @@ float pd_margin_for(const struct pd_problem *problem, const float *x)
 bool pd_needs_wider_margin(const struct pd_problem *problem, const struct pd_weighting *weighting, const float *x)
 {
     const float slack = 0.02f;
-    return problem->traits->is_self_referenced && !weighting->weights.mask_is_flat &&
+    return problem->traits->is_self_referenced && problem->settings.metric != PD_METRIC_FOURIER &&
            pd_margin_for(problem, x) > fmaxf(weighting->extra_margin, pd_margin_for(problem, NULL)) + slack;
 }
 
-static struct pd_framing framing_of(const struct pd_weighting *weighting, const struct pd_problem *problem,
-                                    struct pd_shift shift)
+static struct pd_framing framing_of(const struct pd_weighting *weighting, const struct pd_problem *problem, int leg)
 {
-    return (struct pd_framing){ shift, fmaxf(weighting->extra_margin, pd_margin_for(problem, NULL)) };
+    return (struct pd_framing){ pd_weighting_shift(weighting, leg),
+                                fmaxf(weighting->extra_margin, pd_margin_for(problem, NULL)) };
 }
 
-void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_problem *problem, struct pd_shift shift)
+void pd_weighting_set_windows(struct pd_weighting *weighting, const struct pd_problem *problem)
 {
-    struct pd_weights *weights = &weighting->weights;
-    weights->view.shift_x_px = shift.x_px;
-    weights->view.shift_y_px = shift.y_px;
-    for (int axis = 0; axis < 2 && !problem->optics.shape.is_point; axis++)
-        weights->view.flat_gradient[axis] =
-            pd_tabulated(problem, PD_PARAM_FLAT_GRADIENT + axis) / pd_edge_px(&problem->optics.shape);
-    weights->view.keeps_mean = weights->mask_is_flat = problem->settings.metric == PD_METRIC_FOURIER;
-    if (weights->mask_is_flat) {
-        const struct pd_taper everywhere = { -1, (float)problem->optics.shape.padded_px + 1, 1 };
-        weights->view.window = pd_window_of(PD_WINDOW_FLAT, problem, framing_of(weighting, problem, shift));
-        weights->mask = (struct pd_window){ everywhere, everywhere };
-    } else {
-        weights->view.window = pd_window_of(PD_WINDOW_EDGE, problem, framing_of(weighting, problem, shift));
-        weights->mask = pd_window_of(PD_WINDOW_MASK, problem, framing_of(weighting, problem, shift));
+    for (int i = 0; i < problem->leg_count; i++) {
+        struct pd_weights *weights = &weighting->legs[i].weights;
+        const struct pd_framing framing = framing_of(weighting, problem, i);
+        for (int axis = 0; axis < 2 && !problem->optics.shape.is_point; axis++)
+            weights->view.flat_gradient[axis] = problem->legs[i].frame_sign *
+                                                pd_tabulated(problem, PD_PARAM_FLAT_GRADIENT + axis) /
+                                                pd_edge_px(&problem->optics.shape);
+        weights->view.keeps_mean = weights->mask_is_flat = problem->settings.metric == PD_METRIC_FOURIER;
+        if (weights->mask_is_flat) {
+            const struct pd_taper everywhere = { -1, (float)problem->optics.shape.padded_px + 1, 1 };
+            weights->view.window = pd_window_of(PD_WINDOW_FLAT, problem, framing);
+            weights->mask = (struct pd_window){ everywhere, everywhere };
+        } else {
+            weights->view.window = pd_window_of(PD_WINDOW_EDGE, problem, framing);
+            weights->mask = pd_window_of(PD_WINDOW_MASK, problem, framing);
+        }
     }
 }
 
 /* Noise and signal are measured under the mask that the cost uses. The misfit is then 1 even where photon noise varies
  * over the field, as it does around an object on a dark sky. */
-enum pd_status pd_weigh(struct pd_problem *problem, struct pd_shift shift, struct pd_weighting *weighting,
-                        struct pd_error *err)
+static enum pd_status weigh_leg(struct pd_problem *problem, int number, struct pd_weighting *weighting,
+                                struct pd_error *err)
 {
     const struct pd_shape *shape = &problem->optics.shape;
+    struct pd_leg *leg = &problem->legs[number];
+    struct pd_leg_weighting *own = &weighting->legs[number];
     struct pd_spectra spectra;
-    PD_TRY(pd_estimate_noise(problem, PD_WINDOW_MASK, framing_of(weighting, problem, shift), &spectra, err));
-    const struct pd_filter_size filter = pd_filter_build(problem, &spectra);
+    PD_TRY(pd_estimate_noise(problem, leg, PD_WINDOW_MASK, framing_of(weighting, problem, number), &spectra, err));
+    const struct pd_filter_size filter = pd_filter_build(problem, leg, &spectra);
 
-    struct pd_weights *weights = &weighting->weights;
-    pd_weighting_set_shift(weighting, problem, shift);
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
-        weights->view.scale[channel] = (float)(1 / (spectra.noise_counts[channel] * shape->padded_px));
+    struct pd_weights *weights = &own->weights;
+    for (int side = 0; side < PD_CHANNELS; side++)
+        weights->view.scale[side] = (float)(1 / (spectra.noise_counts[side] * shape->padded_px));
     weights->reach_bins = filter.reach_bins;
-    weights->removed_level = pd_view_level(&weights->view, (float)pd_problem_mean_counts(problem, 1)) *
+    weights->removed_level = pd_view_level(&weights->view, (float)pd_problem_mean_counts(problem, leg->channels[1])) *
                              weights->view.scale[1] * (float)(shape->padded_px * shape->padded_px);
 
-    weighting->filter_sum = filter.sum;
-    weighting->expected_cost = (float)(filter.sum * covered_share(shape, weights->mask.x, weights->view.window.x) *
-                                       covered_share(shape, weights->mask.y, weights->view.window.y));
-    weighting->noise_is_floor = spectra.noise_is_floor;
+    own->filter_sum = filter.sum;
+    own->expected_cost = (float)(filter.sum * covered_share(shape, weights->mask.x, weights->view.window.x) *
+                                 covered_share(shape, weights->mask.y, weights->view.window.y));
+    weighting->expected_cost += own->expected_cost;
+    weighting->noise_is_floor |= spectra.noise_is_floor;
+    return PD_OK;
+}
+
+enum pd_status pd_weigh(struct pd_problem *problem, const struct pd_shift *shifts, struct pd_weighting *weighting,
+                        struct pd_error *err)
+{
+    for (int i = 0; i < problem->leg_count && shifts; i++) {
+        weighting->legs[i].weights.view.shift_x_px = shifts[i].x_px;
+        weighting->legs[i].weights.view.shift_y_px = shifts[i].y_px;
+    }
+    pd_weighting_set_windows(weighting, problem);
+    weighting->expected_cost = 0;
+    weighting->noise_is_floor = false;
+    for (int i = 0; i < problem->leg_count; i++)
+        PD_TRY(weigh_leg(problem, i, weighting, err));
     return pd_apply_weighting(problem, weighting, err);
 }
 
 enum pd_status pd_apply_weighting(struct pd_problem *problem, const struct pd_weighting *weighting,
                                   struct pd_error *err)
 {
-    return problem->backend->set_weights(problem->state, &weighting->weights, problem->root_filter, err);
+    for (int i = 0; i < problem->leg_count; i++) {
+        struct pd_leg *leg = &problem->legs[i];
+        leg->filter_sum = weighting->legs[i].filter_sum;
+        PD_TRY(problem->backend->set_weights(leg->state, &weighting->legs[i].weights, leg->root_filter, err));
+    }
+    return PD_OK;
 }
 
 enum pd_status pd_narrow_weighting(struct pd_problem *problem, const struct pd_weighting *weighting, float width,
                                    float *expected_cost, struct pd_error *err)
 {
-    struct pd_weights weights = weighting->weights;
-    const struct pd_filter_size narrowed = pd_filter_narrow(problem, width, problem->scratch[0]);
-    weights.reach_bins = narrowed.reach_bins < weights.reach_bins ? narrowed.reach_bins : weights.reach_bins;
-    *expected_cost = weighting->expected_cost * narrowed.sum / weighting->filter_sum;
-    return problem->backend->set_weights(problem->state, &weights, problem->scratch[0], err);
+    *expected_cost = 0;
+    for (int i = 0; i < problem->leg_count; i++) {
+        const struct pd_leg_weighting *own = &weighting->legs[i];
+        struct pd_weights weights = own->weights;
+        const struct pd_filter_size narrowed = pd_filter_narrow(&problem->legs[i], width, problem->scratch[0]);
+        weights.reach_bins = narrowed.reach_bins < weights.reach_bins ? narrowed.reach_bins : weights.reach_bins;
+        *expected_cost += own->expected_cost * narrowed.sum / own->filter_sum;
+        PD_TRY(problem->backend->set_weights(problem->legs[i].state, &weights, problem->scratch[0], err));
+    }
+    return PD_OK;
 }

@@ -4,20 +4,25 @@
 
 #include "lib/estimator/filter.h"
 
-/* With problem->root_filter, all that defines the cost. */
-struct pd_weighting {
+struct pd_leg_weighting {
     struct pd_weights weights;
     float filter_sum;    /* the variance that noise alone leaves in a residual pixel */
     float expected_cost; /* that noise alone leaves */
+};
+
+/* With the legs' root filters, all that defines the cost. */
+struct pd_weighting {
+    struct pd_leg_weighting legs[PD_MAX_LEGS];
+    float expected_cost; /* of them all */
     float max_misfit;    /* of a valid fit */
     bool noise_is_floor;
     float extra_margin;    /* of a scene's mask, for the wavefront's blur; an input to pd_weigh */
-    float contrast;        /* a scene's, in the weaker channel */
+    float contrast;        /* a scene's, in the weakest channel */
     float centroid_rad[2]; /* a point's, in channel 0, as Z2 and Z3 */
 };
 
-/* For a scene. */
-enum pd_status pd_weigh(struct pd_problem *problem, struct pd_shift shift, struct pd_weighting *weighting,
+/* For a scene. `shifts` has each leg's, or is NULL for those that the weighting holds. */
+enum pd_status pd_weigh(struct pd_problem *problem, const struct pd_shift *shifts, struct pd_weighting *weighting,
                         struct pd_error *err);
 
 /* The extra margin that a scene's mask needs at that state, or with NULL for the diversity alone. */
@@ -26,8 +31,8 @@ float pd_margin_for(const struct pd_problem *problem, const float *x);
 /* Whether that is enough more than the weighting has to be worth weighing again. */
 bool pd_needs_wider_margin(const struct pd_problem *problem, const struct pd_weighting *weighting, const float *x);
 
-/* Sets the shift and the windows that follow from it. */
-void pd_weighting_set_shift(struct pd_weighting *weighting, const struct pd_problem *problem, struct pd_shift shift);
+/* Sets the windows that follow from the legs' shifts and the problem's tables. */
+void pd_weighting_set_windows(struct pd_weighting *weighting, const struct pd_problem *problem);
 
 /* Has the backend use the weighting again. */
 enum pd_status pd_apply_weighting(struct pd_problem *problem, const struct pd_weighting *weighting,
@@ -36,9 +41,19 @@ enum pd_status pd_apply_weighting(struct pd_problem *problem, const struct pd_we
 enum pd_status pd_narrow_weighting(struct pd_problem *problem, const struct pd_weighting *weighting, float width,
                                    float *expected_cost, struct pd_error *err);
 
-static inline struct pd_shift pd_weighting_shift(const struct pd_weighting *weighting)
+/* A point's, in all channels. */
+static inline double pd_total_flux_electrons(const struct pd_weighting *weighting, const struct pd_problem *problem)
 {
-    return (struct pd_shift){ weighting->weights.view.shift_x_px, weighting->weights.view.shift_y_px };
+    double sum = 0;
+    for (int i = 0; i < problem->leg_count; i++)
+        sum += weighting->legs[i].weights.star.flux_electrons[0] + weighting->legs[i].weights.star.flux_electrons[1];
+    return sum;
+}
+
+static inline struct pd_shift pd_weighting_shift(const struct pd_weighting *weighting, int leg)
+{
+    const struct pd_view *view = &weighting->legs[leg].weights.view;
+    return (struct pd_shift){ view->shift_x_px, view->shift_y_px };
 }
 
 #endif

@@ -20,10 +20,10 @@ static double sobel_noise_share(const struct pd_problem *problem)
 {
     enum { STEPS = 32 };
     const struct pd_shape *shape = &problem->optics.shape;
-    if (!problem->detector.resamples)
+    if (!problem->legs[0].detector.resamples)
         return 1;
-    const struct pd_warp_noise noise =
-        pd_warp_noise_of(&problem->detector, shape, 0, pd_window_of(PD_WINDOW_EDGE, problem, (struct pd_framing){ 0 }));
+    const struct pd_warp_noise noise = pd_warp_noise_of(
+        &problem->legs[0].detector, shape, 0, pd_window_of(PD_WINDOW_EDGE, problem, (struct pd_framing){ 0 }));
     double differences[2] = { 0 }, averages[2] = { 0 }, level = 1;
     for (int axis = 0; axis < 2; axis++) {
         for (int i = 0; i < STEPS; i++) {
@@ -32,7 +32,8 @@ static double sobel_noise_share(const struct pd_problem *problem)
             averages[axis] += power * pow(2 + 2 * cos(2 * M_PI * frequency), 2);
         }
         /* The estimate from the spectrum is of the level in the band. */
-        level *= shape->is_point || problem->wavelet_noise ? 1 : pd_warp_response(&noise, axis, PD_BAND_FREQUENCY);
+        level *=
+            shape->is_point || problem->legs[0].wavelet_noise ? 1 : pd_warp_response(&noise, axis, PD_BAND_FREQUENCY);
     }
     return sqrt((differences[0] * averages[1] + averages[0] * differences[1]) / (PD_SOBEL_NOISE_GAIN * level));
 }
@@ -44,7 +45,7 @@ enum pd_status pd_meters_init(struct pd_meters *meters, const struct pd_problem 
     if (!settings->measures_sharpness && !settings->motion.is_tracked)
         return PD_OK;
     meters->problem = problem;
-    meters->d_frame = problem->backend->listen(problem->state, (struct pd_listener){ start_meters, meters });
+    meters->d_frame = problem->backend->listen(problem->legs[0].state, (struct pd_listener){ start_meters, meters });
     if (settings->measures_sharpness) {
         meters->sobel_noise_share = sobel_noise_share(problem);
         PD_TRY(pd_device_open(&meters->sharpness_device, problem->backend->name, PD_PRIORITY_URGENT, err));
@@ -92,10 +93,10 @@ static enum pd_status find_noise(struct pd_problem *problem, const struct pd_wei
         const double mean_electrons = fmax(pd_problem_mean_counts(problem, 0), 0) * settings->electrons_per_count;
         *noise_counts = hypot(settings->read_noise_electrons, sqrt(mean_electrons)) / settings->electrons_per_count;
     } else if (held) {
-        *noise_counts = 1 / ((double)held->weights.view.scale[0] * problem->optics.shape.padded_px);
+        *noise_counts = 1 / ((double)held->legs[0].weights.view.scale[0] * problem->optics.shape.padded_px);
     } else {
         struct pd_spectra spectra;
-        PD_TRY(pd_estimate_noise(problem, PD_WINDOW_MASK,
+        PD_TRY(pd_estimate_noise(problem, problem->legs, PD_WINDOW_MASK,
                                  (struct pd_framing){ .extra_margin = pd_margin_for(problem, NULL) }, &spectra, err));
         *noise_counts = spectra.noise_counts[0];
     }

@@ -78,7 +78,7 @@ static enum pd_status check_values(const struct pd_settings *settings, int chann
 
 enum pd_status pd_detector_check(const struct pd_settings *settings, struct pd_error *err)
 {
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < settings->channel_count; channel++) {
         const struct pd_channel *known = &settings->channels[channel];
         PD_TRY(check_size(settings, channel, "dark", &known->dark, err));
         PD_TRY(check_size(settings, channel, "flat", &known->flat, err));
@@ -100,18 +100,18 @@ static float median_above(const struct pd_settings *settings, int channel, const
     return pd_median(scratch, count);
 }
 
-static void fill_corrections(struct pd_detector *detector, const struct pd_settings *settings, int channel,
+static void fill_corrections(float *bias_counts, const struct pd_settings *settings, int channel,
                              struct pd_correction *corrections, float *scratch)
 {
     const struct pd_channel *known = &settings->channels[channel];
     const float typical_flat = known->flat.pixels ? median_above(settings, channel, &known->flat, 0, scratch) : 1;
     if (known->dark.pixels)
-        detector->bias_counts[channel] = median_above(settings, channel, &known->dark, -INFINITY, scratch);
+        *bias_counts = median_above(settings, channel, &known->dark, -INFINITY, scratch);
     for (int i = 0; i < settings->frame_px * pd_frame_height_px(settings); i++) {
         const float flat = known->flat.pixels ? image_at(settings, channel, &known->flat, i) / typical_flat : 1;
         const bool bad = known->bad_pixels.pixels && image_at(settings, channel, &known->bad_pixels, i) != 0;
         corrections[i] = (struct pd_correction){
-            known->dark.pixels ? image_at(settings, channel, &known->dark, i) : detector->bias_counts[channel],
+            known->dark.pixels ? image_at(settings, channel, &known->dark, i) : *bias_counts,
             bad ? PD_MARK_BAD : pd_flat_gain(flat),
         };
     }
@@ -171,20 +171,20 @@ static float spike_ratio(const struct pd_optics *optics)
     return fmaxf(MIN_SPIKE_RATIO, 2.5f * (peak - high) / (high - low));
 }
 
-void pd_detector_set_warps(struct pd_detector *detector, const struct pd_settings *settings, double more_scale,
-                           double more_rad)
+void pd_detector_set_warps(struct pd_detector *detector, const struct pd_settings *settings, const int *channels,
+                           double more_scale, double more_rad)
 {
     detector->resamples = false;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const struct pd_channel *known = &settings->channels[channel];
-        const double scale = (known->scale != 0 ? known->scale : 1) * (channel ? more_scale : 1);
-        const double angle_rad = known->rotation_deg * M_PI / 180 + (channel ? more_rad : 0);
-        detector->warps[channel] = pd_cx((float)(scale * cos(angle_rad)), (float)(scale * sin(angle_rad)));
-        detector->resamples |= detector->warps[channel].re != 1 || detector->warps[channel].im != 0;
+    for (int side = 0; side < PD_CHANNELS; side++) {
+        const struct pd_channel *known = &settings->channels[channels[side]];
+        const double scale = (known->scale != 0 ? known->scale : 1) * (channels[side] == 1 ? more_scale : 1);
+        const double angle_rad = known->rotation_deg * M_PI / 180 + (channels[side] == 1 ? more_rad : 0);
+        detector->warps[side] = pd_cx((float)(scale * cos(angle_rad)), (float)(scale * sin(angle_rad)));
+        detector->resamples |= detector->warps[side].re != 1 || detector->warps[side].im != 0;
     }
 }
 
-enum pd_status pd_detector_init(struct pd_detector *detector, const struct pd_settings *settings,
+enum pd_status pd_detector_init(struct pd_detector *detector, const struct pd_settings *settings, const int *channels,
                                 const struct pd_optics *optics, struct pd_error *err)
 {
     *detector = (struct pd_detector){
@@ -192,12 +192,12 @@ enum pd_status pd_detector_init(struct pd_detector *detector, const struct pd_se
         .spike_ratio = settings->keeps_cosmic_rays ? INFINITY : spike_ratio(optics),
         .min_spread_counts = optics->shape.is_point ? (float)(2 / settings->electrons_per_count) : 0,
     };
-    pd_detector_set_warps(detector, settings, 1, 0);
+    pd_detector_set_warps(detector, settings, channels, 1, 0);
     bool corrects = false;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const struct pd_channel *known = &settings->channels[channel];
-        detector->bias_counts[channel] = (float)settings->bias_counts;
-        detector->placements[channel] = pd_placement_of(settings, channel, known->orientation);
+    for (int side = 0; side < PD_CHANNELS; side++) {
+        const struct pd_channel *known = &settings->channels[channels[side]];
+        detector->bias_counts[side] = (float)settings->bias_counts;
+        detector->placements[side] = pd_placement_of(settings, channels[side], known->orientation);
         corrects |= known->dark.pixels || known->flat.pixels || known->bad_pixels.pixels;
     }
     if (!corrects)
@@ -208,8 +208,9 @@ enum pd_status pd_detector_init(struct pd_detector *detector, const struct pd_se
     float *scratch = calloc(pixels, sizeof *scratch);
     const bool taken = corrections && scratch;
     detector->corrections = corrections;
-    for (int channel = 0; taken && channel < PD_CHANNELS; channel++)
-        fill_corrections(detector, settings, channel, corrections + (size_t)channel * pixels, scratch);
+    for (int side = 0; taken && side < PD_CHANNELS; side++)
+        fill_corrections(&detector->bias_counts[side], settings, channels[side], corrections + (size_t)side * pixels,
+                         scratch);
     free(scratch);
     return taken ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "no memory for the darks and flats");
 }

@@ -19,8 +19,9 @@ static inline float pd_flat_gain(float flat)
 /* Fails with PD_ERR_CONFIG, and the cause, for a dark, a flat or a map that cannot be used. */
 enum pd_status pd_detector_check(const struct pd_settings *settings, struct pd_error *err);
 
-/* The settings have passed that check. After a failure pd_detector_free is still due. */
-enum pd_status pd_detector_init(struct pd_detector *detector, const struct pd_settings *settings,
+/* For a leg with those two channels. The settings have passed that check. After a failure pd_detector_free is still
+ * due. */
+enum pd_status pd_detector_init(struct pd_detector *detector, const struct pd_settings *settings, const int *channels,
                                 const struct pd_optics *optics, struct pd_error *err);
 void pd_detector_free(struct pd_detector *detector);
 
@@ -28,8 +29,8 @@ void pd_detector_free(struct pd_detector *detector);
 struct pd_placement pd_placement_of(const struct pd_settings *settings, int channel, int orientation);
 
 /* To the settings' scales and rotations, with that much more for channel 1. */
-void pd_detector_set_warps(struct pd_detector *detector, const struct pd_settings *settings, double more_scale,
-                           double more_rad);
+void pd_detector_set_warps(struct pd_detector *detector, const struct pd_settings *settings, const int *channels,
+                           double more_scale, double more_rad);
 
 /* Where a channel's region of interest begins in a frame of that size. The axis, at pixel size / 2, stays at size / 2
  * of the region. */

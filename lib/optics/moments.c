@@ -24,11 +24,11 @@ static double terms_at(const struct pd_optics *optics, const struct pd_settings 
     terms[0] = 1;
     terms[1] = 2 * x / (double)shape->radius_px;
     terms[2] = 2 * y / (double)shape->radius_px;
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
+    for (int channel = 0; channel < settings->channel_count; channel++)
         terms[PLANE_TERMS + channel] =
             2 * M_PI / settings->wavelength_nm * pd_diversity_nm(settings, channel, terms[1] / 2, terms[2] / 2);
     for (int parameter = shape->mode_index; parameter < shape->tail_index; parameter++)
-        terms[PLANE_TERMS + PD_CHANNELS + parameter - shape->mode_index] =
+        terms[PLANE_TERMS + settings->channel_count + parameter - shape->mode_index] =
             optics->modes[(size_t)parameter * (size_t)pd_pupil_samples(shape) + (size_t)sample];
     return (double)optics->amplitude[sample] * optics->amplitude[sample];
 }
@@ -95,7 +95,8 @@ static void add_covariance(struct pd_moments *moments, enum pd_wavefront_part pa
 void pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics, const struct pd_settings *settings)
 {
     memset(moments, 0, sizeof *moments);
-    moments->terms = PD_CHANNELS + optics->shape.tail_index - optics->shape.mode_index;
+    moments->channels = settings->channel_count;
+    moments->terms = moments->channels + optics->shape.tail_index - optics->shape.mode_index;
     add_covariance(moments, PD_PART_SHAPE, 0, optics, settings);
     add_covariance(moments, PD_PART_EVEN, 0, optics, settings);
     for (int axis = 0; axis < 2; axis++)
@@ -106,9 +107,12 @@ PD_VECTORISED float pd_wavefront_rms_rad(const struct pd_moments *moments, enum 
                                          const float *modes_rad, float diversities)
 {
     const int count = moments->terms;
-    float amounts[PD_MOMENT_TERMS] = { diversities, diversities };
-    float products[PD_MOMENT_TERMS] = { 0 }, variance = 0;
-    memcpy(amounts + PD_CHANNELS, modes_rad, (size_t)(count - PD_CHANNELS) * sizeof *amounts);
+    float amounts[PD_MOMENT_TERMS], products[PD_MOMENT_TERMS], variance = 0;
+    memset(products, 0, (size_t)count * sizeof *products);
+    memset(amounts, 0, (size_t)moments->channels * sizeof *amounts);
+    amounts[0] = diversities;
+    amounts[moments->channels - 1] += diversities;
+    memcpy(amounts + moments->channels, modes_rad, (size_t)(count - moments->channels) * sizeof *amounts);
     for (int i = 0; i < count; i++)
         for (int j = 0; j < count; j++)
             products[j] += amounts[i] * moments->covariance[part][i][j];
@@ -120,7 +124,7 @@ PD_VECTORISED float pd_wavefront_rms_rad(const struct pd_moments *moments, enum 
 float pd_wavefront_slope_rad(const struct pd_moments *moments, const float *modes_rad, int channel, int axis)
 {
     float slope_rad = moments->slope[channel][axis];
-    for (int i = PD_CHANNELS; i < moments->terms; i++)
-        slope_rad += modes_rad[i - PD_CHANNELS] * moments->slope[i][axis];
+    for (int i = moments->channels; i < moments->terms; i++)
+        slope_rad += modes_rad[i - moments->channels] * moments->slope[i][axis];
     return slope_rad;
 }

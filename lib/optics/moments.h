@@ -6,7 +6,7 @@
 #include "lib/optics/optics.h"
 
 /* The channels' diversities, and then the modes. */
-#define PD_MOMENT_TERMS (PD_CHANNELS + PD_MAX_MODE - 3)
+#define PD_MOMENT_TERMS (PD_MAX_CHANNELS + PD_MAX_MODE - 3)
 
 enum pd_wavefront_part {
     PD_PART_SHAPE, /* all but piston, tip and tilt */
@@ -16,7 +16,7 @@ enum pd_wavefront_part {
 };
 
 struct pd_moments {
-    int terms;
+    int channels, terms;
     float covariance[PD_WAVEFRONT_PARTS][PD_MOMENT_TERMS][PD_MOMENT_TERMS];
     float slope[PD_MOMENT_TERMS][2]; /* as the Z2 and Z3 that move an image's centroid as far */
 };
@@ -24,7 +24,7 @@ struct pd_moments {
 /* `optics` was made from the settings. */
 void pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics, const struct pd_settings *settings);
 
-/* Of the modes plus that multiple of the sum of the channels' diversities. */
+/* Of the modes plus that multiple of the sum of the first and the last channel's diversities. */
 float pd_wavefront_rms_rad(const struct pd_moments *moments, enum pd_wavefront_part part, const float *modes_rad,
                            float diversities);
 

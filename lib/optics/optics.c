@@ -6,6 +6,7 @@
 #include "kernels/math/lengths.h"
 #include "kernels/models/scene.h"
 #include "kernels/models/star.h"
+#include "lib/optics/legs.h"
 #include "lib/optics/zernike.h"
 
 /* The pupil may prove this much larger than the config says, and still fit its arrays. */
@@ -97,7 +98,8 @@ static int tail_length(const struct pd_settings *settings, const struct pd_shape
 {
     const double by_pupil = M_PI * shape->radius_px * shape->radius_px / 3 - settings->last_mode;
     const double by_grid = PD_MAX_TAIL * pow((double)FULL_TAIL_GRID_PX / shape->grid_px, 2);
-    const double room = fmin(PD_MAX_TAIL, PD_MAX_BACKEND_PARAMETERS - shape->tail_index);
+    const double room =
+        fmin(PD_MAX_TAIL, PD_MAX_BACKEND_PARAMETERS + pd_later_parameters(settings) - shape->tail_index);
     return (int)fmax(0, fmin(room, fmin(by_pupil, fmax(by_grid, MIN_TAIL))));
 }
 
@@ -129,14 +131,13 @@ static struct pd_shape shape_padded_to(const struct pd_settings *settings, int p
     const bool has_halo =
         !settings->omits_halo && pd_shorter_side_px(&shape) >= PD_MIN_HALO_FIELD_LAMBDA_D * settings->sampling;
     shape.pupil_index = !shape.is_point ? PD_SCENE_COLUMNS : has_halo ? PD_STAR_PARAMETERS : PD_PARAM_HALO;
+    shape.pupil_index += pd_later_parameters(settings);
     shape.tilt_index = shape.pupil_index + PD_PUPIL_PARAMETERS;
     shape.mode_index = shape.tilt_index + (shape.is_point ? 4 : 2);
     shape.tail_index = pd_parameter_of_mode(&shape, settings->last_mode) + 1;
     shape.radius_px = (float)radius_px;
     shape.blue_radius_px = (float)blue_radius_px;
     shape.parameters = shape.tail_index + tail_length(settings, &shape);
-    shape.diversity_shares[0] = (float)pd_diversity_of(settings).first_share;
-    shape.diversity_shares[1] = shape.diversity_shares[0] + 1;
     return shape;
 }
 

@@ -9,6 +9,8 @@
 
 /* The terms of an axial defocus fall so fast that those past the 14th order add nothing to its RMS. */
 #define LAST_DEFOCUS_TERM 120
+/* A stack whose steps agree to this share of its depth may fit as well in reverse. */
+#define EVEN_SPACING_SHARE 0.02
 
 static double clamp_unit(double value)
 {
@@ -83,26 +85,64 @@ static void expand(const struct pd_settings *settings, int channel, double *term
     }
 }
 
+/* The RMS of the sum of two paths, the second times `factor`; with `even`, of its point-symmetric part. */
+static double combined_nm(const double *first_nm, double factor, const double *second_nm, bool even)
+{
+    double squares = 0;
+    for (int noll = 4, order = 2; noll <= PD_MAX_MODE; noll++) {
+        order += noll > pd_zernike_last_of_order(order);
+        const double sum_nm = first_nm[noll] + factor * second_nm[noll];
+        squares += even && order % 2 ? 0 : sum_nm * sum_nm;
+    }
+    return sqrt(squares);
+}
+
+static bool is_reversible(double terms_nm[][PD_MAX_MODE + 1], int count, double difference_nm)
+{
+    for (int channel = 1; channel < count - 1; channel++) {
+        double squares = 0;
+        for (int noll = 4; noll <= PD_MAX_MODE; noll++)
+            squares += pow(terms_nm[channel][noll] + terms_nm[count - 1 - channel][noll] - terms_nm[0][noll] -
+                               terms_nm[count - 1][noll],
+                           2);
+        if (sqrt(squares) > EVEN_SPACING_SHARE * difference_nm)
+            return false;
+    }
+    return true;
+}
+
 struct pd_diversity pd_diversity_of(const struct pd_settings *settings)
 {
+    const int count = settings->channel_count;
     struct pd_diversity summary = { 0 };
-    double terms_nm[PD_CHANNELS][PD_MAX_MODE + 1];
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    double terms_nm[PD_MAX_CHANNELS][PD_MAX_MODE + 1];
+    for (int channel = 0; channel < count; channel++) {
+        const double *own_nm = terms_nm[channel];
         expand(settings, channel, terms_nm[channel]);
-        summary.defocus_nm[channel] = terms_nm[channel][4];
+        summary.defocus_nm[channel] = own_nm[4];
+        summary.rms_nm[channel] = combined_nm(own_nm, 0, own_nm, false);
+        if (isnan(summary.rms_nm[channel]) || summary.rms_nm[channel] > summary.rms_nm[summary.blurrier])
+            summary.blurrier = channel;
+        for (int other = 0; other < channel || (count == 1 && other == 0); other++) {
+            const double factor = count == 1 ? 0 : -1;
+            const double difference_nm = combined_nm(own_nm, factor, terms_nm[other], false);
+            if (difference_nm > summary.difference_nm) {
+                summary.difference_nm = difference_nm;
+                summary.ends[0] = other;
+                summary.ends[1] = channel;
+            }
+            summary.even_difference_nm =
+                fmax(summary.even_difference_nm, combined_nm(own_nm, factor, terms_nm[other], true));
+        }
     }
-    for (int noll = 4; noll <= PD_MAX_MODE; noll++) {
-        for (int channel = 0; channel < PD_CHANNELS; channel++)
-            summary.rms_nm[channel] = hypot(summary.rms_nm[channel], terms_nm[channel][noll]);
-        const double difference_nm = terms_nm[1][noll] - terms_nm[0][noll];
-        summary.first_share += terms_nm[0][noll] * difference_nm;
-        summary.difference_nm = hypot(summary.difference_nm, difference_nm);
-        if (pd_zernike_order(noll) % 2 == 0)
-            summary.even_difference_nm = hypot(summary.even_difference_nm, difference_nm);
+    for (int channel = 0; channel < count; channel++) {
+        double product = 0;
+        for (int noll = 4; noll <= PD_MAX_MODE; noll++)
+            product += terms_nm[channel][noll] * (terms_nm[summary.ends[1]][noll] - terms_nm[summary.ends[0]][noll]);
+        summary.shares[channel] = (float)(product / fmax(summary.difference_nm * summary.difference_nm, DBL_MIN));
     }
-    summary.first_share /= fmax(summary.difference_nm * summary.difference_nm, DBL_MIN);
+    summary.is_reversible = count > 1 && is_reversible(terms_nm, count, summary.difference_nm);
     /* The geometric blur of `a` radians of Z4 is 8 sqrt(3) a / pi lambda/D wide. */
-    summary.blurrier = isnan(summary.rms_nm[1]) || summary.rms_nm[1] > summary.rms_nm[0];
     const double max_rad = 2 * M_PI * summary.rms_nm[summary.blurrier] / settings->wavelength_nm;
     summary.blur_share =
         8 * sqrt(3) / M_PI * max_rad * settings->sampling / fmin(settings->frame_px, pd_frame_height_px(settings));

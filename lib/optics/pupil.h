@@ -22,15 +22,17 @@ double pd_defocus_path_nm(const struct pd_settings *settings, double defocus_mm,
 /* The channel's known diversity at (x, y), in pupil radii. */
 double pd_diversity_nm(const struct pd_settings *settings, int channel, double x, double y);
 
-/* Summaries of the known diversity, over the full disc. */
+/* Summaries of the known diversity, over the full disc. A single channel is compared with no diversity. */
 struct pd_diversity {
-    double defocus_nm[PD_CHANNELS]; /* each channel's Z4 */
-    double rms_nm[PD_CHANNELS];     /* each channel's path, less piston, tip and tilt */
-    double difference_nm;           /* the same for channel 1's path less channel 0's */
-    double even_difference_nm;      /* its point-symmetric part, which alone tells a wavefront from its twin */
-    double first_share;             /* channel 0's path, projected on that difference and in units of it */
-    int blurrier;                   /* the channel with more diversity */
-    double blur_share;              /* of the frame's shorter side, that it spreads a point over */
+    double defocus_nm[PD_MAX_CHANNELS]; /* each channel's Z4 */
+    double rms_nm[PD_MAX_CHANNELS];     /* each channel's path, less piston, tip and tilt */
+    int ends[2];                        /* the channels that differ most */
+    double difference_nm;               /* the RMS of the second's path less the first's */
+    double even_difference_nm;     /* the most of any two that is point-symmetric, and so tells a wavefront's twin */
+    float shares[PD_MAX_CHANNELS]; /* each channel's path, projected on the ends' difference and in units of it */
+    bool is_reversible;            /* its steps are the same from either end, as in an evenly spaced stack */
+    int blurrier;                  /* the channel with the most diversity */
+    double blur_share;             /* of the frame's shorter side, that it spreads a point over */
 };
 
 struct pd_diversity pd_diversity_of(const struct pd_settings *settings);

@@ -42,7 +42,7 @@ static double sample_point(const struct pd_sampler *sampler, const struct pd_sha
     if (open_share == 0)
         return 0;
     const double x = x_px / configured_px, y = y_px / configured_px;
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
+    for (int channel = 0; channel < sampler->settings.channel_count; channel++)
         known_rad[channel] = 2 * M_PI / sampler->settings.wavelength_nm * wavenumber *
                                  pd_diversity_nm(&sampler->settings, channel, x, y) +
                              centring_rad(shape, x_px, y_px);
@@ -53,7 +53,7 @@ static double sample_point(const struct pd_sampler *sampler, const struct pd_sha
     slow[PD_PUPIL_LOG_RADIUS] = rim_derivative(&sampler->pupil, radius_px, x_px, y_px, open_share);
     for (int i = 0; i < PD_AMPLITUDE_TERMS; i++)
         slow[PD_PUPIL_LOG_AMPLITUDE + i] = modes[amplitude_terms[i]];
-    slow[PD_PUPIL_DIVERSITY] = known_rad[1] - known_rad[0];
+    slow[PD_PUPIL_DIVERSITY] = known_rad[sampler->diversity.ends[1]] - known_rad[sampler->diversity.ends[0]];
     for (int parameter = shape->tilt_index; parameter < shape->mode_index; parameter++)
         planes[parameter] = wavenumber * modes[2 + (parameter - shape->tilt_index) % 2];
 
@@ -71,11 +71,11 @@ static void sample_planes(struct pd_sampler *sampler, struct pd_optics *optics, 
     const size_t samples = (size_t)pd_pupil_samples(shape), plane = (size_t)side * (size_t)side;
     const size_t first = (size_t)wavelength * plane;
     for (int i = 0; i < side * side; i++) {
-        double known_rad[PD_CHANNELS] = { 0 }, planes[PD_MAX_BACKEND_PARAMETERS] = { 0 };
+        double known_rad[PD_MAX_CHANNELS] = { 0 }, planes[PD_MAX_PARAMETERS] = { 0 };
         const size_t sample = first + (size_t)i;
         sampler->open_shares[sample] = (float)sample_point(sampler, shape, wavenumber, growth, i / side - half,
                                                            i % side - half, known_rad, planes);
-        for (int channel = 0; channel < PD_CHANNELS; channel++)
+        for (int channel = 0; channel < sampler->settings.channel_count; channel++)
             sampler->known_rad[(size_t)channel * samples + sample] = (float)known_rad[channel];
         for (int parameter = shape->pupil_index; parameter < shape->tail_index; parameter++)
             optics->modes[(size_t)parameter * samples + sample] = (float)planes[parameter];
@@ -107,10 +107,11 @@ static void apply_slow(const struct pd_sampler *sampler, const float *slow, int 
             log_amplitude += slow[term] * planes[term * samples + i];
         optics->amplitude[i] = sampler->open_shares[i] * expf(log_amplitude);
         power += (double)optics->amplitude[i] * optics->amplitude[i];
-        for (size_t channel = 0; channel < PD_CHANNELS; channel++)
+        for (size_t channel = 0; channel < (size_t)sampler->settings.channel_count; channel++)
             optics->diversity_rad[channel * samples + i] =
-                sampler->known_rad[channel * samples + i] +
-                slow[PD_PUPIL_DIVERSITY] * shape->diversity_shares[channel] * planes[PD_PUPIL_DIVERSITY * samples + i];
+                sampler->known_rad[channel * samples + i] + slow[PD_PUPIL_DIVERSITY] *
+                                                                sampler->diversity.shares[channel] *
+                                                                planes[PD_PUPIL_DIVERSITY * samples + i];
     }
     const float scale = (float)(sqrt(light_share / power) / shape->grid_px);
     for (size_t i = first; i < first + plane; i++)
@@ -144,12 +145,13 @@ enum pd_status pd_sampler_init(struct pd_sampler *sampler, const struct pd_setti
 {
     const size_t samples = (size_t)pd_pupil_samples(shape);
     *sampler = (struct pd_sampler){ .settings = *settings,
+                                    .diversity = pd_diversity_of(settings),
                                     .open_shares = calloc(samples, sizeof(float)),
-                                    .known_rad = calloc(PD_CHANNELS * samples, sizeof(float)),
+                                    .known_rad = calloc((size_t)settings->channel_count * samples, sizeof(float)),
                                     .scratch = calloc(samples, sizeof(float)) };
     *optics = (struct pd_optics){ .shape = *shape,
                                   .amplitude = calloc(samples, sizeof(float)),
-                                  .diversity_rad = calloc(PD_CHANNELS * samples, sizeof(float)),
+                                  .diversity_rad = calloc((size_t)settings->channel_count * samples, sizeof(float)),
                                   .modes = calloc((size_t)shape->parameters * samples, sizeof(float)) };
     struct pd_basis_cube *cube = &sampler->settings.basis;
     cube->plane_count = cube->plane_count < PD_MAX_BASIS_PLANES ? cube->plane_count : PD_MAX_BASIS_PLANES;

@@ -9,6 +9,7 @@
 struct pd_sampler {
     struct pd_settings settings; /* with copies of the pupil's image and of the basis */
     struct pd_pupil pupil;
+    struct pd_diversity diversity;
     struct pd_basis_table basis;
     struct pd_tail tail;
     float *open_shares, *known_rad; /* the optics' amplitude and diversity, before the slow parameters */

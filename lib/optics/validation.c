@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "lib/optics/basis.h"
 #include "lib/optics/detector.h"
@@ -12,6 +13,8 @@
 
 /* Under this the channels differ too little to give the signs of the even modes. */
 #define MIN_DIVERSITY_RAD 0.05
+/* One frame measures only wavefronts that are smaller than its diversity, and few benches are flatter than this. */
+#define MIN_ONE_FRAME_RAD 0.15
 /* Over this the mask, which must keep clear of the light from outside the frame, leaves too little of a scene. */
 #define MAX_BLUR_SHARE 0.5
 #define MAX_POINT_BLUR_SHARE 1.0
@@ -82,7 +85,15 @@ static enum pd_status check_ranges(const struct pd_settings *settings, struct pd
         return pd_fail(err, PD_ERR_CONFIG, "min_misfit (%g) must be below max_misfit (%g)", settings->gates.min_misfit,
                        settings->gates.max_misfit);
 
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    PD_TRY(check_range("the number of channels", settings->channel_count, 1, PD_MAX_CHANNELS, err));
+    if (settings->object != PD_OBJECT_POINT && (settings->channel_count == 1 || settings->mirror_is_diversity))
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "%s only for a point source, and a scene needs two channels that differ; add a defocused one",
+                       settings->mirror_is_diversity ? "the mirror is the diversity" : "one channel is enough");
+    if (settings->mirror_is_diversity && settings->channel_count == 1)
+        return pd_fail(err, PD_ERR_CONFIG, "where the mirror is the diversity, a fit needs at least 2 frames");
+
+    for (int channel = 0; channel < settings->channel_count; channel++) {
         const struct pd_channel *known = &settings->channels[channel];
         if (known->defocus_mm != 0 && settings->numerical_aperture == 0)
             return pd_fail(err, PD_ERR_CONFIG, "channel %d: defocus_mm needs a numerical aperture or an f-number",
@@ -172,6 +183,14 @@ static enum pd_status check_diversity(const struct pd_settings *settings, const 
                        "channel %d: a diversity of %.4g nm RMS blurs a point over %.0f%% of the frame's width, and at "
                        "most %.0f%% can be fitted; check its value and unit",
                        channel, diversity->rms_nm[channel], 100 * diversity->blur_share, 100 * max_share);
+    if (settings->mirror_is_diversity)
+        return PD_OK;
+    if (settings->channel_count == 1 && diversity->even_difference_nm < MIN_ONE_FRAME_RAD * nm_per_rad)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "one frame leaves the sign of defocus, astigmatism and every other even mode open, unless a "
+                       "known one outweighs the wavefront; this channel has %.3g nm RMS and needs %.3g; about %.3g nm "
+                       "of astigmatism works best",
+                       diversity->even_difference_nm, MIN_ONE_FRAME_RAD * nm_per_rad, 0.8 * nm_per_rad);
     if (diversity->difference_nm < min_nm)
         return pd_fail(err, PD_ERR_CONFIG,
                        "zero diversity: the channels differ by %.3g nm RMS, and need at least %.3g; about one wave of "
@@ -263,12 +282,12 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
             .padded_px = shape.padded_px,
             .grid_px = shape.grid_px,
             .max_mode = supported_mode(&pupil, shorter_side_px(settings)),
-            .defocus_nm_rms = { diversity.defocus_nm[0], diversity.defocus_nm[1] },
             .diversity_nm_rms = diversity.difference_nm,
             .pupil_open_share = pupil.stats.open_share,
             .pupil_span_share = pupil.stats.span_share,
             .wavelengths = shape.wavelengths,
         };
+        memcpy(geometry->defocus_nm_rms, diversity.defocus_nm, sizeof geometry->defocus_nm_rms);
     }
     return PD_OK;
 }

@@ -6,7 +6,7 @@
 #include "kernels/operators/wavelet/denoise.h"
 #include "lib/estimator/calibration.h"
 #include "lib/estimator/setup.h"
-#include "lib/estimator/weighting.h"
+#include "lib/restore/combine.h"
 #include "phasediv/sensor.h"
 
 /* A restored image's noise is coloured by the OTFs and the filter, and has nothing past the cutoff, so none of its
@@ -52,15 +52,15 @@ static enum pd_status denoising_init(struct denoising *denoising, struct pd_prob
     const struct pd_shape *shape = &problem->optics.shape;
     const size_t bytes = frame_bytes(problem);
     *denoising = (struct denoising){
-        .unit_noise = malloc(PD_CHANNELS * bytes),
-        .noise_pair = calloc(PD_CHANNELS, bytes),
+        .unit_noise = malloc((size_t)problem->settings.channel_count * bytes),
+        .noise_pair = calloc((size_t)problem->settings.channel_count, bytes),
         .restored_noise = calloc(1, bytes),
     };
     if (!denoising->unit_noise || !denoising->noise_pair || !denoising->restored_noise)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for denoising");
     problem->noise_discount = NOISE_DISCOUNT;
     struct pd_random random = pd_random_seeded(NOISE_SEED, PD_STREAM_NOISE);
-    for (int i = 0; i < PD_CHANNELS * pd_frame_pixels(shape); i++)
+    for (int i = 0; i < problem->settings.channel_count * pd_frame_pixels(shape); i++)
         denoising->unit_noise[i] = (float)pd_random_normal(&random);
 
     const struct pd_wavelet_options options = { .kind = PD_WAVELET_CDF97, .levels = PD_DENOISE_DEFAULT_LEVELS };
@@ -83,33 +83,38 @@ static void denoising_free(struct denoising *denoising)
     *denoising = (struct denoising){ 0 };
 }
 
-/* `image` is what the backend has just restored at that state, under that view. The loaded pair is replaced. */
+/* `image` is what the combination has just restored. The loaded pair is replaced. */
 static enum pd_status denoise_restored(struct denoising *denoising, struct pd_problem *problem,
-                                       const struct pd_view *view, const float *x, float *image, struct pd_error *err)
+                                       const struct pd_combination *combination, float *image, struct pd_error *err)
 {
     const struct pd_shape *shape = &problem->optics.shape;
     const ptrdiff_t pixels = pd_frame_pixels(shape);
-    struct pd_roi rois[PD_CHANNELS];
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        const float noise_counts = (float)(LOUDNESS / ((double)view->scale[channel] * shape->padded_px));
-        float *noise = denoising->noise_pair + channel * pixels;
-        for (ptrdiff_t i = 0; i < pixels; i++)
-            noise[i] = noise_counts * denoising->unit_noise[channel * pixels + i];
-        rois[channel] = (struct pd_roi){
-            (const unsigned char *)noise,
-            (size_t)problem->detector.placements[channel].roi_width_px * sizeof *noise,
-            PD_PIXEL_F32,
-            INFINITY,
-            true,
-        };
+    struct pd_roi rois[PD_MAX_CHANNELS];
+    for (int leg = 0; leg < problem->leg_count; leg++) {
+        for (int side = leg > 0; side < PD_CHANNELS; side++) {
+            const int channel = problem->legs[leg].channels[side];
+            const double scale = combination->weighting.legs[leg].weights.view.scale[side];
+            const float noise_counts = (float)(LOUDNESS / (scale * shape->padded_px));
+            float *noise = denoising->noise_pair + channel * pixels;
+            for (ptrdiff_t i = 0; i < pixels; i++)
+                noise[i] = noise_counts * denoising->unit_noise[channel * pixels + i];
+            rois[channel] = (struct pd_roi){
+                (const unsigned char *)noise,
+                (size_t)pd_cut_width_px(&problem->settings, channel) * sizeof *noise,
+                PD_PIXEL_F32,
+                INFINITY,
+                true,
+            };
+        }
     }
     PD_TRY(pd_problem_load(problem, rois, err));
-    PD_TRY(problem->backend->restore(problem->state, x, denoising->restored_noise, err));
+    PD_TRY(pd_combination_restore(combination, problem, denoising->restored_noise, err));
     return denoise(denoising, problem, image, err);
 }
 
 struct pd_restorer {
     struct pd_problem problem;
+    struct pd_combination combination;
     struct denoising denoising;
 };
 
@@ -127,6 +132,8 @@ enum pd_status pd_restorer_create(struct pd_restorer **restorer, const struct pd
     if (!*restorer)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a restorer");
     enum pd_status status = pd_problem_init(&(*restorer)->problem, settings, NULL, backend, PD_PURPOSE_RESTORING, err);
+    if (status == PD_OK)
+        status = pd_combination_init(&(*restorer)->combination, &(*restorer)->problem, err);
     if (status == PD_OK && denoises(&(*restorer)->problem))
         status = denoising_init(&(*restorer)->denoising, &(*restorer)->problem, err);
     if (status != PD_OK)
@@ -139,45 +146,17 @@ void pd_restorer_destroy(struct pd_restorer **restorer)
     if (!*restorer)
         return;
     denoising_free(&(*restorer)->denoising);
+    pd_combination_free(&(*restorer)->combination);
     pd_problem_free(&(*restorer)->problem);
     free(*restorer);
     *restorer = NULL;
-}
-
-static int whole_pixels(const struct pd_problem *problem, float shift_px)
-{
-    const int max_px = pd_shorter_side_px(&problem->optics.shape) / 4;
-    return (int)fmax(-max_px, fmin(max_px, roundf(shift_px)));
-}
-
-/* Weighs the loaded pair, and writes the state that the result stands for. */
-static enum pd_status take_result(struct pd_problem *problem, const struct pd_result *result, float *x,
-                                  struct pd_weighting *weighting, struct pd_error *err)
-{
-    if (result->first_mode != PD_FIRST_MODE || result->mode_count != problem->settings.last_mode - 1)
-        return pd_fail(err, PD_ERR_INPUT, "the result has %d modes from Z%d; the settings have Z%d to Z%d",
-                       result->mode_count, result->first_mode, PD_FIRST_MODE, problem->settings.last_mode);
-    const struct pd_shape *shape = &problem->optics.shape;
-    const struct pd_registration *registration = &result->registration;
-    const struct pd_shift shift = { whole_pixels(problem, registration->shift_x_px),
-                                    whole_pixels(problem, registration->shift_y_px) };
-    x[PD_PARAM_LOG_GAIN] = logf(registration->gain);
-    x[shape->tilt_index] =
-        (float)(((double)registration->shift_x_px - shift.x_px) * pd_problem_tilt_rad_per_px(problem));
-    x[shape->tilt_index + 1] =
-        (float)(((double)registration->shift_y_px - shift.y_px) * pd_problem_tilt_rad_per_px(problem));
-    for (int noll = 4; noll <= problem->settings.last_mode; noll++)
-        x[pd_parameter_of_mode(shape, noll)] =
-            (float)(result->coefficients_nm[noll - PD_FIRST_MODE] / pd_problem_nm_per_rad(problem));
-
-    return pd_weigh(problem, shift, weighting, err);
 }
 
 enum pd_status pd_restorer_restore(struct pd_restorer *restorer, const struct pd_pair *pair,
                                    const struct pd_result *result, float *image, struct pd_error *err)
 {
     struct pd_problem *problem = &restorer->problem;
-    struct pd_roi rois[PD_CHANNELS];
+    struct pd_roi rois[PD_MAX_CHANNELS];
     PD_TRY(pd_problem_find_rois(problem, pair, rois, err));
     float tabulated[PD_MAX_SLOW];
     pd_tabulated_for(problem, &result->calibration, tabulated);
@@ -187,14 +166,12 @@ enum pd_status pd_restorer_restore(struct pd_restorer *restorer, const struct pd
 
     if (!result->valid || problem->optics.shape.is_point) {
         const float *frames = NULL;
-        PD_TRY(problem->backend->read_frames(problem->state, &frames, err));
+        PD_TRY(problem->backend->read_frames(problem->legs[0].state, &frames, err));
         memcpy(image, frames, (size_t)pd_frame_pixels(&problem->optics.shape) * sizeof *image);
         return PD_OK;
     }
-    float x[PD_MAX_PARAMETERS] = { 0 };
-    struct pd_weighting weighting = { 0 };
-    PD_TRY(take_result(problem, result, x, &weighting, err));
-    PD_TRY(problem->backend->restore(problem->state, x, image, err));
-    return denoises(problem) ? denoise_restored(&restorer->denoising, problem, &weighting.weights.view, x, image, err)
+    PD_TRY(pd_combination_take_result(&restorer->combination, problem, result, err));
+    PD_TRY(pd_combination_restore(&restorer->combination, problem, image, err));
+    return denoises(problem) ? denoise_restored(&restorer->denoising, problem, &restorer->combination, image, err)
                              : PD_OK;
 }

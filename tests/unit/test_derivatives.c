@@ -65,7 +65,7 @@ static void load_with(int layout, struct pd_shift shift, double rms_rad)
     if (shape.is_point)
         ck_assert_ok(pd_object_model_of(&problem)->initial_guess(&problem, false, NULL, &weighting, &guess, &err));
     else
-        ck_assert_ok(pd_weigh(&problem, shift, &weighting, &err));
+        ck_assert_ok(pd_weigh(&problem, &shift, &weighting, &err));
 
     parameters = pd_parameters_with_tail(&shape, 1);
     for (int parameter = 0; parameter < PD_MAX_PARAMETERS; parameter++)
@@ -105,7 +105,7 @@ static void leave_the_minimum(void)
 
 static void linearise(int free_parameters, struct pd_normal *into)
 {
-    ck_assert_ok(problem.backend->linearise(problem.state, x, free_parameters, into, &err));
+    ck_assert_ok(problem.backend->linearise(problem.legs[0].state, x, free_parameters, into, &err));
 }
 
 static struct pd_gradient gradient_beside(int parameter, float distance)
@@ -113,7 +113,7 @@ static struct pd_gradient gradient_beside(int parameter, float distance)
     struct pd_gradient gradient;
     const float centre = x[parameter];
     x[parameter] += distance;
-    ck_assert_ok(problem.backend->gradient(problem.state, NULL, NULL, x, parameters, &gradient, &err));
+    ck_assert_ok(problem.backend->gradient(problem.legs[0].state, NULL, NULL, x, parameters, &gradient, &err));
     x[parameter] = centre;
     return gradient;
 }
@@ -154,7 +154,7 @@ static void assert_first_column(const struct pd_gradient *gradient)
 static void lift_the_mask(void)
 {
     const struct pd_taper everywhere = { -1, (float)problem.optics.shape.padded_px + 1, 1 };
-    weighting.weights.mask = (struct pd_window){ everywhere, everywhere };
+    weighting.legs[0].weights.mask = (struct pd_window){ everywhere, everywhere };
     ck_assert_ok(pd_apply_weighting(&problem, &weighting, &err));
 }
 
@@ -233,7 +233,7 @@ END_TEST
 /* Of the logarithm of the light that the pupil passes. The tables hold that fixed, and leave it to a point's flux. */
 static float light_derivative(int parameter)
 {
-    const struct pd_optics *optics = &problem.optics;
+    const struct pd_optics *optics = &problem.legs[0].optics;
     const int samples = pd_pupil_samples(&optics->shape);
     double power = 0, change = 0;
     for (int i = 0; i < samples; i++) {
@@ -260,11 +260,11 @@ static void add_tabulated(int slow, float value, double factor, double *sums)
     ck_assert_ok(pd_problem_load(&problem, rois, &err));
     struct pd_weighting moved = weighting;
     if (!is_point)
-        pd_weighting_set_shift(&moved, &problem, pd_weighting_shift(&weighting));
-    moved.weights.mask = weighting.weights.mask; /* a warp would narrow these */
-    moved.weights.view.window = weighting.weights.view.window;
+        pd_weighting_set_windows(&moved, &problem);
+    moved.legs[0].weights.mask = weighting.legs[0].weights.mask; /* a warp would narrow these */
+    moved.legs[0].weights.view.window = weighting.legs[0].weights.view.window;
     ck_assert_ok(pd_apply_weighting(&problem, &moved, &err));
-    ck_assert_ok(problem.backend->linearise(problem.state, state, parameters, &beside, &err));
+    ck_assert_ok(problem.backend->linearise(problem.legs[0].state, state, parameters, &beside, &err));
     for (int i = 0; i < parameters; i++)
         sums[i] += factor * pd_gram_entry(&beside, i, PD_PARAM_RESIDUAL);
 }
@@ -351,7 +351,7 @@ START_TEST(a_gradient_that_loads_a_pair_leaves_it_loaded)
     bench_expose();
     struct pd_gradient gradient;
     struct pd_frame_stats frame_stats[PD_CHANNELS];
-    ck_assert_ok(problem.backend->gradient(problem.state, rois, frame_stats, x, parameters, &gradient, &err));
+    ck_assert_ok(problem.backend->gradient(problem.legs[0].state, rois, frame_stats, x, parameters, &gradient, &err));
     ck_assert_float_gt(fabsf(gradient.values[PD_PARAM_RESIDUAL] / old_cost - 1), 0.05f);
 
     for (int loads = 0; loads < 2; loads++) {

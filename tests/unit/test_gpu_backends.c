@@ -202,7 +202,7 @@ static void choose_state(struct setup *setup)
         ck_assert_ok(
             pd_object_model_of(&setup->cpu)->initial_guess(&setup->cpu, false, NULL, &setup->weighting, &guess, &err));
     else
-        ck_assert_ok(pd_weigh(&setup->cpu, (struct pd_shift){ 2, -3 }, &setup->weighting, &err));
+        ck_assert_ok(pd_weigh(&setup->cpu, &(struct pd_shift){ 2, -3 }, &setup->weighting, &err));
     ck_assert_uint_eq(guess.failed, 0);
     for (int parameter = 1; parameter < setup->shape.parameters; parameter++) {
         const float amount = 0.3f * sinf(2.0f * (float)parameter) / sqrtf((float)parameter);
@@ -272,11 +272,12 @@ static void evaluate(struct pd_problem *problem, const float *x, int parameters,
     const float *residual = NULL;
     evaluation->residual = malloc(bytes);
     ck_assert_ptr_nonnull(evaluation->residual);
-    ck_assert_ok(backend->linearise(problem->state, x, parameters, &evaluation->normal, &err));
-    ck_assert_ok(backend->read_residual(problem->state, &residual, &err));
+    ck_assert_ok(backend->linearise(problem->legs[0].state, x, parameters, &evaluation->normal, &err));
+    ck_assert_ok(backend->read_residual(problem->legs[0].state, &residual, &err));
     memcpy(evaluation->residual, residual, bytes);
-    ck_assert_ok(backend->gradient(problem->state, NULL, NULL, x, parameters, &evaluation->gradient, &err));
-    ck_assert_ok(backend->gradient(problem->state, NULL, NULL, x, parameters, &evaluation->gradient_again, &err));
+    ck_assert_ok(backend->gradient(problem->legs[0].state, NULL, NULL, x, parameters, &evaluation->gradient, &err));
+    ck_assert_ok(
+        backend->gradient(problem->legs[0].state, NULL, NULL, x, parameters, &evaluation->gradient_again, &err));
 }
 
 static void answer(struct pd_problem *problem, const struct setup *setup, struct answers *answers)
@@ -284,7 +285,7 @@ static void answer(struct pd_problem *problem, const struct setup *setup, struct
     const struct pd_backend *backend = problem->backend;
     const struct pd_shape *shape = &setup->shape;
     const size_t band_floats = 2 * (size_t)pd_band_size(shape), pixels = (size_t)pd_frame_pixels(shape);
-    struct pd_weights weights = setup->weighting.weights;
+    struct pd_weights weights = setup->weighting.legs[0].weights;
     for (int axis = 0; axis < 2 && !shape->is_point; axis++)
         weights.view.flat_gradient[axis] = pd_tabulated(problem, PD_PARAM_FLAT_GRADIENT + axis) / pd_edge_px(shape);
     memset(answers, 0, sizeof *answers);
@@ -300,23 +301,23 @@ static void answer(struct pd_problem *problem, const struct setup *setup, struct
     rois[0].needs_repair |= setup->calibration != NULL;
     for (int channel = 0; channel < PD_CHANNELS && !shape->is_point && !rois[0].needs_repair; channel++)
         rois[channel].saturation_counts = INFINITY;
-    ck_assert_ok(backend->load(problem->state, rois, answers->frame_stats, &err));
+    ck_assert_ok(backend->load(problem->legs[0].state, rois, answers->frame_stats, &err));
     const float *frames = NULL;
-    ck_assert_ok(backend->read_frames(problem->state, &frames, &err));
+    ck_assert_ok(backend->read_frames(problem->legs[0].state, &frames, &err));
     for (size_t i = 0; i < PD_CHANNELS * pixels; i++)
         answers->frames[i] = pd_is_light(frames[i]) ? frames[i] : -1000;
     if (!shape->is_point)
-        ck_assert_ok(backend->measure_noise(problem->state, &weights.view, &measurement, &err));
+        ck_assert_ok(backend->measure_noise(problem->legs[0].state, &weights.view, &measurement, &err));
     for (size_t channel = 0; channel < PD_CHANNELS && !shape->is_point; channel++) {
         memcpy(answers->spectra + channel * band_floats, measurement.spectra[channel], band_floats * sizeof(float));
         answers->noise_power[channel] = measurement.noise_power[channel];
     }
-    ck_assert_ok(backend->set_weights(problem->state, &weights, setup->cpu.root_filter, &err));
+    ck_assert_ok(backend->set_weights(problem->legs[0].state, &weights, setup->cpu.root_filters, &err));
     for (int length = LENGTHS - 1; length >= 0; length--) /* the longest first, so that what it leaves behind shows */
         if (is_evaluated(shape, length))
             evaluate(problem, setup->x[length], parameters_of(shape, length), &answers->evaluations[length]);
     if (!shape->is_point)
-        ck_assert_ok(backend->restore(problem->state, setup->x[LONGEST_TAIL], answers->image, &err));
+        ck_assert_ok(backend->restore(problem->legs[0].state, setup->x[LONGEST_TAIL], answers->image, &err));
 
     /* Another pair first, so that a load that is left out shows. */
     struct pd_roi swapped[PD_CHANNELS] = { rois[0], rois[1] };
@@ -326,8 +327,8 @@ static void answer(struct pd_problem *problem, const struct setup *setup, struct
     struct pd_gradient *gradient = &answers->gradient_with_load;
     const int parameters = parameters_of(shape, shortest_tail(shape));
     const float *x = setup->x[shortest_tail(shape)];
-    ck_assert_ok(backend->gradient(problem->state, swapped, frame_stats, x, parameters, gradient, &err));
-    ck_assert_ok(backend->gradient(problem->state, rois, frame_stats, x, parameters, gradient, &err));
+    ck_assert_ok(backend->gradient(problem->legs[0].state, swapped, frame_stats, x, parameters, gradient, &err));
+    ck_assert_ok(backend->gradient(problem->legs[0].state, rois, frame_stats, x, parameters, gradient, &err));
 }
 
 /* Each comparison below returns its largest error, on a scale where 1 is the value's own size. NaN stays NaN. */
@@ -525,7 +526,7 @@ START_TEST(reads_shared_memory)
     const struct pd_shape shape = pd_shape_of(&settings);
     struct pd_problem problem;
     ck_assert_ok(pd_problem_init(&problem, &settings, &shape, backends[_i], PD_PURPOSE_SENSING, &err));
-    ck_assert_ok(problem.backend->share_memory(problem.state, pixels, bytes, &err));
+    ck_assert_ok(problem.backend->share_memory(problem.legs[0].state, pixels, bytes, &err));
 
     for (int round = 1; round <= 3; round++) {
         for (size_t i = 0; i < bytes / sizeof *pixels; i++)
@@ -535,7 +536,7 @@ START_TEST(reads_shared_memory)
             { (unsigned char *)(pixels + 16), width * sizeof *pixels, PD_PIXEL_F32, INFINITY, false },
             { (unsigned char *)(pixels + 3), width * sizeof *pixels, PD_PIXEL_F32, INFINITY, false }
         };
-        ck_assert_ok(problem.backend->load(problem.state, rois, problem.frame_stats, &err));
+        ck_assert_ok(problem.backend->load(problem.legs[0].state, rois, problem.frame_stats, &err));
         for (int channel = 0; channel < PD_CHANNELS; channel++) {
             const int first = channel ? 3 : 16, last = first + 127;
             ck_assert_float_eq(problem.frame_stats[channel].sum_counts,

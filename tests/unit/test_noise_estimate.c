@@ -71,7 +71,8 @@ static double relative_error(enum pd_noise_estimate estimate, int channel)
     struct pd_spectra spectra;
     ck_assert_ok(pd_problem_find_rois(&problems[estimate], &bench.pair, rois, &err));
     ck_assert_ok(pd_problem_load(&problems[estimate], rois, &err));
-    ck_assert_ok(pd_estimate_noise(&problems[estimate], PD_WINDOW_MASK, framing, &spectra, &err));
+    ck_assert_ok(
+        pd_estimate_noise(&problems[estimate], problems[estimate].legs, PD_WINDOW_MASK, framing, &spectra, &err));
     return pow(spectra.noise_counts[channel], 2) / true_variances[channel] - 1;
 }
 

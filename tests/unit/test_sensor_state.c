@@ -206,14 +206,33 @@ START_TEST(every_member_of_the_memory_is_one_field)
     static struct pd_memory memory;
     unsigned char *bytes = memset(&memory, 1, sizeof memory);
 #if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&memory);
+    /* By member, since gcc 12 clears the wrong bytes round a long array of structs. */
+    for (int leg = 0; leg < PD_MAX_LEGS; leg++)
+        __builtin_clear_padding(&memory.weighting.legs[leg]);
+    __builtin_clear_padding(&memory.learning);
+    __builtin_clear_padding(&memory.pooled);
+    __builtin_clear_padding(&memory.search);
+    __builtin_clear_padding(&memory.track);
+    __builtin_clear_padding(&memory.reference);
+    __builtin_clear_padding(&memory.slew_limit);
+#define CLEAR_AFTER(member, alignment)                                                                                 \
+    for (size_t i = offsetof(struct pd_memory, member) + sizeof memory.member; i % (alignment); i++)                   \
+    bytes[i] = 0
+    CLEAR_AFTER(mirror_rad, _Alignof(struct pd_learning));
+    CLEAR_AFTER(calibration, _Alignof(struct pd_pooled));
+    CLEAR_AFTER(weighting.noise_is_floor, _Alignof(float));
+    CLEAR_AFTER(weighting, _Alignof(struct pd_search));
+    CLEAR_AFTER(slew_limit, _Alignof(struct pd_memory));
     const size_t max_gap = 0;
 #else
     const size_t max_gap = 7; /* which may be padding */
 #endif
     for (const struct pd_state_field *f = pd_memory_fields; f < pd_memory_fields + pd_memory_field_count; f++) {
-        ck_assert_msg(!memchr(bytes + f->offset, 0, f->bytes), "%s holds padding or another field", f->name);
-        memset(bytes + f->offset, 0, f->bytes);
+        for (size_t leg = 0; leg < (f->leg_step ? PD_MAX_LEGS : 1); leg++) {
+            const size_t offset = f->offset + leg * f->leg_step;
+            ck_assert_msg(!memchr(bytes + offset, 0, f->bytes), "%s holds padding or another field", f->name);
+            memset(bytes + offset, 0, f->bytes);
+        }
     }
     for (size_t i = 0, gap = 0; i < sizeof memory; i++) {
         gap = bytes[i] ? gap + 1 : 0;
@@ -251,7 +270,7 @@ START_TEST(fields_go_by_name_and_are_checked)
     } faults[] = {
         { "track.anchor_prior.tail_step", 0, PD_TAIL_STEPS, "tail_step is out of range" },
         { "learning.prior.tail_step", 0, -1, "tail_step is out of range" },
-        { "weighting.weights.reach_bins", 0, 1000, "out of range" },
+        { "leg.weights.reach_bins", 0, 1000, "out of range" },
         { "tabulated", 0, -1 /* a NaN */, "out of range" },
         { "lock_state", -4, 8, "has 8 bytes" },
         { "lock_state", -4, -1, "lacks lock_state" },

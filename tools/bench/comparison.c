@@ -2,6 +2,7 @@
 #include "tools/bench/comparison.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "lib/estimator/setup.h"
 #include "lib/estimator/shift.h"
@@ -59,13 +60,13 @@ static enum pd_status check_tolerance(const struct candidate *candidate, const c
 
 static enum pd_status check(struct candidate *candidate, enum pd_evaluation evaluation, struct pd_error *err)
 {
-    const struct pd_problem *problem = &candidate->problem;
+    struct pd_problem *problem = &candidate->problem;
     const int parameters = parameters_of(problem);
     float x[PD_MAX_PARAMETERS];
     fill_state(problem, x);
     if (evaluation == PD_EVALUATION_GRADIENT) {
         struct pd_gradient gradient;
-        PD_TRY(problem->backend->gradient(problem->state, NULL, NULL, x, parameters, &gradient, err));
+        PD_TRY(pd_problem_gradient(problem, NULL, false, x, parameters, &gradient, err));
         compare_entry(candidate, PD_PARAM_RESIDUAL, 0, gradient.values[PD_PARAM_RESIDUAL]);
         for (int i = 0; i < parameters - 1 - problem->parameters.slow_count; i++) {
             const int parameter = problem->parameters.fast_indices[i];
@@ -74,7 +75,7 @@ static enum pd_status check(struct candidate *candidate, enum pd_evaluation eval
         return check_tolerance(candidate, "gradient", err);
     }
     struct pd_normal normal;
-    PD_TRY(problem->backend->linearise(problem->state, x, parameters, &normal, err));
+    PD_TRY(pd_problem_linearise(problem, x, parameters, &normal, err));
     for (int row = 0; row < parameters; row++)
         for (int column = 0; column <= row; column++)
             compare_entry(candidate, row, column, normal.gram[pd_triangle(row, column)]);
@@ -84,7 +85,7 @@ static enum pd_status check(struct candidate *candidate, enum pd_evaluation eval
 static enum pd_status load_problem(struct pd_problem *problem, const struct test_case *test_case, const char *backend,
                                    struct pd_error *err)
 {
-    struct pd_roi rois[PD_CHANNELS];
+    struct pd_roi rois[PD_MAX_CHANNELS];
     PD_TRY(timing_check_interrupt(err));
     PD_TRY(pd_problem_init(problem, test_case->settings, &test_case->shape, backend, PD_PURPOSE_SENSING, err));
     PD_TRY(pd_problem_find_rois(problem, test_case->pair, rois, err));
@@ -96,14 +97,18 @@ static enum pd_status add_against(struct comparison *comparison, struct pd_probl
                                   const struct test_case *test_case, const char *const *backends, int backend_count,
                                   struct pd_error *err)
 {
-    struct pd_match match;
+    struct pd_shift shifts[PD_MAX_LEGS];
     struct pd_weighting weighting = { 0 };
     struct pd_normal expected = { 0 };
     float x[PD_MAX_PARAMETERS];
     fill_state(reference, x);
-    PD_TRY(pd_match_channels(reference, &match, err));
-    PD_TRY(pd_weigh(reference, match.shift, &weighting, err));
-    PD_TRY(reference->backend->linearise(reference->state, x, parameters_of(reference), &expected, err));
+    for (int i = 0; i < reference->leg_count; i++) {
+        struct pd_match match;
+        PD_TRY(pd_match_channels(reference, &reference->legs[i], &match, err));
+        shifts[i] = match.shift;
+    }
+    PD_TRY(pd_weigh(reference, shifts, &weighting, err));
+    PD_TRY(pd_problem_linearise(reference, x, parameters_of(reference), &expected, err));
     if (!(expected.gram[0] > 0))
         return pd_fail(err, PD_ERR_INPUT, "the first pair shows no structure above its noise");
 
@@ -115,7 +120,9 @@ static enum pd_status add_against(struct comparison *comparison, struct pd_probl
         candidate->expected = expected;
         struct pd_problem *problem = &candidate->problem;
         PD_TRY(load_problem(problem, test_case, backends[i], err));
-        PD_TRY(problem->backend->set_weights(problem->state, &weighting.weights, reference->root_filter, err));
+        memcpy(problem->root_filters, reference->root_filters,
+               (size_t)problem->leg_count * (size_t)pd_band_size(&test_case->shape) * sizeof(float));
+        PD_TRY(pd_apply_weighting(problem, &weighting, err));
         PD_TRY(check(candidate, PD_EVALUATION_GRADIENT, err));
         if (problem->backend != reference->backend)
             PD_TRY(check(candidate, PD_EVALUATION_NORMAL, err));
@@ -141,11 +148,22 @@ struct measurement {
     enum timing_method method;
 };
 
+static enum pd_status repeat(const struct pd_problem *problem, enum pd_evaluation evaluation, const float *x,
+                             int parameters, int count, struct pd_error *err)
+{
+    for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        float own_x[PD_MAX_BACKEND_PARAMETERS];
+        pd_leg_state(leg, x, 1, own_x);
+        PD_TRY(problem->backend->repeat(leg->state, evaluation, own_x, pd_leg_parameters(leg, parameters), count, err));
+    }
+    return PD_OK;
+}
+
 static enum pd_status time_once(void *context, int subject, bool timed, struct pd_error *err)
 {
     const struct measurement *measurement = context;
     struct candidate *candidate = measurement->comparison->candidates[subject];
-    const struct pd_problem *problem = &candidate->problem;
+    struct pd_problem *problem = &candidate->problem;
     int *queue_length = &candidate->queue_length[measurement->evaluation];
     const int count = measurement->method == TIME_DEVICE && *queue_length > 1 ? *queue_length : 1;
     float x[PD_MAX_PARAMETERS];
@@ -156,11 +174,11 @@ static enum pd_status time_once(void *context, int subject, bool timed, struct p
 
     const int64_t start_ns = pd_monotonic_ns();
     if (measurement->method == TIME_DEVICE)
-        PD_TRY(problem->backend->repeat(problem->state, measurement->evaluation, x, parameters, count, err));
+        PD_TRY(repeat(problem, measurement->evaluation, x, parameters, count, err));
     else if (measurement->evaluation == PD_EVALUATION_GRADIENT)
-        PD_TRY(problem->backend->gradient(problem->state, NULL, NULL, x, parameters, &gradient, err));
+        PD_TRY(pd_problem_gradient(problem, NULL, false, x, parameters, &gradient, err));
     else
-        PD_TRY(problem->backend->linearise(problem->state, x, parameters, &normal, err));
+        PD_TRY(pd_problem_linearise(problem, x, parameters, &normal, err));
     const int64_t each_ns = (pd_monotonic_ns() - start_ns) / count;
 
     if (timed)

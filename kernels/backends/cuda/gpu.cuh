@@ -125,6 +125,7 @@ class Gpu
     static pd_status set_weights(void *state, const pd_weights *weights, const float *root_filter, pd_error *err);
     static pd_status gradient(void *state, const pd_roi *rois, pd_frame_stats *frame_stats, const float *x,
                               int parameters, pd_gradient *gradient, pd_error *err);
+    static pd_status start_linearising(void *state, const float *x, int parameters, pd_error *err);
     static pd_status linearise(void *state, const float *x, int parameters, pd_normal *normal, pd_error *err);
     static pd_status read_residual(void *state, const float **residual, pd_error *err);
     static pd_status restore(void *state, const float *x, float *image, pd_error *err);
@@ -151,6 +152,7 @@ class Gpu
     size_t taken_device_bytes = 0;
 
     pd_listener listener = {};
+    int started_rows = 0; /* of a normal matrix that is on its way */
     bool launches_early = false;
     bool copies_during_launch = false;
     unsigned *copied_parts = nullptr;
@@ -219,7 +221,8 @@ constexpr pd_backend backend_table(const char *name, decltype(pd_backend::probe)
              Gpu::linearise,
              Gpu::read_residual,
              Gpu::restore,
-             Gpu::repeat };
+             Gpu::repeat,
+             Gpu::start_linearising };
 }
 
 } // namespace pd

@@ -164,16 +164,27 @@ pd_status Gpu::gradient(void *state, const pd_roi *rois, pd_frame_stats *frame_s
     return gpu.collect(mail_results, parameters, gradient->values, err);
 }
 
-pd_status Gpu::linearise(void *state, const float *x, int parameters, pd_normal *normal, pd_error *err)
+/* The sharpness comes from the last stage of a cooperative kernel. Waiting for it here keeps two states' from
+ * competing for the multiprocessors. */
+pd_status Gpu::start_linearising(void *state, const float *x, int parameters, pd_error *err)
 {
     Gpu &gpu = *static_cast<Gpu *>(state);
     const bool has_sharpness = gpu.data_is_current || gpu.arrays.shape.is_point;
     PD_TRY(gpu.start_normal(x, &parameters, err));
     if (!has_sharpness)
         PD_TRY(gpu.collect(mail_channel_sums, PD_CHANNELS, gpu.sharpness, err));
-    memcpy(normal->sharpness, gpu.sharpness, sizeof gpu.sharpness);
+    gpu.started_rows = parameters;
+    return PD_OK;
+}
 
-    const int entries = pd_triangle(parameters, 0);
+pd_status Gpu::linearise(void *state, const float *x, int parameters, pd_normal *normal, pd_error *err)
+{
+    Gpu &gpu = *static_cast<Gpu *>(state);
+    if (gpu.started_rows == 0)
+        PD_TRY(start_linearising(state, x, parameters, err));
+    const int entries = pd_triangle(gpu.started_rows, 0);
+    gpu.started_rows = 0;
+    memcpy(normal->sharpness, gpu.sharpness, sizeof gpu.sharpness);
     PD_TRY(gpu.collect(mail_results, entries, normal->gram, err));
     PD_TRY(gpu.collect(mail_results + entries, 1, &normal->informed_cost, err));
     return gpu.collect(mail_results + entries + 1, 1, &normal->informed_weight, err);
