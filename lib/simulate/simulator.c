@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "kernels/math/numerics.h"
+#include "lib/optics/zernike.h"
 #include "lib/simulate/camera.h"
 #include "lib/simulate/transfer.h"
 
@@ -100,6 +101,12 @@ static struct pd_canvas canvas_for(const struct pd_settings *settings)
     const double bluest_sampling = settings->sampling * (1 - settings->bandwidth_nm / settings->wavelength_nm / 2);
     int canvas_px = MIN_CANVAS_PX, samples_per_px = 1;
     while (2 * canvas_px < 3 * width_px || 2 * canvas_px < 3 * height_px)
+        canvas_px *= 2;
+    /* High orders are steep at the rim, and a point shows the light that a coarse pupil folds back from there. */
+    const int pupil_px = settings->object == PD_OBJECT_POINT
+                             ? 12 * (pd_zernike_order((int)fmin(settings->last_mode, PD_MAX_MODE)) - 4)
+                             : 0;
+    while (canvas_px < pupil_px * settings->sampling && canvas_px < PD_MAX_FRAME_PX)
         canvas_px *= 2;
     while (bluest_sampling * samples_per_px < pd_view_min_sampling(settings))
         samples_per_px *= 2;

@@ -108,3 +108,48 @@ void oracle_render(const struct oracle_channel *channel, float *frame)
         for (int x = 0; x < ORACLE_FRAME_PX; x++)
             frame[y * ORACLE_FRAME_PX + x] = (float)creal(image[(y + margin_px) * FIELD_PX + x + margin_px]);
 }
+
+#define STAR_PUPIL_PX 160
+#define NODES 4
+
+/* The Fraunhofer integral, one axis at a time, at Gauss-Legendre nodes in each pixel. */
+void oracle_star(const double *phase_rad, int last_mode, double sampling, int size_px, double *frame)
+{
+    static const double nodes[NODES] = { -0.4305682, -0.1699905, 0.1699905, 0.4305682 };
+    static const double weights[NODES] = { 0.1739274, 0.3260726, 0.3260726, 0.1739274 };
+    static double complex pupil[STAR_PUPIL_PX][STAR_PUPIL_PX], waves[NODES * ORACLE_MAX_STAR_PX][STAR_PUPIL_PX];
+    if (size_px > ORACLE_MAX_STAR_PX)
+        abort();
+    const int axis_px = size_px / 2;
+    double power = 0;
+    for (int i = 0; i < STAR_PUPIL_PX; i++) {
+        const double x = (2 * i + 1.0) / STAR_PUPIL_PX - 1;
+        for (int j = 0; j < STAR_PUPIL_PX; j++) {
+            const double y = (2 * j + 1.0) / STAR_PUPIL_PX - 1;
+            const double open = fmin(fmax((1 - hypot(x, y)) * STAR_PUPIL_PX / 2 + 0.5, 0), 1);
+            double sum_rad = 0;
+            for (int noll = 2; open > 0 && noll <= last_mode; noll++)
+                sum_rad += phase_rad[noll] != 0 ? phase_rad[noll] * oracle_zernike(noll, x, y) : 0;
+            pupil[i][j] = open * cexp(I * sum_rad);
+            power += open * open;
+        }
+        for (int px = 0; px < size_px; px++)
+            for (int node = 0; node < NODES; node++)
+                waves[px * NODES + node][i] = cexp(-I * M_PI * x * (px - axis_px + nodes[node]) / sampling);
+    }
+    for (int i = 0; i < size_px * size_px; i++)
+        frame[i] = 0;
+    for (int row = 0; row < NODES * size_px; row++) {
+        double complex line[STAR_PUPIL_PX] = { 0 };
+        for (int i = 0; i < STAR_PUPIL_PX; i++)
+            for (int j = 0; j < STAR_PUPIL_PX; j++)
+                line[i] += pupil[i][j] * waves[row][j];
+        for (int column = 0; column < NODES * size_px; column++) {
+            double complex field = 0;
+            for (int i = 0; i < STAR_PUPIL_PX; i++)
+                field += line[i] * waves[column][i];
+            frame[row / NODES * size_px + column / NODES] += weights[row % NODES] * weights[column % NODES] *
+                                                             pow(cabs(field) / (STAR_PUPIL_PX * sampling), 2) / power;
+        }
+    }
+}

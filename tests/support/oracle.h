@@ -23,4 +23,9 @@ struct oracle_channel {
 /* A noiseless frame, as [y][x], cut from a wider field of blobs that is always the same. */
 void oracle_render(const struct oracle_channel *channel, float *frame);
 
+#define ORACLE_MAX_STAR_PX 80
+
+/* A star's share of the light in each square pixel of a frame, as [y][x]. `phase_rad` is by Noll index. */
+void oracle_star(const double *phase_rad, int last_mode, double sampling, int size_px, double *frame);
+
 #endif

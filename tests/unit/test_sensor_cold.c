@@ -68,7 +68,7 @@ static const struct {
     int frame_px, last_mode;
     double sampling, obscuration;
 } instruments[] = {
-    { 128, 15, 1.9, 0 }, { 128, 15, 2, 0.4 }, { 151, 21, 2.5, 0 }, { 200, 11, 3, 0.2 }, { 128, PD_MAX_MODE, 2.1, 0 },
+    { 128, 15, 1.9, 0 }, { 128, 15, 2, 0.4 }, { 151, 21, 2.5, 0 }, { 200, 11, 3, 0.2 }, { 128, 120, 2.1, 0 },
 };
 
 START_TEST(other_instruments_are_solved)

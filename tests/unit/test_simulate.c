@@ -199,7 +199,7 @@ END_TEST
 
 START_TEST(a_weak_mode_dims_the_axis_by_its_variance)
 {
-    static const int modes[] = { 5, 8, 11, 37, PD_MAX_MODE };
+    static const int modes[] = { 5, 8, 11, 37, 120 };
     render();
     const double perfect = from_axis(pixels(0), 0, 0), phase_rad = 0.15;
     exposure.coefficients_nm[modes[_i]] = phase_rad * WAVELENGTH_NM / (2 * M_PI);

@@ -39,7 +39,7 @@ static void sample(enum layout layout, int last_mode)
     struct pd_settings settings = pd_settings_default();
     settings.wavelength_nm = 600;
     settings.sampling = 2.1;
-    settings.frame_px = 96;
+    settings.frame_px = last_mode > 120 ? 160 : 96;
     settings.last_mode = layout == BASIS_CUBE ? 3 + CUBE_PLANES : last_mode;
     settings.channels[1].zernike_nm[4] = 170;
     settings.obscuration = layout == OBSCURED ? 0.35 : 0;
@@ -52,7 +52,7 @@ static void sample(enum layout layout, int last_mode)
     ck_assert_ok(pd_sampler_init(&sampler, &settings, &sizes, &optics, &err));
     if (layout == NEW_RADIUS)
         pd_sample_optics(&sampler, (const float[PD_PUPIL_PARAMETERS]){ [PD_PUPIL_LOG_RADIUS] = 0.03f }, true, &optics);
-    ck_assert_int_eq(shape->parameters - shape->tail_index, PD_MAX_TAIL);
+    ck_assert_int_eq(shape->parameters, (int)fmin(shape->tail_index + PD_MAX_TAIL, PD_MAX_BACKEND_PARAMETERS));
     plane_size = shape->pupil_px * shape->pupil_px;
 }
 
@@ -75,10 +75,11 @@ static double mean_product(const float *a, const float *b, int wavelength)
 
 START_TEST(the_tail_is_orthogonal_to_piston_tilt_and_the_reported_modes)
 {
-    sample(_i, 21);
+    sample(_i < LAYOUTS ? _i : DISC, _i < LAYOUTS ? 21 : PD_MAX_ZERNIKE);
     for (int wavelength = 0; wavelength < shape->wavelengths; wavelength++) {
         for (int k = shape->tail_index; k < shape->parameters; k++) {
             const float *mode = plane_of(k, wavelength);
+            ck_assert_double_gt(mean_product(mode, mode, wavelength), 0.8);
             for (int other = shape->tilt_index - 1; other < shape->tail_index; other++) {
                 const double overlap =
                     mean_product(mode, other < shape->tilt_index ? NULL : plane_of(other, wavelength), wavelength);
@@ -212,7 +213,7 @@ Suite *test_suite(void)
     suite_add_tcase(suite, tests);
     tcase_set_timeout(tests, 120);
     tcase_add_checked_fixture(tests, NULL, tear_down);
-    tcase_add_loop_test(tests, the_tail_is_orthogonal_to_piston_tilt_and_the_reported_modes, 0, LAYOUTS);
+    tcase_add_loop_test(tests, the_tail_is_orthogonal_to_piston_tilt_and_the_reported_modes, 0, LAYOUTS + 1);
     tcase_add_loop_test(tests, each_mode_has_unit_rms_as_a_path, 0, LAYOUTS);
     tcase_add_loop_test(tests, the_rms_of_a_sum_is_that_over_the_pupil, 0, LAYOUTS);
     tcase_add_test(tests, the_tail_holds_nearly_as_much_turbulence_as_any_modes_can);

@@ -37,46 +37,51 @@ START_TEST(the_first_modes_are_nolls)
 }
 END_TEST
 
+/* At high orders the sum cancels, and keeps fewer digits. */
 START_TEST(every_mode_equals_the_explicit_sum)
 {
-    double values[PD_MAX_MODE + 1];
-    pd_zernike_values(PD_MAX_MODE, points[_i][0], points[_i][1], values);
-    for (int noll = 1; noll <= PD_MAX_MODE; noll++)
-        ck_assert_double_eq_tol(values[noll], oracle_zernike(noll, points[_i][0], points[_i][1]), 1e-8);
+    double values[PD_MAX_ZERNIKE + 1];
+    pd_zernike_values(PD_MAX_ZERNIKE, points[_i][0], points[_i][1], values);
+    for (int noll = 1; noll <= PD_MAX_ZERNIKE; noll++)
+        ck_assert_double_eq_tol(values[noll], oracle_zernike(noll, points[_i][0], points[_i][1]),
+                                noll <= 120 ? 1e-8 : 1e-4);
 }
 END_TEST
 
-/* A product of two modes has azimuthal orders under 32, so that 32 spokes integrate it exactly. */
+/* A product of two modes has azimuthal orders under 64, so that 64 spokes integrate it exactly. What is left has a
+ * degree under 32 in rho^2, for which Fejer's rule is exact. */
 START_TEST(the_modes_are_orthonormal_over_the_disc)
 {
-    enum { RINGS = 400, SPOKES = 32 };
-    double(*products)[PD_MAX_MODE + 1] = (double[PD_MAX_MODE + 1][PD_MAX_MODE + 1]){ { 0 } };
-    for (int ring = 1; ring <= RINGS; ring++) {
-        const double rho = (double)ring / RINGS, simpson = ring == RINGS ? 1 : ring % 2 ? 4 : 2;
-        const double weight = 2 * rho * simpson / (3 * RINGS * SPOKES);
+    enum { RINGS = 32, SPOKES = 64 };
+    static double products[PD_MAX_ZERNIKE + 1][PD_MAX_ZERNIKE + 1];
+    for (int ring = 0; ring < RINGS; ring++) {
+        const double node = M_PI * (ring + 0.5) / RINGS, rho = sqrt((1 + cos(node)) / 2);
+        double weight = 1.0 / (RINGS * SPOKES);
+        for (int k = 1; k <= RINGS / 2; k++)
+            weight -= 2 * cos(2 * k * node) / (4 * k * k - 1) / (RINGS * SPOKES);
         for (int spoke = 0; spoke < SPOKES; spoke++) {
-            double values[PD_MAX_MODE + 1];
+            double values[PD_MAX_ZERNIKE + 1];
             const double angle = 2 * M_PI * spoke / SPOKES;
-            pd_zernike_values(PD_MAX_MODE, rho * cos(angle), rho * sin(angle), values);
-            for (int i = 1; i <= PD_MAX_MODE; i++)
+            pd_zernike_values(PD_MAX_ZERNIKE, rho * cos(angle), rho * sin(angle), values);
+            for (int i = 1; i <= PD_MAX_ZERNIKE; i++)
                 for (int j = 1; j <= i; j++)
                     products[i][j] += weight * values[i] * values[j];
         }
     }
-    for (int i = 1; i <= PD_MAX_MODE; i++)
+    for (int i = 1; i <= PD_MAX_ZERNIKE; i++)
         for (int j = 1; j <= i; j++)
-            ck_assert_msg(fabs(products[i][j] - (i == j)) < 1e-3, "<Z%d, Z%d> is %g", i, j, products[i][j]);
+            ck_assert_msg(fabs(products[i][j] - (i == j)) < 1e-9, "<Z%d, Z%d> is %g", i, j, products[i][j]);
 }
 END_TEST
 
 START_TEST(a_shorter_list_is_the_start_of_the_longest)
 {
-    double all[PD_MAX_MODE + 1];
-    pd_zernike_values(PD_MAX_MODE, 0.3, -0.6, all);
-    for (int last = 1; last < PD_MAX_MODE; last++) {
-        double some[PD_MAX_MODE + 1] = { 0 };
+    double all[PD_MAX_ZERNIKE + 1];
+    pd_zernike_values(PD_MAX_ZERNIKE, 0.3, -0.6, all);
+    for (int last = 1; last < PD_MAX_ZERNIKE; last++) {
+        double some[PD_MAX_ZERNIKE + 1] = { 0 };
         pd_zernike_values(last, 0.3, -0.6, some);
-        for (int noll = 0; noll <= PD_MAX_MODE; noll++)
+        for (int noll = 0; noll <= PD_MAX_ZERNIKE; noll++)
             if (some[noll] != (noll >= 1 && noll <= last ? all[noll] : 0))
                 ck_abort_msg("Z%d of %d is %g", noll, last, some[noll]);
     }
@@ -85,7 +90,7 @@ END_TEST
 
 START_TEST(order_n_has_n_plus_one_modes)
 {
-    for (int order = 0, noll = 0; noll < PD_MAX_MODE; order++) {
+    for (int order = 0, noll = 0; noll < PD_MAX_ZERNIKE; order++) {
         for (int i = 0; i <= order; i++)
             ck_assert_int_eq(pd_zernike_order(++noll), order);
         ck_assert_int_eq(pd_zernike_last_of_order(order), noll);
@@ -105,7 +110,7 @@ START_TEST(a_name_says_how_its_mode_lies)
     ck_assert_str_eq(pd_mode_name(4), "defocus");
     ck_assert_ptr_null(pd_mode_name(-1));
     ck_assert_ptr_null(pd_mode_name(0));
-    ck_assert_ptr_null(pd_mode_name(PD_MAX_MODE));
+    ck_assert_ptr_null(pd_mode_name(PD_MAX_ZERNIKE));
 }
 END_TEST
 
