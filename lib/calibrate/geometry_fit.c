@@ -7,7 +7,7 @@
 #include "lib/calibrate/isometry.h"
 #include "lib/calibrate/optics_fit.h"
 #include "lib/optics/detector.h"
-#include "lib/optics/pupil.h"
+#include "lib/optics/optics.h"
 
 /* Unrelated scenes come between these by chance, and so does a strong aberration. The model tells which it is. */
 #define SURE_UNEXPLAINED_SHARE 0.03
@@ -120,7 +120,7 @@ static void adopt(const struct pd_pair_set *set, const struct pd_settings *setti
     fit->shift_x_px = x_px - (channel->origin_x_px - from.x_px);
     fit->shift_y_px = y_px - (channel->origin_y_px - from.y_px);
     pd_isometry_apply(isometry, &fit->shift_x_px, &fit->shift_y_px);
-    if (alignment->spans_field) {
+    if (alignment->spans_field && pd_subsamples_of(settings) == 1) { /* aliased frames cannot be resampled */
         channel->scale = 1 + fmax(-PD_MAX_SCALE_ERROR, fmin(alignment->scale - 1, PD_MAX_SCALE_ERROR));
         channel->rotation_deg = fmax(-PD_MAX_ROTATION_DEG, fmin(alignment->rotation_deg, PD_MAX_ROTATION_DEG));
     }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/calibrate/geometry_fit.h"
+#include "lib/optics/optics.h"
 #include "tools/cli/calibrate/advice.h"
 #include "tools/cli/calibrate/calibration.h"
 #include "tools/cli/common/command.h"
@@ -132,6 +133,9 @@ static void advise_warp(struct advice *advice, const struct pd_geometry_fit *fit
                           "pairs, or finer structure.");
         advice_remove(channel, "scale");
         advice_remove(channel, "rotation_deg");
+    } else if (pd_subsamples_of(settings) > 1) {
+        advice_add_finding(advice, "The sensor cannot resample pixels this coarse. Keep the source near the frame's "
+                                   "centre, and adjust the camera if that is over 1%% or 1 degree.");
     } else {
         advice_comment(advice_set_number(channel, "scale", scale), "+- %.2g", found->scale_sigma);
         advice_comment(advice_set_number(channel, "rotation_deg", rotation_deg), "+- %.2g", found->rotation_sigma_deg);
