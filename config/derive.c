@@ -138,17 +138,30 @@ static enum pd_status derive_pairing(struct pd_config *config, struct pd_error *
     pairing->mode = pairing_choice("mode", pairing->mode_name);
     pairing->parity = pairing_choice("parity", pairing->parity_name);
     pd_config_set_coadd(config, pairing->coadd);
-    const bool has_two_cameras = pairing->mode == PD_PAIRING_COUNTER || pairing->mode == PD_PAIRING_TIME;
+    const bool has_cameras = pairing->mode == PD_PAIRING_COUNTER || pairing->mode == PD_PAIRING_TIME;
+    const int channel_count = pd_camera_channels(&config->settings);
+    if (channel_count == 1 && pairing->mode != PD_PAIRING_TOGETHER)
+        return pd_fail(err, PD_ERR_CONFIG, "pairing.mode \"%s\" joins several channels, and there is one; remove it",
+                       pairing->mode_name);
+    if (channel_count > PD_CHANNELS && pairing->counter_offset != 0)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "pairing.counter_offset is for two channels, and there are %d; remove it, and set pairing.mode "
+                       "to \"time\"",
+                       channel_count);
+    if (channel_count > PD_CHANNELS && pairing->parity != PD_PARITY_NONE)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "pairing.parity is for two channels, and there are %d; remove it, and send each frame's channel",
+                       channel_count);
     if (pairing->counter_offset != 0 && pairing->mode != PD_PAIRING_COUNTER)
         return pd_fail(err, PD_ERR_CONFIG, "pairing.counter_offset needs pairing.mode = \"counter\"");
     if (pairing->parity != PD_PARITY_NONE && pairing->mode != PD_PAIRING_ALTERNATE)
         return pd_fail(err, PD_ERR_CONFIG, "pairing.parity needs pairing.mode = \"alternate\"");
-    if (pairing->window_us > 0 && !has_two_cameras)
+    if (pairing->window_us > 0 && !has_cameras)
         return pd_fail(err, PD_ERR_CONFIG, "pairing.window_us needs pairing.mode = \"counter\" or \"time\"");
-    if (has_two_cameras && pd_endpoint_lane(config->sockets.frames_endpoint))
+    if (has_cameras && pd_endpoint_lane(config->sockets.frames_endpoint))
         return pd_fail(err, PD_ERR_CONFIG,
-                       "pairing.mode \"%s\" is for two cameras, but sockets.frames is a lane, which takes one; use "
-                       "ipc://, or send both frames in one message",
+                       "pairing.mode \"%s\" is for several cameras, but sockets.frames is a lane, which takes one; use "
+                       "ipc://, or send all frames in one message",
                        pairing->mode_name);
     return pairing->mode == PD_PAIRING_SPLIT ? check_split(&config->settings, err) : PD_OK;
 }

@@ -12,14 +12,14 @@
 
 #define OPEN_FLAGS (O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
 
-static bool store(const char *path, struct frame_geometry geometry)
+static bool store(const char *path, const struct frame_geometry *geometry)
 {
-    if (!geometry.widths_px[0])
+    if (!geometry->channels[0].width_px)
         return unlink(path) == 0 || errno == ENOENT;
     const int fd = open(path, O_WRONLY | O_CREAT | OPEN_FLAGS, 0660);
     if (fd < 0)
         return false;
-    const bool is_whole = write(fd, &geometry, sizeof geometry) == sizeof geometry;
+    const bool is_whole = write(fd, geometry, sizeof *geometry) == sizeof *geometry;
     return close(fd) == 0 && is_whole;
 }
 
@@ -31,7 +31,7 @@ static enum pd_status step(void *state, struct pd_error *err)
     worker_clear_wake(&file->worker);
     if (!atomic_load(&file->is_unwritten))
         return PD_OK;
-    if (!store(file->path, file->geometry))
+    if (!store(file->path, &file->geometry))
         log_line(LOG_WARNING, "a restart will not know the frames' size: %.900s: %s", file->path, strerror(errno));
     atomic_store(&file->is_unwritten, false);
     return PD_OK;
@@ -57,9 +57,7 @@ enum pd_status geometry_file_open(struct geometry_file *file, struct pairing *pa
 void geometry_file_follow(struct geometry_file *file, const struct pairing *pairing)
 {
     const struct frame_geometry *geometry = pairing_geometry(pairing);
-    if (atomic_load(&file->is_unwritten) ||
-        (memcmp(geometry, &file->geometry, offsetof(struct frame_geometry, sampling)) == 0 &&
-         geometry->sampling == file->geometry.sampling))
+    if (atomic_load(&file->is_unwritten) || memcmp(geometry, &file->geometry, frame_geometry_bytes(geometry)) == 0)
         return;
     file->geometry = *geometry;
     atomic_store(&file->is_unwritten, true);

@@ -7,7 +7,7 @@
 #include "phasediv/clock.h"
 #include "proto/client/socket.h"
 
-#define QUEUED_IMAGES 4
+#define QUEUED_IMAGES 4 /* or two bursts, if that is more */
 #define MAX_INTERVAL_NS 1e15
 
 void image_stream_set_rate(struct image_stream *stream, double rate_hz)
@@ -18,10 +18,11 @@ void image_stream_set_rate(struct image_stream *stream, double rate_hz)
     stream->interval_ns = interval_ns;
 }
 
-enum pd_status image_stream_bind(struct image_stream *stream, void *context, const char *endpoint, struct pd_error *err)
+enum pd_status image_stream_bind(struct image_stream *stream, void *context, const char *endpoint, int burst_count,
+                                 struct pd_error *err)
 {
-    static const struct pd_socket_option options[] = {
-        { ZMQ_SNDHWM, QUEUED_IMAGES },
+    const struct pd_socket_option options[] = {
+        { ZMQ_SNDHWM, 2 * burst_count > QUEUED_IMAGES ? 2 * burst_count : QUEUED_IMAGES },
         { ZMQ_MAXMSGSIZE, PD_MAX_SUBSCRIPTION_BYTES },
         { 0 },
     };
@@ -53,7 +54,8 @@ void image_stream_follow_subscriptions(struct image_stream *stream)
 enum pd_status image_stream_publish(struct image_stream *stream, enum pd_image_kind kind, struct pd_frame image,
                                     const struct pd_stamp *stamp, struct pd_error *err)
 {
-    struct pd_message message = { .type = PD_MESSAGE_IMAGE, .image = { *stamp, (uint16_t)kind, image } };
+    struct pd_message message = { .type = PD_MESSAGE_IMAGE,
+                                  .image = { *stamp, (uint16_t)kind, image, (uint8_t)stream->channel_count } };
     message.image.stamp.publication_ns = pd_monotonic_ns();
     size_t size = 0;
     PD_TRY(pd_message_measure(&message, &size, err));

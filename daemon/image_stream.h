@@ -8,13 +8,15 @@
 
 /* Starts as zeros, and image_stream_close accepts it in any state. */
 struct image_stream {
+    int channel_count; /* of the pairs that its images are of */
     void *socket;
     int topic_count;     /* subscriptions that an image would match */
     int64_t interval_ns; /* 0 while the stream is turned off */
     int64_t next_ns;
 };
 
-enum pd_status image_stream_bind(struct image_stream *stream, void *context, const char *endpoint,
+/* `burst_count` images may be published at once. */
+enum pd_status image_stream_bind(struct image_stream *stream, void *context, const char *endpoint, int burst_count,
                                  struct pd_error *err);
 void image_stream_close(struct image_stream *stream);
 

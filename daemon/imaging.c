@@ -80,6 +80,8 @@ static void follow_generation(struct imaging *imaging)
     image_stream_set_rate(&imaging->streams[IMAGING_RESTORED], generation->pipeline.config.image_rate_hz);
     image_stream_set_rate(&imaging->streams[IMAGING_PREVIEWS], generation->pipeline.config.preview.rate_hz);
     image_stream_set_rate(&imaging->streams[IMAGING_PAIRS], generation->pipeline.config.image_rate_hz);
+    for (int s = 0; s < IMAGING_STREAMS; s++)
+        imaging->streams[s].channel_count = pd_camera_channels(&generation->pipeline.config.settings);
     atomic_store(&imaging->in_use, generation);
 }
 
@@ -106,8 +108,9 @@ static enum pd_status publish(struct imaging *imaging, enum imaging_stream s, st
     struct image_stream *stream = &imaging->streams[s];
     imaging->is_owed[s] = false;
     if (s == IMAGING_PAIRS) {
-        PD_TRY(image_stream_publish(stream, PD_IMAGE_CHANNEL_0, job->pair.frames[0], &job->stamp, err));
-        return image_stream_publish(stream, PD_IMAGE_CHANNEL_1, job->pair.frames[1], &job->stamp, err);
+        for (int c = 0; c < stream->channel_count; c++)
+            PD_TRY(image_stream_publish(stream, pd_image_kind_of_channel(c), job->pair.frames[c], &job->stamp, err));
+        return PD_OK;
     }
     const struct generation *generation = atomic_load(&imaging->in_use);
     struct renderer *renderer = generation->renderer;
@@ -134,7 +137,8 @@ static enum pd_status publish_residual(struct imaging *imaging, struct pd_error 
     const struct generation *generation = atomic_load(&imaging->in_use);
     if (imaging->residual_stamp.config_generation == generation->number) {
         struct pd_frame image = pd_pipeline_image(&generation->pipeline, generation->renderer->residual);
-        image.height_px *= pd_residual_planes(&generation->pipeline.config.settings);
+        const int planes = pd_residual_planes(&generation->pipeline.config.settings);
+        image.height_px *= planes * image.height_px <= PD_MAX_PLANE_PX ? planes : PD_MAX_PLANE_PX / image.height_px;
         PD_TRY(image_stream_publish(&imaging->streams[IMAGING_PAIRS], PD_IMAGE_RESIDUAL, image,
                                     &imaging->residual_stamp, err));
     }

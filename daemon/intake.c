@@ -85,9 +85,11 @@ static int longer_side_px(const struct pd_settings *settings, int c)
 static size_t slot_bytes_for(const struct pd_config *config)
 {
     int side_px = config->shm_frame_px;
-    for (int c = 0; c < PD_CHANNELS; c++)
+    const int count = pd_camera_channels(&config->settings);
+    for (int c = 0; c < count; c++)
         side_px = larger(side_px, longer_side_px(&config->settings, c));
-    const size_t wanted = pd_lane_pair_bytes(side_px), max_bytes = (size_t)config->max_message_bytes;
+    const size_t wanted = pd_lane_pair_bytes(config->pairing.mode == PD_PAIRING_SPLIT ? PD_CHANNELS : count, side_px),
+                 max_bytes = (size_t)config->max_message_bytes;
     return wanted < max_bytes ? wanted : max_bytes;
 }
 
@@ -97,7 +99,7 @@ enum pd_status intake_open_lane(struct intake *intake, struct pd_lane *lane, con
     PD_TRY(begin(intake, lane, config, counters, err));
     intake->shares_clock = true;
     return pd_lane_receiver_open(&intake->receiver, lane, INTAKE_SPARE_BUFFERS + 1 + INTAKE_SOURCES * PAIRING_BUFFERS,
-                                 slot_bytes_for(config), pd_config_basis(config), err);
+                                 slot_bytes_for(config), pd_config_basis(config), config->settings.last_mode, err);
 }
 
 enum pd_status intake_check_config(const struct intake *intake, const struct pd_config *config, struct pd_error *err)
@@ -108,6 +110,9 @@ enum pd_status intake_check_config(const struct intake *intake, const struct pd_
                        "these frames need %zu bytes, and a slot of %s has %zu; that needs a restart, unless "
                        "sockets.shm_frame_px has made room",
                        slot_bytes_for(config), lane->endpoint, pd_lane_capacity(lane));
+    if (lane && config->settings.last_mode > pd_lane_last_mode(lane))
+        return pd_fail(err, PD_ERR_CONFIG, "a slot of %s carries mirror changes only to mode %d; more need a restart",
+                       lane->endpoint, pd_lane_last_mode(lane));
     return PD_OK;
 }
 
@@ -121,7 +126,7 @@ void intake_adopt(struct intake *intake, const struct pd_config *config, struct 
         source->pairing = pairings[s];
         pairings[s] = former;
         if (pd_config_basis(config) != pd_config_basis(intake->config)) { /* changes in the old one mean nothing now */
-            source->context.moves = (struct mirror_moves){ 0 };
+            source->context.moves = (struct mirror_moves){ .has_gap = true };
             intake_clear_mirror_change(source);
         }
         if (source->mirror_change.count)
@@ -136,7 +141,7 @@ enum pd_status intake_open(struct intake *intake, void *context, const char *end
                            struct counters *counters, struct pd_error *err)
 {
     const int area_px = config->settings.frame_px * pd_frame_height_px(&config->settings);
-    const int depth = INTAKE_QUEUE_BYTES / (PD_CHANNELS * area_px * (int)sizeof(float));
+    const int depth = INTAKE_QUEUE_BYTES / (pd_camera_channels(&config->settings) * area_px * (int)sizeof(float));
     intake->queue_depth = depth < MIN_QUEUE_DEPTH ? MIN_QUEUE_DEPTH : depth > MAX_QUEUE_DEPTH ? MAX_QUEUE_DEPTH : depth;
     PD_TRY(begin(intake, NULL, config, counters, err));
     intake->shares_clock = pd_endpoint_shares_clock(endpoint);
@@ -206,6 +211,7 @@ void intake_clear_mirror_change(struct source *source)
     if (source->mirror_change.count)
         memset(source->mirror_change.nm, 0, sizeof source->mirror_change.nm);
     source->mirror_change.count = 0;
+    source->mirror_change.has_gap = false;
 }
 
 void intake_release(struct intake *intake)
@@ -217,6 +223,8 @@ void intake_release(struct intake *intake)
 static void collect_mirror_moves(struct source *source, const struct pd_config *config)
 {
     struct mirror_moves *moves = &source->context.moves;
+    source->mirror_change.has_gap |= moves->has_gap;
+    moves->has_gap = false;
     if (!moves->is_announced)
         return;
     source->mirror_change.count = config->settings.last_mode - PD_FIRST_MODE + 1;

@@ -105,8 +105,8 @@ static enum pd_status open_endpoints(struct service *service, struct pd_error *e
                             : intake_open(&components->intake, service->context, endpoints->of[ENDPOINT_FRAMES],
                                           &components->generation->pipeline.config, &components->counters, err));
     for (int s = 0; s < IMAGING_STREAMS; s++)
-        PD_TRY(
-            image_stream_bind(&components->imaging.streams[s], service->context, endpoints->of[image_roles[s]], err));
+        PD_TRY(image_stream_bind(&components->imaging.streams[s], service->context, endpoints->of[image_roles[s]],
+                                 s == IMAGING_PAIRS ? pd_camera_channels(&service->config.settings) : 1, err));
     PD_TRY(control_open(&service->control, service->context, components, err));
     PD_TRY(results->endpoint
                ? pd_lane_serve(results, err)

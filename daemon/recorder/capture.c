@@ -122,7 +122,7 @@ static void fill(struct pair_entry *entry, const struct pd_pair *pair, const str
     for (int i = 0; i < request->mirror_change_count && i < PD_MAX_MODE; i++)
         copy->mirror_change_nm[i] = request->mirror_change_nm[i];
     char *at = entry->data;
-    for (int c = 0; c < PD_CHANNELS; c++)
+    for (int c = 0; c < result->channel_count; c++)
         copy->pair.frames[c].pixels = copy_to(&at, pair->frames[c].pixels, pd_frame_bytes(&pair->frames[c]));
     copy->result.output.values = copy_to(&at, result->output.values, result->output.count * sizeof(float));
 }
@@ -155,8 +155,9 @@ void capture_pair(struct capture *capture, const struct pd_config *config, const
     const uint32_t recording_id = atomic_load(&capture->recording_id);
     const bool lost_lock = capture->was_locked && !request->cold && result->lock != PD_LOCK_TRACKING;
     capture->was_locked = result->lock == PD_LOCK_ACQUIRED || result->lock == PD_LOCK_TRACKING;
-    capture->last_pair_bytes = sizeof(struct pair_entry) + pd_frame_bytes(&pair->frames[0]) +
-                               pd_frame_bytes(&pair->frames[1]) + result->output.count * sizeof(float);
+    capture->last_pair_bytes = sizeof(struct pair_entry) + result->output.count * sizeof(float);
+    for (int c = 0; c < result->channel_count; c++)
+        capture->last_pair_bytes += pd_frame_bytes(&pair->frames[c]);
     ask_for_room(capture);
     const bool copies = is_copying(capture, config);
     struct pair_entry *entry =

@@ -155,6 +155,9 @@ struct pd_coefficients_message {
     /* Where the mirror is the diversity and has stood too still: a change of wavefront to add to the loop's next step,
      * and to announce with it, whether or not the result is valid. Otherwise its count is 0. */
     struct pd_modes dither;
+    struct {
+        float shift_x_px, shift_y_px, gain;
+    } later_registrations[PD_MAX_CHANNELS - PD_CHANNELS]; /* of channels 2 and up against channel 0 */
     uint64_t reserved[16];
 };
 
@@ -176,6 +179,7 @@ struct pd_image_message {
     struct pd_stamp stamp; /* that of the pair's coefficients, but for publication_ns */
     uint16_t kind;         /* of enum pd_image_kind */
     struct pd_frame image;
+    uint8_t channel_count; /* the frames in its pair; in a message to encode, 0 is 2 */
     uint64_t reserved[16];
 };
 

@@ -133,7 +133,13 @@ void pd_findings_of(struct pd_findings *findings, const struct pd_calibration *c
     const double sampling = config->settings.sampling;
     findings->count = 0;
     findings->far = 0;
-    for (int c = 0; c < PD_CHANNELS; c++)
+    const int channel_count = pd_camera_channels(&config->settings);
+    if (config->settings.mirror_is_diversity)
+        add(findings, scaled(calibration, PD_SLOW_DIVERSITY_SCALE, 1, 1, NOTABLE_DIVERSITY_SHARE, ""),
+            "the mirror's moves over those announced");
+    else if (channel_count > PD_CHANNELS) /* one line serves for all */
+        add(findings, diversity_key(calibration, 1), "factor on every channel's diversity");
+    for (int c = 0; c < channel_count && config->settings.channel_count <= PD_CHANNELS; c++)
         add_diversity(findings, calibration, config, c);
     add(findings, scaled(calibration, PD_SLOW_SAMPLING, 1, sampling, NOTABLE_SAMPLING_SHARE * sampling, NULL),
         "optics.sampling");

@@ -269,7 +269,8 @@ enum pd_status pd_solver_restore(struct pd_solver *solver, const void *frames, s
         .type = PD_MESSAGE_IMAGE,
         .image = { .stamp = answered.coefficients.stamp,
                    .kind = PD_IMAGE_RESTORED,
-                   .image = pd_pipeline_image(pipeline, NULL) },
+                   .image = pd_pipeline_image(pipeline, NULL),
+                   .channel_count = sent.frames.channel_count },
     };
     PD_TRY(encode_reply(solver, &reply, image, image_bytes, err));
     void *pixels = solver->reply + pd_message_plane_offset(&reply, 0);

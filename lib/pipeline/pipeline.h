@@ -27,7 +27,8 @@ struct pd_pipeline {
 /* The change of wavefront that senders have announced since the last pair, from PD_FIRST_MODE on. */
 struct pd_mirror_change {
     float nm[PD_MAX_MODE];
-    int count; /* 0: none */
+    int count;    /* 0: none */
+    bool has_gap; /* more may have happened to the wavefront than that */
 };
 
 /* Whether its sensor is the one that this config and backend would make. */
@@ -72,7 +73,7 @@ enum pd_status pd_pipeline_prepare(struct pd_pipeline *pipeline, struct pd_error
 /* How many of pd_sensor_residual's frames hold something. */
 static inline int pd_residual_planes(const struct pd_settings *settings)
 {
-    return settings->object == PD_OBJECT_POINT ? settings->channel_count : 1;
+    return settings->object == PD_OBJECT_POINT ? settings->channel_count : settings->channel_count - 1;
 }
 
 /* Does nothing if it is open. */

@@ -19,6 +19,8 @@ void pd_config_describe(const struct pd_config *config, struct pd_recording_head
     head->wavelength_nm = config->settings.wavelength_nm;
     head->basis = pd_config_basis(config);
     head->mode_count = mode_count_of(config);
+    head->channel_count = pd_camera_channels(&config->settings);
+    head->history_count = config->settings.mirror_is_diversity ? config->settings.channel_count : 0;
     head->output_count = config->output.count;
     head->config_text = config->shared->text;
     head->config_bytes = strlen(config->shared->text) - 1; /* the last line break is the decoder's */

@@ -31,7 +31,10 @@ static bool is_resampled(const struct pd_channel *known)
 
 double pd_view_min_sampling(const struct pd_settings *settings)
 {
-    return is_resampled(&settings->channels[0]) || is_resampled(&settings->channels[1]) ? RESAMPLED_SAMPLING : 2;
+    for (int channel = 0; channel < pd_camera_channels(settings); channel++)
+        if (is_resampled(&settings->channels[channel]))
+            return RESAMPLED_SAMPLING;
+    return 2;
 }
 
 static double sinc(double x)
@@ -176,7 +179,7 @@ enum pd_status pd_readout_init(struct pd_readout *readout, const struct pd_setti
         .simulation = simulation,
         .width_px = width_px,
         .height_px = height_px,
-        .gain = channel == 1 ? simulation->gain : 1,
+        .gain = pow(simulation->gain, channel),
         .full_counts = settings->saturation_counts > 0 ? settings->saturation_counts : INFINITY,
         .electrons = calloc(area, sizeof(double)),
         .dark_counts = calloc(area, sizeof(double)),

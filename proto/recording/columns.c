@@ -15,6 +15,11 @@ _Static_assert(sizeof(enum pd_motion_status) == 4, "MOTION_STATUS is copied as f
 #define RESULT(field) AT(result.field)
 #define STAMP(field) AT(result.stamp.field)
 #define EXPOSURES(field) PD_COLUMN_CHANNELS, STAMP(exposures[0].field), .stride = sizeof(struct pd_exposure)
+#define FRAME(channel)                                                                                                 \
+    {                                                                                                                  \
+        "FRAME" #channel, "count", .shape = PD_COLUMN_FRAME + (channel), .is_required = true                           \
+    }
+_Static_assert(PD_MAX_CHANNELS == 32, "each channel has a column");
 
 /* A column keeps its name and type for good. New ones may go anywhere, and read as zero from an older file. */
 const struct pd_column pd_columns[] = {
@@ -42,6 +47,7 @@ const struct pd_column pd_columns[] = {
     { "REFUSAL", NULL, &u32, AT(refusal) },
     { "CUT", NULL, &i32, AT(cut) },
     { "MIRROR_CHANGE_NM", "nm", &f32, PD_COLUMN_MODES, AT(mirror_change_nm) },
+    { "FOLLOWS_GAP", NULL, &logical, AT(follows_gap), .is_of_history = true },
 
     { "VALID", NULL, &logical, STAMP(valid), .is_required = true },
     { "FLAGS", NULL, &u32, STAMP(flags) },
@@ -49,6 +55,7 @@ const struct pd_column pd_columns[] = {
     { "COEFFICIENTS_NM", "nm", &f32, PD_COLUMN_MODES, RESULT(coefficients.nm), .is_required = true },
     { "SIGMA_NM", "nm", &f32, PD_COLUMN_MODES, RESULT(sigma_nm), .is_required = true },
     { "PROVISIONAL_NM", "nm", &f32, PD_COLUMN_MODES, RESULT(provisional.nm) },
+    { "DITHER_NM", "nm", &f32, PD_COLUMN_MODES, RESULT(dither.nm), .is_of_history = true },
     { "HAS_TIP_TILT", NULL, &logical, RESULT(has_tip_tilt) },
     { "MISFIT", NULL, &f32, RESULT(misfit) },
     { "ITERATIONS", NULL, &u32, RESULT(iterations) },
@@ -77,8 +84,12 @@ const struct pd_column pd_columns[] = {
     { "OUTPUT_COUNT", NULL, &u32, RESULT(output.count) },
     { "OUTPUT", NULL, &f32, .shape = PD_COLUMN_OUTPUT },
 
-    { "FRAME0", "count", .shape = PD_COLUMN_FRAME, .is_required = true },
-    { "FRAME1", "count", .shape = PD_COLUMN_FRAME + 1, .is_required = true },
+    /* clang-format off */
+    FRAME(0), FRAME(1), FRAME(2), FRAME(3), FRAME(4), FRAME(5), FRAME(6), FRAME(7),
+    FRAME(8), FRAME(9), FRAME(10), FRAME(11), FRAME(12), FRAME(13), FRAME(14), FRAME(15),
+    FRAME(16), FRAME(17), FRAME(18), FRAME(19), FRAME(20), FRAME(21), FRAME(22), FRAME(23),
+    FRAME(24), FRAME(25), FRAME(26), FRAME(27), FRAME(28), FRAME(29), FRAME(30), FRAME(31),
+    /* clang-format on */
 };
 const int pd_column_count = sizeof pd_columns / sizeof *pd_columns;
 _Static_assert(sizeof pd_columns / sizeof *pd_columns <= PD_MAX_COLUMNS, "raise PD_MAX_COLUMNS");
@@ -88,16 +99,24 @@ const struct pd_cell_type *pd_cell_type_of_pixels(enum pd_pixel_type type)
     return type == PD_PIXEL_U8 ? &u8 : type == PD_PIXEL_U16 ? &u16 : type == PD_PIXEL_F32 ? &f32 : NULL;
 }
 
+bool pd_column_is_in(const struct pd_column *column, const struct pd_recording_head *head)
+{
+    return (int)column->shape < PD_COLUMN_FRAME + head->channel_count &&
+           (head->history_count || !column->is_of_history);
+}
+
 struct pd_cell pd_column_cell(const struct pd_column *column, const struct pd_recording_head *head,
                               const struct pd_pair *pair)
 {
+    if (!pd_column_is_in(column, head))
+        return (struct pd_cell){ &u8, 0 };
     if (column->shape >= PD_COLUMN_FRAME) {
         const struct pd_frame *frame = &pair->frames[column->shape - PD_COLUMN_FRAME];
         return (struct pd_cell){ pd_cell_type_of_pixels(frame->type),
                                  (size_t)frame->width_px * (size_t)frame->height_px };
     }
     const int counts[] = { [PD_COLUMN_SCALAR] = 1,
-                           [PD_COLUMN_CHANNELS] = PD_CHANNELS,
+                           [PD_COLUMN_CHANNELS] = head->channel_count,
                            [PD_COLUMN_MODES] = head->mode_count,
                            [PD_COLUMN_SLOW] = PD_SLOW_COUNT,
                            [PD_COLUMN_OUTPUT] = head->output_count };

@@ -25,14 +25,18 @@ struct pd_column {
     const struct pd_cell_type *type; /* NULL for a frame, which has its pixels' */
     enum pd_column_shape shape;
     bool is_required;
-    size_t offset; /* in struct pd_recorded_pair */
-    size_t stride; /* from one value to the next, if they are not side by side */
+    bool is_of_history; /* only where the mirror is the diversity */
+    size_t offset;      /* in struct pd_recorded_pair */
+    size_t stride;      /* from one value to the next, if they are not side by side */
 };
 
-#define PD_MAX_COLUMNS 64
+#define PD_MAX_COLUMNS 96
 
 extern const struct pd_column pd_columns[];
 extern const int pd_column_count;
+
+/* Whether a recording with this head has a place for it. */
+bool pd_column_is_in(const struct pd_column *column, const struct pd_recording_head *head);
 
 /* NULL for an unknown pixel type. */
 const struct pd_cell_type *pd_cell_type_of_pixels(enum pd_pixel_type type);

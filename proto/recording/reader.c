@@ -42,7 +42,7 @@ struct pd_recording_reader {
     struct pd_table_layout layout;
     int64_t row_at, rows_left;
 
-    struct buffer config, state, row, pixels[PD_CHANNELS];
+    struct buffer config, state, row, pixels[PD_MAX_CHANNELS];
     float output[PD_MAX_OUTPUTS];
     struct pd_recorded_pair pair;
 };
@@ -203,9 +203,9 @@ static enum pd_status read_primary(struct pd_recording_reader *recording, struct
     if (!pd_is_recording(recording->path))
         return pd_fail(err, PD_ERR_INPUT, "%s: not a recording of phasedivd's", recording->path);
     const double version = pd_cards_number(header, "PDVERS", 0);
-    if (version != PD_RECORDING_VERSION)
-        return pd_fail(err, PD_ERR_INPUT, "%s: a recording in format %g; this version reads format %d", recording->path,
-                       version, PD_RECORDING_VERSION);
+    if (version != 1 && version != PD_RECORDING_VERSION)
+        return pd_fail(err, PD_ERR_INPUT, "%s: a recording in format %g; this version reads formats 1 and %d",
+                       recording->path, version, PD_RECORDING_VERSION);
     char run_id[PD_CARD_TEXT_BYTES];
     pd_cards_text(header, "RUNID", run_id);
     head->run_id = strtoull(run_id, NULL, 16);
@@ -219,6 +219,11 @@ static enum pd_status read_primary(struct pd_recording_reader *recording, struct
     if (head->mode_count < 1 || head->output_count < 0 || pd_cards_number(header, "FIRSTMOD", 0) != PD_FIRST_MODE)
         return pd_fail(err, PD_ERR_INPUT, "%s: FIRSTMOD must be %d, NMODES from 1 to %d and NOUTPUTS at most %d",
                        recording->path, PD_FIRST_MODE, PD_MAX_MODE - PD_FIRST_MODE + 1, PD_MAX_OUTPUTS);
+    head->channel_count = (int)pd_cards_count(header, "NCHANNEL", PD_CHANNELS, PD_MAX_CHANNELS);
+    head->history_count = (int)pd_cards_count(header, "NHISTORY", 0, PD_MAX_CHANNELS);
+    if (head->channel_count < 1 || head->history_count < 0)
+        return pd_fail(err, PD_ERR_INPUT, "%s: NCHANNEL and NHISTORY must be from 1 to %d", recording->path,
+                       PD_MAX_CHANNELS);
     return verify_hdu(recording, err);
 }
 
@@ -334,7 +339,7 @@ void pd_recording_close(struct pd_recording_reader **recording)
         return;
     if (open->fd >= 0)
         close(open->fd);
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
+    for (int channel = 0; channel < PD_MAX_CHANNELS; channel++)
         free(open->pixels[channel].bytes);
     free(open->config.bytes);
     free(open->state.bytes);
@@ -396,11 +401,15 @@ static void complete_result(const struct pd_recording_head *head, struct pd_coef
     result->wavelength_nm = head->wavelength_nm;
     memcpy(result->backend, head->backend, sizeof result->backend);
     result->has_registration = 1;
-    result->coefficients.basis = result->provisional.basis = (uint16_t)head->basis;
-    result->coefficients.first_mode = result->provisional.first_mode = PD_FIRST_MODE;
+    result->channel_count = (uint8_t)head->channel_count;
+    result->coefficients.basis = result->provisional.basis = result->dither.basis = (uint16_t)head->basis;
+    result->coefficients.first_mode = result->provisional.first_mode = result->dither.first_mode = PD_FIRST_MODE;
     result->coefficients.count = (uint16_t)head->mode_count;
     result->provisional.count =
         pd_wire_has_provisional(result->lock, result->provisional.nm) ? (uint16_t)head->mode_count : 0;
+    for (int i = 0; i < head->mode_count; i++)
+        if (result->dither.nm[i] != 0)
+            result->dither.count = (uint16_t)head->mode_count;
     if (result->output.count != (uint32_t)head->output_count)
         result->output.count = 0;
 }
@@ -412,7 +421,7 @@ static enum pd_status read_row(struct pd_recording_reader *recording, struct pd_
     PD_TRY(make_room(recording, &recording->row, layout->row_bytes, err));
     PD_TRY(read_at(recording, recording->row.bytes, layout->row_bytes, recording->row_at, err));
     pair->pair = layout->shape;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < recording->head.channel_count; channel++) {
         PD_TRY(make_room(recording, &recording->pixels[channel], pd_frame_bytes(&pair->pair.frames[channel]), err));
         pair->pair.frames[channel].pixels = recording->pixels[channel].bytes;
     }

@@ -7,7 +7,7 @@
 #include "phasediv/message.h"
 
 #define PD_RECORDING_FORMAT "phasediv recording"
-#define PD_RECORDING_VERSION 1
+#define PD_RECORDING_VERSION 2 /* that of two channels is 1, which has no NCHANNEL */
 
 #define PD_RECORDING_MAX_CONFIG_BYTES (2 << 20) /* a config of the largest size may grow on its way to UTF-8 */
 #define PD_RECORDING_MAX_FILES 128
@@ -37,6 +37,8 @@ struct pd_recording_head {
     double wavelength_nm;
     enum pd_basis basis;
     int mode_count, output_count; /* the modes start at PD_FIRST_MODE */
+    int channel_count;            /* the frames in a row */
+    int history_count;            /* where the mirror is the diversity, the rows in one fit; otherwise 0 */
 
     const char *config_text; /* UTF-8 */
     size_t config_bytes;
@@ -60,6 +62,7 @@ struct pd_recorded_pair {
     uint32_t refusal;
     int32_t cut;
     float mirror_change_nm[PD_MAX_MODE];
+    uint8_t follows_gap; /* so that the frames before it were forgotten */
 
     struct pd_coefficients_message result; /* but for its labels and output.takes_motion, which the config gives */
 

@@ -74,7 +74,7 @@ static enum pd_status place(struct pd_table_layout *layout, const struct pd_card
     pd_cards_text(header, pd_keyword_numbered("TTYPE", field->number).text, name);
     for (int c = 0; c < pd_column_count; c++) {
         const struct pd_column *column = &pd_columns[c];
-        if (strcasecmp(name, column->name) != 0)
+        if (strcasecmp(name, column->name) != 0 || !pd_column_is_in(column, head))
             continue;
         if (layout->cells[c].type)
             return pd_fail(err, PD_ERR_INPUT, "two columns are named %s", name);
@@ -108,7 +108,7 @@ enum pd_status pd_table_layout_read(struct pd_table_layout *layout, const struct
     if (layout->row_bytes != (size_t)row_bytes)
         return pd_fail(err, PD_ERR_INPUT, "its columns do not add up to NAXIS1");
     for (int c = 0; c < pd_column_count; c++)
-        if (pd_columns[c].is_required && !layout->cells[c].count)
+        if (pd_columns[c].is_required && pd_column_is_in(&pd_columns[c], head) && !layout->cells[c].count)
             return pd_fail(err, PD_ERR_INPUT, "it has no column %s", pd_columns[c].name);
     return PD_OK;
 }

@@ -124,7 +124,8 @@ static void describe_recording(struct pd_cards *header, const struct pd_recordin
     pd_cards_add_integer(header, "NAXIS", 0, NULL);
     pd_cards_add_literal(header, "EXTEND", "T", NULL);
     pd_cards_add_text(header, "PDFORMAT", PD_RECORDING_FORMAT, NULL);
-    pd_cards_add_integer(header, "PDVERS", PD_RECORDING_VERSION, "of the format");
+    pd_cards_add_integer(header, "PDVERS", head->channel_count == PD_CHANNELS ? 1 : PD_RECORDING_VERSION,
+                         "of the format");
     pd_cards_add_text(header, "CREATOR", "phasedivd " PD_VERSION, NULL);
     pd_cards_add_text(header, "DATE-OBS", utc_text(head->first_utc_ns, false).text, "receipt of the first pair");
     pd_cards_add_text(header, "TIMESYS", "UTC", NULL);
@@ -137,6 +138,10 @@ static void describe_recording(struct pd_cards *header, const struct pd_recordin
     pd_cards_add_integer(header, "FIRSTMOD", PD_FIRST_MODE, "the mode that each list starts with");
     pd_cards_add_integer(header, "NMODES", head->mode_count, NULL);
     pd_cards_add_integer(header, "NOUTPUTS", head->output_count, NULL);
+    if (head->channel_count != PD_CHANNELS)
+        pd_cards_add_integer(header, "NCHANNEL", head->channel_count, "frames in a row");
+    if (head->history_count)
+        pd_cards_add_integer(header, "NHISTORY", head->history_count, "rows in a fit: the mirror is the diversity");
 }
 
 static bool write_named_file(struct pd_recording_writer *writer, int index, int64_t *at)
@@ -324,9 +329,9 @@ static bool add_table(struct pd_recording_writer *writer, const struct pd_record
     return true;
 }
 
-static bool has_same_shape(const struct pd_pair *one, const struct pd_pair *other)
+static bool has_same_shape(const struct pd_pair *one, const struct pd_pair *other, int channel_count)
 {
-    for (const struct pd_frame *a = one->frames, *b = other->frames; a < one->frames + PD_CHANNELS; a++, b++)
+    for (const struct pd_frame *a = one->frames, *b = other->frames; a < one->frames + channel_count; a++, b++)
         if (a->type != b->type || a->width_px != b->width_px || a->height_px != b->height_px)
             return false;
     return true;
@@ -352,7 +357,8 @@ enum pd_status pd_recording_append(struct pd_recording_writer *writer, const str
                                    struct pd_error *err)
 {
     size_t row_bytes;
-    const bool follows = !pair->starts_segment && has_same_shape(&pair->pair, &writer->table.shape);
+    const bool follows =
+        !pair->starts_segment && has_same_shape(&pair->pair, &writer->table.shape, writer->head.channel_count);
     if (!pack_row(writer, pair, &row_bytes) ||
         !(follows ? add_row(writer) : add_table(writer, pair, row_bytes, pd_recording_bytes(writer)))) {
         const enum pd_status status = fail_to_write(writer->path, err);

@@ -5,19 +5,30 @@
 
 #include "proto/wire/wire.h"
 
+/* The room before a slot's message, and the modes that it holds. */
 #define MESSAGE_OFFSET 512
 #define SLOT_MODES 120
+#define WIDE_MESSAGE_OFFSET 2048
 
 struct slot_header {
     _Atomic uint32_t message_bytes;
     _Atomic uint32_t steady_commit; /* this message's number if it vouches, which no leftover in the slot can equal */
-    _Alignas(8) struct {
-        uint16_t basis, first_mode, count;
-        float nm[SLOT_MODES];
-    } overtaken_change; /* the start of a struct pd_modes */
+    _Alignas(8) struct pd_modes overtaken_change; /* only as far as pd_lane_last_mode */
 };
-_Static_assert(offsetof(struct slot_header, overtaken_change.nm) == 16 && sizeof(struct slot_header) <= MESSAGE_OFFSET,
+_Static_assert(offsetof(struct slot_header, overtaken_change.nm) == 16 &&
+                   16 + SLOT_MODES * sizeof(float) <= MESSAGE_OFFSET &&
+                   sizeof(struct slot_header) <= WIDE_MESSAGE_OFFSET,
                "the documented layout");
+
+int pd_lane_last_mode(const struct pd_lane *lane)
+{
+    return lane->layout.message_offset >= WIDE_MESSAGE_OFFSET ? PD_MAX_MODE : SLOT_MODES;
+}
+
+static size_t modes_bytes(int count)
+{
+    return offsetof(struct pd_modes, nm) + (size_t)count * sizeof(float);
+}
 
 /* The word `news`. */
 struct loan {
@@ -57,7 +68,7 @@ static enum pd_status read_slot(const struct pd_lane *lane, struct loan loan, st
 {
     static const char what[] = "the mirror change of skipped pairs";
     const struct slot_header *header = slot_header(lane, loan.ready);
-    const struct pd_wire_block change = { .size = sizeof header->overtaken_change,
+    const struct pd_wire_block change = { .size = (uint32_t)modes_bytes(pd_lane_last_mode(lane)),
                                           .payload = (const uint8_t *)&header->overtaken_change };
     delivery->overtaken_change.count = 0;
     delivery->was_steady = atomic_load_explicit(&header->steady_commit, memory_order_relaxed) == loan.commit_count;
@@ -71,18 +82,19 @@ static enum pd_status read_slot(const struct pd_lane *lane, struct loan loan, st
     return PD_OK;
 }
 
-size_t pd_lane_pair_bytes(int side_px)
+size_t pd_lane_pair_bytes(int plane_count, int side_px)
 {
-    const struct pd_frame plane = { NULL, PD_PIXEL_F32, side_px, side_px };
-    const struct pd_message pair = { .type = PD_MESSAGE_FRAMES, .frames = { PD_CHANNELS, 0, { plane, plane } } };
-    return pd_message_plane_offset(&pair, PD_CHANNELS) + PD_WIRE_BLOCK_ROOM_BYTES;
+    struct pd_wire_writer counter = { .at = pd_wire_frames_header_bytes(plane_count) };
+    for (int i = 0; i < plane_count; i++)
+        pd_wire_put(&counter, NULL, (size_t)side_px * (size_t)side_px * sizeof(float), PD_PIXEL_ALIGNMENT);
+    return counter.at + PD_WIRE_BLOCK_ROOM_BYTES;
 }
 
 enum pd_status pd_lane_receiver_open(struct pd_lane_receiver *receiver, struct pd_lane *lane, int own_slot_count,
-                                     size_t message_bytes, enum pd_basis basis, struct pd_error *err)
+                                     size_t message_bytes, enum pd_basis basis, int last_mode, struct pd_error *err)
 {
-    PD_TRY(pd_lane_lay_out(lane, PD_MESSAGE_FRAMES, (uint32_t)(PD_LANE_LENT_SLOTS + own_slot_count), MESSAGE_OFFSET,
-                           message_bytes, err));
+    PD_TRY(pd_lane_lay_out(lane, PD_MESSAGE_FRAMES, (uint32_t)(PD_LANE_LENT_SLOTS + own_slot_count),
+                           last_mode > SLOT_MODES ? WIDE_MESSAGE_OFFSET : MESSAGE_OFFSET, message_bytes, err));
     *receiver = (struct pd_lane_receiver){ lane, news_of((struct loan){ .filling = 0, .ready = 1 }) };
     atomic_store(&lane->header->basis, basis);
     atomic_store(&lane->header->news, receiver->news);
@@ -189,37 +201,44 @@ enum pd_status pd_lane_sender_acquire(struct pd_lane_sender *sender, size_t size
     return PD_OK;
 }
 
-/* Leaves out a change for which the daemon would have refused its message, and then gives false. So it does
- * for modes that a slot has no room for. */
-static bool add_change(struct pd_modes *sum, const struct pd_modes *change, uint32_t basis)
+/* Leaves out a change for which the daemon would have refused its message, and then gives false. So it does for modes
+ * that a slot has no room for, which the daemon does not estimate. */
+static bool add_change(struct pd_modes *sum, const struct pd_modes *change, const struct pd_lane *lane)
 {
     if (change->count == 0)
         return true;
-    if (pd_wire_check_mirror_change(change, basis, NULL) != PD_OK)
+    if (pd_wire_check_mirror_change(change, atomic_load(&lane->header->basis), NULL) != PD_OK)
         return false;
-    if (sum->count == 0)
-        *sum = (struct pd_modes){ change->basis, 1, SLOT_MODES, { 0 } };
-    for (int i = 0; i < change->count; i++)
-        sum->nm[change->first_mode - 1 + i] += change->nm[i];
-    return change->first_mode - 1 + change->count <= SLOT_MODES;
+    const int last_mode = pd_lane_last_mode(lane);
+    if (sum->count == 0) {
+        sum->basis = change->basis;
+        sum->first_mode = 1;
+        sum->count = (uint16_t)last_mode;
+        memset(sum->nm, 0, (size_t)last_mode * sizeof *sum->nm);
+    }
+    bool is_whole = true;
+    for (int i = 0, mode = change->first_mode; i < change->count; i++, mode++) {
+        if (mode <= last_mode)
+            sum->nm[mode - 1] += change->nm[i];
+        else
+            is_whole &= change->nm[i] == 0;
+    }
+    return is_whole;
 }
 
 /* Read from the slot rather than remembered, since an earlier camera may have left it there. Live and replayed frames
  * inherit nothing from each other. Returns whether the sum tells all that the mirror did. */
 static bool inherit_changes(const struct pd_lane *lane, struct loan loan, bool is_replayed, struct pd_modes *sum)
 {
-    struct pd_lane_delivery overtaken = { 0 };
+    struct pd_lane_delivery overtaken;
     struct pd_message message;
     if (read_slot(lane, loan, &overtaken, NULL) != PD_OK ||
         pd_wire_is_replayed(overtaken.bytes, overtaken.size) != is_replayed)
         return false;
-    const uint32_t basis = atomic_load(&lane->header->basis);
-    struct pd_modes total = { 0 };
-    const bool has_earlier = add_change(&total, &overtaken.overtaken_change, basis);
+    const bool has_earlier = add_change(sum, &overtaken.overtaken_change, lane);
     const bool has_own = pd_message_decode(overtaken.bytes, overtaken.size, &message, NULL, NULL) == PD_OK &&
                          message.type == PD_MESSAGE_FRAMES &&
-                         add_change(&total, &message.frames.notes.mirror_change, basis);
-    *sum = total;
+                         add_change(sum, &message.frames.notes.mirror_change, lane);
     return overtaken.was_steady && has_earlier && has_own && !message.frames.notes.settling;
 }
 
@@ -239,7 +258,7 @@ enum pd_status pd_lane_sender_commit(struct pd_lane_sender *sender, const uint8_
         const bool is_steady = !loan.fresh || inherit_changes(lane, loan, pd_wire_is_replayed(bytes, size), &sum);
         header->overtaken_change.count = 0;
         if (sum.count > 0)
-            memcpy(&header->overtaken_change, &sum, sizeof header->overtaken_change);
+            memcpy(&header->overtaken_change, &sum, modes_bytes(sum.count));
         atomic_store_explicit(&header->steady_commit, is_steady ? loan.commit_count + 1 : 0, memory_order_relaxed);
         uint64_t expected = news_of(loan);
         const struct loan swapped = { loan.ready, loan.filling, .fresh = 1, .commit_count = loan.commit_count + 1 };

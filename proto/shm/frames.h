@@ -24,12 +24,15 @@ struct pd_lane_delivery {
     bool was_steady; /* the camera vouches that those tell all: none was settling, unreadable or of another kind */
 };
 
-/* The bytes of a message that holds two float32 planes of this side. */
-size_t pd_lane_pair_bytes(int side_px);
+/* The bytes of a message that holds so many float32 planes of this side. */
+size_t pd_lane_pair_bytes(int plane_count, int side_px);
 
-/* Lays out a claimed lane. */
+/* The last mode whose overtaken change a slot has room for. */
+int pd_lane_last_mode(const struct pd_lane *lane);
+
+/* Lays out a claimed lane, for mirror changes up to `last_mode`. */
 enum pd_status pd_lane_receiver_open(struct pd_lane_receiver *receiver, struct pd_lane *lane, int own_slot_count,
-                                     size_t message_bytes, enum pd_basis basis, struct pd_error *err);
+                                     size_t message_bytes, enum pd_basis basis, int last_mode, struct pd_error *err);
 
 /* If a message is waiting, gives *slot up for the one that holds it. The camera does not touch that until it is given
  * up in turn. PD_ERR_INPUT stands for one message that is lost because the segment held nonsense. */

@@ -33,8 +33,10 @@ struct channel_row {
     struct pd_exposure exposure;
     float flux_counts;
     uint32_t saturated_px, bad_px, cosmic_px;
+    float registration[3];
+    uint32_t unused;
 };
-_Static_assert(sizeof(struct channel_row) == 40, "a row is copied to the wire as it stands");
+_Static_assert(sizeof(struct channel_row) == 56, "a row is copied to the wire as it stands");
 
 static size_t channels_block_bytes(uint32_t count)
 {
@@ -47,8 +49,12 @@ static void put_channels_block(struct pd_wire_writer *writer, const struct pd_co
     pd_wire_begin_block(writer, PD_BLOCK_CHANNELS, channels_block_bytes(result->channel_count));
     pd_wire_put(writer, prefix, sizeof prefix, 1);
     for (int c = PD_CHANNELS; c < result->channel_count; c++) {
-        const struct channel_row row = { result->stamp.exposures[c], result->flux_counts[c], result->saturated_px[c],
-                                         result->bad_px[c], result->cosmic_px[c] };
+        struct channel_row row = { .exposure = result->stamp.exposures[c],
+                                   .flux_counts = result->flux_counts[c],
+                                   .saturated_px = result->saturated_px[c],
+                                   .bad_px = result->bad_px[c],
+                                   .cosmic_px = result->cosmic_px[c] };
+        memcpy(row.registration, &result->later_registrations[c - PD_CHANNELS], sizeof row.registration);
         pd_wire_put(writer, &row, sizeof row, 1);
     }
 }
@@ -72,6 +78,7 @@ enum pd_status pd_wire_read_channels_block(const struct pd_wire_block *block, st
         result->saturated_px[c] = row.saturated_px;
         result->bad_px[c] = row.bad_px;
         result->cosmic_px[c] = row.cosmic_px;
+        memcpy(&result->later_registrations[c - PD_CHANNELS], row.registration, sizeof row.registration);
     }
     return PD_OK;
 }
@@ -81,6 +88,8 @@ enum pd_status pd_wire_check_figures(const struct pd_coefficients_message *resul
     if (result->channel_count > PD_MAX_CHANNELS)
         return pd_fail(err, PD_ERR_INPUT, "%d channels; expected 1 to %d", result->channel_count, PD_MAX_CHANNELS);
     PD_TRY(pd_wire_check_finite(result->flux_counts, result->channel_count, "the flux", err));
+    for (int c = PD_CHANNELS; c < result->channel_count; c++)
+        PD_TRY(pd_wire_check_finite(&result->later_registrations[c - PD_CHANNELS], 3, "the registration", err));
     const struct pd_motion *motion = &result->motion;
     const float figures[] = { result->sharpness, motion->x_px,  motion->y_px,
                               motion->z2_nm,     motion->z3_nm, motion->quality };

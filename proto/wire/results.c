@@ -172,6 +172,7 @@ const struct pd_wire_format pd_wire_coefficients = {
 };
 
 #define IMAGE_PIXEL_TYPE_OFFSET 130
+#define IMAGE_CHANNEL_COUNT_OFFSET 131 /* 0 for two */
 static const struct pd_wire_field image_fields[] = {
     PD_WIRE_FIELD(120, struct pd_image_message, image.width_px),
     PD_WIRE_FIELD(124, struct pd_image_message, image.height_px),
@@ -189,6 +190,7 @@ static void store_image(const struct pd_message *message, uint8_t *header)
     pd_wire_store(header, stamp_fields, &message->image.stamp);
     pd_wire_store(header, image_fields, &message->image);
     header[IMAGE_PIXEL_TYPE_OFFSET] = (uint8_t)message->image.image.type;
+    header[IMAGE_CHANNEL_COUNT_OFFSET] = message->image.channel_count == PD_CHANNELS ? 0 : message->image.channel_count;
 }
 
 static void put_image(const struct pd_message *message, struct pd_wire_writer *writer)
@@ -202,6 +204,8 @@ static enum pd_status take_image(struct pd_message *message, struct pd_wire_read
     pd_wire_load(reader->bytes, stamp_fields, &message->image.stamp);
     pd_wire_load(reader->bytes, image_fields, &message->image);
     message->image.image.type = reader->bytes[IMAGE_PIXEL_TYPE_OFFSET];
+    const uint8_t channel_count = reader->bytes[IMAGE_CHANNEL_COUNT_OFFSET];
+    message->image.channel_count = channel_count ? channel_count : PD_CHANNELS;
     return pd_wire_take_plane(reader, &message->image.image, err);
 }
 

@@ -15,7 +15,7 @@ _Static_assert(sizeof(struct pd_exposure) == 24, "and so are exposures");
 #define PD_WIRE_PREAMBLE_BYTES 16
 #define PD_WIRE_BLOCK_ALIGNMENT 8
 /* More than any heartbeat, or any coefficient message with this many outputs. */
-#define PD_WIRE_RESULT_BYTES(output_count) (10240 + (size_t)(output_count) * sizeof(float))
+#define PD_WIRE_RESULT_BYTES(output_count) (10496 + (size_t)(output_count) * sizeof(float))
 #define PD_WIRE_BLOCK_ROOM_BYTES 2048 /* more than the blocks of any pd_frame_notes */
 
 /* A table of these ends with one whose `bytes` is 0. */

@@ -26,8 +26,14 @@ static void count(void *listener, enum pd_counter counter, uint64_t number, cons
 
 void pairing_bench_open(struct pairing_bench *bench, const char *pairing_keys)
 {
-    *bench = (struct pairing_bench){ .context = { .count = count, .listener = bench } };
+    *bench = (struct pairing_bench){ 0 };
     pairing_bench_config(&bench->config, pairing_keys, "");
+    pairing_bench_start(bench);
+}
+
+void pairing_bench_start(struct pairing_bench *bench)
+{
+    bench->context = (struct pairing_context){ .count = count, .listener = bench };
     ck_assert_ok(pairing_create(&bench->pairing, &bench->config, &err));
     pixel_buffer_init_spare(&bench->arrival.buffer, 0);
     pixel_buffer_init_spare(&bench->context.sum, 1);

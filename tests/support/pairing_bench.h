@@ -22,6 +22,8 @@ struct pairing_bench {
  * keys ask for a split. */
 void pairing_bench_config(struct pd_config *config, const char *pairing_keys, const char *other_lines);
 void pairing_bench_open(struct pairing_bench *bench, const char *pairing_keys);
+/* The same once the caller has set the config, and cleared the rest. */
+void pairing_bench_start(struct pairing_bench *bench);
 /* Asserts that every message has ended in one counter. */
 void pairing_bench_close(struct pairing_bench *bench);
 

@@ -44,7 +44,7 @@ static void listen_as(int type)
 
 static const struct pd_frames_message *receive_frames(void)
 {
-    static uint8_t bytes[2048];
+    static uint8_t bytes[4096];
     static struct pd_message message;
     const int size = zmq_recv(daemon_socket, bytes, sizeof bytes, 0);
     ck_assert(size > 0 && size <= (int)sizeof bytes);
@@ -81,7 +81,8 @@ START_TEST(one_channel_goes_with_or_without_a_copy)
     listen_as(ZMQ_PULL);
     ck_assert_ok(pd_camera_open(&camera, endpoint, &err));
     const struct pd_frame_notes notes = { .exposures[0].counter = 7 };
-    ck_assert_int_eq(pd_camera_send_channel(camera, 2, &text_pair.frames[0], &notes, 0, NULL), PD_ERR_INPUT);
+    ck_assert_int_eq(pd_camera_send_channel(camera, PD_MAX_CHANNELS, &text_pair.frames[0], &notes, 0, NULL),
+                     PD_ERR_INPUT);
     ck_assert_int_eq(pd_camera_acquire_channel(camera, 256, &text_pair.frames[0], &pixels, NULL), PD_ERR_INPUT);
     const struct pd_frame_notes misplaced = { .exposures[1].counter = 7 };
     ck_assert_int_eq(pd_camera_send_channel(camera, 1, &text_pair.frames[0], &misplaced, 0, NULL), PD_ERR_INPUT);

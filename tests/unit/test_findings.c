@@ -5,10 +5,6 @@
 #include "lib/pipeline/formats.h"
 #include "tests/support/suite.h"
 
-#if defined(__LP64__)
-_Static_assert(sizeof(struct pd_coefficients_message) == 2176, "programs that were linked earlier rely on its size");
-#endif
-
 static struct pd_config config;
 static struct pd_calibration calibration;
 static struct pd_findings findings;

@@ -38,6 +38,7 @@ static void set_up(void)
     memset(&bench, 0, sizeof bench);
     bench.config.settings.frame_px = FRAME_PX;
     bench.config.settings.last_mode = 6;
+    bench.config.settings.channel_count = PD_CHANNELS;
     bench.config.pairing = (struct pd_config_pairing){ .counter_bits = 64, .coadd = 1 };
     bench.config.max_message_bytes = 4096;
     ck_assert_ok(pd_context_open(&bench.context, &err));

@@ -21,12 +21,14 @@ static struct pd_lane_delivery delivery;
 static struct pd_message taken;
 static int own_slot;
 static enum pd_basis daemon_basis = PD_BASIS_NOLL;
+static int daemon_last_mode = 36;
 
 static enum pd_status serve(struct pd_error *err)
 {
     own_slot = PD_LANE_LENT_SLOTS;
     PD_TRY(pd_lane_claim(&daemon_lane, lane_endpoint, err));
-    PD_TRY(pd_lane_receiver_open(&receiver, &daemon_lane, 1, pd_lane_pair_bytes(SIDE_PX), daemon_basis, err));
+    PD_TRY(pd_lane_receiver_open(&receiver, &daemon_lane, 1, pd_lane_pair_bytes(PD_CHANNELS, SIDE_PX), daemon_basis,
+                                 daemon_last_mode, err));
     return pd_lane_serve(&daemon_lane, err);
 }
 
@@ -272,6 +274,29 @@ START_TEST(only_changes_in_the_daemons_basis_are_inherited)
     pd_camera_close(&camera);
 }
 
+START_TEST(a_wide_slot_carries_overtaken_changes_of_every_mode)
+{
+    daemon_last_mode = _i ? PD_MAX_MODE : 120;
+    ck_assert_ok(serve(&err));
+    ck_assert_uint_eq(daemon_lane.layout.message_offset, _i ? 2048 : 512);
+    struct pd_camera *camera = open_camera();
+    const struct pd_frame_notes notes = { .mirror_change = {
+                                              PD_BASIS_NOLL, 4, PD_MAX_MODE - 3, { [0] = 1, [PD_MAX_MODE - 4] = 2 } } };
+    for (int i = 0; i < 4; i++) {
+        void *pixels[PD_CHANNELS];
+        ck_assert_ok(pd_camera_acquire(camera, &shape, pixels, &err));
+        ck_assert_ok(pd_camera_commit(camera, &notes, 0, &err));
+    }
+    ck_assert_ok(pd_lane_receiver_take(&receiver, &own_slot, &delivery, &err));
+    ck_assert_int_eq(delivery.overtaken_change.count, daemon_last_mode);
+    ck_assert_float_eq(delivery.overtaken_change.nm[3], 3);
+    ck_assert_float_eq(delivery.overtaken_change.nm[daemon_last_mode - 1], _i ? 6 : 0);
+    ck_assert_int_eq(delivery.was_steady, _i);
+    ck_assert_ok(pd_message_decode(delivery.bytes, delivery.size, &taken, NULL, &err));
+    pd_camera_close(&camera);
+    daemon_last_mode = 36;
+}
+
 START_TEST(a_pair_too_large_for_a_slot_names_the_key)
 {
     ck_assert_ok(serve(&err));
@@ -281,7 +306,7 @@ START_TEST(a_pair_too_large_for_a_slot_names_the_key)
     void *pixels[PD_CHANNELS];
     ck_assert_ok(pd_camera_acquire(camera, &(struct pd_pair){ { plane, plane } }, pixels, &err));
     ck_assert_ok(pd_camera_commit(camera, &longest, 0, &err));
-    plane.width_px += 4;
+    plane.width_px += 8;
     struct pd_error why;
     ck_assert_int_eq(pd_camera_acquire(camera, &(struct pd_pair){ { plane, plane } }, pixels, &why), PD_ERR_INPUT);
     ck_assert_ptr_nonnull(strstr(why.message, "sockets.shm_frame_px"));
@@ -318,6 +343,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, nonsense_in_the_segment_is_never_followed_and_the_lane_recovers);
     tcase_add_test(tests, a_client_refuses_a_damaged_header);
     tcase_add_test(tests, only_changes_in_the_daemons_basis_are_inherited);
+    tcase_add_loop_test(tests, a_wide_slot_carries_overtaken_changes_of_every_mode, 0, 2);
     tcase_add_test(tests, a_pair_too_large_for_a_slot_names_the_key);
     tcase_add_loop_test(tests, a_segment_is_for_owner_and_group_and_another_programs_file_is_left_alone, 0, 2);
     suite_add_tcase(suite, tests);

@@ -7,11 +7,11 @@
 #include "proto/wire/wire.h"
 #include "tests/support/suite.h"
 
-#define ROOM_BYTES 4096
+#define ROOM_BYTES 32768
 #define SIDE_LIMIT_PX 12
 
 static unsigned seed;
-static uint8_t pixels[PD_CHANNELS][SIDE_LIMIT_PX * SIDE_LIMIT_PX * 4];
+static uint8_t pixels[PD_MAX_CHANNELS][SIDE_LIMIT_PX * SIDE_LIMIT_PX * 4];
 static float outputs[PD_MAX_OUTPUTS];
 
 static int draw(int limit)
@@ -46,18 +46,24 @@ static void draw_plane(struct pd_frame *plane, enum pd_pixel_type type, int inde
     plane->height_px = 1 + draw(SIDE_LIMIT_PX);
 }
 
-static void draw_stamp(struct pd_stamp *stamp)
+/* Mostly two. */
+static uint8_t draw_channel_count(void)
+{
+    return (uint8_t)(draw(2) ? PD_CHANNELS : 1 + draw(draw(2) ? 3 : PD_MAX_CHANNELS));
+}
+
+static void draw_stamp(struct pd_stamp *stamp, size_t channel_count)
 {
     scramble(stamp, offsetof(struct pd_stamp, exposure_clock) + 1);
     SCRAMBLE(stamp->waited_us);
-    SCRAMBLE(stamp->exposures);
+    scramble(stamp->exposures, channel_count * sizeof *stamp->exposures);
 }
 
 static void draw_frames(struct pd_frames_message *frames)
 {
     const enum pd_pixel_type type = 1 + draw(3);
-    frames->channel_count = (uint8_t)(1 + draw(2));
-    frames->first_channel = (uint8_t)draw(3 - frames->channel_count);
+    frames->channel_count = draw_channel_count();
+    frames->first_channel = (uint8_t)draw(PD_MAX_CHANNELS + 1 - frames->channel_count);
     for (int i = 0; i < frames->channel_count; i++) {
         draw_plane(&frames->frames[i], type, i);
         SCRAMBLE(frames->notes.exposures[i]);
@@ -100,21 +106,25 @@ static void draw_calibration(struct pd_coefficients_message *result)
 
 static void draw_coefficients(struct pd_coefficients_message *result)
 {
-    draw_stamp(&result->stamp);
+    result->channel_count = draw_channel_count();
+    draw_stamp(&result->stamp, result->channel_count);
     SCRAMBLE(result->skipped);
     SCRAMBLE(result->dropped);
     SCRAMBLE(result->lock);
     SCRAMBLE(result->has_tip_tilt);
     SCRAMBLE(result->iterations);
-    SCRAMBLE(result->saturated_px);
-    SCRAMBLE(result->bad_px);
-    SCRAMBLE(result->cosmic_px);
+    for (int c = 0; c < result->channel_count; c++) {
+        SCRAMBLE(result->saturated_px[c]);
+        SCRAMBLE(result->bad_px[c]);
+        SCRAMBLE(result->cosmic_px[c]);
+        result->flux_counts[c] = 1e9F * (float)(1 + c);
+        if (c >= PD_CHANNELS)
+            result->later_registrations[c - PD_CHANNELS].shift_y_px = (float)draw(100) / 7;
+    }
     result->strehl = 0.75F;
     result->halo_share = 0.125F;
     result->misfit = 1.25F;
     result->wavelength_nm = 632.8;
-    result->flux_counts[0] = 1e9F;
-    result->flux_counts[1] = 2e9F;
     snprintf(result->backend, sizeof result->backend, "fifteen letters");
     draw_modes(&result->coefficients, 1 + draw(PD_MAX_MODE));
     for (int i = 0; i < result->coefficients.count; i++)
@@ -126,6 +136,7 @@ static void draw_coefficients(struct pd_coefficients_message *result)
         result->gain = 0.9F;
     }
     draw_modes(&result->provisional, draw(2) * result->coefficients.count);
+    draw_modes(&result->dither, draw(2) * result->coefficients.count);
     if (draw(2))
         draw_label(&result->basis_file);
     if (draw(2))
@@ -147,7 +158,8 @@ static void draw_message(struct pd_message *message, enum pd_message_type type)
     } else if (type == PD_MESSAGE_COEFFICIENTS) {
         draw_coefficients(&message->coefficients);
     } else if (type == PD_MESSAGE_IMAGE) {
-        draw_stamp(&message->image.stamp);
+        draw_stamp(&message->image.stamp, PD_CHANNELS);
+        message->image.channel_count = draw_channel_count();
         SCRAMBLE(message->image.kind);
         draw_plane(&message->image.image, 1 + draw(3), 0);
     } else {
@@ -184,6 +196,7 @@ START_TEST(every_field_survives_at_any_alignment)
     seed = (unsigned)_i;
     for (int round = 0; round < 200; round++) {
         struct pd_message sent, got;
+        memset(&got, 0, sizeof got);
         uint8_t room[ROOM_BYTES + 8], *bytes = room + round % 8;
         draw_message(&sent, _i);
         const size_t size = encode(&sent, bytes);
@@ -264,7 +277,7 @@ START_TEST(a_longer_header_and_unknown_blocks_are_passed_over)
     struct pd_message message;
     uint8_t bytes[ROOM_BYTES], later[ROOM_BYTES], again[ROOM_BYTES];
     draw_message(&message, _i);
-    const size_t size = encode(&message, bytes), header_bytes = bytes[8];
+    const size_t size = encode(&message, bytes), header_bytes = bytes[8] + 256 * (size_t)bytes[9];
     memcpy(later, bytes, header_bytes);
     memset(later + header_bytes, 0x55, 64);
     memcpy(later + header_bytes + 64, bytes + header_bytes, size - header_bytes);
@@ -292,6 +305,9 @@ START_TEST(the_longest_result_has_room_and_its_output_is_checked)
     struct pd_coefficients_message *result = &message.coefficients;
     draw_modes(&result->coefficients, PD_MAX_MODE);
     draw_modes(&result->provisional, PD_MAX_MODE);
+    draw_modes(&result->dither, PD_MAX_MODE);
+    result->channel_count = PD_MAX_CHANNELS;
+    result->grace_us = 1;
     draw_label(&result->basis_file);
     draw_output(&result->output, PD_MAX_OUTPUTS);
     result->has_registration = result->has_sharpness = 1;
@@ -326,7 +342,7 @@ START_TEST(values_that_no_message_may_carry_are_refused)
     message.coefficients.sigma_nm[0] = NAN;
     assert_unsendable(&message, "error bars");
     message.coefficients.coefficients.count = PD_MAX_MODE + 1;
-    assert_unsendable(&message, "within 1 to 120");
+    assert_unsendable(&message, "within 1 to 503");
 
     message = (struct pd_message){ .type = PD_MESSAGE_FRAMES, .frames.channel_count = 2 };
     message.frames.frames[0] = (struct pd_frame){ NULL, PD_PIXEL_U8, 4, 4 };

@@ -42,6 +42,7 @@ static void set_up(void)
                                        .wavelength_nm = 630,
                                        .mode_count = MODES,
                                        .output_count = OUTPUTS,
+                                       .channel_count = PD_CHANNELS,
                                        .config_text = config_text,
                                        .config_bytes = strlen(config_text),
                                        .files = { { "optics.pupil_file", 32, 32, 1, 0, 1, pupil } },
@@ -254,8 +255,10 @@ END_TEST
 static const struct {
     const char *card, *replacement, *cause;
 } faults[] = {
-    { "PDVERS  =", "PDVERS  = 2", "format 2" },
-    { "NMODES  =", "NMODES  = 120", "NMODES from 1 to 119" },
+    { "PDVERS  =", "PDVERS  = 3", "format 3" },
+    { "NMODES  =", "NMODES  = 503", "NMODES from 1 to 502" },
+    { "TIMESYS =", "NCHANNEL= 33", "NCHANNEL" },
+    { "TIMESYS =", "NCHANNEL= 3", "COUNTER is not 3K" },
     { "NOUTPUTS=", "NOUTPUTS= 4", "OUTPUT is not 4E" },
     { "NAXIS1  =", "NAXIS1  = 3000000", "the limit is 2097152" },
     { "NAXIS1  =", "NAXIS1  = 1E300", "no usable size" },

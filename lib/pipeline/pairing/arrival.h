@@ -39,7 +39,8 @@ static inline void pixel_buffer_empty(struct pixel_buffer *buffer)
 
 struct arrival {
     struct pixel_buffer buffer;
-    struct pd_pair pair; /* under a split detector both frames are the same pixels */
+    /* Only the frames and exposures of the config's channels are set. The notes have no mirror change. */
+    struct pd_pair pair; /* under a split detector all frames are the same pixels */
     struct pd_frame_notes notes;
     uint32_t refusal;         /* for struct pd_request */
     int64_t receipt_ns;       /* of its last message */
@@ -56,6 +57,7 @@ struct mirror_moves {
     float nm[PD_MAX_MODE];
     bool is_announced;
     bool has_moved; /* or may have, since the last pair that went into a sum */
+    bool has_gap;   /* they may not tell all that has happened to the wavefront */
 };
 
 static inline void mirror_moves_add(struct mirror_moves *moves, const struct pd_modes *change)

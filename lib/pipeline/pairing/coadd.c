@@ -16,7 +16,7 @@ static size_t roi_pixels(const struct pd_settings *settings)
 enum pd_status coadd_init(struct coadd *coadd, const struct pd_settings *settings, struct pd_error *err)
 {
     coadd->settings = *settings;
-    for (int c = 0; c < PD_CHANNELS; c++)
+    for (int c = 0; c < pd_camera_channels(&coadd->settings); c++)
         if (!(coadd->ceilings[c].reached = malloc(roi_pixels(settings))))
             return pd_fail(err, PD_ERR_NOMEM, "no memory to sum frames");
     return PD_OK;
@@ -24,15 +24,16 @@ enum pd_status coadd_init(struct coadd *coadd, const struct pd_settings *setting
 
 void coadd_free(struct coadd *coadd)
 {
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < PD_MAX_CHANNELS; c++) {
         free(coadd->ceilings[c].reached);
         coadd->ceilings[c].reached = NULL;
     }
 }
 
-static int plane_count(const struct pd_pair *pair)
+static int plane_count(const struct coadd *coadd, const struct pd_pair *pair)
 {
-    return pair->frames[0].pixels == pair->frames[1].pixels ? 1 : PD_CHANNELS;
+    const int count = pd_camera_channels(&coadd->settings);
+    return count > 1 && pair->frames[0].pixels == pair->frames[1].pixels ? 1 : count;
 }
 
 static size_t frame_pixels(const struct pd_frame *frame)
@@ -45,21 +46,25 @@ static size_t plane_bytes(const struct pd_frame *frame)
     return (frame_pixels(frame) * sizeof(float) + PD_PIXEL_ALIGNMENT - 1) / PD_PIXEL_ALIGNMENT * PD_PIXEL_ALIGNMENT;
 }
 
-size_t coadd_bytes(const struct pd_pair *pair)
+size_t coadd_bytes(const struct coadd *coadd, const struct pd_pair *pair)
 {
-    return plane_bytes(&pair->frames[0]) + (plane_count(pair) == 1 ? 0 : plane_bytes(&pair->frames[1]));
+    size_t bytes = 0;
+    for (int c = 0; c < plane_count(coadd, pair); c++)
+        bytes += plane_bytes(&pair->frames[c]);
+    return bytes;
 }
 
 void coadd_begin(struct coadd *coadd, const struct pd_pair *pair, void *memory)
 {
     const bool is_level_known = coadd->settings.saturation_counts > 0;
-    memset(memory, 0, coadd_bytes(pair));
+    memset(memory, 0, coadd_bytes(coadd, pair));
+    size_t offset = 0;
     coadd->count = 0;
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < pd_camera_channels(&coadd->settings); c++) {
         const struct pd_frame *frame = &pair->frames[c];
-        const size_t offset = c > 0 && plane_count(pair) > 1 ? plane_bytes(&pair->frames[0]) : 0;
         coadd->mean.frames[c] =
             (struct pd_frame){ (char *)memory + offset, PD_PIXEL_F32, frame->width_px, frame->height_px };
+        offset += plane_count(coadd, pair) > 1 ? plane_bytes(frame) : 0;
         coadd->types[c] = frame->type;
         coadd->ceilings[c].counts = is_level_known ? (float)coadd->settings.saturation_counts : -FLT_MAX;
         coadd->ceilings[c].is_real = is_level_known;
@@ -69,12 +74,12 @@ void coadd_begin(struct coadd *coadd, const struct pd_pair *pair, void *memory)
 
 bool coadd_has_shape_of(const struct coadd *coadd, const struct pd_pair *pair)
 {
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < pd_camera_channels(&coadd->settings); c++) {
         const struct pd_frame *frame = &pair->frames[c], *sum = &coadd->mean.frames[c];
         if (frame->type != coadd->types[c] || frame->width_px != sum->width_px || frame->height_px != sum->height_px)
             return false;
     }
-    return plane_count(pair) == plane_count(&coadd->mean);
+    return plane_count(coadd, pair) == plane_count(coadd, &coadd->mean);
 }
 
 /* A value that is too large to be light becomes NaN, or the division could make light of it. */
@@ -150,9 +155,9 @@ PD_VECTORISED static void note_ceiling(struct coadd *coadd, int channel, const s
 
 void coadd_add(struct coadd *coadd, const struct pd_pair *pair)
 {
-    for (int c = 0; c < plane_count(pair); c++)
+    for (int c = 0; c < plane_count(coadd, pair); c++)
         add_plane((float *)coadd->mean.frames[c].pixels, &pair->frames[c]);
-    for (int c = 0; c < PD_CHANNELS; c++)
+    for (int c = 0; c < pd_camera_channels(&coadd->settings); c++)
         note_ceiling(coadd, c, &pair->frames[c]);
     coadd->count++;
 }
@@ -180,9 +185,9 @@ PD_VECTORISED static void restore_saturation(const struct coadd *coadd, int chan
 
 struct pd_pair coadd_finish(struct coadd *coadd)
 {
-    for (int c = 0; c < plane_count(&coadd->mean); c++)
+    for (int c = 0; c < plane_count(coadd, &coadd->mean); c++)
         divide_plane(&coadd->mean.frames[c], (float)coadd->count);
-    for (int c = 0; c < PD_CHANNELS; c++)
+    for (int c = 0; c < pd_camera_channels(&coadd->settings); c++)
         if (coadd->ceilings[c].is_real)
             restore_saturation(coadd, c);
     coadd->count = 0;

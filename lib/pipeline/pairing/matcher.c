@@ -1,4 +1,4 @@
-/* Matches two cameras' frames by counter, by time or by alternation.
+/* Matches single frames by counter, by time or by alternation.
  *
  * Method: counters only propose a pair. A restart, a wrap or a missed trigger makes equal counters of different
  * exposures, and the last leaves no trace in them, so every proposal is checked against a time. Exposure times settle
@@ -31,11 +31,19 @@ static double between_midpoints_ns(const struct pd_exposure *from, const struct 
     return ns_between(from->start_ns, to->start_ns) + ns_between(from->duration_ns, to->duration_ns) / 2;
 }
 
-double exposure_skew_ns(const struct pd_exposure exposures[PD_CHANNELS])
+double exposure_skew_ns(const struct pd_exposure *exposures, int count)
 {
-    return exposures[0].start_ns > 0 && exposures[1].start_ns > 0
-               ? fabs(between_midpoints_ns(&exposures[0], &exposures[1]))
-               : 0;
+    const struct pd_exposure *origin = NULL;
+    double earliest_ns = 0, latest_ns = 0;
+    for (const struct pd_exposure *one = exposures; one < exposures + count; one++) {
+        if (one->start_ns <= 0)
+            continue;
+        origin = origin ? origin : one;
+        const double ns = between_midpoints_ns(origin, one);
+        earliest_ns = ns < earliest_ns ? ns : earliest_ns;
+        latest_ns = ns > latest_ns ? ns : latest_ns;
+    }
+    return latest_ns - earliest_ns;
 }
 
 static bool are_stamped(const struct frame_stamp *a, const struct frame_stamp *b)
@@ -95,18 +103,18 @@ void matcher_admit(struct matcher *matcher, int channel, struct frame_stamp *sta
     stamp->is_on_schedule = false;
     if (camera->has_previous)
         track_period(&matcher->rules, &camera->periods, &camera->previous, stamp);
-    if (!stamp->is_on_schedule) /* here too, since this frame's partner may be lost */
-        matcher->agreements = 0;
+    for (int c = 0; c < matcher->channel_count && !stamp->is_on_schedule; c++)
+        matcher->cameras[c].agreements = 0; /* here too, since this frame's partner may be lost */
     camera->previous = *stamp;
     camera->has_previous = true;
 }
 
 /* Frames that are closer than this belong together. Two exposures of one camera cannot overlap, so half of one is
  * always safe; half a period is safe only where counters vouch for the period. */
-static double window_ns(const struct matcher *matcher, const struct frame_stamp *first,
+static double window_ns(const struct matcher *matcher, int channel, const struct frame_stamp *first,
                         const struct frame_stamp *second)
 {
-    const struct intervals *periods[] = { &matcher->cameras[0].periods, &matcher->cameras[1].periods };
+    const struct intervals *periods[] = { &matcher->cameras[0].periods, &matcher->cameras[channel].periods };
     const double half_period_ns = fmin(shortest_ns(periods[0]), shortest_ns(periods[1])) / 2;
     const double half_exposure_ns = fmax((double)first->exposure.duration_ns, (double)second->exposure.duration_ns) / 2;
     const bool has_pace = periods[0]->count >= MIN_INTERVALS || periods[1]->count >= MIN_INTERVALS;
@@ -130,32 +138,34 @@ static struct match_decision refuse(enum match match, const char *why)
     return (struct match_decision){ match, why, 0 };
 }
 
-static struct match_decision judge_exposures(const struct matcher *matcher, const struct frame_stamp *first,
-                                             const struct frame_stamp *second, struct match_decision otherwise)
+static struct match_decision judge_exposures(const struct matcher *matcher, int channel,
+                                             const struct frame_stamp *first, const struct frame_stamp *second,
+                                             struct match_decision otherwise)
 {
     const double skew_ns = fabs(between_midpoints_ns(&first->exposure, &second->exposure));
-    return skew_ns == 0 || skew_ns < window_ns(matcher, first, second)
+    return skew_ns == 0 || skew_ns < window_ns(matcher, channel, first, second)
                ? (struct match_decision){ MATCH_PAIR, NULL, skew_ns }
                : otherwise;
 }
 
-static struct match_decision judge_by_time(const struct matcher *matcher, const struct frame_stamp *first,
+static struct match_decision judge_by_time(const struct matcher *matcher, int channel, const struct frame_stamp *first,
                                            const struct frame_stamp *second)
 {
     if (!share_a_clock(first, second))
         return refuse(MATCH_NONE, "to be matched by time, both cameras must state each exposure's start, and the same "
                                   "exposure_clock, other than 0");
-    return judge_exposures(matcher, first, second,
+    return judge_exposures(matcher, channel, first, second,
                            refuse(MATCH_NONE, "no exposure of the other camera was near it in time: a frame was lost, "
                                               "the clocks differ, or pairing.window_us is too narrow"));
 }
 
-static struct match_decision judge_sendings(struct matcher *matcher, const struct frame_stamp *first,
+static struct match_decision judge_sendings(struct matcher *matcher, int channel, const struct frame_stamp *first,
                                             const struct frame_stamp *second)
 {
     const double skew_ns = fabs(between_sendings_ns(first, second));
-    const int agreements = matcher->agreements;
-    matcher->agreements = 0;
+    struct matcher_camera *camera = &matcher->cameras[channel];
+    const int agreements = camera->agreements;
+    camera->agreements = 0;
     if (isnan(skew_ns))
         return refuse(MATCH_UNPROVED, "nothing shows that equal counters are one exposure, as after a restart they are "
                                       "not; send exposure times on one clock, or sent_ns");
@@ -163,17 +173,18 @@ static struct match_decision judge_sendings(struct matcher *matcher, const struc
         return refuse(MATCH_DISPROVED,
                       "a camera has just started, does not count, or is off its beat, so sending times "
                       "cannot vouch for the counters; exposure times on one clock would");
-    if (!(skew_ns < window_ns(matcher, first, second)))
+    if (!(skew_ns < window_ns(matcher, channel, first, second)))
         return refuse(MATCH_DISPROVED,
                       "frames with matching counters were sent too far apart: a camera lags, restarted "
                       "or missed a trigger; restart both, or send exposure times on one clock");
-    matcher->agreements = agreements < MIN_AGREEMENTS ? agreements + 1 : agreements;
-    if (matcher->agreements < MIN_AGREEMENTS)
+    camera->agreements = agreements + (agreements < MIN_AGREEMENTS && camera->agreed_ns != first->sent_ns);
+    camera->agreed_ns = first->sent_ns;
+    if (camera->agreements < MIN_AGREEMENTS)
         return refuse(MATCH_UNPROVED, "sending times have not yet vouched for the counters");
     return (struct match_decision){ MATCH_PAIR, NULL, skew_ns };
 }
 
-static struct match_decision judge_by_counter(struct matcher *matcher, const struct frame_stamp *first,
+static struct match_decision judge_by_counter(struct matcher *matcher, int channel, const struct frame_stamp *first,
                                               const struct frame_stamp *second)
 {
     const uint64_t offset = (uint64_t)(int64_t)matcher->rules.counter_offset;
@@ -181,8 +192,8 @@ static struct match_decision judge_by_counter(struct matcher *matcher, const str
         return refuse(MATCH_NONE, "the other camera sent none with that counter: a frame was lost, one camera "
                                   "restarted, or pairing.counter_offset is wrong");
     if (!share_a_clock(first, second))
-        return judge_sendings(matcher, first, second);
-    return judge_exposures(matcher, first, second,
+        return judge_sendings(matcher, channel, first, second);
+    return judge_exposures(matcher, channel, first, second,
                            refuse(MATCH_DISPROVED, "frames with matching counters were exposed at different times: a "
                                                    "camera restarted or missed a trigger, or the clocks differ; "
                                                    "restart both, or match by time"));
@@ -190,15 +201,16 @@ static struct match_decision judge_by_counter(struct matcher *matcher, const str
 
 /* Consecutive counters could hide the loss of a whole wrap, or a restart and the loss of all frames up to the second.
  * Either makes the gap between the two longer than usual by that many frames. */
-static struct match_decision judge_alternation(struct matcher *matcher, const struct frame_stamp *first,
+static struct match_decision judge_alternation(struct matcher *matcher, int channel, const struct frame_stamp *first,
                                                const struct frame_stamp *second)
 {
     const struct pd_config_pairing *rules = &matcher->rules;
     const uint64_t mask = counter_mask(rules);
     if (((second->exposure.counter - first->exposure.counter) & mask) != 1)
-        return refuse(MATCH_NONE, "a pair is channel 0 and then channel 1 with the next counter: a frame was lost, or "
+        return refuse(MATCH_NONE, "the channels must come in order, each with the next counter: a frame was lost, or "
                                   "the camera does not count");
-    const double gap_ns = elapsed_ns(first, second), usual_ns = shortest_ns(&matcher->gaps);
+    struct intervals *gaps = &matcher->cameras[channel].gaps;
+    const double gap_ns = elapsed_ns(first, second), usual_ns = shortest_ns(gaps);
     const bool is_narrow = rules->counter_bits < MATCHER_MIN_UNPROVED_BITS, is_stamped = are_stamped(first, second);
     /* Frames may be sent or taken in a burst, but one camera's exposures cannot overlap. */
     const double min_skew_ns = (double)(first->exposure.duration_ns + second->exposure.duration_ns) / 2;
@@ -209,9 +221,10 @@ static struct match_decision judge_alternation(struct matcher *matcher, const st
                    ? refuse(MATCH_UNPROVED, "so narrow a counter can hide lost frames; send exposure times, or sent_ns")
                    : pair;
     if (gap_ns < 0 || (gap_ns == 0 && is_stamped))
-        return refuse(MATCH_DISPROVED, "channel 1 is not later than channel 0, though its counter is the next");
-    const bool is_usual_known = matcher->gaps.count >= MIN_INTERVALS;
-    add_interval(&matcher->gaps, gap_ns);
+        return refuse(MATCH_DISPROVED,
+                      "the frame is not later than the channel before, though its counter is the next");
+    const bool is_usual_known = gaps->count >= MIN_INTERVALS;
+    add_interval(gaps, gap_ns);
     if (is_narrow && !is_usual_known)
         return refuse(MATCH_UNPROVED, "so narrow a counter can hide lost frames until the camera's pace is known");
     const double wrapped_ns = usual_ns * (1 + LOST_FRAME_SHARE * ((double)mask + 1));
@@ -243,21 +256,21 @@ static bool is_newer_than_last(const struct matcher *matcher, const struct frame
     return (counts_on && !(later_ns <= 0)) || outlasts_wait(matcher, last, first);
 }
 
-struct match_decision matcher_judge(struct matcher *matcher, const struct frame_stamp *first,
+struct match_decision matcher_judge(struct matcher *matcher, int channel, const struct frame_stamp *first,
                                     const struct frame_stamp *second)
 {
     const enum pd_pairing_mode mode = matcher->rules.mode;
-    const struct match_decision decision = mode == PD_PAIRING_COUNTER ? judge_by_counter(matcher, first, second)
-                                           : mode == PD_PAIRING_TIME  ? judge_by_time(matcher, first, second)
-                                                                      : judge_alternation(matcher, first, second);
+    const struct match_decision decision =
+        mode == PD_PAIRING_COUNTER ? judge_by_counter(matcher, channel, first, second)
+        : mode == PD_PAIRING_TIME  ? judge_by_time(matcher, channel, first, second)
+                                   : judge_alternation(matcher, channel, first, second);
     if (decision.match != MATCH_PAIR)
         return decision;
     if (outlasts_wait(matcher, first, second) || outlasts_wait(matcher, second, first))
         return refuse(MATCH_UNPROVED, "the two frames came further apart than pairing.max_wait_ms");
-    if (!is_newer_than_last(matcher, first))
+    if ((mode != PD_PAIRING_ALTERNATE || channel == 1) && !is_newer_than_last(matcher, first))
         return refuse(MATCH_UNPROVED,
                       "the pair is no newer than the last: stale frames, a restart, or a clock set back");
-    matcher_pass(matcher, first);
     return decision;
 }
 

@@ -1,4 +1,4 @@
-/* Decides from their stamps alone whether two frames make a pair. docs/pairing.md gives the rules. */
+/* Decides from their stamps alone whether two frames belong together. docs/pairing.md gives the rules. */
 #ifndef PD_PIPELINE_PAIRING_MATCHER_H
 #define PD_PIPELINE_PAIRING_MATCHER_H
 
@@ -23,16 +23,18 @@ struct intervals {
     uint64_t unbroken_count; /* since the last restart; those before it still bound the period */
 };
 
-/* Set `rules`, and leave the rest zero. */
+/* Set the first two, and leave the rest zero. */
 struct matcher {
     struct pd_config_pairing rules;
+    int channel_count;
     struct matcher_camera {
         struct frame_stamp previous;
         bool has_previous;
         struct intervals periods;
-    } cameras[PD_CHANNELS];
-    struct intervals gaps;   /* from an alternating camera's channel 0 to its channel 1 */
-    int agreements;          /* of sending times, in a row */
+        struct intervals gaps; /* under alternation: to this channel from the one before */
+        int agreements;        /* of its sending times with channel 0's, in a row */
+        int64_t agreed_ns;     /* when channel 0 sent the frame of the last */
+    } cameras[PD_MAX_CHANNELS];
     struct frame_stamp last; /* channel 0 of the last pair */
     bool has_last;
 };
@@ -45,8 +47,8 @@ static inline uint64_t counter_mask(const struct pd_config_pairing *rules)
 /* By how many frames the counter went forward. 0 if it stood still or went back. */
 uint64_t counter_advance(const struct pd_config_pairing *rules, uint64_t from, uint64_t to);
 
-/* Between the midpoints, of two exposures on one clock. 0 if either has no start. */
-double exposure_skew_ns(const struct pd_exposure exposures[PD_CHANNELS]);
+/* From the first midpoint to the last, of exposures on one clock. Those without a start do not count. */
+double exposure_skew_ns(const struct pd_exposure *exposures, int count);
 
 /* Call it once for each new single frame, in the order of arrival. */
 void matcher_admit(struct matcher *matcher, int channel, struct frame_stamp *stamp);
@@ -64,10 +66,12 @@ struct match_decision {
     double skew_ns;
 };
 
-struct match_decision matcher_judge(struct matcher *matcher, const struct frame_stamp *first,
+/* `second` is of `channel`. `first` is of channel 0, or under alternation of the channel before. The same two may be
+ * judged again while a third is awaited. */
+struct match_decision matcher_judge(struct matcher *matcher, int channel, const struct frame_stamp *first,
                                     const struct frame_stamp *second);
 
-/* Tells of a pair that came whole, so that no older one is made after it. */
+/* Tells of a pair that was made, or came whole, so that no older one is made after it. */
 void matcher_pass(struct matcher *matcher, const struct frame_stamp *first);
 
 #endif

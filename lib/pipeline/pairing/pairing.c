@@ -7,26 +7,29 @@
 
 #include "lib/pipeline/pairing/state.h"
 
+#define PAUSE_INTERVALS 4
+
 enum pd_status pairing_create(struct pairing **pairing, const struct pd_config *config, struct pd_error *err)
 {
-    struct pairing *made = *pairing = calloc(1, sizeof *made);
+    const int count = pd_camera_channels(&config->settings);
+    struct pairing *made = *pairing = calloc(1, sizeof *made + (size_t)count * sizeof *made->queues);
     if (!made)
         return pd_fail(err, PD_ERR_NOMEM, "no memory to pair frames");
+    made->channel_count = made->matcher.channel_count = made->geometry.channel_count = count;
     made->matcher.rules = config->pairing;
     made->geometry.sampling = config->settings.sampling;
-    for (int c = 0; c < PD_CHANNELS; c++) {
-        const struct pd_channel *channel = &config->settings.channels[c];
-        made->geometry.cuts[c] = (struct frame_cut){ .is_split = config->pairing.mode == PD_PAIRING_SPLIT,
-                                                     .has_origin = channel->has_origin,
-                                                     .x_px = channel->origin_x_px,
-                                                     .y_px = channel->origin_y_px,
-                                                     .width_px = pd_cut_width_px(&config->settings, c),
-                                                     .height_px = pd_cut_height_px(&config->settings, c) };
-    }
+    made->geometry.is_split = config->pairing.mode == PD_PAIRING_SPLIT;
     zmq_msg_init(&made->single.buffer.bytes);
-    for (int c = 0; c < PD_CHANNELS; c++)
-        for (int i = 0; i < PAIRING_WAITING_FRAMES; i++)
+    for (int c = 0; c < count; c++) {
+        const struct pd_channel *channel = &config->settings.channels[c];
+        made->geometry.channels[c].cut = (struct frame_cut){ .has_origin = channel->has_origin,
+                                                             .x_px = channel->origin_x_px,
+                                                             .y_px = channel->origin_y_px,
+                                                             .width_px = pd_cut_width_px(&config->settings, c),
+                                                             .height_px = pd_cut_height_px(&config->settings, c) };
+        for (int i = 0; i < QUEUE_FRAMES; i++)
             zmq_msg_init(&made->queues[c].frames[i].buffer.bytes);
+    }
     const enum pd_status status = coadd_init(&made->coadd, &config->settings, err);
     if (status != PD_OK)
         pairing_destroy(pairing);
@@ -44,9 +47,9 @@ void pairing_destroy(struct pairing **pairing)
 
 void pairing_fix_geometry(struct pairing *pairing, const struct pd_pair *pair)
 {
-    for (int c = 0; c < PD_CHANNELS; c++) {
-        pairing->geometry.widths_px[c] = pair ? pair->frames[c].width_px : 0;
-        pairing->geometry.heights_px[c] = pair ? pair->frames[c].height_px : 0;
+    for (int c = 0; c < pairing->channel_count; c++) {
+        pairing->geometry.channels[c].width_px = pair ? pair->frames[c].width_px : 0;
+        pairing->geometry.channels[c].height_px = pair ? pair->frames[c].height_px : 0;
     }
 }
 
@@ -59,22 +62,23 @@ const struct frame_geometry *pairing_geometry(const struct pairing *pairing)
 void pairing_inherit_geometry(struct pairing *pairing, const struct frame_geometry *former)
 {
     struct frame_geometry *own = &pairing->geometry;
-    if (memcmp(own->cuts, former->cuts, sizeof own->cuts) == 0 &&
-        fabs(own->sampling - former->sampling) <= 0.25 * former->sampling) {
-        memcpy(own->widths_px, former->widths_px, sizeof own->widths_px);
-        memcpy(own->heights_px, former->heights_px, sizeof own->heights_px);
-    }
+    bool is_same = own->channel_count == former->channel_count && own->is_split == former->is_split &&
+                   fabs(own->sampling - former->sampling) <= 0.25 * former->sampling;
+    for (int c = 0; c < own->channel_count && is_same; c++)
+        is_same = memcmp(&own->channels[c].cut, &former->channels[c].cut, sizeof(struct frame_cut)) == 0;
+    if (is_same)
+        memcpy(own->channels, former->channels, (size_t)own->channel_count * sizeof *own->channels);
 }
 
 void pairing_inherit(struct pairing *pairing, const struct pairing *former)
 {
     const struct pd_config_pairing rules = pairing->matcher.rules;
     pairing_inherit_geometry(pairing, &former->geometry);
-    if (rules.mode != former->matcher.rules.mode)
+    if (rules.mode != former->matcher.rules.mode || pairing->channel_count != former->channel_count)
         return;
     pairing->matcher = former->matcher;
     pairing->matcher.rules = rules;
-    memcpy(pairing->cameras, former->cameras, sizeof pairing->cameras);
+    memcpy(pairing->cameras, former->cameras, (size_t)pairing->channel_count * sizeof *pairing->cameras);
 }
 
 void pairing_drop_frames(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter,
@@ -88,12 +92,19 @@ void pairing_abandon(struct pairing *pairing, struct pairing_context *context, e
 {
     pairing_drop_frames(pairing, context, counter, reason);
     summing_abandon(pairing, context, counter, reason);
+    context->moves.has_gap = true;
 }
 
 void pairing_expire(struct pairing *pairing, struct pairing_context *context, int64_t now_ns)
 {
     unpaired_expire(pairing, context, now_ns);
     summing_expire(pairing, context, now_ns);
+}
+
+/* In a message that is a whole pair. A split detector's one plane holds every channel. */
+static int plane_of(const struct pd_frames_message *frames, int channel)
+{
+    return frames->channel_count == 1 ? 0 : channel;
 }
 
 static void take_whole(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery,
@@ -107,10 +118,12 @@ static void take_whole(struct pairing *pairing, struct pairing_context *context,
     }
     note_moves(context, &frames->notes);
     pixel_buffer_pass(delivery->buffer, &pair->buffer);
-    pair->pair = (struct pd_pair){ { frames->frames[0], frames->frames[frames->channel_count - 1] } };
-    pair->notes = frames->notes;
-    pair->notes.exposures[1] = frames->notes.exposures[frames->channel_count - 1];
-    pair->refusal = refusal_for(pairing, &pair->notes, exposure_skew_ns(pair->notes.exposures));
+    copy_notes(&pair->notes, &frames->notes, frames->channel_count);
+    for (int c = 0; c < pairing->channel_count; c++) {
+        pair->pair.frames[c] = frames->frames[plane_of(frames, c)];
+        pair->notes.exposures[c] = frames->notes.exposures[plane_of(frames, c)];
+    }
+    pair->refusal = refusal_for(pairing, &pair->notes, exposure_skew_ns(pair->notes.exposures, pairing->channel_count));
 }
 
 static int channel_of(const struct pd_config_pairing *rules, const struct pd_frames_message *frames)
@@ -122,7 +135,7 @@ static int channel_of(const struct pd_config_pairing *rules, const struct pd_fra
 
 static bool is_single_frame(const struct pd_config_pairing *rules, const struct pd_frames_message *frames)
 {
-    return frames->channel_count == 1 && rules->mode != PD_PAIRING_SPLIT;
+    return frames->channel_count == 1 && rules->mode != PD_PAIRING_SPLIT && rules->mode != PD_PAIRING_TOGETHER;
 }
 
 static int channel_of_plane(const struct pd_config_pairing *rules, const struct pd_frames_message *frames, int plane)
@@ -133,7 +146,8 @@ static int channel_of_plane(const struct pd_config_pairing *rules, const struct 
 static enum pd_status check_frame(const struct pairing *pairing, int channel, const struct pd_frame *frame,
                                   struct pd_error *why)
 {
-    const int width_px = pairing->geometry.widths_px[channel], height_px = pairing->geometry.heights_px[channel];
+    const struct channel_geometry *known = &pairing->geometry.channels[channel];
+    const int width_px = known->width_px, height_px = known->height_px;
     if (width_px && (frame->width_px != width_px || frame->height_px != height_px))
         return pd_fail(why, PD_ERR_INPUT,
                        "channel %d: the frame's size has changed from %d x %d px to %d x %d, as with the camera's "
@@ -142,24 +156,43 @@ static enum pd_status check_frame(const struct pairing *pairing, int channel, co
     return pd_settings_check_frame(&pairing->coadd.settings, channel, frame, why);
 }
 
+static enum pd_status check_channels(const struct pairing *pairing, const struct pd_frames_message *frames,
+                                     struct pd_error *why)
+{
+    const enum pd_pairing_mode mode = pairing->matcher.rules.mode;
+    const int count = pairing->channel_count, first = frames->first_channel;
+    if (frames->channel_count == count && first == 0)
+        return PD_OK;
+    if (frames->channel_count > 1 && pairing->coadd.settings.mirror_is_diversity)
+        return pd_fail(why, PD_ERR_INPUT, "%d frames in one message; the mirror is the diversity, so send each alone",
+                       frames->channel_count);
+    if (frames->channel_count > 1 || first >= count)
+        return pd_fail(why, PD_ERR_INPUT, "%d frame%s from channel %d, and the config has %d channel%s, from 0",
+                       frames->channel_count, frames->channel_count == 1 ? "" : "s", first, count,
+                       count == 1 ? "" : "s");
+    if (mode == PD_PAIRING_TOGETHER)
+        return pd_fail(why, PD_ERR_INPUT, "one channel; send all %d in one message, or set pairing.mode", count);
+    if (first != 0 && mode == PD_PAIRING_SPLIT)
+        return pd_fail(why, PD_ERR_INPUT, "channel %d alone; a split detector's whole frame goes as channel 0", first);
+    return PD_OK;
+}
+
 /* On failure, *cause is the counter that the message belongs to. */
 static enum pd_status check_usable(const struct pairing *pairing, const struct pd_frames_message *frames,
                                    enum pd_counter *cause, struct pd_error *why)
 {
     const struct pd_config_pairing *rules = &pairing->matcher.rules;
     *cause = PD_COUNT_DROPPED_UNSUPPORTED;
-    if (frames->channel_count == 1 && rules->mode == PD_PAIRING_TOGETHER)
-        return pd_fail(why, PD_ERR_INPUT, "one channel; send both in one message, or set pairing.mode");
-    if (frames->first_channel != 0 && rules->mode == PD_PAIRING_SPLIT)
-        return pd_fail(why, PD_ERR_INPUT, "channel 1 alone; a split detector's whole frame goes as channel 0");
+    PD_TRY(check_channels(pairing, frames, why));
     if (is_mean(&frames->notes) && frames->notes.coadded != (uint32_t)rules->coadd)
         return pd_fail(why, PD_ERR_INPUT, "the mean of %" PRIu32 " exposures, where pairing.coadd is %d",
                        frames->notes.coadded, rules->coadd);
     *cause = PD_COUNT_DROPPED_FRAME_SIZE;
     if (is_single_frame(rules, frames))
         return check_frame(pairing, channel_of(rules, frames), &frames->frames[0], why);
-    PD_TRY(check_frame(pairing, 0, &frames->frames[0], why));
-    return check_frame(pairing, 1, &frames->frames[frames->channel_count - 1], why);
+    for (int c = 0; c < pairing->channel_count; c++)
+        PD_TRY(check_frame(pairing, c, &frames->frames[plane_of(frames, c)], why));
+    return PD_OK;
 }
 
 /* Of its first frame that is not new, which `why` then describes. A replay may well repeat itself. */
@@ -189,8 +222,10 @@ static void note_frames(struct pairing *pairing, struct pairing_context *context
         struct camera_history *camera =
             &pairing->cameras[channel_of_plane(&pairing->matcher.rules, delivery->frames, plane)];
         const struct frame_stamp stamp = stamp_of(delivery, plane);
-        if (camera->sender_id != stamp.sender_id)
+        if (camera->sender_id != stamp.sender_id) {
             summing_abandon(pairing, context, PD_COUNT_DROPPED_UNPAIRED, "the sender changed, or restarted");
+            context->moves.has_gap = true;
+        }
         camera_note(camera, &stamp, fingerprints[plane]);
     }
 }
@@ -201,9 +236,9 @@ static bool admit(struct pairing *pairing, struct pairing_context *context, cons
     const struct pd_frame_notes *notes = &delivery->frames->notes;
     enum pd_counter cause = PD_COUNT_DROPPED_REPEATED;
     struct pd_error why;
-    uint64_t fingerprints[PD_CHANNELS] = { 0 };
-    for (int plane = 0; plane < delivery->frames->channel_count && !notes->replayed; plane++)
-        fingerprints[plane] = frame_fingerprint(&delivery->frames->frames[plane]);
+    uint64_t fingerprints[PD_MAX_CHANNELS];
+    for (int plane = 0; plane < delivery->frames->channel_count; plane++)
+        fingerprints[plane] = notes->replayed ? 0 : frame_fingerprint(&delivery->frames->frames[plane]);
     const enum novelty novelty = judge_novelty(pairing, delivery, fingerprints, &why);
     if (novelty == FRAME_NEW && check_usable(pairing, delivery->frames, &cause, &why) == PD_OK) {
         note_frames(pairing, context, delivery, fingerprints);
@@ -225,6 +260,20 @@ static int64_t period_ns(const struct pairing *pairing, const struct pd_frames_m
     return interval_ns > duration_ns ? interval_ns : duration_ns;
 }
 
+/* The frames of a history must see one wavefront, but for the announced changes. A pause is a gap only if it also
+ * breaks the camera's pace, since a science camera may be slow and state no times. */
+static void look_for_gap(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery)
+{
+    const struct pd_exposure *exposure = &delivery->frames->notes.exposures[0];
+    const int64_t now_ns = exposure->start_ns > 0 ? exposure->start_ns : delivery->waiting_since_ns;
+    const int64_t interval_ns = pairing->last_ns ? now_ns - pairing->last_ns : 0;
+    const bool is_pause = pairing->last_interval_ns > 0 && interval_ns / PAUSE_INTERVALS > pairing->last_interval_ns &&
+                          interval_ns > due_ns(pairing, 0, exposure);
+    context->moves.has_gap |= is_pause || interval_ns < 0 || has_counter_gap(pairing, context, exposure);
+    pairing->last_ns = now_ns;
+    pairing->last_interval_ns = interval_ns;
+}
+
 bool pairing_take(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery,
                   struct arrival *arrival)
 {
@@ -239,15 +288,22 @@ bool pairing_take(struct pairing *pairing, struct pairing_context *context, cons
     else if (!unpaired_take(pairing, context, delivery, channel_of(rules, frames), pair))
         return false;
 
+    if (pairing->coadd.settings.mirror_is_diversity)
+        look_for_gap(pairing, context, delivery);
+    struct pd_exposure exposures[PD_MAX_CHANNELS]; /* a sum's take the place of the pair's own */
+    const size_t exposure_bytes = (size_t)pairing->channel_count * sizeof *exposures;
+    memcpy(exposures, pair->notes.exposures, exposure_bytes);
     bool is_ready = true;
     if (rules->coadd > 1) {
-        const struct pd_exposure *exposures = pair->notes.exposures;
         summing_expire(pairing, context, delivery->waiting_since_ns);
-        pairing->sum_due_ns =
-            due_ns(pairing, delivery->waiting_since_ns, &exposures[0]) + bounded_duration_ns(&exposures[1]);
+        pairing->sum_due_ns = delivery->waiting_since_ns + bounded_duration_ns(&exposures[0]);
+        for (int c = pairing->channel_count > 1; c < pairing->channel_count; c++)
+            pairing->sum_due_ns = due_ns(pairing, pairing->sum_due_ns, &exposures[c]);
         is_ready = summing_add(pairing, context, pair, arrival);
         pixel_buffer_empty(&pairing->single.buffer);
     }
+    memcpy(pairing->last_exposures, exposures, exposure_bytes);
+    context->overtaken_count = 0;
     if (is_ready) {
         arrival->receipt_ns = delivery->receipt_ns;
         arrival->waiting_since_ns = delivery->waiting_since_ns - delivery->held_up_ns;

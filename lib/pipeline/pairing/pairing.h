@@ -1,4 +1,4 @@
-/* From frame messages to the pairs that the sensor is given: the pairing of two cameras, and coadding.
+/* From frame messages to the pairs that the sensor is given: the pairing of single frames, and coadding.
  *
  * Single frames wait for their partners, and pairs are summed. Each message that is taken ends in one counter, or
  * stands for a pair. docs/pairing.md has the rules. */
@@ -28,14 +28,24 @@ void pairing_drop_frames(struct pairing *pairing, struct pairing_context *contex
 void pairing_abandon(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter,
                      const char *reason);
 
-/* The frames' size, and the settings for which it holds. It has no padding, so it can be compared and stored whole. */
+/* The frames' size, and the settings for which it holds. It has no padding, so it can be compared and stored as bytes.
+ */
 struct frame_geometry {
-    int32_t widths_px[PD_CHANNELS], heights_px[PD_CHANNELS]; /* zeros while they are unknown */
-    struct frame_cut {
-        int32_t is_split, has_origin, x_px, y_px, width_px, height_px;
-    } cuts[PD_CHANNELS];
     double sampling;
+    int32_t is_split, channel_count;
+    struct channel_geometry {
+        int32_t width_px, height_px; /* zeros while they are unknown */
+        struct frame_cut {
+            int32_t has_origin, x_px, y_px, width_px, height_px;
+        } cut;
+    } channels[PD_MAX_CHANNELS];
 };
+
+/* Up to the end of its last channel. */
+static inline size_t frame_geometry_bytes(const struct frame_geometry *geometry)
+{
+    return offsetof(struct frame_geometry, channels) + (size_t)geometry->channel_count * sizeof *geometry->channels;
+}
 
 /* From now on, frames of another size than this pair's are dropped: a camera that loses its binning or its window still
  * gives frames that can be cut, and fitted. NULL forgets the size. */

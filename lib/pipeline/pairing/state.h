@@ -9,6 +9,7 @@
 #include "lib/pipeline/pairing/coadd.h"
 #include "lib/pipeline/pairing/matcher.h"
 #include "lib/pipeline/pairing/pairing.h"
+#include "proto/wire/wire.h"
 
 struct unpaired_frame {
     struct frame_stamp stamp;
@@ -17,23 +18,28 @@ struct unpaired_frame {
     struct pixel_buffer buffer; /* on a socket */
     const char *why;            /* it has no partner so far */
     bool is_disproved;          /* which is the better reason */
+    double skew_ns;             /* from the frame that it was matched with */
 };
 
+#define QUEUE_FRAMES (PAIRING_WAITING_FRAMES + 1) /* with the one that has just come */
+
 struct queue {
-    struct unpaired_frame frames[PAIRING_WAITING_FRAMES]; /* a ring */
+    struct unpaired_frame frames[QUEUE_FRAMES]; /* a ring */
     int oldest, count;
 };
 
 struct pairing {
+    int channel_count; /* of one exposure */
     struct matcher matcher;
-    struct camera_history cameras[PD_CHANNELS];
-    struct frame_geometry geometry; /* of the first pair that gave a valid result */
-    struct queue queues[PD_CHANNELS];
-    struct coadd coadd;              /* its settings serve every stage */
-    struct pd_frame_notes sum_notes; /* of the sum so far */
-    struct pd_exposure last_summed[PD_CHANNELS];
-    int64_t sum_due_ns;    /* when its next pair is too late */
-    struct arrival single; /* a pair on its way into the sum; on a socket */
+    struct camera_history cameras[PD_MAX_CHANNELS];
+    struct frame_geometry geometry;                     /* of the first pair that gave a valid result */
+    struct coadd coadd;                                 /* its settings serve every stage */
+    struct pd_frame_notes sum_notes;                    /* of the sum so far */
+    struct pd_exposure last_exposures[PD_MAX_CHANNELS]; /* for a sum or a history */
+    int64_t last_ns, last_interval_ns;                  /* for a history */
+    int64_t sum_due_ns;                                 /* when its next pair is too late */
+    struct arrival single;                              /* a pair on its way into the sum; on a socket */
+    struct queue queues[];                              /* one a channel */
 };
 
 static const char slot_too_small[] =
@@ -72,26 +78,40 @@ static inline void note_moves(struct pairing_context *context, const struct pd_f
 {
     mirror_moves_add(&context->moves, &notes->mirror_change);
     context->moves.has_moved |= notes->settling != 0;
+    context->moves.has_gap |= notes->settling != 0;
 }
 
 /* Two exposures that follow each other at once are a duration apart. Another is allowed for the readout between them,
- * and a dead time: the wait that the config gives a focus that alternates, or frames whose exposures have no times. */
-static inline double max_skew_ns(const struct pd_config_pairing *rules, const struct pd_frame_notes *notes)
+ * and a dead time: the wait that the config gives a focus that alternates, or frames whose exposures have no times.
+ * Unless each channel has its own camera, that may pass from each frame of a stack to the next. */
+static inline double max_skew_ns(const struct pairing *pairing, const struct pd_frame_notes *notes)
 {
+    const struct pd_config_pairing *rules = &pairing->matcher.rules;
     const double dead_ms = 250;
     const struct pd_exposure *exposures = notes->exposures;
     if (rules->max_skew_us > 0)
         return 1e3 * rules->max_skew_us;
     const bool may_wait = rules->mode == PD_PAIRING_ALTERNATE ||
                           (rules->mode == PD_PAIRING_COUNTER && (!exposures[0].start_ns || !notes->exposure_clock));
-    return 2 * fmax((double)bounded_duration_ns(&exposures[0]), (double)bounded_duration_ns(&exposures[1])) +
-           fmax(1e6 * (may_wait ? rules->max_wait_ms : dead_ms), 1e3 * rules->window_us);
+    double duration_ns = 0;
+    for (int c = 0; c < pairing->channel_count; c++)
+        duration_ns = fmax(duration_ns, (double)bounded_duration_ns(&exposures[c]));
+    const bool has_cameras = rules->mode == PD_PAIRING_COUNTER || rules->mode == PD_PAIRING_TIME;
+    return (has_cameras ? 1 : pairing->channel_count - 1) *
+           (2 * duration_ns + fmax(1e6 * (may_wait ? rules->max_wait_ms : dead_ms), 1e3 * rules->window_us));
 }
 
 static inline uint32_t refusal_for(const struct pairing *pairing, const struct pd_frame_notes *notes, double skew_ns)
 {
-    const bool is_skewed = skew_ns > 0 && skew_ns > max_skew_ns(&pairing->matcher.rules, notes);
+    const bool is_skewed = skew_ns > 0 && skew_ns > max_skew_ns(pairing, notes);
     return (notes->settling ? PD_FLAG_SETTLING : 0) | (is_skewed ? PD_FLAG_SKEWED : 0);
+}
+
+/* Copies what a pair's notes say of so many channels, but for the mirror change, which is summed apart. */
+static inline void copy_notes(struct pd_frame_notes *to, const struct pd_frame_notes *from, int channel_count)
+{
+    pd_wire_copy_notes(to, from, channel_count);
+    to->mirror_change.count = 0;
 }
 
 static inline struct frame_stamp stamp_of(const struct delivery *delivery, int plane)
@@ -114,6 +134,9 @@ void unpaired_expire(struct pairing *pairing, struct pairing_context *context, i
 bool unpaired_take(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery,
                    int channel, struct arrival *pair);
 
+/* Whether frames may have been lost between the last pair and these exposures. */
+bool has_counter_gap(const struct pairing *pairing, const struct pairing_context *context,
+                     const struct pd_exposure *exposures);
 void summing_abandon(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter,
                      const char *why);
 void summing_expire(struct pairing *pairing, struct pairing_context *context, int64_t now_ns);

@@ -1,6 +1,4 @@
 /* Which pairs go into a sum, and what ends one. coadd.c has the arithmetic. */
-#include <string.h>
-
 #include "lib/pipeline/pairing/state.h"
 
 void summing_abandon(struct pairing *pairing, struct pairing_context *context, enum pd_counter counter, const char *why)
@@ -21,21 +19,34 @@ void summing_expire(struct pairing *pairing, struct pairing_context *context, in
         summing_abandon(pairing, context, PD_COUNT_DROPPED_UNPAIRED, "no pair came within pairing.max_wait_ms");
 }
 
-/* What the daemon has not seen may have told of a move. A camera that does not count can show no gap but in time. */
-static const char *gap_before(const struct pairing *pairing, const struct pairing_context *context,
-                              const struct pd_exposure exposures[PD_CHANNELS])
+/* What the daemon has not seen may have told of a move. */
+bool has_counter_gap(const struct pairing *pairing, const struct pairing_context *context,
+                     const struct pd_exposure *exposures)
 {
     const struct pd_config_pairing *rules = &pairing->matcher.rules;
     const uint64_t mask = counter_mask(rules);
-    const bool counts_both =
+    const bool counts_all =
         rules->mode == PD_PAIRING_ALTERNATE && ((exposures[1].counter - exposures[0].counter) & mask) == 1;
-    for (int c = 0; c < PD_CHANNELS; c++) {
-        const struct pd_exposure *last = &pairing->last_summed[c], *next = &exposures[c];
-        const uint64_t advance = (next->counter - last->counter) & mask;
-        if (advance && advance != ((1 + counts_both + context->overtaken_count) & mask))
-            return "the counter did not rise by one frame, and the mirror may have moved unseen";
-        const double longest_ns = 1e6 * rules->max_wait_ms + 2 * (double)bounded_duration_ns(last);
-        if (last->start_ns && (double)next->start_ns - (double)last->start_ns > longest_ns)
+    const uint64_t expected = (counts_all ? (uint64_t)pairing->channel_count : 1) + context->overtaken_count;
+    for (int c = 0; c < pairing->channel_count; c++) {
+        const uint64_t advance = (exposures[c].counter - pairing->last_exposures[c].counter) & mask;
+        if (advance && advance != (expected & mask))
+            return true;
+    }
+    return false;
+}
+
+/* A camera that does not count can show no gap but in time. */
+static const char *gap_before(const struct pairing *pairing, const struct pairing_context *context,
+                              const struct pd_exposure *exposures)
+{
+    if (has_counter_gap(pairing, context, exposures))
+        return "the counter did not rise by one frame, and the mirror may have moved unseen";
+    const int steps = pairing->channel_count > 1 ? pairing->channel_count - 1 : 1;
+    for (int c = 0; c < pairing->channel_count; c++) {
+        const struct pd_exposure *last = &pairing->last_exposures[c];
+        const double longest_ns = 1e6 * pairing->matcher.rules.max_wait_ms + 2 * (double)bounded_duration_ns(last);
+        if (last->start_ns && (double)exposures[c].start_ns - (double)last->start_ns > steps * longest_ns)
             return "the exposures are further apart than pairing.max_wait_ms";
     }
     return NULL;
@@ -64,7 +75,7 @@ static const char *break_in_sum(const struct pairing *pairing, const struct pair
 
 static bool begin_sum(struct pairing *pairing, struct pairing_context *context, const struct arrival *pair)
 {
-    const size_t bytes = coadd_bytes(&pair->pair);
+    const size_t bytes = coadd_bytes(&pairing->coadd, &pair->pair);
     if (context->lane && bytes > pd_lane_capacity(context->lane))
         return drop(context, PD_COUNT_DROPPED_FRAME_SIZE, slot_too_small);
     if (!context->lane && zmq_msg_init_size(&context->sum.bytes, bytes) != 0) {
@@ -73,14 +84,14 @@ static bool begin_sum(struct pairing *pairing, struct pairing_context *context, 
     }
     coadd_begin(&pairing->coadd, &pair->pair,
                 context->lane ? slot_bytes(context->lane, &context->sum) : zmq_msg_data(&context->sum.bytes));
-    pairing->sum_notes = pair->notes;
+    copy_notes(&pairing->sum_notes, &pair->notes, pairing->channel_count);
     return true;
 }
 
-static void extend_notes(struct pd_frame_notes *sum, const struct pd_frame_notes *notes)
+static void extend_notes(struct pd_frame_notes *sum, const struct pd_frame_notes *notes, int channel_count)
 {
     sum->tag = notes->tag;
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < channel_count; c++) {
         const struct pd_exposure *last = &notes->exposures[c];
         struct pd_exposure *whole = &sum->exposures[c];
         const uint64_t before_ns = whole->start_ns && last->start_ns
@@ -97,17 +108,17 @@ bool summing_add(struct pairing *pairing, struct pairing_context *context, struc
     if (why)
         summing_abandon(pairing, context, PD_COUNT_DROPPED_UNPAIRED, why);
     context->moves.has_moved = false;
-    context->overtaken_count = 0;
-    memcpy(pairing->last_summed, pair->notes.exposures, sizeof pairing->last_summed);
     if (pair->refusal || is_mean(&pair->notes)) {
+        if (pair == arrival)
+            return true;
         pixel_buffer_pass(&pair->buffer, &arrival->buffer);
         arrival->pair = pair->pair;
-        arrival->notes = pair->notes;
+        copy_notes(&arrival->notes, &pair->notes, pairing->channel_count);
         arrival->refusal = pair->refusal;
         return true;
     }
     if (pairing->coadd.count)
-        extend_notes(&pairing->sum_notes, &pair->notes);
+        extend_notes(&pairing->sum_notes, &pair->notes, pairing->channel_count);
     else if (!begin_sum(pairing, context, pair))
         return false;
     coadd_add(&pairing->coadd, &pair->pair);
@@ -117,7 +128,7 @@ bool summing_add(struct pairing *pairing, struct pairing_context *context, struc
     context->count(context->listener, PD_COUNT_MERGED, (uint64_t)wanted - 1, NULL);
     pixel_buffer_pass(&context->sum, &arrival->buffer);
     arrival->pair = coadd_finish(&pairing->coadd);
-    arrival->notes = pairing->sum_notes;
+    copy_notes(&arrival->notes, &pairing->sum_notes, pairing->channel_count);
     arrival->notes.coadded = (uint32_t)wanted;
     arrival->refusal = 0;
     return true;

@@ -346,7 +346,7 @@ enum pd_status pair_source_next(struct pair_source *source, struct pd_pair *pair
     if (source->summed_count == 1)
         return PD_OK;
     free(source->sum);
-    if (!(source->sum = malloc(coadd_bytes(pair))))
+    if (!(source->sum = malloc(coadd_bytes(&source->coadd, pair))))
         return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory for a sum", source->paths[0]);
     coadd_begin(&source->coadd, pair, source->sum);
     coadd_add(&source->coadd, pair);

@@ -78,9 +78,14 @@ enum pd_status recordings_next(struct recordings *recordings, const struct pd_re
 }
 
 /* A pair that the sensor was to refuse joined no sum. */
-enum pd_status recordings_check_coadd(const struct recordings *recordings, const struct pd_recorded_pair *pair,
-                                      const struct pd_config *config, struct pd_error *err)
+enum pd_status recordings_check_config(const struct recordings *recordings, const struct pd_recorded_pair *pair,
+                                       const struct pd_config *config, struct pd_error *err)
 {
+    const int channel_count = pair->result.channel_count;
+    if (config && channel_count != pd_camera_channels(&config->settings))
+        return pd_fail(err, PD_ERR_INPUT, "%s was recorded with %d channel%s, and the config of -c has %d",
+                       recordings->path, channel_count, channel_count == 1 ? "" : "s",
+                       pd_camera_channels(&config->settings));
     const uint32_t coadded = pair->coadded ? pair->coadded : 1;
     if (!config || pair->refusal || coadded == (uint32_t)config->pairing.coadd)
         return PD_OK;

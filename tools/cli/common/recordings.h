@@ -32,8 +32,8 @@ enum pd_status recordings_next(struct recordings *recordings, const struct pd_re
                                struct pd_error *err);
 
 /* Fails if the last pair is the mean of another number of exposures than `config` expects, which would misjudge its
- * noise. Accepts a NULL config. */
-enum pd_status recordings_check_coadd(const struct recordings *recordings, const struct pd_recorded_pair *pair,
-                                      const struct pd_config *config, struct pd_error *err);
+ * noise, or has other channels. Accepts a NULL config. */
+enum pd_status recordings_check_config(const struct recordings *recordings, const struct pd_recorded_pair *pair,
+                                       const struct pd_config *config, struct pd_error *err);
 
 #endif

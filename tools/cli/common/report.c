@@ -43,9 +43,12 @@ static json_t *json_flags(uint32_t flags)
     return array;
 }
 
-static json_t *json_counts(const uint32_t counts[PD_CHANNELS])
+static json_t *json_counts(const uint32_t *counts, int channel_count)
 {
-    return json_pack("[II]", (json_int_t)counts[0], (json_int_t)counts[1]);
+    json_t *array = json_array();
+    for (int c = 0; c < channel_count; c++)
+        json_array_append_new(array, json_integer(counts[c]));
+    return array;
 }
 
 static json_t *json_label(const struct pd_label *label)
@@ -123,6 +126,7 @@ static enum pd_status print_json(const struct pd_result *result, const struct pd
         { "sigma_nm", json_floats(result->sigma_nm, result->mode_count) },
         { "provisional_nm",
           message->provisional.count ? json_floats(result->provisional_nm, result->mode_count) : json_null() },
+        { "dither_nm", message->dither.count ? json_floats(message->dither.nm, message->dither.count) : json_null() },
         { "tail_rms_nm",
           pd_calibration_is_fitted(&result->calibration) ? json_finite(result->tail_rms_nm) : json_null() },
         { "calibration", json_calibration(&result->calibration) },
@@ -133,10 +137,10 @@ static enum pd_status print_json(const struct pd_result *result, const struct pd
         { "motion", json_motion(&result->motion) },
         { "misfit", json_finite(result->misfit) },
         { "iterations", json_integer(result->iterations) },
-        { "flux_counts", json_floats(result->flux_counts, PD_CHANNELS) },
-        { "saturated_px", json_counts(result->saturated_px) },
-        { "bad_px", json_counts(result->bad_px) },
-        { "cosmic_px", json_counts(result->cosmic_px) },
+        { "flux_counts", json_floats(result->flux_counts, message->channel_count) },
+        { "saturated_px", json_counts(result->saturated_px, message->channel_count) },
+        { "bad_px", json_counts(result->bad_px, message->channel_count) },
+        { "cosmic_px", json_counts(result->cosmic_px, message->channel_count) },
         { "registration", json_pack("{sososo}", "shift_x_px", json_finite(registration->shift_x_px), "shift_y_px",
                                     json_finite(registration->shift_y_px), "gain", json_finite(registration->gain)) },
         { "wavelength_nm", json_finite(context->wavelength_nm) },
@@ -178,8 +182,9 @@ static void print_modes(const struct pd_result *result, int basis, double wavele
            sqrt(error_nm2), 2 * M_PI * sqrt(variance_nm2) / wavelength_nm);
     if (pd_calibration_is_fitted(&result->calibration))
         printf("  %-32s %9.2f\n", "tail, beyond the last mode", result->tail_rms_nm);
-    printf("  channel 1 against channel 0: shift (%+.2f, %+.2f) px, gain %.3f\n", result->registration.shift_x_px,
-           result->registration.shift_y_px, result->registration.gain);
+    if (result->channel_count > 1)
+        printf("  channel 1 against channel 0: shift (%+.2f, %+.2f) px, gain %.3f\n", result->registration.shift_x_px,
+               result->registration.shift_y_px, result->registration.gain);
 }
 
 /* In another layout than a valid result's table, so that neither a reader nor a script takes it for one. */

@@ -1,4 +1,4 @@
-/* Sizes a simulated camera frame to hold both channels' regions of interest, and copies each into place. */
+/* Sizes a simulated camera frame to hold every channel's region of interest, and copies each into place. */
 #include "tools/cli/common/simulate_plane.h"
 
 #include <stdlib.h>
@@ -27,23 +27,23 @@ static void take_camera_size(struct simulate_plane *camera, const struct pd_sett
 enum pd_status simulate_plane_init(struct simulate_plane *plane, const struct pd_settings *settings,
                                    const char *config_path, struct pd_error *err)
 {
-    struct simulate_plane cameras[PD_CHANNELS] = { 0 };
+    struct simulate_plane cameras[PD_MAX_CHANNELS] = { 0 };
     *plane = (struct simulate_plane){ 0 };
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < pd_camera_channels(settings); channel++) {
         const struct pd_channel *known = &settings->channels[channel];
         take_camera_size(&cameras[channel], settings, channel);
         grow(plane, cameras[channel].width_px, cameras[channel].height_px);
         grow(plane, pd_cut_width_px(settings, channel) + (known->has_origin ? known->origin_x_px : 0),
              pd_cut_height_px(settings, channel) + (known->has_origin ? known->origin_y_px : 0));
     }
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < pd_camera_channels(settings); channel++) {
         const struct simulate_plane *camera = &cameras[channel];
         if (camera->width_px > 0 && (camera->width_px != plane->width_px || camera->height_px != plane->height_px))
-            return pd_fail(
-                err, PD_ERR_CONFIG,
-                "%s: channel %d's dark, flat or map is for frames of %d x %d px, but both channels need %d x "
-                "%d to share one file; crop its files to its cut",
-                config_path, channel, camera->width_px, camera->height_px, plane->width_px, plane->height_px);
+            return pd_fail(err, PD_ERR_CONFIG,
+                           "%s: channel %d's dark, flat or map is for frames of %d x %d px, but the channels need %d x "
+                           "%d to share one file; crop its files to its cut",
+                           config_path, channel, camera->width_px, camera->height_px, plane->width_px,
+                           plane->height_px);
     }
     if (plane->width_px > PD_FITS_MAX_SIDE_PX || plane->height_px > PD_FITS_MAX_SIDE_PX)
         return pd_fail(err, PD_ERR_CONFIG, "%s: a channel's origin needs frames of more than %d px a side", config_path,

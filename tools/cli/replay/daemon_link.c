@@ -91,7 +91,7 @@ int64_t daemon_link_sent_ns(const struct daemon_link *link, int64_t pair)
     return link->sent_ns[pair % TIMED_PAIRS];
 }
 
-enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *pair,
+enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *pair, int channel_count,
                                 const struct pd_frame_notes *notes, struct pd_error *err)
 {
     struct pd_frame_notes marked = *notes;
@@ -99,7 +99,7 @@ enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *
     marked.replayed = 1;
     marked.motion_epoch = ((uint32_t)link->first_tag + 2 * notes->motion_epoch) | 1;
     link->sent_ns[link->sent_count % TIMED_PAIRS] = pd_monotonic_ns();
-    PD_TRY(pd_camera_send(link->camera, pair, &marked, 0, err));
+    PD_TRY(pd_camera_send_frames(link->camera, pair->frames, channel_count, &marked, 0, err));
     if (link->answered_count == link->sent_count)
         start_waiting(link);
     link->sent_count++;

@@ -28,7 +28,7 @@ void daemon_link_close(struct daemon_link *link);
 
 /* Sends a pair, tagged and marked as replayed. Image motion counts from the link's first pair, and anew whenever
  * notes->motion_epoch changes. PD_ERR_TIMEOUT if the daemon takes none just now. */
-enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *pair,
+enum pd_status daemon_link_send(struct daemon_link *link, const struct pd_pair *pair, int channel_count,
                                 const struct pd_frame_notes *notes, struct pd_error *err);
 
 /* When a pair was sent, or for one that very many have followed, when a later one was. */

@@ -21,7 +21,7 @@ enum pd_status recorded_feed_next(struct recorded_feed *feed, const struct pd_co
 {
     const struct pd_recorded_pair *recorded;
     PD_TRY(recordings_next(&feed->recordings, &recorded, err));
-    PD_TRY(recordings_check_coadd(&feed->recordings, recorded, config, err));
+    PD_TRY(recordings_check_config(&feed->recordings, recorded, config, err));
     const struct pd_stamp *stamp = &recorded->result.stamp;
     update_pause(feed, stamp);
     feed->reference_count += recorded->new_reference;

@@ -130,8 +130,11 @@ static enum pd_status await_result(struct replay *replay, struct pd_error *err)
 static enum pd_status send_pair(struct replay *replay, const struct pd_pair *pair, const struct pd_frame_notes *notes,
                                 struct pd_error *err)
 {
+    const int count = replay->feed ? pair_source_channel_count(replay->source)
+                                   : pd_recording_head(replay->recorded.recordings.reader)->channel_count;
     enum pd_status status = PD_OK;
-    while (!command_interrupted() && (status = daemon_link_send(&replay->link, pair, notes, err)) == PD_ERR_TIMEOUT)
+    while (!command_interrupted() &&
+           (status = daemon_link_send(&replay->link, pair, count, notes, err)) == PD_ERR_TIMEOUT)
         PD_TRY(listen_until(replay, pd_monotonic_ns() + SHORT_SLEEP_NS, err));
     replay->last_sent_ns = pd_monotonic_ns();
     if (!replay->first_sent_ns)
@@ -150,11 +153,12 @@ static enum pd_status read_pair(struct replay *replay, struct pd_pair *pair, str
 }
 
 /* For files that do not say when their frames were taken. */
-static void expose_now(struct pd_frame_notes *notes, int64_t counter)
+static void expose_now(struct pd_frame_notes *notes, int channel_count, int64_t counter)
 {
     notes->exposure_clock = PD_CLOCK_MONOTONIC;
-    notes->exposures[0] = notes->exposures[1] =
-        (struct pd_exposure){ .counter = (uint64_t)counter, .start_ns = pd_monotonic_ns() };
+    const struct pd_exposure now = { .counter = (uint64_t)counter, .start_ns = pd_monotonic_ns() };
+    for (int c = 0; c < channel_count; c++)
+        notes->exposures[c] = now;
 }
 
 /* Waits out the time from the last pair, which was due at *due_ns, to the one in hand. */
@@ -188,7 +192,7 @@ static enum pd_status play(struct replay *replay, struct pd_error *err)
         if (is_paced)
             PD_TRY(keep_pace(replay, &due_ns, err));
         if (replay->feed)
-            expose_now(&notes, replay->link.sent_count);
+            expose_now(&notes, pair_source_channel_count(replay->source), replay->link.sent_count);
         PD_TRY(send_pair(replay, &pair, &notes, err));
         if (!is_paced)
             PD_TRY(await_result(replay, err));

@@ -142,10 +142,13 @@ static void report_agreement(const struct agreement *agreement, const char *acti
 static json_t *recorded_fields(const char *path, const struct pd_recorded_pair *pair)
 {
     const struct pd_stamp *stamp = &pair->result.stamp;
-    return json_pack("{s[oo] sI so so sI so sI sI sb}", "files", json_text(path), json_text(path), "sequence",
-                     (json_int_t)stamp->sequence, "run_id", json_sprintf("%016" PRIx64, stamp->run_id), "tag",
-                     json_sprintf("%" PRIu64, stamp->tag), "config_generation", (json_int_t)stamp->config_generation,
-                     "utc_ns", json_sprintf("%" PRId64, pair->utc_ns), "receipt_ns", (json_int_t)stamp->receipt_ns,
+    json_t *files = json_array();
+    for (int c = 0; c < pair->result.channel_count; c++)
+        json_array_append_new(files, json_text(path));
+    return json_pack("{so sI so so sI so sI sI sb}", "files", files, "sequence", (json_int_t)stamp->sequence, "run_id",
+                     json_sprintf("%016" PRIx64, stamp->run_id), "tag", json_sprintf("%" PRIu64, stamp->tag),
+                     "config_generation", (json_int_t)stamp->config_generation, "utc_ns",
+                     json_sprintf("%" PRId64, pair->utc_ns), "receipt_ns", (json_int_t)stamp->receipt_ns,
                      "publication_ns", (json_int_t)stamp->publication_ns, "replayed", stamp->replayed);
 }
 
@@ -154,7 +157,7 @@ static enum pd_status solve_pair(struct run *run, int64_t index, struct pd_error
     struct recordings *recordings = run->job->recordings;
     const struct pd_recorded_pair *pair;
     PD_TRY(recordings_next(recordings, &pair, err));
-    PD_TRY(recordings_check_coadd(recordings, pair, run->job->config, err));
+    PD_TRY(recordings_check_config(recordings, pair, run->job->config, err));
     if (pair->starts_segment)
         progress_clear(&run->progress);
     if (recordings->began_file)

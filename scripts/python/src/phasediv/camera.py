@@ -70,9 +70,7 @@ class Camera(Closing):
 
     def send(
         self,
-        channel_0: ArrayLike,
-        channel_1: ArrayLike,
-        *,
+        *channels: ArrayLike,
         tag: int = 0,
         exposures: Sequence[Exposure] | None = None,
         exposure_clock: str = "unknown",
@@ -81,12 +79,12 @@ class Camera(Closing):
         coadded: int = 1,
         timeout_s: float | None = 1.0,
     ) -> None:
-        """Sends a pair, whose result echoes `tag`. After NoDaemon the pair is not sent, now or later.
+        """Sends a frame of each channel, or one array of them. After NoDaemon they are not sent, now or later.
 
-        `settling` says that the mirror was still moving, `replayed` that the frames are not from a live camera, and
-        `coadded` that each is the mean of so many exposures."""
+        The result echoes `tag`. `settling` says that the mirror was still moving, `replayed` that the frames are not
+        from a live camera, and `coadded` that each is the mean of so many exposures."""
         notes = self._notes(0, tag, exposures, exposure_clock, settling, replayed, coadded)
-        self._send(frames.encode((channel_0, channel_1), notes), timeout_s)
+        self._send(frames.encode(frames.unstacked(channels), notes), timeout_s)
 
     def send_channel(
         self,
@@ -102,8 +100,8 @@ class Camera(Closing):
         timeout_s: float | None = 1.0,
     ) -> None:
         """Sends one channel's frame, which the daemon pairs as docs/pairing.md says. A split detector's is 0."""
-        if channel not in (0, 1):
-            raise ValueError(f"channel is {channel}; expected 0 or 1")
+        if channel not in range(names.MAX_CHANNELS):
+            raise ValueError(f"channel is {channel}; expected 0 to {names.MAX_CHANNELS - 1}")
         notes = self._notes(channel, tag, (exposure or Exposure(),), exposure_clock, settling, replayed, coadded)
         self._send(frames.encode((frame,), notes), timeout_s)
 

@@ -98,9 +98,7 @@ class Daemon(Control):
 
     def measure(
         self,
-        channel_0: ArrayLike,
-        channel_1: ArrayLike,
-        *,
+        *channels: ArrayLike,
         exposures: Sequence[Exposure] | None = None,
         exposure_clock: str = "unknown",
         settling: bool = False,
@@ -116,8 +114,7 @@ class Daemon(Control):
         results = self._drained_results(deadline)
         tag = secrets.randbits(64)
         self.camera.send(
-            channel_0,
-            channel_1,
+            *channels,
             tag=tag,
             exposures=exposures,
             exposure_clock=exposure_clock,

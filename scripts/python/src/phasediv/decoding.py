@@ -27,7 +27,7 @@ from .names import name_of
 
 _STAMP = struct.Struct("<16xQQQqqII??BBIQqqQqq")
 _RESULT = struct.Struct("<120xQQdHHHB?fI2f2I16s2I2Iff")
-_IMAGE = struct.Struct("<120xIIHB61x")
+_IMAGE = struct.Struct("<120xIIHBB60x")
 _HEARTBEAT = struct.Struct("<16xQqqqIIBBB?fI?3xf4x16s")
 _REGISTRATION = struct.Struct("<3f")
 _LABEL = struct.Struct("<I60s")
@@ -35,6 +35,8 @@ _OUTPUT = struct.Struct("<I?3x64s64s")
 _AGE = struct.Struct("<II")
 _SHARPNESS = struct.Struct("<f")
 _MOTION = struct.Struct("<II5f")
+_CHANNEL_COUNT = struct.Struct("<I4x")
+_CHANNEL = struct.Struct("<Qqqf3I3f4x")
 _CALIBRATION = struct.Struct("<fI14f14f")
 
 
@@ -74,7 +76,7 @@ def _blocks(data: bytes, at: int) -> dict[int, bytes]:
         _need(data, at, f"a message with a block of {size} bytes")
         if block_type in payloads:
             raise InputError(f"block {block_type} is given twice")
-        if wire.REGISTRATION <= block_type <= wire.AGE:
+        if wire.REGISTRATION <= block_type <= wire.DITHER:
             payloads[block_type] = data[start : start + size]
     return payloads
 
@@ -110,12 +112,33 @@ def _check_modes(first_mode: int, count: int, what: str) -> None:
         raise InputError(f"{what} has {count} modes from {first_mode}; expected modes within 1 to {names.MAX_MODE}")
 
 
-def _provisional(payload: bytes) -> Modes:
-    what = "the provisional result"
+def _modes(payload: bytes, what: str) -> Modes:
     basis, first_mode, count = _unpack(wire.MODES_PREFIX, payload, what)
     _check_modes(first_mode, count, what)
     values = _floats(payload, wire.MODES_PREFIX.size, count, what)
     return Modes(name_of(names.BASES, basis, "basis"), first_mode, values)
+
+
+def _dither_nm(payload: bytes | None, first_mode: int, count: int) -> Floats:
+    """For the result's own modes."""
+    if payload is None:
+        return np.frombuffer(bytes(4 * count), "<f4")
+    dither = _modes(payload, "the dither")
+    if (dither.first_mode, len(dither.nm)) != (first_mode, count):
+        raise InputError("the dither is for other modes than the result")
+    return dither.nm
+
+
+def _channels(payload: bytes | None) -> tuple[int, list[tuple[Any, ...]]]:
+    """Their number, and a row for each after the second."""
+    if payload is None:
+        return 2, []
+    what = "the list of channels"
+    (count,) = _unpack(_CHANNEL_COUNT, payload, what)
+    if not 1 <= count <= names.MAX_CHANNELS:
+        raise InputError(f"{count} channels; expected 1 to {names.MAX_CHANNELS}")
+    starts = [_CHANNEL_COUNT.size + index * _CHANNEL.size for index in range(count - 2)]
+    return count, [_unpack(_CHANNEL, payload[start : start + _CHANNEL.size], what) for start in starts]
 
 
 def _output(payload: bytes) -> Output:
@@ -159,8 +182,15 @@ def _result(data: bytes, header: bytes) -> Result:
         _tail_and_calibration(blocks[wire.CALIBRATION]) if wire.CALIBRATION in blocks else (None, None)
     )
     readout_us, grace_us = _unpack(_AGE, blocks[wire.AGE], "the age") if wire.AGE in blocks else (0, 0)
+    channel_count, rows = _channels(blocks.get(wire.CHANNELS))
+
+    def by_channel(at: int, column: int) -> tuple[Any, ...]:
+        return (*values[at : at + 2], *(row[column] for row in rows))[:channel_count]
+
+    stamp = _stamp(header)
+    stamp["exposures"] = (*stamp["exposures"], *(Exposure(*row[:3]) for row in rows))[:channel_count]
     return Result(
-        **_stamp(header),
+        **stamp,
         coefficients_nm=body[:count],
         sigma_nm=body[count:],
         first_mode=first_mode,
@@ -170,11 +200,11 @@ def _result(data: bytes, header: bytes) -> Result:
         has_tip_tilt=has_tip_tilt,
         misfit=misfit,
         iterations=iterations,
-        flux_counts=(values[10], values[11]),
-        saturated_px=(values[12], values[13]),
+        flux_counts=by_channel(10, 3),
+        saturated_px=by_channel(12, 4),
         backend=_text(values[14]),
-        bad_px=(values[15], values[16]),
-        cosmic_px=(values[17], values[18]),
+        bad_px=by_channel(15, 5),
+        cosmic_px=by_channel(17, 6),
         strehl=values[19],
         halo_share=values[20],
         skipped=skipped,
@@ -182,9 +212,11 @@ def _result(data: bytes, header: bytes) -> Result:
         basis_file=_label(blocks[wire.BASIS_FILE]) if wire.BASIS_FILE in blocks else None,
         sharpness=_sharpness(blocks[wire.SHARPNESS]) if wire.SHARPNESS in blocks else None,
         registration=_registration(blocks[wire.REGISTRATION]) if wire.REGISTRATION in blocks else None,
+        later_registrations=tuple(Registration(*row[7:]) for row in rows),
+        dither_nm=_dither_nm(blocks.get(wire.DITHER), first_mode, count),
         motion=_motion(blocks[wire.MOTION]) if wire.MOTION in blocks else None,
         output=_output(blocks[wire.OUTPUT]) if wire.OUTPUT in blocks else None,
-        provisional=_provisional(blocks[wire.PROVISIONAL]) if wire.PROVISIONAL in blocks else None,
+        provisional=_modes(blocks[wire.PROVISIONAL], "the provisional result") if wire.PROVISIONAL in blocks else None,
         tail_rms_nm=tail_rms_nm,
         calibration=calibration,
         readout_us=readout_us,
@@ -194,7 +226,7 @@ def _result(data: bytes, header: bytes) -> Result:
 
 
 def _image(data: bytes, header: bytes) -> Image:
-    width, height, kind, pixel_type = _unpack(_IMAGE, header, "the header")
+    width, height, kind, pixel_type, channel_count = _unpack(_IMAGE, header, "the header")
     if pixel_type not in wire.PIXEL_TYPES:
         raise InputError(f"pixel type {pixel_type}; expected 1 (uint8), 2 (uint16) or 3 (float32)")
     if not (1 <= width <= wire.MAX_PLANE_PX and 1 <= height <= wire.MAX_PLANE_PX):
@@ -206,7 +238,9 @@ def _image(data: bytes, header: bytes) -> Image:
     _need(data, end, f"a message with {width} x {height} pixels")
     _blocks(data, end)
     pixels = np.frombuffer(data, dtype, width * height, len(header)).reshape(height, width)
-    return Image(**_stamp(header), kind=name_of(names.IMAGE_KINDS, kind, "kind"), pixels=pixels)
+    return Image(
+        **_stamp(header), kind=name_of(names.IMAGE_KINDS, kind, "kind"), pixels=pixels, channel_count=channel_count or 2
+    )
 
 
 def _heartbeat(data: bytes, header: bytes) -> Heartbeat:

@@ -2,8 +2,9 @@
 
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +15,6 @@ from .messages import Exposure, Pixels
 
 _HEADER = struct.Struct("<4sHHIIQBBBB??2xqIIQ8x")
 _CHANNEL = struct.Struct("<QqqII")
-_HEADER_BYTES = 128
 _PIXEL_CODES = {dtype: code for code, dtype in wire.PIXEL_TYPES.items()}
 _FLOAT32 = np.finfo(np.float32)
 MAX_MIRROR_CHANGE_NM = 1e6
@@ -75,6 +75,15 @@ def _plane(frame: ArrayLike, channel: int) -> Pixels:
     return plane if plane.dtype.newbyteorder("<") in _PIXEL_CODES else _as_float32(plane, channel)
 
 
+def unstacked(frames: Sequence[ArrayLike]) -> Sequence[ArrayLike]:
+    """A frame for each channel, from those or from one array of [channel, row, column]."""
+    if len(frames) == 1 and np.ndim(frames[0]) == 3:
+        frames = list(cast("Iterable[ArrayLike]", frames[0]))
+    if not 1 <= len(frames) <= names.MAX_CHANNELS:
+        raise InputError(f"{len(frames)} frames; expected one for each channel, 1 to {names.MAX_CHANNELS}")
+    return frames
+
+
 def _mirror_block(notes: Notes) -> bytes:
     change_nm = notes.mirror_change_nm
     if change_nm is None or not change_nm.any():
@@ -98,10 +107,11 @@ def encode(frames: Sequence[ArrayLike], notes: Notes) -> bytearray:
     dtype = np.result_type(*(plane.dtype for plane in planes)).newbyteorder("<")  # the wider one holds both
     sizes = [wire.padded(plane.size * dtype.itemsize, wire.PLANE_ALIGNMENT) for plane in planes]
     block = _mirror_block(notes)
-    message = bytearray(_HEADER_BYTES + sum(sizes) + len(block))
+    header_bytes = wire.padded(_HEADER.size + len(planes) * _CHANNEL.size, wire.PLANE_ALIGNMENT)
+    message = bytearray(header_bytes + sum(sizes) + len(block))
     clock = names.number_of(names.CLOCKS, notes.exposure_clock, "exposure_clock")
     try:
-        preamble = wire.MAGIC, wire.FRAMES, wire.VERSION, _HEADER_BYTES, len(message)
+        preamble = wire.MAGIC, wire.FRAMES, wire.VERSION, header_bytes, len(message)
         layout = len(planes), notes.first_channel, _PIXEL_CODES[dtype]
         remarks = clock, notes.settling, notes.replayed, sent_ns, notes.motion_epoch, notes.coadded, notes.sender_id
         _HEADER.pack_into(message, 0, *preamble, notes.tag, *layout, *remarks)
@@ -110,7 +120,7 @@ def encode(frames: Sequence[ArrayLike], notes: Notes) -> bytearray:
             _CHANNEL.pack_into(message, _HEADER.size + index * _CHANNEL.size, *times, plane.shape[1], plane.shape[0])
     except struct.error as error:
         raise ValueError(f"the tag, `coadded` or an exposure is not a whole number in its range: {error}") from None
-    at = _HEADER_BYTES
+    at = header_bytes
     for plane, size in zip(planes, sizes, strict=True):
         np.ndarray(plane.shape, dtype, message, at)[...] = plane
         at += size

@@ -44,7 +44,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Registration:
-    """Channel 1's image against channel 0's."""
+    """A channel's image against channel 0's."""
 
     shift_x_px: float
     shift_y_px: float
@@ -110,7 +110,7 @@ class Stamped:
     clock: str
     exposure_clock: str
     waited_us: int
-    exposures: tuple[Exposure, Exposure]
+    exposures: tuple[Exposure, ...]  # one a channel; an image has at most the first two
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,17 +127,19 @@ class Result(Stamped):
     has_tip_tilt: bool
     misfit: float
     iterations: int
-    flux_counts: tuple[float, float]
-    saturated_px: tuple[int, int]
-    bad_px: tuple[int, int]
-    cosmic_px: tuple[int, int]
+    flux_counts: tuple[float, ...]  # this and the next three have one a channel
+    saturated_px: tuple[int, ...]
+    bad_px: tuple[int, ...]
+    cosmic_px: tuple[int, ...]
     strehl: float
     halo_share: float
     sharpness: float | None
-    registration: Registration | None
+    registration: Registration | None  # of channel 1
+    later_registrations: tuple[Registration, ...]  # of channels 2 and up
     motion: Motion | None
     output: Output | None
     provisional: Modes | None  # the best state of an invalid result that was fitted; not to steer by
+    dither_nm: Floats  # [mode - first_mode], to add to the mirror's next step, valid or not; mostly zeros
     tail_rms_nm: float | None  # of the wavefront that was fitted beyond the last mode
     calibration: Calibration | None
     readout_us: int  # from the exposure's end to the start of `waited_us`; 0 if that is unknown
@@ -190,15 +192,16 @@ class Result(Stamped):
 
 @dataclass(frozen=True, eq=False)
 class Image(Stamped):
-    kind: str  # "restored", "preview", "channel_0", "channel_1" or "residual"
+    kind: str  # "restored", "preview", "channel_0", "channel_1" and so on, or "residual"
     pixels: Pixels
+    channel_count: int  # the frames in its pair
 
 
 @dataclass(frozen=True, eq=False)
 class Pair(Stamped):
-    """Both frames as the sensor was given them."""
+    """The frames as the sensor was given them."""
 
-    frames: tuple[Pixels, Pixels]
+    frames: tuple[Pixels, ...]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 
 FIRST_MODE = 2
-MAX_MODE = 120
+MAX_MODE = 503
+MAX_CHANNELS = 32
 
 FLAG_MEANINGS: Mapping[str, str] = MappingProxyType(
     {
@@ -71,6 +72,7 @@ COUNTERS = dict(
 BASES = {1: "noll", 2: "file", 3: "segments", 4: "commands"}
 CLOCKS = {0: "unknown", 1: "monotonic", 2: "realtime", 3: "tai"}
 IMAGE_KINDS = {1: "restored", 2: "preview", 3: "channel_0", 4: "channel_1", 5: "residual"}
+IMAGE_KINDS |= {32 + channel: f"channel_{channel}" for channel in range(2, MAX_CHANNELS)}
 LOCKS = {0: "none", 1: "searching", 2: "acquired", 3: "tracking"}
 MOTION_STATUSES = {
     1: "valid",

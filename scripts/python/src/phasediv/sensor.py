@@ -27,7 +27,7 @@ class _Summary(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_double) for name in ("wavelength_nm", "sampling", "obscuration")),
         *((name, ctypes.c_int32) for name in ("width_px", "height_px", "last_mode", "basis", "object")),
-        *((name, ctypes.c_int32) for name in ("output_count", "coadd")),
+        *((name, ctypes.c_int32) for name in ("output_count", "coadd", "channel_count", "history_count")),
     )
 
 
@@ -44,6 +44,8 @@ class Settings:
     modes: range
     output_count: int
     coadd: int  # the exposures of which each frame must be the mean
+    channel_count: int  # the frames that one solve is given
+    history_count: int  # where the mirror is the diversity, the frames in one fit; otherwise 0
 
     @property
     def mode_names(self) -> tuple[str, ...]:
@@ -63,6 +65,8 @@ def _settings(instrument: library.Handle) -> Settings:
         modes=range(names.FIRST_MODE, summary.last_mode + 1),
         output_count=summary.output_count,
         coadd=summary.coadd,
+        channel_count=summary.channel_count,
+        history_count=summary.history_count,
     )
 
 
@@ -114,9 +118,7 @@ class Sensor(Closing):
 
     def solve(
         self,
-        channel_0: ArrayLike,
-        channel_1: ArrayLike,
-        *,
+        *channels: ArrayLike,
         cold: bool = False,
         mirror_change_nm: ArrayLike | None = None,
         first_mode: int = names.FIRST_MODE,
@@ -124,7 +126,8 @@ class Sensor(Closing):
         coadded: int = 1,
         tag: int = 0,
     ) -> Result:
-        """Starts from the last pair's wavefront plus the mirror change (from `first_mode` on), or from zero if `cold`.
+        """Takes a frame of each channel, or one array of them. Starts from the last wavefront plus the mirror change
+        (from `first_mode` on), or from zero if `cold`.
 
         An unusable pair gives a result that is not `valid`. Frames that cannot be cropped as the config says raise
         InputError, and so does a `coadded` other than `settings.coadd`. Neither changes the sensor."""
@@ -136,14 +139,18 @@ class Sensor(Closing):
             mirror_change_nm=None if mirror_change_nm is None else frames.change_by_mode(mirror_change_nm, first_mode),
             basis=self.settings.basis,
         )
-        message = frames.encode((channel_0, channel_1), notes)
+        message = frames.encode(frames.unstacked(channels), notes)
         return self._ask("pd_solver_answer", Result, *library.borrowed(message), _SOLVE_COLD if cold else 0)
 
-    def restore(self, channel_0: ArrayLike, channel_1: ArrayLike, result: Result) -> Floats:
-        """The scene, from a pair and its own result, in channel 0's bias-free counts and position.
+    def restore(self, *arguments: ArrayLike | Result, result: Result | None = None) -> Floats:
+        """The scene, from the frames and then their own result, in channel 0's bias-free counts and position.
 
         For a star or an invalid result it is channel 0, unsharpened."""
-        pair = library.borrowed(frames.encode((channel_0, channel_1), frames.Notes()))
+        channels = [each for each in arguments if not isinstance(each, Result)]
+        result = result or next((each for each in arguments if isinstance(each, Result)), None)
+        if result is None:
+            raise TypeError("restore needs the result of these frames")
+        pair = library.borrowed(frames.encode(frames.unstacked(channels), frames.Notes()))
         return self._ask("pd_solver_restore", Image, *pair, result.encoded, len(result.encoded)).pixels.copy()
 
     def renew_motion_reference(self) -> None:

@@ -98,7 +98,7 @@ class Results(_WithHeartbeats[Result]):
         raise self._timeout()
 
     def _why_unusable(self, result: Result) -> str | None:
-        if not result.valid:
+        if not result.valid and not result.dither_nm.any():
             return f"invalid ({', '.join(result.flags)})"
         if result.basis not in names.BASES.values():
             return f"in {result.basis}, which this version does not know"
@@ -110,7 +110,8 @@ class Results(_WithHeartbeats[Result]):
         """The newest result, if it is recent, valid, not late and from live frames; otherwise waits for one that is.
 
         It never falls back on an older result. Without `usable_only` it need only be recent. A Timeout is a NoDaemon
-        if there is no heartbeat."""
+        if there is no heartbeat. Where the mirror is the diversity, an invalid result that asks for a dither is given
+        too, since without the dither no valid one would come."""
         deadline = Deadline(timeout_s)
         reason = None
         while result := self._feed.newest(Result, deadline):
@@ -152,23 +153,27 @@ class Images(_Subscriber[Image]):
 
 
 class _PairJoiner:
-    """Either image of a pair may be lost, so two are joined only if they are of one result."""
+    """Any image of a pair may be lost, so they are joined only if they are of one result, and come in order."""
 
     def __init__(self) -> None:
-        self._first: Image | None = None
+        self._images: list[Image] = []
 
     def __call__(self, data: bytes) -> Pair | None:
         image = decode(data)
         if not isinstance(image, Image):
             return None
         if image.kind == "channel_0":
-            self._first = image
-        first = self._first
-        if image.kind != "channel_1" or not first or (first.run_id, first.sequence) != (image.run_id, image.sequence):
+            self._images = []
+        first = self._images[0] if self._images else image
+        is_of_first = (first.run_id, first.sequence) == (image.run_id, image.sequence)
+        if image.kind != f"channel_{len(self._images)}" or not is_of_first:
             return None
-        self._first = None
+        self._images.append(image)
+        if len(self._images) < first.channel_count:
+            return None
+        images, self._images = self._images, []
         stamp = {field.name: getattr(first, field.name) for field in dataclasses.fields(Stamped)}
-        return Pair(**stamp, frames=(first.pixels, image.pixels))
+        return Pair(**stamp, frames=tuple(each.pixels for each in images))
 
 
 class Pairs(_Subscriber[Pair]):

@@ -70,26 +70,32 @@ def _shared_part(path: Path, pattern: str) -> tuple[str, ...] | None:
 
 
 def by_name(inputs: Sequence[Input], patterns: Sequence[str]) -> list[Source]:
-    """A file without a partner is a fault of its own. Recordings have both channels, and stand alone."""
+    """A file without its partners is a fault of its own. Recordings have every channel, and stand alone."""
     shared = {each.path: [_shared_part(each.path, p) for p in patterns] for each in inputs}
-    partners = {parts[1]: path for path, parts in shared.items() if parts[1]}
-    firsts = {parts[0] for parts in shared.values()}
+    groups: dict[tuple[str, ...], dict[int, Path]] = {}
+    for path, parts in shared.items():
+        for channel, part in enumerate(parts):
+            if part:
+                groups.setdefault(part, {})[channel] = path
     sources = []
     for each in inputs:
-        first, second = shared[each.path]
+        fits = [(channel, part) for channel, part in enumerate(shared[each.path]) if part]
         if each.recorded_backend is not None:
             sources.append(Source((each.path,)))
-        elif first and second:
-            raise InputError(f"{short(each.path)} fits both {patterns[0]} and {patterns[1]}; make them more exact")
-        elif first and first in partners:
-            sources.append(Source((each.path, partners[first])))
-        elif part := first or (second not in firsts and second):
-            partner = patterns[1 if first else 0].replace("*", part[1])
-            sources.append(Source((each.path,), f"its partner {partner} is missing"))
-        elif not second:
-            sources.append(Source((each.path,), f"its name fits neither {patterns[0]} nor {patterns[1]}"))
-    example = next((source.paths for source in sources if len(source.paths) == 2), None)
+        elif len(fits) > 1:
+            first, second = (patterns[channel] for channel, _ in fits[:2])
+            raise InputError(f"{short(each.path)} fits both {first} and {second}; make them more exact")
+        elif not fits:
+            sources.append(Source((each.path,), f"its name fits neither {' nor '.join(patterns)}"))
+        else:
+            channel, part = fits[0]
+            if missing := [pattern for other, pattern in enumerate(patterns) if other not in groups[part]]:
+                sources.append(Source((each.path,), f"its partner {missing[0].replace('*', part[1])} is missing"))
+            elif channel == 0:
+                sources.append(Source(tuple(groups[part][other] for other in range(len(patterns)))))
+    example = next((source.paths for source in sources if len(source.paths) > 1), None)
     if not example:
-        raise InputError(f"no two files are named {patterns[0]} and {patterns[1]}, with the same text for *")
+        how_many = "two" if len(patterns) == 2 else len(patterns)
+        raise InputError(f"no {how_many} files are named {' and '.join(patterns)}, with the same text for *")
     say(f"channel 0 is {short(example[0])}, channel 1 is {short(example[1])}, and so on")
     return sources

@@ -1,9 +1,11 @@
 """The command line. It imports nothing of the `batch` extra until there is work to do."""
 
 import argparse
+import itertools
 import importlib.util
 import os
 import signal
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -43,7 +45,13 @@ def _pattern(text: str) -> str:
     return text
 
 
-def _parser() -> argparse.ArgumentParser:
+def _pattern_count(arguments: Sequence[str]) -> int:
+    """How many names follow --channels: at least two, and those after them that have a *, which no input has."""
+    after = arguments[arguments.index("--channels") + 3 :] if "--channels" in arguments else []
+    return 2 + sum(1 for _ in itertools.takewhile(lambda text: "*" in text and not text.startswith("-"), after))
+
+
+def _parser(pattern_count: int = 2) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=PROGRAM,
         description="Solves recordings or FITS files on Dask, and writes one table and a summary plot.",
@@ -69,10 +77,10 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("which frame is which channel").add_mutually_exclusive_group().add_argument
     add(
         "--channels",
-        nargs=2,
+        nargs=pattern_count,
         type=_pattern,
-        metavar=("NAME0", "NAME1"),
-        help="each channel has its own files, with these names; * is what the two files of a pair have in common",
+        metavar=tuple(f"NAME{channel}" for channel in range(pattern_count)),
+        help="each channel has its own files: a name for each, in which * is what the files of a pair share",
     )
     add("--cubes", choices=["pairs"], help="the channels alternate within each file, even where that is in doubt")
 
@@ -85,8 +93,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = _parser()
-    options = parser.parse_args(argv)
+    arguments = sys.argv[1:] if argv is None else argv
+    parser = _parser(_pattern_count(arguments))
+    options = parser.parse_args(arguments)
     if options.scheduler == "":
         parser.error("--scheduler is empty; expected an address such as tcp://head:8786")
     if options.scheduler and (options.workers or options.dashboard):

@@ -40,6 +40,7 @@ class Summary:
     pair_count: int = 0
     valid_count: int = 0
     warnings: str = ""
+    channel_count: int = 2
 
 
 def _digest(value: object) -> str:
@@ -47,7 +48,7 @@ def _digest(value: object) -> str:
 
 
 def part_name(paths: Iterable[Path], dependencies: object) -> str:
-    layout = row_type(result_columns(2)).descr
+    layout = row_type(result_columns(2, 2)).descr
     return f"{_digest([path.resolve() for path in paths])}-{_digest([layout, dependencies])}.part"
 
 
@@ -63,14 +64,17 @@ def read_summary(part: Path) -> Summary | None:
             end = file.seek(-_LENGTH_BYTES, 2)
             rows_bytes = file.seek(end - int.from_bytes(file.read(), "big"))
             summary = Summary(**json.loads(file.read(end - rows_bytes)))
-        is_whole = rows_bytes == summary.pair_count * row_type(result_columns(summary.mode_count)).itemsize
+        is_whole = (
+            rows_bytes
+            == summary.pair_count * row_type(result_columns(summary.mode_count, summary.channel_count)).itemsize
+        )
     except (OSError, ValueError, TypeError, OverflowError):
         return None
     return summary if is_whole else None
 
 
 def read_rows(part: Path, summary: Summary) -> Iterator[Rows]:
-    kind = row_type(result_columns(summary.mode_count))
+    kind = row_type(result_columns(summary.mode_count, summary.channel_count))
     with part.open("rb") as file:
         for first in range(0, summary.pair_count, BLOCK_ROWS):
             count = min(BLOCK_ROWS, summary.pair_count - first)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .jobs import Failure, Job, Outcome
 from .parts import Summary, read_rows
-from .rows import MODAL, Column, Rows, result_columns, row_type
+from .rows import Column, Rows, result_columns, row_type
 
 
 class Results:
@@ -18,6 +18,7 @@ class Results:
         self.pair_count = sum(each.pair_count for each in summaries)
         self.valid_count = sum(each.valid_count for each in summaries)
         self.mode_count = max((each.mode_count for each in summaries), default=3)
+        self.channel_count = max((each.channel_count for each in summaries), default=2)
         self.has_recordings = any(each.run_id for each in summaries)
         # The checksum is of the planes in use, so it tells bases apart where names do not. Zernikes have none.
         checksums = dict.fromkeys(["", *(each.basis_checksum for each in summaries)])
@@ -31,11 +32,15 @@ class Results:
         return [
             Column("FILE", "i4", "its row in FILES, from 0"),
             Column("BASIS", "i4", "0 for Zernikes; else as in FILES"),
-            *(c for c in result_columns(self.mode_count) if self.has_recordings or not c.of_recordings),
+            *(
+                c
+                for c in result_columns(self.mode_count, self.channel_count)
+                if self.has_recordings or not c.of_recordings
+            ),
         ]
 
     def blocks(self) -> Iterator[Rows]:
-        """Each is of one file. Modes that it did not fit are NaN."""
+        """Each is of one file. Modes and channels that it does not have are NaN, or 0 in a count."""
         kind = row_type(self.columns)
         for number, (job, summary) in enumerate(self.outcomes.items()):
             if isinstance(summary, Failure):
@@ -43,11 +48,12 @@ class Results:
             for stored in read_rows(job.part, summary):
                 rows = np.empty(len(stored), kind)
                 rows["FILE"], rows["BASIS"] = number, self.basis_number(summary)
-                for name in set(kind.names or ()) - {"FILE", "BASIS", *MODAL}:
-                    rows[name] = stored[name]
-                for name in MODAL:
-                    rows[name][:, : summary.mode_count] = stored[name]
-                    rows[name][:, summary.mode_count :] = np.nan
+                for name in set(kind.names or ()) - {"FILE", "BASIS"}:
+                    if rows[name].ndim == 1:
+                        rows[name] = stored[name]
+                    else:
+                        rows[name] = np.nan if rows[name].dtype.kind == "f" else 0
+                        rows[name][:, : stored[name].shape[1]] = stored[name]
                 yield rows
 
     def overlaps(self) -> Iterator[tuple[Job, Job]]:

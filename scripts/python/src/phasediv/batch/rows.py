@@ -14,7 +14,6 @@ Line = dict[str, Any]
 Rows = NDArray[np.void]
 
 NO_INTEGER = -(2**63)
-MODAL = ("COEFFICIENTS_NM", "SIGMA_NM")
 _OTHER_FLAG_BIT = 31  # for all of a later program's flags that this package has no bit for
 TABLE_FLAGS = FLAGS | {_OTHER_FLAG_BIT: "other"}
 _FLAG_BITS = {name: bit for bit, name in FLAGS.items()}
@@ -26,7 +25,7 @@ class Column:
     kind: str  # as NumPy writes it
     meaning: str
     unit: str = ""
-    count: int = 1
+    count: int | None = None  # of a list
     null: int | None = None
     read: Callable[[Line], Any] | None = None  # by default, the member of the same name
     of_recordings: bool = False
@@ -73,7 +72,7 @@ def _recorded(name: str, meaning: str, unit: str = "") -> Column:
     )
 
 
-def result_columns(mode_count: int) -> list[Column]:
+def result_columns(mode_count: int, channel_count: int) -> list[Column]:
     return [
         Column("PAIR", "i8", "its number in the file, from 0"),
         _recorded("SEQUENCE", "of the daemon's result"),
@@ -99,18 +98,18 @@ def result_columns(mode_count: int) -> list[Column]:
         Column("SHIFT_X_PX", "f4", "channel 1 against 0", "pixel", read=_if_valid("registration", "shift_x_px")),
         Column("SHIFT_Y_PX", "f4", "channel 1 against 0", "pixel", read=_if_valid("registration", "shift_y_px")),
         Column("GAIN", "f4", "channel 1 against 0", read=_if_valid("registration", "gain")),
-        Column("FLUX_COUNTS", "f4", "each channel's sum above the bias", "count", 2),
-        Column("SATURATED_PX", "i4", "in each channel", "pixel", 2),
+        Column("FLUX_COUNTS", "f4", "each channel's sum above the bias", "count", channel_count),
+        Column("SATURATED_PX", "i4", "in each channel", "pixel", channel_count),
     ]
 
 
 def row_type(columns: Sequence[Column]) -> np.dtype[np.void]:
     """Big-endian, so that machines of any kind can share a work folder."""
-    return np.dtype([(c.name, f">{c.kind}", (c.count,) if c.count > 1 else ()) for c in columns])
+    return np.dtype([(c.name, f">{c.kind}", (c.count,) if c.count else ()) for c in columns])
 
 
-def to_rows(lines: Sequence[Line], mode_count: int) -> Rows:
-    columns = result_columns(mode_count)
+def to_rows(lines: Sequence[Line], mode_count: int, channel_count: int) -> Rows:
+    columns = result_columns(mode_count, channel_count)
     rows = np.zeros(len(lines), row_type(columns))
     for column in columns:
         member, values = column.name.lower(), rows[column.name]

@@ -55,7 +55,7 @@ def _sign_bit(column: Column) -> int | None:
 
 
 def _fits_column(column: Column) -> Any:
-    form = f"{column.kind[1:]}A" if column.kind.startswith("S") else f"{column.count}{_FORMS[column.kind]}"
+    form = f"{column.kind[1:]}A" if column.kind.startswith("S") else f"{column.count or 1}{_FORMS[column.kind]}"
     return fits.Column(column.name, form, unit=column.unit or None, null=column.null, bzero=_sign_bit(column))
 
 

@@ -65,7 +65,7 @@ def _command(setup: Setup, job: Job) -> list[str | Path]:
     command += ["-c", setup.config.stamp.path] if setup.config else []
     command += [f"--backend={setup.backend}"] if setup.backend else []
     command += ["--cold"] if setup.cold else []
-    command += ["--cubes=channels"] if len(job.source.paths) == 2 else []
+    command += ["--cubes=channels"] if len(job.source.paths) > 1 else []
     return [*command, "--", *job.source.paths]
 
 
@@ -80,6 +80,7 @@ def _summary_from(line: Line) -> Summary:
         wavelength_nm=line["wavelength_nm"],
         backend=line["backend"],
         run_id=line.get("run_id", ""),
+        channel_count=len(line["flux_counts"]),
         first_sequence=int(line.get("sequence", 0)),
     )
 
@@ -90,7 +91,7 @@ def _write_rows(output: Iterable[bytes], part: BinaryIO, job: Job) -> Summary | 
     whole_lines = (json.loads(text) for text in output if text.endswith(b"\n"))  # a killed solver may leave half of one
     while lines := list(itertools.islice(whole_lines, _LINES_AT_ONCE)):
         summary = summary or _summary_from(lines[0])
-        rows = to_rows(lines, summary.mode_count)
+        rows = to_rows(lines, summary.mode_count, summary.channel_count)
         part.write(rows.tobytes())
         summary.pair_count += len(rows)
         summary.valid_count += int(rows["VALID"].sum())

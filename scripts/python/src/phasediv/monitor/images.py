@@ -39,12 +39,11 @@ class PairPictures:
 def _draw(item: Stamped, config: dict[str, Any]) -> dict[str, pictures.Picture]:
     is_point = config["object"] == "point"
     if isinstance(item, Pair):
-        return {f"channel_{index}": pictures.of_frame(frame, is_point) for index, frame in enumerate(item.frames)}
+        return {f"channel_{index}": pictures.of_frame(frame, is_point) for index, frame in enumerate(item.frames[:2])}
     assert isinstance(item, Image)
-    if item.kind == "residual":  # a point's two channels go side by side
-        return {
-            "restored": pictures.of_residual(np.hstack(np.array_split(item.pixels, 2)) if is_point else item.pixels)
-        }
+    if item.kind == "residual":  # the first two planes go side by side
+        planes = np.array_split(item.pixels, max(len(item.pixels) // config["frame_px"][1], 1))
+        return {"restored": pictures.of_residual(np.hstack(planes[:2]))}
     # A point is not restored, so its panel is put to use for a closer look.
     side_px = round(_STAR_ROI_LAMBDA_D * config["sampling"])
     pixels = pictures.around_peak(item.pixels, side_px) if is_point else item.pixels

@@ -111,6 +111,8 @@ class View:
             for panel in _PANELS[stream]:
                 if follower.problem or not rate_hz:
                     described[panel] = {"absent": follower.problem or "Turned off by images.rate_hz = 0"}
+                elif shown and panel not in shown.pictures:
+                    described[panel] = {"absent": "There is one channel"}
                 elif shown and shown.run_id == status.run_id:
                     described[panel] = self._describe_picture(panel, shown, 1 / rate_hz, now_s, have)
         return described

@@ -12,8 +12,7 @@ from ..errors import InputError
 from ..messages import SLOW_PARAMETERS
 from .hdus import whole_number
 
-FRAMES = "frame0", "frame1"
-_REQUIRED = "sequence", "valid", "coefficients_nm", "sigma_nm", *FRAMES
+_REQUIRED = "sequence", "valid", "coefficients_nm", "sigma_nm"
 
 # By the code in TFORM and by TZERO, with which FITS makes an integer unsigned.
 _TYPES = {
@@ -29,7 +28,11 @@ _TYPES = {
 _BITS = dict(zip("LXBIJKAEDCMPQ", (8, 1, 8, 16, 32, 64, 8, 32, 64, 64, 128, 64, 128), strict=True))
 
 
-def result_columns(mode_count: int, output_count: int) -> np.dtype[np.void]:
+def frame_names(channel_count: int) -> list[str]:
+    return [f"frame{channel}" for channel in range(channel_count)]
+
+
+def result_columns(mode_count: int, output_count: int, channel_count: int, has_history: bool) -> np.dtype[np.void]:
     """All but the frames."""
     groups: list[tuple[str, str, tuple[int, ...]]] = [
         ("sequence utc_ns", "i8", ()),
@@ -44,13 +47,15 @@ def result_columns(mode_count: int, output_count: int) -> np.dtype[np.void]:
         ("iterations waited_us motion_epoch coadded refusal motion_reference output_count", "u4", ()),
         ("cut motion_status", "i4", ()),
         ("motion_x_px motion_y_px motion_z2_nm motion_z3_nm motion_quality", "f4", ()),
-        ("flux_counts", "f4", (2,)),
-        ("saturated_px bad_px cosmic_px", "u4", (2,)),
+        ("flux_counts", "f4", (channel_count,)),
+        ("saturated_px bad_px cosmic_px", "u4", (channel_count,)),
         ("tag skipped dropped", "u8", ()),
         ("receipt_ns publication_ns", "i8", ()),
         ("clock exposure_clock", "u1", ()),
-        ("counter", "u8", (2,)),
-        ("exposure_start_ns exposure_duration_ns", "i8", (2,)),
+        ("counter", "u8", (channel_count,)),
+        ("exposure_start_ns exposure_duration_ns", "i8", (channel_count,)),
+        ("dither_nm" if has_history else "", "f4", (mode_count,)),
+        ("follows_gap" if has_history else "", "?", ()),
         ("output" if output_count else "", "f4", (output_count,)),
     ]
     return np.dtype([(name, kind, shape) for names, kind, shape in groups for name in names.split()])
@@ -81,7 +86,7 @@ def _frame_shape(name: str, dimensions: object) -> tuple[int, ...]:
     return int(sides[2]), int(sides[1])
 
 
-def find_cells(header: Any, known: np.dtype[np.void]) -> dict[str, Cell]:
+def find_cells(header: Any, known: np.dtype[np.void], frames: list[str]) -> dict[str, Cell]:
     """Those of the frames and the known columns. Each lies inside the row."""
     cells: dict[str, Cell] = {}
     start = 0
@@ -94,8 +99,8 @@ def find_cells(header: Any, known: np.dtype[np.void]) -> dict[str, Cell]:
         size = -(-count * _BITS[form[2]] // 8)
         if name in cells:
             raise InputError(f"two columns are named {name.upper()}")
-        if name in FRAMES or name in (known.names or ()):
-            is_frame = name in FRAMES
+        if name in frames or name in (known.names or ()):
+            is_frame = name in frames
             shape = _frame_shape(name.upper(), header.get(f"TDIM{number}")) if is_frame else known[name].shape
             allowed = ("u1", "u2", "f4") if is_frame else (known[name].base,)
             kind = _TYPES.get((form[2], header.get(f"TZERO{number}", 0)))
@@ -104,7 +109,7 @@ def find_cells(header: Any, known: np.dtype[np.void]) -> dict[str, Cell]:
                 raise InputError(f"the column {name.upper()} has the wrong type, scale or length")
             cells[name] = Cell(start, np.dtype(kind), shape, size)
         start += size
-    if missing := [name.upper() for name in _REQUIRED if name not in cells]:
+    if missing := [name.upper() for name in (*_REQUIRED, *frames) if name not in cells]:
         raise InputError(f"a table lacks the columns {', '.join(missing)}")
     if start != whole_number(header, "NAXIS1"):
         raise InputError(f"a table's columns take {start} bytes, and its rows have {header['NAXIS1']}")

@@ -21,7 +21,7 @@ from ..messages import Floats, Pixels
 from . import columns, hdus
 from .hdus import whole_number
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = 1, 2
 _MARK = re.compile(rb"(?:.{80})*?PDFORMAT= +'phasediv recording *'", re.DOTALL)  # as a card of its own
 _MAX_CONFIG_BYTES = 2 << 20
 _MAX_OUTPUTS = 4096
@@ -42,9 +42,9 @@ class _Table:
     row_count: int
     cells: dict[str, columns.Cell]
 
-    def runs(self) -> Iterator[dict[str, columns.Cell]]:
+    def runs(self, frames: list[str]) -> Iterator[dict[str, columns.Cell]]:
         """The cells that are not frames, grouped so that no frame lies within a group."""
-        for is_frame, run in itertools.groupby(self.cells.items(), lambda entry: entry[0] in columns.FRAMES):
+        for is_frame, run in itertools.groupby(self.cells.items(), lambda entry: entry[0] in frames):
             if not is_frame:
                 yield dict(run)
 
@@ -80,8 +80,8 @@ class Recording(Closing):
             raise InputError(f"{self.path}: {error}") from None
 
     def _take_primary(self, header: Any) -> None:
-        if (version := header.get("PDVERS")) != FORMAT_VERSION:
-            raise InputError(f"a recording in format {version}; this version reads format {FORMAT_VERSION}")
+        if (version := header.get("PDVERS")) not in FORMAT_VERSIONS:
+            raise InputError(f"a recording in format {version}; this version reads formats 1 and 2")
         mode_count = whole_number(header, "NMODES", maximum=names.MAX_MODE - names.FIRST_MODE + 1)
         if header.get("FIRSTMOD") != names.FIRST_MODE or not mode_count:
             raise InputError(f"FIRSTMOD must be {names.FIRST_MODE}, and NMODES 1 or more")
@@ -96,10 +96,16 @@ class Recording(Closing):
             self.wavelength_nm = float(header.get("WAVELNTH", 0))
         except (TypeError, ValueError):
             raise InputError("RUNID or WAVELNTH is not a number") from None
-        self._columns = columns.result_columns(mode_count, whole_number(header, "NOUTPUTS", 0, _MAX_OUTPUTS))
+        self.channel_count = whole_number(header, "NCHANNEL", 2, names.MAX_CHANNELS)
+        if not self.channel_count:
+            raise InputError("NCHANNEL must be 1 or more")
+        self._frames = columns.frame_names(self.channel_count)
+        output_count = whole_number(header, "NOUTPUTS", 0, _MAX_OUTPUTS)
+        has_history = whole_number(header, "NHISTORY", 0, names.MAX_CHANNELS) > 0
+        self._columns = columns.result_columns(mode_count, output_count, self.channel_count, has_history)
 
     def _find_table(self, hdu: hdus.Hdu) -> _Table:
-        cells = columns.find_cells(hdu.header, self._columns)
+        cells = columns.find_cells(hdu.header, self._columns, self._frames)
         row_bytes = hdu.header["NAXIS1"]
         row_count = min(whole_number(hdu.header, "NAXIS2"), hdu.present_bytes // row_bytes)
         return _Table(hdu, row_bytes, row_count, cells)
@@ -133,7 +139,7 @@ class Recording(Closing):
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def __iter__(self) -> Iterator[tuple[Pixels, Pixels]]:
+    def __iter__(self) -> Iterator[tuple[Pixels, ...]]:
         return (self[index] for index in range(len(self)))
 
     def _read(self, table: _Table, rows: range, cells: dict[str, columns.Cell]) -> dict[str, NDArray[Any]]:
@@ -147,19 +153,19 @@ class Recording(Closing):
         stored = np.frombuffer(data, np.uint8).reshape(len(rows), size)
         return {name: cell.values(stored[:, cell.start - start :][:, : cell.size]) for name, cell in cells.items()}
 
-    def __getitem__(self, index: int) -> tuple[Pixels, Pixels]:
-        """Channel 0's frame and channel 1's, as the sensor was given them."""
+    def __getitem__(self, index: int) -> tuple[Pixels, ...]:
+        """Each channel's frame, as the sensor was given them."""
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"pair {index} of a recording that has {len(self)}")
         index = operator.index(index) % len(self)
         number = bisect.bisect_right(self._starts, index) - 1
         table, row = self._tables[number], index - self._starts[number]
-        wanted = {name: table.cells[name] for name in ("sequence", *columns.FRAMES)}
+        wanted = {name: table.cells[name] for name in ("sequence", *self._frames)}
         with self._errors_with_path():
             values = self._read(table, range(row, row + 1), wanted)
             if values["sequence"][0] == 0:
                 raise InputError(f"pair {index} is blank, as after a loss of power")
-        return values["frame0"][0], values["frame1"][0]
+        return tuple(values[name][0] for name in self._frames)
 
     @functools.cached_property
     def results(self) -> Any:
@@ -169,7 +175,7 @@ class Recording(Closing):
         rows = np.zeros(len(self), self._columns)
         with self._errors_with_path():
             for table, start in zip(self._tables, self._starts, strict=False):
-                for run in table.runs():
+                for run in table.runs(self._frames):
                     for name, values in self._read(table, range(table.row_count), run).items():
                         rows[name][start : start + table.row_count] = values
         return Table(rows, copy=False)
