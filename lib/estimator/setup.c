@@ -137,7 +137,7 @@ enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_setti
     if (!problem->moments || !problem->leg_normal || !problem->pending_bins || !problem->scratch[0] ||
         !problem->scratch[1])
         return pd_fail(err, PD_ERR_NOMEM, "no memory for the noise filter");
-    pd_moments_init(problem->moments, &problem->optics, settings);
+    PD_TRY(pd_moments_init(problem->moments, &problem->optics, settings, err));
 
     PD_TRY(pd_noise_estimate_init(problem, err));
     pd_follow_warps(problem);

@@ -2,8 +2,10 @@
 #include "lib/optics/moments.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "kernels/math/gram.h"
 #include "kernels/math/simd.h"
 #include "lib/optics/pupil.h"
 
@@ -38,13 +40,24 @@ static int thinning(const struct pd_shape *shape)
     return 1 + shape->pupil_px / (2 * SAMPLES_ACROSS);
 }
 
+struct workspace {
+    float runs[ALL_TERMS + PD_GRAM_SPARE_RUNS][PD_GRAM_RUN];
+    double sums[ALL_TERMS * (ALL_TERMS + 1) / 2];
+};
+
+/* Of the products of terms i and j <= i. */
+static double *sum_of(struct workspace *work, int i, int j)
+{
+    return &work->sums[i * (i + 1) / 2 + j];
+}
+
 /* Eliminating the first terms from a covariance matrix leaves that of the others' remainders. */
-static void eliminate_plane(double sums[ALL_TERMS][ALL_TERMS], int count, int removed)
+static void eliminate_plane(struct workspace *work, int count, int removed)
 {
     for (int k = 0; k < removed; k++)
-        for (int i = k + 1; i < count && sums[k][k] > 0; i++)
-            for (int j = k + 1; j < count; j++)
-                sums[i][j] -= sums[i][k] * sums[k][j] / sums[k][k];
+        for (int i = k + 1; i<count && * sum_of(work, k, k)> 0; i++)
+            for (int j = k + 1; j <= i; j++)
+                *sum_of(work, i, j) -= *sum_of(work, i, k) * *sum_of(work, j, k) / *sum_of(work, k, k);
 }
 
 /* One sample's terms for a part, and their weight. A slope has a sample for each axis, and its piston is 1. */
@@ -65,42 +78,62 @@ static double part_at(enum pd_wavefront_part part, int axis, const struct pd_opt
     return fmin(weight, other_weight);
 }
 
-/* Adds to the part's covariance. For the slope it also writes the means along that axis. */
-static void add_covariance(struct pd_moments *moments, enum pd_wavefront_part part, int axis,
-                           const struct pd_optics *optics, const struct pd_settings *settings)
+static void sum_products(struct workspace *work, int count, enum pd_wavefront_part part, int axis,
+                         const struct pd_optics *optics, const struct pd_settings *settings)
 {
-    const int count = PLANE_TERMS + moments->terms, step = thinning(&optics->shape);
-    const int reach = optics->shape.pupil_px / 2 / step * step;
-    double sums[ALL_TERMS][ALL_TERMS] = { { 0 } };
+    const int step = thinning(&optics->shape), reach = optics->shape.pupil_px / 2 / step * step;
+    int filled = 0;
+    memset(work->sums, 0, (size_t)(sum_of(work, count - 1, count) - work->sums) * sizeof *work->sums);
     for (int x = -reach; x <= reach; x += step) {
         for (int y = -reach; y <= reach; y += step) {
             double terms[ALL_TERMS] = { 0 };
-            const double weight = part_at(part, axis, optics, settings, x, y, terms);
-            for (int i = 0; i < count && weight > 0; i++)
-                for (int j = 0; j < count; j++)
-                    sums[i][j] += weight * terms[i] * terms[j];
+            const double root = sqrt(part_at(part, axis, optics, settings, x, y, terms));
+            for (int i = 0; i < count && root > 0; i++)
+                work->runs[i][filled] = (float)(root * terms[i]);
+            filled += root > 0;
+            if (filled == PD_GRAM_RUN) {
+                pd_add_to_gram(work->runs, count, count, work->sums);
+                filled = 0;
+            }
         }
     }
-    const double total = sums[0][0];
+    for (int i = 0; i < count; i++)
+        memset(work->runs[i] + filled, 0, (size_t)(PD_GRAM_RUN - filled) * sizeof(float));
+    pd_add_to_gram(work->runs, count, count, work->sums);
+}
+
+/* Adds to the part's covariance. For the slope it also writes the means along that axis. */
+static void add_covariance(struct pd_moments *moments, struct workspace *work, enum pd_wavefront_part part, int axis,
+                           const struct pd_optics *optics, const struct pd_settings *settings)
+{
+    const int count = PLANE_TERMS + moments->terms;
+    sum_products(work, count, part, axis, optics, settings);
+    const double total = work->sums[0];
     if (!(total > 0)) /* no open sample lies opposite another */
         return;
     for (int i = 0; i < moments->terms && part == PD_PART_SLOPE; i++)
-        moments->slope[i][axis] = (float)(sums[0][PLANE_TERMS + i] / sums[0][1 + axis]);
-    eliminate_plane(sums, count, part == PD_PART_SHAPE ? PLANE_TERMS : 1);
+        moments->slope[i][axis] = (float)(*sum_of(work, PLANE_TERMS + i, 0) / *sum_of(work, 1 + axis, 0));
+    eliminate_plane(work, count, part == PD_PART_SHAPE ? PLANE_TERMS : 1);
     for (int i = 0; i < moments->terms; i++)
-        for (int j = 0; j < moments->terms; j++)
-            moments->covariance[part][i][j] += (float)(sums[PLANE_TERMS + i][PLANE_TERMS + j] / total);
+        for (int j = 0; j <= i; j++)
+            moments->covariance[part][j][i] = moments->covariance[part][i][j] +=
+                (float)(*sum_of(work, PLANE_TERMS + i, PLANE_TERMS + j) / total);
 }
 
-void pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics, const struct pd_settings *settings)
+enum pd_status pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics,
+                               const struct pd_settings *settings, struct pd_error *err)
 {
-    memset(moments, 0, sizeof *moments);
+    struct workspace *work = calloc(1, sizeof *work);
+    if (!work)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for the modes' covariances");
     moments->channels = settings->channel_count;
     moments->terms = moments->channels + optics->shape.tail_index - optics->shape.mode_index;
-    add_covariance(moments, PD_PART_SHAPE, 0, optics, settings);
-    add_covariance(moments, PD_PART_EVEN, 0, optics, settings);
+    add_covariance(moments, work, PD_PART_SHAPE, 0, optics, settings);
+    add_covariance(moments, work, PD_PART_EVEN, 0, optics, settings);
     for (int axis = 0; axis < 2; axis++)
-        add_covariance(moments, PD_PART_SLOPE, axis, optics, settings);
+        add_covariance(moments, work, PD_PART_SLOPE, axis, optics, settings);
+    free(work);
+    return PD_OK;
 }
 
 PD_VECTORISED float pd_wavefront_rms_rad(const struct pd_moments *moments, enum pd_wavefront_part part,

@@ -21,8 +21,9 @@ struct pd_moments {
     float slope[PD_MOMENT_TERMS][2]; /* as the Z2 and Z3 that move an image's centroid as far */
 };
 
-/* `optics` was made from the settings. */
-void pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics, const struct pd_settings *settings);
+/* `moments` is all zero, and `optics` was made from the settings. */
+enum pd_status pd_moments_init(struct pd_moments *moments, const struct pd_optics *optics,
+                               const struct pd_settings *settings, struct pd_error *err);
 
 /* Of the modes plus that multiple of the sum of the first and the last channel's diversities. */
 float pd_wavefront_rms_rad(const struct pd_moments *moments, enum pd_wavefront_part part, const float *modes_rad,

@@ -48,7 +48,7 @@ int pd_subsamples_of(const struct pd_settings *settings)
 {
     const double blue_sampling = settings->sampling / pd_passband_of(settings).wavenumbers[0];
     const bool is_fine = settings->sampling >= PD_MIN_SAMPLING && blue_sampling >= PD_MIN_BLUE_SAMPLING;
-    return is_fine ? 1 : (int)ceil(2 / blue_sampling);
+    return is_fine || settings->object != PD_OBJECT_POINT ? 1 : (int)ceil(2 / blue_sampling);
 }
 
 void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *settings, int grid_px)
@@ -59,7 +59,7 @@ void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *setting
 }
 
 /* High orders are steep at the rim, and throw light far out that a short grid folds back into the frame. With this many
- * samples across the open ring, the error from that is about that from 10^7 photons' noise. Other bases count as
+ * samples across the open ring, the error from that is once or twice the noise of 10^7 photons. Other bases count as
  * Zernike modes. */
 static double pupil_needed_px(int last_mode, double obscuration)
 {

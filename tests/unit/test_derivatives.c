@@ -24,6 +24,7 @@ static const struct {
     { 64, 11, 2.5, 0, { 3, -2 }, true, 0 },     /* a point */
     { 47, 8, 1.9, 0.3, { 0, 1 }, true, 0 },     /* which reaches the Nyquist frequency */
     { 40, 6, 2.5, 0, { 1, 1 }, true, 50 },      /* and has a passband, and no room for a halo */
+    { 21, 6, 1.3, 0, { 1, -1 }, true, 0 },      /* coarse pixels */
 };
 
 #define FIRST_POINT 7

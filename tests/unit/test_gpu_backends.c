@@ -38,6 +38,9 @@ static const struct test_case {
     { 101, 2.4, 11, PD_PIXEL_U16, 0, PASSBAND | FLAWS | REORIENTED | WARPED | OBLONG },
     { 128, 3, 36, PD_PIXEL_U16, 0, POINT },
     { 45, 2.1, 10, PD_PIXEL_F32, 0, POINT | PASSBAND | FLAWS | REORIENTED | WARPED | OBLONG },
+    { 41, 0.9, 10, PD_PIXEL_F32, 0, POINT | FLAWS | REORIENTED | OBLONG }, /* three points of the grid to a pixel */
+    { 40, 1.2, 21, PD_PIXEL_U16, 0, POINT | PASSBAND },                    /* two */
+    { 160, 2, PD_MAX_ZERNIKE, PD_PIXEL_U16, 0, 0 },                        /* more parameters than a launch carries */
     { 48, 2, 10, PD_PIXEL_F32, 0, 0 },
     { 64, 2, 10, PD_PIXEL_U16, 0, 0 },
     { 128, 1.9, 21, PD_PIXEL_U16, 0, 0 },
@@ -64,9 +67,12 @@ static const struct test_case {
     { 512, 3, 6, PD_PIXEL_U16, 0, POINT },
     { 570, 3, 6, PD_PIXEL_U16, 0, POINT },
     { 1024, 2, 10, PD_PIXEL_U16, 0, POINT },
+    { 300, 1, 10, PD_PIXEL_U16, 0, POINT },
+    { 120, 2, 231, PD_PIXEL_U16, 0, POINT },
+    { 260, 2, PD_MAX_ZERNIKE, PD_PIXEL_U16, 0, POINT },
 };
 
-#define QUICK_CASES 8
+#define QUICK_CASES 11
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define TOLERANCE 2e-3
 
