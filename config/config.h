@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 
+#include "lib/optics/orders.h"
 #include "phasediv/message.h"
 #include "phasediv/settings.h"
 #include "proto/wire/endpoint.h"
@@ -12,7 +13,7 @@
 #define PD_CONFIG_MAX_FILE_BYTES (1 << 20)
 #define PD_CONFIG_TEXT_BYTES PD_ENDPOINT_SETTING_BYTES /* of every text key, of which endpoints are some */
 
-#define PD_CONFIG_MAX_FILE_VALUES (1 << 27) /* read from one FITS file */
+#define PD_CONFIG_MAX_FILE_VALUES (1 << 27) /* read from one file */
 
 /* Add the channel to those of the detector. */
 enum pd_config_file_role {
@@ -26,7 +27,7 @@ enum pd_config_file_role {
     PD_CONFIG_FILES,
 };
 
-/* A FITS file that the config names. All zero if it names none. */
+/* A FITS file or TIFF that the config names. All zero if it names none. */
 struct pd_config_file {
     char *path; /* where it was found; owned */
     const struct pd_key *key;
@@ -56,8 +57,9 @@ struct pd_config_shared {
 
 /* What the pipeline applies to each result. */
 struct pd_config_output {
-    double terms_nm[PD_MAX_MODE + 1]; /* as typed, by mode */
-    int first_mode;                   /* as typed */
+    double terms_nm[PD_MAX_MODE + 1]; /* as typed, but by mode and in nm RMS */
+    char reference_order[PD_CONFIG_TEXT_BYTES];
+    int first_mode; /* as typed */
     bool has_terms;
     bool takes_motion;                           /* as a scene's tip and tilt */
     int reference_first_mode, matrix_first_mode; /* of each file's entries */
@@ -90,8 +92,14 @@ struct pd_config {
     double diameter_m, pixel_arcsec, f_number, pixel_um;
     double electrons_per_count, read_noise_electrons; /* of one exposure */
     struct pd_config_defocus {
-        double waves_pv, nm_rms;
+        double waves_pv, nm_rms, um;
     } defocus[PD_MAX_CHANNELS];
+    /* An entry of `channels` stands for `count` of them, each a step of focus on from the one before. */
+    struct pd_config_entry {
+        int index, count;
+        double step_waves_pv, step_nm_rms, step_mm, step_um;
+        char zernike_order[PD_CONFIG_TEXT_BYTES];
+    } entries[PD_MAX_CHANNELS]; /* by channel */
     struct pd_config_orientation {
         bool transpose, flip_x, flip_y;
     } orientation[PD_MAX_CHANNELS];
@@ -184,6 +192,18 @@ void pd_config_release(struct pd_config *config);
 void pd_config_list_warnings(const struct pd_config *config, void (*report)(const char *warning, void *listener),
                              void *listener);
 
+/* The Z4 between the two channels that are furthest apart in focus: the later one's less the earlier one's. */
+static inline double pd_defocus_span_nm(const struct pd_geometry *geometry, int channel_count)
+{
+    const double *nm = geometry->defocus_nm_rms;
+    int low = 0, high = 0;
+    for (int c = 1; c < channel_count; c++) {
+        low = nm[c] < nm[low] ? c : low;
+        high = nm[c] > nm[high] ? c : high;
+    }
+    return high > low ? nm[high] - nm[low] : nm[low] - nm[high];
+}
+
 /* The Z4 that one wave of defocus, peak to valley, stands for. */
 double pd_config_nm_rms_per_wave_pv(const struct pd_config *config);
 
@@ -195,6 +215,9 @@ static inline enum pd_basis pd_config_basis(const struct pd_config *config)
 /* Makes the settings those for the mean of `coadd` pairs. With 1 they describe the camera's own frames. */
 void pd_config_set_coadd(struct pd_config *config, int coadd);
 
+/* How output.reference_file and output.reference_nm number their modes. */
+enum pd_order pd_config_reference_order(const struct pd_config *config);
+
 bool pd_config_spins(const struct pd_config *config);
 
 /* Puts a measured wavefront, laid out as a result's coefficients, in place of the config's reference. NULL
@@ -203,8 +226,5 @@ void pd_output_set_reference(struct pd_config *config, const float *measured_nm)
 
 /* Points the settings to these files' values. */
 void pd_config_attach_files(struct pd_settings *settings, const struct pd_config_file files[PD_CONFIG_FILES]);
-
-/* Writes every key with its default, range and meaning, as a Markdown table. */
-void pd_config_print_keys(FILE *out);
 
 #endif

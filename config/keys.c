@@ -29,6 +29,7 @@ static const char *const noise_estimates[] = { "auto", "spectrum", "wavelet", NU
 static const char *const census_windows[] = { "symmetric", "dense", "sparse", NULL };
 static const char *const pairing_modes[] = { "together", "counter", "time", "split", "alternate", NULL };
 static const char *const parities[] = { "none", "even", "odd", NULL };
+static const char *const orders[] = { "noll", "osa", "ansi", "fringe", NULL };
 static const char *const waits[] = { "block", "spin", NULL };
 
 const struct pd_key pd_keys[] = {
@@ -44,14 +45,14 @@ const struct pd_key pd_keys[] = {
     { "optics", "f_number", REAL(f_number, 0.25, 10000), .unset = "none",
       .doc = "Of the beam at the detector. With `pixel_um` it gives the sampling." },
     { "optics", "numerical_aperture", REAL(settings.numerical_aperture, 5e-5, 2), .unset = "1/(2 `f_number`)",
-      .doc = "In the space where `pixel_um` and `defocus_mm` are measured." },
+      .doc = "In the space where `pixel_um` and a defocus along the axis are measured." },
     { "optics", "pixel_um", REAL(pixel_um, 0.001, 10000), .unset = "none", .doc = "Pixel pitch, after any binning." },
     { "optics", "refractive_index", REAL(settings.refractive_index, 1, 5),
-      .doc = "Of the medium in which `defocus_mm` is measured." },
+      .doc = "Of the medium in which a defocus along the axis is measured." },
     { "optics", "obscuration", REAL(settings.obscuration, 0, 0.9),
       .doc = "Diameter of the central obscuration, over the aperture's." },
     { "optics", "pupil_file", FITS(PD_FILE_PUPIL),
-      .doc = "A FITS image of the pupil's amplitude, in place of `obscuration`." },
+      .doc = "An image of the pupil's amplitude, in place of `obscuration`." },
     { "optics", "pupil_flip", TEXT(pupil_flip), .choices = flips,
       .doc = "`\"x\"` reverses the columns of that image and of a basis, and `\"y\"` their rows." },
     { "optics", "pupil_rotation_deg", REAL(settings.pupil.rotation_deg, -360, 360),
@@ -66,8 +67,23 @@ const struct pd_key pd_keys[] = {
       .doc = "Defocus as a Z4 coefficient." },
     { PD_CHANNELS_GROUP, "defocus_mm", REAL(settings.channels[0].defocus_mm, -1e4, 1e4), EACH(struct pd_channel),
       .doc = "Defocus along the axis. Positive gives negative Z4. Needs `f_number` or `numerical_aperture`." },
+    { PD_CHANNELS_GROUP, "defocus_um", REAL(defocus[0].um, -1e7, 1e7), EACH(struct pd_config_defocus),
+      .doc = "The same in micrometres." },
+    { PD_CHANNELS_GROUP, "count", INTEGER(entries[0].count, 1, PD_MAX_CHANNELS), EACH(struct pd_config_entry),
+      .initial = 1, .doc = "The entry stands for this many channels of one camera. Its defocus is the first one's." },
+    { PD_CHANNELS_GROUP, "step_waves_pv", REAL(entries[0].step_waves_pv, -100, 100), EACH(struct pd_config_entry),
+      .doc = "What each of those adds to the `defocus_waves_pv` of the one before." },
+    { PD_CHANNELS_GROUP, "step_nm_rms", REAL(entries[0].step_nm_rms, -1e6, 1e6), EACH(struct pd_config_entry),
+      .doc = "The same for `defocus_nm_rms`." },
+    { PD_CHANNELS_GROUP, "step_mm", REAL(entries[0].step_mm, -1e4, 1e4), EACH(struct pd_config_entry),
+      .doc = "The same for `defocus_mm`." },
+    { PD_CHANNELS_GROUP, "step_um", REAL(entries[0].step_um, -1e7, 1e7), EACH(struct pd_config_entry),
+      .doc = "The same for `defocus_um`." },
     { PD_CHANNELS_GROUP, "zernike_nm", FIELD(settings.channels[0].zernike_nm), EACH(struct pd_channel), PD_KEY_ZERNIKE,
-      .min = -1e6, .max = 1e6, .unset = "none", .doc = "Any other known aberration: Noll index and nm RMS." },
+      .min = -1e6, .max = 1e6, .unset = "none", .order_key = "zernike_order",
+      .doc = "Any other known aberration: index and nm." },
+    { PD_CHANNELS_GROUP, "zernike_order", TEXT(entries[0].zernike_order), EACH(struct pd_config_entry),
+      .choices = orders, .doc = "How those terms are numbered. Fringe's are peak values, and the others RMS." },
     { PD_CHANNELS_GROUP, "origin", FIELD(settings.channels), EACH(struct pd_channel), PD_KEY_ORIGIN, .max = 65535,
       .unset = "centred", .doc = "First column and row of the cut within a larger image, from 0." },
     { PD_CHANNELS_GROUP, "dark_file", FITS(PD_FILE_DARK), EACH(struct pd_config_file),
@@ -103,7 +119,7 @@ const struct pd_key pd_keys[] = {
       .doc = "For a point, fit the halo that a long exposure behind adaptive optics has." },
     { "estimator", "last_mode", INTEGER(settings.last_mode, 4, PD_MAX_MODE), .initial = 21,
       .doc = "Index of the highest mode that is reported. With a basis, the default takes all its planes." },
-    { "estimator", "basis_file", FITS(PD_FILE_BASIS), .doc = "A FITS cube of modes to fit in place of Z4 and up." },
+    { "estimator", "basis_file", FITS(PD_FILE_BASIS), .doc = "A cube of modes to fit in place of Z4 and up." },
     { "estimator", "basis_planes", FIELD(basis_planes), .type = PD_KEY_RANGE, .min = 1, .max = 1e6,
       .unset = "the first 117", .doc = "The planes of that cube to take, counted from 1." },
     { "estimator", "metric", TEXT(metric), .choices = metrics,
@@ -169,7 +185,9 @@ const struct pd_key pd_keys[] = {
     { "output", "reference_file", FITS(PD_FILE_REFERENCE), LIVE,
       .doc = "The wavefront to subtract: nm RMS for each mode." },
     { "output", "reference_nm", FIELD(output.terms_nm), .type = PD_KEY_ZERNIKE, .min = -1e6, .max = 1e6,
-      .unset = "none", LIVE, .doc = "The same as terms, which add to the file's." },
+      .unset = "none", LIVE, .order_key = "reference_order", .doc = "The same as terms, which add to the file's." },
+    { "output", "reference_order", TEXT(output.reference_order), .choices = orders, LIVE,
+      .doc = "How those two are numbered. In any order but Noll's, the file starts with piston." },
     { "output", "matrix_file", FITS(PD_FILE_MATRIX), LIVE,
       .doc = "Multiplies the difference: a column for each mode, and a row for each output." },
     { "output", "first_mode", INTEGER(output.first_mode, 1, PD_FIRST_BASIS_MODE), .unset = "by their length", LIVE,
@@ -264,15 +282,17 @@ struct pd_config pd_keys_defaults(void)
         .preview = { .gamma = 2.2F, .low_gain = 0.25, .high_gain = 1 },
     };
     for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++) {
-        void *field = pd_key_field(key, &config, 0);
-        if (key->choices)
-            snprintf(field, PD_CONFIG_TEXT_BYTES, "%s", key->choices[0]);
-        else if (key->initial != 0 && key->type == PD_KEY_INTEGER)
-            *(int *)field = (int)key->initial;
-        else if (key->initial != 0 && key->type == PD_KEY_BOOLEAN)
-            *(bool *)field = true;
-        else if (key->initial != 0)
-            *(double *)field = key->initial;
+        for (int channel = 0; channel < (key->channel_stride ? PD_MAX_CHANNELS : 1); channel++) {
+            void *field = pd_key_field(key, &config, channel);
+            if (key->choices)
+                snprintf(field, PD_CONFIG_TEXT_BYTES, "%s", key->choices[0]);
+            else if (key->initial != 0 && key->type == PD_KEY_INTEGER)
+                *(int *)field = (int)key->initial;
+            else if (key->initial != 0 && key->type == PD_KEY_BOOLEAN)
+                *(bool *)field = true;
+            else if (key->initial != 0)
+                *(double *)field = key->initial;
+        }
     }
     return config;
 }
@@ -352,7 +372,7 @@ struct pd_key_text pd_key_expectation(const struct pd_key *key)
         snprintf(text, size, "a whole number from %.0f to %.0f", key->min, key->max);
         break;
     case PD_KEY_FILE:
-        snprintf(text, size, "a FITS file's path in double quotes");
+        snprintf(text, size, "an image's path in double quotes");
         break;
     case PD_KEY_PATH:
         snprintf(text, size, "a path in double quotes");
@@ -386,22 +406,22 @@ struct pd_key_text pd_key_expectation(const struct pd_key *key)
     return words;
 }
 
-void pd_config_print_keys(FILE *out)
+struct pd_key_text pd_key_default(const struct pd_key *key)
 {
     struct pd_config defaults = pd_keys_defaults();
-    fputs("| Key | Default | Values | Meaning |\n|---|---|---|---|\n", out);
-    for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++) {
-        const void *field = pd_key_field(key, &defaults, 0);
-        fprintf(out, "| `%s%s.%s` | ", key->group, key->channel_stride ? "[]" : "", key->name);
-        if (key->required || key->unset)
-            fputs(key->required ? "required" : key->unset, out);
-        else if (key->type == PD_KEY_BOOLEAN)
-            fputs(*(const bool *)field ? "true" : "false", out);
-        else if (key->type == PD_KEY_TEXT)
-            fprintf(out, "\"%s\"", (const char *)field);
-        else
-            fprintf(out, key->type == PD_KEY_INTEGER ? "%.0f" : "%g",
-                    key->type == PD_KEY_INTEGER ? *(const int *)field : *(const double *)field);
-        fprintf(out, " | %s | %s |\n", pd_key_expectation(key).text, key->doc);
-    }
+    const void *field = pd_key_field(key, &defaults, 0);
+    struct pd_key_text words;
+    char *text = words.text;
+    const size_t size = sizeof words.text;
+    if (key->required || key->unset)
+        snprintf(text, size, "%s", key->required ? "required" : key->unset);
+    else if (key->type == PD_KEY_BOOLEAN)
+        snprintf(text, size, "%s", *(const bool *)field ? "true" : "false");
+    else if (key->type == PD_KEY_TEXT)
+        snprintf(text, size, "\"%.100s\"", (const char *)field);
+    else if (key->type == PD_KEY_INTEGER)
+        snprintf(text, size, "%d", *(const int *)field);
+    else
+        snprintf(text, size, "%g", *(const double *)field);
+    return words;
 }

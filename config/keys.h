@@ -39,6 +39,7 @@ struct pd_key {
     double initial;             /* 0 leaves the library's default */
     const char *const *choices; /* of a text, up to a NULL; the first is the default */
     const char *unset;          /* for a key with no default: what leaving it out means */
+    const char *order_key;      /* of terms: the key beside them that says how they are numbered */
     const char *doc;
 };
 
@@ -68,6 +69,9 @@ struct pd_key_text pd_key_label(const struct pd_key *key, int channel);
 
 /* The values that a key takes, in words. */
 struct pd_key_text pd_key_expectation(const struct pd_key *key);
+
+/* What leaving it out means: a value as it would be typed, or words. */
+struct pd_key_text pd_key_default(const struct pd_key *key);
 
 /* Calls `report` for each key whose value differs. A FITS file differs by its values, whatever its name. */
 void pd_config_list_changes(const struct pd_config *before, const struct pd_config *after,

@@ -83,21 +83,27 @@ static bool get_origin(const config_setting_t *setting, const struct pd_key *key
     return get_integers(setting, key, &channel->origin_x_px, &channel->origin_y_px);
 }
 
-/* The part of the setting that is wrong, or NULL. */
-static const config_setting_t *add_terms(const config_setting_t *setting, const struct pd_key *key, double *modes_nm)
+/* The part of the setting that is wrong, or NULL. Lists in the other orders are often copied whole, with a piston,
+ * which has no effect. */
+static const config_setting_t *add_terms(const config_setting_t *setting, const struct pd_key *key, enum pd_order order,
+                                         double *modes_nm)
 {
+    const int first = order == PD_ORDER_NOLL ? PD_FIRST_MODE : pd_orders[order].piston;
+    const int last = order == PD_ORDER_NOLL ? PD_MAX_MODE : pd_orders[order].last;
     if (!is_sequence(setting))
         return setting;
     for (int i = 0; i < config_setting_length(setting); i++) {
         const config_setting_t *term = config_setting_get_elem(setting, (unsigned)i);
-        int noll;
+        int index;
         double nm;
         if (!is_sequence(term))
             return setting;
-        if (!is_couple(term) || !get_integer(config_setting_get_elem(term, 0), PD_FIRST_MODE, PD_MAX_MODE, &noll) ||
+        if (!is_couple(term) || !get_integer(config_setting_get_elem(term, 0), first, last, &index) ||
             !get_number(config_setting_get_elem(term, 1), key->min, key->max, &nm))
             return term;
-        modes_nm[noll] += nm;
+        const int noll = pd_order_to_noll(order, index);
+        if (noll >= PD_FIRST_MODE)
+            modes_nm[noll] += nm / pd_order_scale(order, noll);
     }
     return NULL;
 }
@@ -165,6 +171,13 @@ __attribute__((nonnull)) static enum pd_status load_value(const struct loader *l
 {
     void *field = pd_key_field(key, loader->config, channel);
     const config_setting_t *wrong = NULL;
+    const config_setting_t *named_order =
+        key->order_key ? config_setting_get_member(config_setting_parent(setting), key->order_key) : NULL;
+    enum pd_order order = PD_ORDER_NOLL;
+    if (named_order) {
+        PD_TRY(load_value(loader, named_order, pd_key_find(key->group, key->order_key), channel));
+        pd_order_from_name(config_setting_get_string(named_order), &order);
+    }
     switch (key->type) {
     case PD_KEY_REAL:
         wrong = get_number(setting, key->min, key->max, field) ? NULL : setting;
@@ -198,7 +211,7 @@ __attribute__((nonnull)) static enum pd_status load_value(const struct loader *l
         wrong = get_origin(setting, key, field) ? NULL : setting;
         break;
     case PD_KEY_ZERNIKE:
-        wrong = add_terms(setting, key, field);
+        wrong = add_terms(setting, key, order, field);
         break;
     }
     if (!wrong && key->type == PD_KEY_FILE)
@@ -206,9 +219,13 @@ __attribute__((nonnull)) static enum pd_status load_value(const struct loader *l
     if (!wrong)
         return key->type == PD_KEY_ENDPOINT ? check_endpoint(loader, setting, key) : PD_OK;
     const bool split_by_comma = key->type == PD_KEY_ZERNIKE && is_sequence(wrong) && config_setting_length(wrong) == 3;
+    struct pd_key_text expected = pd_key_expectation(key);
+    if (order != PD_ORDER_NOLL)
+        snprintf(expected.text, sizeof expected.text, "((j, nm), ...) with %s's j from %d to %d and nm from %g to %g",
+                 pd_orders[order].title, pd_orders[order].piston, pd_orders[order].last, key->min, key->max);
     return REFUSE(loader, wrong, "%s %s %s%s; expected %s", pd_key_label(key, channel).text,
                   wrong == setting ? "is" : "has", describe(wrong).text, split_by_comma ? " (a decimal comma?)" : "",
-                  pd_key_expectation(key).text);
+                  expected.text);
 }
 
 static enum pd_status refuse_unknown(const struct loader *loader, const config_setting_t *setting, const char *group)
@@ -234,19 +251,50 @@ static enum pd_status load_group(const struct loader *loader, const config_setti
 
 static const char channels_example[] = "channels = ( { defocus_waves_pv = 0.0; }, { defocus_waves_pv = 1.0; } );";
 
+/* Loads an entry once for each channel that it stands for. */
+static enum pd_status load_entry(const struct loader *loader, const config_setting_t *setting, int index)
+{
+    struct pd_config *config = loader->config;
+    for (int place = 0, count = 1; place < count; place++) {
+        const int c = config->settings.channel_count++;
+        if (c == PD_MAX_CHANNELS)
+            return REFUSE(
+                loader, setting,
+                "there are more than %d channels; keep that many, and pick their planes from a stack with --planes",
+                PD_MAX_CHANNELS);
+        PD_TRY(load_group(loader, setting, PD_CHANNELS_GROUP, c));
+        struct pd_config_entry *entry = &config->entries[c];
+        entry->index = index;
+        count = entry->count;
+        const bool has_step =
+            entry->step_waves_pv != 0 || entry->step_nm_rms != 0 || entry->step_mm != 0 || entry->step_um != 0;
+        if (has_step && !config_setting_get_member(setting, "count"))
+            return REFUSE(loader, setting,
+                          "channels[%d] has a step of focus; add the number of its planes, as in count = 7", c);
+        config->defocus[c].waves_pv += place * entry->step_waves_pv;
+        config->defocus[c].nm_rms += place * entry->step_nm_rms;
+        config->defocus[c].um += place * entry->step_um;
+        config->settings.channels[c].defocus_mm += place * entry->step_mm + config->defocus[c].um / 1000;
+    }
+    return PD_OK;
+}
+
+/* A lone entry needs no list round it. */
 static enum pd_status load_channels(const struct loader *loader, const config_setting_t *setting)
 {
+    loader->config->settings.channel_count = 0;
+    if (config_setting_is_group(setting))
+        return load_entry(loader, setting, 0);
     const int count = config_setting_is_list(setting) ? config_setting_length(setting) : 0;
-    if (count < 1 || count > PD_MAX_CHANNELS)
+    if (count < 1)
         return REFUSE(loader, setting, "channels is %s; expected a list of 1 to %d groups, as in %s",
                       describe(setting).text, PD_MAX_CHANNELS, channels_example);
-    loader->config->settings.channel_count = count;
-    for (int c = 0; c < count; c++) {
-        const config_setting_t *channel = config_setting_get_elem(setting, (unsigned)c);
-        if (!config_setting_is_group(channel))
-            return REFUSE(loader, setting, "channels[%d] is %s; expected a group, as in %s", c, describe(channel).text,
-                          channels_example);
-        PD_TRY(load_group(loader, channel, PD_CHANNELS_GROUP, c));
+    for (int index = 0; index < count; index++) {
+        const config_setting_t *entry = config_setting_get_elem(setting, (unsigned)index);
+        if (!config_setting_is_group(entry))
+            return REFUSE(loader, setting, "channels[%d] is %s; expected a group, as in %s", index,
+                          describe(entry).text, channels_example);
+        PD_TRY(load_entry(loader, entry, index));
     }
     return PD_OK;
 }
@@ -288,6 +336,11 @@ static enum pd_status check_together(const struct loader *loader, const config_s
     if (config->basis_planes[0] && !basis->path)
         return REFUSE(loader, find(root, "estimator", "basis_planes"),
                       "estimator.basis_planes needs estimator.basis_file");
+    for (int c = 0; c < config->settings.channel_count; c++)
+        if ((config->defocus[c].um != 0 || config->entries[c].step_um != 0) && config->f_number == 0 &&
+            config->settings.numerical_aperture == 0)
+            return REFUSE(loader, config_setting_get_member(root, PD_CHANNELS_GROUP),
+                          "a defocus in micrometres needs optics.numerical_aperture or optics.f_number");
     if (config->settings.gates.min_sharpness > 0 && !config->settings.measures_sharpness)
         return REFUSE(loader, find(root, "validity", "min_sharpness"),
                       "validity.min_sharpness needs estimator.sharpness = true");

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "config/source.h"
+#include "lib/optics/zernike.h"
 
 /* Under these, no sum overflows a float. */
 #define MAX_REFERENCE_NM 1e6
@@ -45,6 +46,28 @@ static enum pd_status check_against_planes(const struct pd_config *config, int l
                    config->settings.last_mode);
 }
 
+enum pd_order pd_config_reference_order(const struct pd_config *config)
+{
+    enum pd_order order;
+    return pd_order_from_name(config->output.reference_order, &order) ? order : PD_ORDER_NOLL;
+}
+
+/* A list that ends within a group of modes most likely lacks its first entries, so that all the others are misplaced.
+ */
+static enum pd_status check_ordered_length(enum pd_order order, int length, struct pd_error *err)
+{
+    const struct pd_order_facts *facts = &pd_orders[order];
+    const int max_length = facts->last - facts->piston + 1, side = (int)sqrt(length);
+    const bool is_whole = order == PD_ORDER_OSA ? length == pd_zernike_last_of_order(pd_zernike_order(length))
+                                                : length == side * side || length == max_length;
+    if (is_whole && length <= max_length)
+        return PD_OK;
+    return pd_fail(err, PD_ERR_CONFIG, "it has %d values; in %s order, start with piston and pad with zeros to %s",
+                   length, facts->title,
+                   order == PD_ORDER_OSA ? "a whole radial order: 6, 10, 15, 21, 28, 36, ... up to 496 values"
+                                         : "4, 9, 16, 25, 36 or 37 values");
+}
+
 enum pd_status pd_output_fit_reference(struct pd_config *config, struct pd_error *err)
 {
     const struct pd_config_file *file = &config->files[PD_FILE_REFERENCE];
@@ -52,6 +75,10 @@ enum pd_status pd_output_fit_reference(struct pd_config *config, struct pd_error
         return pd_fail(err, PD_ERR_CONFIG, "it is an image of %d x %d; expected a list of coefficients, one a mode",
                        file->width_px, file->height_px);
     const int length = file->width_px * file->height_px;
+    if (pd_config_reference_order(config) != PD_ORDER_NOLL) {
+        config->output.reference_first_mode = PD_FIRST_MODE;
+        return check_ordered_length(pd_config_reference_order(config), length, err);
+    }
     config->output.reference_first_mode = first_mode_of(config, length);
     if (!config->output.reference_first_mode)
         return refuse_length(config, length, "values", err);
@@ -98,16 +125,47 @@ static enum pd_status check_values(const struct pd_config_file *file, double lim
     return PD_OK;
 }
 
+/* The terms and the file together, by mode and in nm RMS. */
+static void sum_reference(const struct pd_config *config, double stated_nm[PD_MAX_MODE + 1])
+{
+    const struct pd_config_file *file = &config->files[PD_FILE_REFERENCE];
+    const enum pd_order order = pd_config_reference_order(config);
+    const int first = order == PD_ORDER_NOLL ? config->output.reference_first_mode : pd_orders[order].piston;
+    memcpy(stated_nm, config->output.terms_nm, sizeof config->output.terms_nm);
+    for (int i = 0; i < (int)pd_config_file_value_count(file); i++) {
+        const int mode = pd_order_to_noll(order, first + i);
+        stated_nm[mode] += file->values[i] / pd_order_scale(order, mode);
+    }
+}
+
 static enum pd_status check_reference(const struct pd_config *config, const char *config_path, int terms_line,
                                       struct pd_error *err)
 {
+    const enum pd_order order = pd_config_reference_order(config);
     const int last_mode = config->settings.last_mode;
-    for (int mode = last_mode + 1; mode <= PD_MAX_MODE; mode++)
-        if (config->output.terms_nm[mode] != 0)
+    if (order != PD_ORDER_NOLL && pd_config_basis(config) != PD_BASIS_NOLL)
+        return pd_source_fail(err, config_path, terms_line,
+                              "output.reference_order is for Zernike modes, and this config fits others; leave it out, "
+                              "and number the reference as the results are");
+    PD_TRY(check_values(&config->files[PD_FILE_REFERENCE], MAX_REFERENCE_NM, config_path, err));
+    double stated_nm[PD_MAX_MODE + 1];
+    sum_reference(config, stated_nm);
+    for (int mode = PD_MAX_MODE; mode > last_mode; mode--) {
+        if (stated_nm[mode] == 0)
+            continue;
+        if (order == PD_ORDER_NOLL)
             return pd_source_fail(err, config_path, terms_line,
                                   "output.reference_nm has mode %d, but the last mode that is fitted is %d", mode,
                                   last_mode);
-    return check_values(&config->files[PD_FILE_REFERENCE], MAX_REFERENCE_NM, config_path, err);
+        int index = pd_orders[order].piston;
+        while (pd_order_to_noll(order, index) != mode)
+            index++;
+        return pd_source_fail(err, config_path, terms_line,
+                              "the reference has %s's term %d, which is Noll's Z%d, but estimator.last_mode is %d; "
+                              "make the terms beyond that zero",
+                              pd_orders[order].title, index, mode, last_mode);
+    }
+    return PD_OK;
 }
 
 void pd_output_set_reference(struct pd_config *config, const float *measured_nm)
@@ -115,12 +173,10 @@ void pd_output_set_reference(struct pd_config *config, const float *measured_nm)
     const struct pd_config_file *file = &config->files[PD_FILE_REFERENCE];
     struct pd_config_output *output = &config->output;
     const int mode_count = config->settings.last_mode - PD_FIRST_MODE + 1;
-    for (int i = 0, mode = PD_FIRST_MODE; i < mode_count; i++, mode++) {
-        const bool in_file = file->path && mode >= output->reference_first_mode;
-        const double stated_nm =
-            output->terms_nm[mode] + (in_file ? file->values[mode - output->reference_first_mode] : 0);
-        output->reference_nm[i] = measured_nm ? measured_nm[i] : (float)stated_nm;
-    }
+    double stated_nm[PD_MAX_MODE + 1];
+    sum_reference(config, stated_nm);
+    for (int i = 0; i < mode_count; i++)
+        output->reference_nm[i] = measured_nm ? measured_nm[i] : (float)stated_nm[PD_FIRST_MODE + i];
     const char *name = measured_nm ? "measured" : file->path ? file->path : output->has_terms ? "reference_nm" : NULL;
     output->reference = name ? pd_config_label(name, output->reference_nm, (size_t)mode_count) : (struct pd_label){ 0 };
     output->is_reference_measured = measured_nm;

@@ -180,6 +180,56 @@ START_TEST(sampling_can_be_given_four_ways)
 }
 END_TEST
 
+static const struct {
+    const char *stepped, *listed;
+} series[] = {
+    { "{ count = 3; defocus_waves_pv = -1; step_waves_pv = 1; }",
+      "({ defocus_waves_pv = -1; }, { }, { defocus_waves_pv = 1; })" },
+    { "({ count = 3; step_nm_rms = -90; })", "({ }, { defocus_nm_rms = -90; }, { defocus_nm_rms = -180; })" },
+    { "{ count = 3; defocus_um = -500; step_um = 500; }", "({ defocus_mm = -0.5; }, { }, { defocus_mm = 0.5; })" },
+    { "({ }, { count = 2; defocus_um = 250; step_mm = 0.5; flip_y = true; })",
+      "({ }, { defocus_mm = 0.25; flip_y = true; }, { defocus_um = 750; flip_y = true; })" },
+};
+
+static struct pd_config with_channels(const char *channels)
+{
+    char text[512];
+    snprintf(text, sizeof text, OPTICS("sampling = 3; f_number = 10;") FRAME "channels = %s;", channels);
+    return parsed(text);
+}
+
+START_TEST(a_start_and_a_step_are_the_channels_written_out)
+{
+    const struct pd_config stepped = with_channels(series[_i].stepped), listed = with_channels(series[_i].listed);
+    ck_assert_int_eq(stepped.settings.channel_count, 3);
+    for (int c = 0; c < 3; c++) {
+        ck_assert_double_eq_tol(stepped.geometry.defocus_nm_rms[c], listed.geometry.defocus_nm_rms[c], 1e-9);
+        ck_assert_int_eq(stepped.settings.channels[c].orientation, listed.settings.channels[c].orientation);
+    }
+}
+END_TEST
+
+START_TEST(another_number_of_channels_is_another_sensor)
+{
+    const struct pd_config two = with_channels("({ }, { defocus_waves_pv = 1; })");
+    const struct pd_config three = with_channels("({ }, { defocus_waves_pv = 1; }, { })");
+    ck_assert(pd_config_has_same_sensor(&three, &three));
+    ck_assert(!pd_config_has_same_sensor(&two, &three) && !pd_config_has_same_sensor(&three, &two));
+}
+END_TEST
+
+START_TEST(terms_in_other_orders_become_nolls)
+{
+    const struct pd_config config =
+        with_channels("({ zernike_nm = ((0, 9), (5, 10), (12, -20)); zernike_order = \"ansi\"; },"
+                      " { zernike_order = \"fringe\"; zernike_nm = ((4, 300), (7, 40)); })");
+    const double *osa_nm = config.settings.channels[0].zernike_nm, *fringe_nm = config.settings.channels[1].zernike_nm;
+    ck_assert(osa_nm[1] == 0 && osa_nm[5] == 0 && osa_nm[6] == 10 && osa_nm[11] == -20);
+    ck_assert_double_eq_tol(fringe_nm[4], 300 / sqrt(3), 1e-12);
+    ck_assert_double_eq_tol(fringe_nm[8], 40 / sqrt(8), 1e-12);
+}
+END_TEST
+
 START_TEST(diversity_keys_add_up)
 {
     const struct pd_config config = parsed(OPTICS("sampling = 3; f_number = 50;") FRAME CHANNEL_1(
@@ -287,6 +337,13 @@ static const struct {
     { "realtime = { lock_memory = 1; };", "a.cfg:1: ", "true or false" },
     { "realtime = { wait = \"poll\"; };", "a.cfg:1: ", "\"block\" or \"spin\"" },
     { "channels = ( );", "a.cfg:1: ", "list of 1 to 32 groups" },
+    { "channels = ( { count = 30; },\n{ count = 3; } );", "a.cfg:2: ", "more than 32 channels" },
+    { "channels = { step_um = 1; };", "a.cfg:1: ", "count = 7" },
+    { SAMPLED FRAME "channels = { count = 3; step_um = 1; };", "a.cfg:3: ", "needs optics.numerical_aperture" },
+    { CHANNEL_1("zernike_nm = ((38, 1)); zernike_order = \"fringe\";"), "a.cfg:1: ", "Fringe's j from 1 to 37" },
+    { CHANNEL_1("zernike_nm = ((0, 1)); zernike_order = \"zemax\";"), "a.cfg:1: ", "\"ansi\" or \"fringe\"" },
+    { MINIMAL "output = { reference_order = \"fringe\"; reference_nm = ((16, 1)); };",
+      "a.cfg:4: ", "term 16, which is Noll's Z22" },
     { "channels = ( 0, 1 );", "a.cfg:1: ", "channels[0] is 0" },
     { CHANNEL_1("origin = [-1, 0];"), "a.cfg:1: ", "channels[1].origin is (-1, 0)" },
     { CHANNEL_1("zernike_nm = ((5, 1),\n(504, 1));"), "a.cfg:2: ", "has (504, 1)" },
@@ -298,7 +355,7 @@ static const struct {
     { OPTICS("diameter_m = 1;") FRAME ONE_WAVE, "a.cfg: ", "diameter_m with pixel_arcsec" },
     { OPTICS("sampling = 2; f_number = 20; pixel_um = 4.2;") FRAME ONE_WAVE, "a.cfg: ", "with pixel_um gives 3;" },
     { OPTICS("sampling = 3; f_number = 20; numerical_aperture = 0.1;") FRAME ONE_WAVE, "a.cfg: ", "contradicts" },
-    { OPTICS("f_number = 10; pixel_um = 6.3;") FRAME ONE_WAVE, "a.cfg: ", "sampling of 1 " },
+    { OPTICS("f_number = 5; pixel_um = 6.3;") FRAME ONE_WAVE, "a.cfg: ", "sampling of 0.5 " },
     { SAMPLED FRAME CHANNEL_1("defocus_mm = 1;"), "a.cfg: ", "needs optics.f_number" },
     { SAMPLED FRAME CHANNEL_1(""), "a.cfg: ", "zero diversity" },
     { MINIMAL "estimator = { object = \"point\"; };", "a.cfg:4: ", "electrons_per_count and detector.read_noise" },
@@ -309,7 +366,7 @@ static const struct {
     { "estimator = { basis_planes = [6, 5]; };", "a.cfg:1: ", "in order" },
     { "frame = { size = [256, 2048]; };", "a.cfg:1: ", "is (256, 2048); expected a side or [width, height]" },
     { CHANNEL_1("scale = 101;"), "a.cfg:1: ", "channels[1].scale is 101; expected a number from 0.9 to 1.1" },
-    { CHANNEL_1("dark_file = 0;"), "a.cfg:1: ", "channels[1].dark_file is 0; expected a FITS file's path" },
+    { CHANNEL_1("dark_file = 0;"), "a.cfg:1: ", "channels[1].dark_file is 0; expected an image's path" },
     { OPTICS("sampling = 3; pupil_flip = \"x\";") FRAME ONE_WAVE, "a.cfg:1: ", "needs optics.pupil_file" },
     { OPTICS("sampling = 3; obscuration = 0.2; pupil_file = \"p\";") FRAME ONE_WAVE, "a.cfg:1: ", "keep one" },
     { OPTICS("sampling = 3; pupil_file = \"p.fits\";") FRAME ONE_WAVE, "a.cfg:1: ", "optics.pupil_file: p.fits" },
@@ -366,6 +423,9 @@ Suite *test_suite(void)
     tcase_add_test(tests, every_gate_has_a_key);
     tcase_add_loop_test(tests, sampling_can_be_given_four_ways, 0, COUNT(samplings));
     tcase_add_test(tests, diversity_keys_add_up);
+    tcase_add_loop_test(tests, a_start_and_a_step_are_the_channels_written_out, 0, COUNT(series));
+    tcase_add_test(tests, another_number_of_channels_is_another_sensor);
+    tcase_add_test(tests, terms_in_other_orders_become_nolls);
     tcase_add_loop_test(tests, spelling_does_not_change_the_values, 0, COUNT(spellings));
     tcase_add_loop_test(tests, utf16_is_read_in_either_byte_order, 0, 2);
     tcase_add_loop_test(tests, a_mistake_is_placed_and_named, 0, COUNT(mistakes));

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/optics/orders.h"
 #include "lib/optics/zernike.h"
 #include "phasediv/settings.h"
 #include "tests/support/oracle.h"
@@ -38,6 +39,68 @@ START_TEST(the_first_modes_are_nolls)
 END_TEST
 
 /* At high orders the sum cancels, and keeps fewer digits. */
+/* The mode that a coefficient of 1 stands for. */
+static double term_at(enum pd_order order, int index, double x, double y)
+{
+    double values[PD_MAX_ZERNIKE + 1];
+    const int noll = pd_order_to_noll(order, index);
+    pd_zernike_values(noll, x, y, values);
+    return values[noll] / pd_order_scale(order, noll);
+}
+
+START_TEST(fringe_terms_are_the_lens_designers)
+{
+    const double x = points[_i][0], y = points[_i][1], r = hypot(x, y), a = atan2(y, x), q = r * r;
+    const double radials[] = {
+        /* of each term, or of each cosine and its sine */
+        1,
+        r,
+        2 * q - 1,
+        q,
+        (3 * q - 2) * r,
+        6 * q * q - 6 * q + 1,
+        q * r,
+        (4 * q - 3) * q,
+        (10 * q * q - 12 * q + 3) * r,
+        ((20 * q - 30) * q + 12) * q - 1,
+        q * q,
+        (5 * q - 4) * q * r,
+        (15 * q * q - 20 * q + 6) * q,
+        (((35 * q - 60) * q + 30) * q - 4) * r,
+        (((70 * q - 140) * q + 90) * q - 20) * q + 1,
+        q * q * r,
+        (6 * q - 5) * q * q,
+        (21 * q * q - 30 * q + 10) * q * r,
+        (((56 * q - 105) * q + 60) * q - 10) * q,
+        ((((126 * q - 280) * q + 210) * q - 60) * q + 5) * r,
+        ((((252 * q - 630) * q + 560) * q - 210) * q + 30) * q - 1,
+        (((((924 * q - 2772) * q + 3150) * q - 1680) * q + 420) * q - 42) * q + 1,
+    };
+    static const int azimuths[] = { 0, 1, 0, 2, 1, 0, 3, 2, 1, 0, 4, 3, 2, 1, 0, 5, 4, 3, 2, 1, 0, 0 };
+    int index = 1;
+    for (size_t i = 0; i < sizeof radials / sizeof *radials; i++) {
+        ck_assert_double_eq_tol(term_at(PD_ORDER_FRINGE, index++, x, y), radials[i] * cos(azimuths[i] * a), 1e-10);
+        if (azimuths[i])
+            ck_assert_double_eq_tol(term_at(PD_ORDER_FRINGE, index++, x, y), radials[i] * sin(azimuths[i] * a), 1e-10);
+    }
+    ck_assert_int_eq(index - 1, pd_orders[PD_ORDER_FRINGE].last);
+}
+END_TEST
+
+/* Every radial polynomial is 1 at the rim, which leaves the norm and the angle. */
+START_TEST(osa_terms_follow_the_standard)
+{
+    const double a = 0.37;
+    int index = 0;
+    for (int n = 0; index <= pd_orders[PD_ORDER_OSA].last; n++) {
+        for (int m = -n; m <= n; m += 2, index++) {
+            const double expected = sqrt((m ? 2 : 1) * (n + 1)) * (m < 0 ? sin(-m * a) : cos(m * a));
+            ck_assert_double_eq_tol(term_at(PD_ORDER_OSA, index, cos(a), sin(a)), expected, 1e-9);
+        }
+    }
+}
+END_TEST
+
 START_TEST(every_mode_equals_the_explicit_sum)
 {
     double values[PD_MAX_ZERNIKE + 1];
@@ -121,6 +184,8 @@ Suite *test_suite(void)
     tcase_set_timeout(tests, 120);
     tcase_add_loop_test(tests, the_first_modes_are_nolls, 0, point_count);
     tcase_add_loop_test(tests, every_mode_equals_the_explicit_sum, 0, point_count);
+    tcase_add_loop_test(tests, fringe_terms_are_the_lens_designers, 0, point_count);
+    tcase_add_test(tests, osa_terms_follow_the_standard);
     tcase_add_test(tests, the_modes_are_orthonormal_over_the_disc);
     tcase_add_test(tests, a_shorter_list_is_the_start_of_the_longest);
     tcase_add_test(tests, order_n_has_n_plus_one_modes);

@@ -78,9 +78,77 @@ config_setting_t *advice_group(struct advice *advice, const char *name)
     return group ? group : config_setting_add(root, name, CONFIG_TYPE_GROUP);
 }
 
+config_setting_t *advice_entry(struct advice *advice, int index)
+{
+    config_setting_t *channels = advice_group(advice, PD_CHANNELS_GROUP);
+    if (config_setting_is_group(channels))
+        return index == 0 ? channels : NULL;
+    return config_setting_get_elem(channels, (unsigned)index);
+}
+
+/* Adds a copy of a setting, with its comments, to `parent`. */
+static config_setting_t *copy(config_setting_t *parent, const char *name, const config_setting_t *from)
+{
+    const int type = config_setting_type(from);
+    config_setting_t *to = config_setting_add(parent, name, type);
+    if (type == CONFIG_TYPE_FLOAT)
+        config_setting_set_float(to, config_setting_get_float(from));
+    if (type == CONFIG_TYPE_BOOL)
+        config_setting_set_bool(to, config_setting_get_bool(from));
+    if (type == CONFIG_TYPE_STRING)
+        config_setting_set_string(to, config_setting_get_string(from));
+    for (int i = 0; i < config_setting_length(from); i++) {
+        const config_setting_t *member = config_setting_get_elem(from, (unsigned)i);
+        copy(to, config_setting_name(member), member);
+    }
+    if (config_setting_get_hook(from))
+        advice_comment(to, "%s", (const char *)config_setting_get_hook(from));
+    return to;
+}
+
+/* Adds the channels that an entry stands for to a list. */
+static void write_out(config_setting_t *list, const config_setting_t *entry)
+{
+    static const char *const keys[][2] = { { "defocus_waves_pv", "step_waves_pv" },
+                                           { "defocus_nm_rms", "step_nm_rms" },
+                                           { "defocus_mm", "step_mm" },
+                                           { "defocus_um", "step_um" } };
+    double count = 1;
+    config_setting_lookup_float(entry, "count", &count);
+    for (int place = 0; place < (int)count; place++) {
+        config_setting_t *channel = copy(list, NULL, entry);
+        config_setting_remove(channel, "count");
+        for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+            double start = 0, step;
+            if (!config_setting_lookup_float(entry, keys[i][1], &step))
+                continue;
+            config_setting_lookup_float(entry, keys[i][0], &start);
+            config_setting_remove(channel, keys[i][0]);
+            config_setting_remove(channel, keys[i][1]);
+            config_setting_set_float(config_setting_add(channel, keys[i][0], CONFIG_TYPE_FLOAT), start + place * step);
+        }
+    }
+}
+
 config_setting_t *advice_channel(struct advice *advice, int channel)
 {
-    return config_setting_get_elem(advice_group(advice, PD_CHANNELS_GROUP), (unsigned)channel);
+    config_setting_t *root = config_root_setting(&advice->tree);
+    bool is_plain = config_setting_is_list(advice_group(advice, PD_CHANNELS_GROUP));
+    for (int index = 0; advice_entry(advice, index); index++)
+        is_plain = is_plain && !config_setting_get_member(advice_entry(advice, index), "count");
+    if (is_plain)
+        return advice_entry(advice, channel);
+
+    config_setting_t *list = config_setting_add(root, "draft", CONFIG_TYPE_LIST);
+    for (int index = 0; advice_entry(advice, index); index++)
+        write_out(list, advice_entry(advice, index));
+    const char *mark = config_setting_get_hook(advice_group(advice, PD_CHANNELS_GROUP));
+    if (mark)
+        advice_comment(list, "%s", mark);
+    config_setting_remove(root, PD_CHANNELS_GROUP);
+    copy(root, PD_CHANNELS_GROUP, list); /* libconfig cannot rename */
+    config_setting_remove(root, "draft");
+    return advice_entry(advice, channel);
 }
 
 /* A comment on an outermost group is the mark that it has changed. */

@@ -29,6 +29,9 @@ __attribute__((format(printf, 2, 3))) void advice_add_finding(struct advice *adv
 
 /* A group is made if the config lacks it, and printed only if one of its keys is set or removed. */
 config_setting_t *advice_group(struct advice *advice, const char *name);
+/* An entry of `channels`, which may stand for several; NULL past the last. */
+config_setting_t *advice_entry(struct advice *advice, int index);
+/* The group of one channel. It writes out every entry that stands for several, so that earlier pointers lapse. */
 config_setting_t *advice_channel(struct advice *advice, int channel);
 
 /* Each returns the setting, for advice_comment. */
@@ -61,11 +64,12 @@ void channel_set_orientation(config_setting_t *channel, int orientation);
 /* As in the config: "transpose and flip_x", or "no flip". Static. */
 const char *channel_orientation_name(int orientation);
 
-/* Multiplies every key that gives the channel a defocus, but for defocus_mm. `relative_sigma` is their uncertainty, or
- * 0 for none. */
+/* Multiply every key that gives an entry a defocus or a step of it: those that are distances along the axis, and the
+ * others. `relative_sigma` is their uncertainty, or 0 for none. */
+void channel_scale_defocus_distance(config_setting_t *channel, double factor, double relative_sigma);
 void channel_scale_defocus_path(config_setting_t *channel, double factor, double relative_sigma);
 
-/* Reads the zernike_nm key into terms_nm[0..PD_MAX_MODE], and writes it from there. */
+/* Reads the zernike_nm key into terms_nm[0..PD_MAX_MODE], and writes it from there, in Noll's order. */
 void channel_get_terms(const config_setting_t *channel, double *terms_nm);
 void channel_set_terms(config_setting_t *channel, const double *terms_nm);
 

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/optics/orders.h"
+
 void channel_set_orientation(config_setting_t *channel, int orientation)
 {
     static const struct {
@@ -37,11 +39,16 @@ void channel_get_terms(const config_setting_t *channel, double *terms_nm)
 {
     memset(terms_nm, 0, (PD_MAX_MODE + 1) * sizeof *terms_nm);
     const config_setting_t *list = config_setting_get_member(channel, "zernike_nm");
+    const char *order_name = "noll";
+    enum pd_order order;
+    config_setting_lookup_string(channel, "zernike_order", &order_name);
+    pd_order_from_name(order_name, &order);
     for (int i = 0; list && i < config_setting_length(list); i++) {
         const config_setting_t *term = config_setting_get_elem(list, (unsigned)i);
-        const double noll = config_setting_get_float_elem(term, 0);
-        if (noll >= 0 && noll <= PD_MAX_MODE)
-            terms_nm[(int)noll] += config_setting_get_float_elem(term, 1);
+        const double index = config_setting_get_float_elem(term, 0);
+        const int noll = index >= 1 && index <= PD_MAX_MODE ? pd_order_to_noll(order, (int)index) : 0;
+        if (noll >= PD_FIRST_MODE && noll <= PD_MAX_MODE)
+            terms_nm[noll] += config_setting_get_float_elem(term, 1) / pd_order_scale(order, noll);
     }
 }
 
@@ -54,12 +61,24 @@ void channel_set_terms(config_setting_t *channel, const double *terms_nm)
         list = list ? list : advice_set_list(channel, "zernike_nm");
         advice_append_pair(config_setting_add(list, NULL, CONFIG_TYPE_LIST), noll, terms_nm[noll]);
     }
+    if (list)
+        advice_remove(channel, "zernike_order");
+}
+
+void channel_scale_defocus_distance(config_setting_t *channel, double factor, double relative_sigma)
+{
+    advice_scale_number(channel, "defocus_mm", factor, relative_sigma);
+    advice_scale_number(channel, "defocus_um", factor, relative_sigma);
+    advice_scale_number(channel, "step_mm", factor, relative_sigma);
+    advice_scale_number(channel, "step_um", factor, relative_sigma);
 }
 
 void channel_scale_defocus_path(config_setting_t *channel, double factor, double relative_sigma)
 {
     advice_scale_number(channel, "defocus_waves_pv", factor, relative_sigma);
     advice_scale_number(channel, "defocus_nm_rms", factor, relative_sigma);
+    advice_scale_number(channel, "step_waves_pv", factor, relative_sigma);
+    advice_scale_number(channel, "step_nm_rms", factor, relative_sigma);
     double terms_nm[PD_MAX_MODE + 1];
     channel_get_terms(channel, terms_nm);
     if (terms_nm[4] == 0)
