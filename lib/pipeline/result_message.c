@@ -90,6 +90,9 @@ void pd_result_to_message(const struct pd_result *result, const struct pd_config
     message->shift_x_px = result->registration.shift_x_px;
     message->shift_y_px = result->registration.shift_y_px;
     message->gain = result->registration.gain;
+    if (channel_count > PD_CHANNELS)
+        memcpy(message->later_registrations, result->later_registrations,
+               (channel_count - PD_CHANNELS) * sizeof *result->later_registrations);
     if (!result->valid && pd_wire_has_provisional(result->lock, result->provisional_nm))
         set_modes(&message->provisional, pd_config_basis(config), result, result->provisional_nm);
     const struct pd_config_output *output = &config->output;
@@ -127,5 +130,6 @@ struct pd_result pd_result_from_message(const struct pd_coefficients_message *me
     memcpy(result.saturated_px, message->saturated_px, sizeof result.saturated_px);
     memcpy(result.bad_px, message->bad_px, sizeof result.bad_px);
     memcpy(result.cosmic_px, message->cosmic_px, sizeof result.cosmic_px);
+    memcpy(result.later_registrations, message->later_registrations, sizeof result.later_registrations);
     return result;
 }

@@ -1,8 +1,8 @@
 /* Renders a pair by multiplying the scene's spectrum by each channel's transfer function.
  *
  * Method: on a canvas wider than the frame, the scene's spectrum times each channel's transfer function gives the light
- * in its focal plane. The two channels ride through as the real and imaginary parts of one array, since the scene is
- * real. Below two pixels per lambda/D the canvas has more samples than the frame has pixels, so that detail past the
+ * in its focal plane. Two channels at a time ride through as the real and imaginary parts of one array, since the scene
+ * is real. Below two pixels per lambda/D the canvas has more samples than the frame has pixels, so that detail past the
  * detector's Nyquist frequency aliases as it does in a camera. */
 #include <string.h>
 
@@ -21,7 +21,7 @@ struct pd_simulator {
     struct pd_canvas canvas; /* its values become spectrum.re */
     struct pd_canvas_plane spectrum, images;
     struct pd_transfer *transfer;
-    struct pd_readout readouts[PD_CHANNELS];
+    struct pd_readout readouts[PD_MAX_CHANNELS];
 };
 
 struct pd_simulation pd_simulation_default(void)
@@ -50,10 +50,12 @@ static enum pd_status check_inputs(const struct pd_settings *settings, const str
 {
     const double frame_px = settings->frame_px, height_px = pd_frame_height_px(settings);
     const struct pd_flaws *flaws = &simulation->flaws;
+    const int channel_count = pd_camera_channels(settings), last = channel_count > 1 ? channel_count - 1 : 1;
     const struct {
         const char *name;
         double value, min, max;
     } ranges[] = {
+        { "the number of channels", channel_count, 1, PD_MAX_CHANNELS },
         { "the frame size", frame_px, 1, PD_MAX_FRAME_PX },
         { "the wavelength in nm", settings->wavelength_nm, 1e-3, MAX_PATH_NM },
         { "the frame's height", height_px, 1, PD_MAX_FRAME_PX },
@@ -72,9 +74,9 @@ static enum pd_status check_inputs(const struct pd_settings *settings, const str
         { "the number of NaN pixels", flaws->nan_px, 0, frame_px * height_px },
         { "the number of cosmic rays", flaws->cosmic_rays, 0, frame_px * height_px },
         { "a flaw's electrons", flaws->electrons, 0, MAX_ELECTRONS },
-        { "channel 1's shift in x", simulation->shift_x_px, -frame_px, frame_px },
-        { "channel 1's shift in y", simulation->shift_y_px, -height_px, height_px },
-        { "channel 1's gain", simulation->gain, 0, 1e3 },
+        { "channel 1's shift in x", simulation->shift_x_px, -frame_px / last, frame_px / last },
+        { "channel 1's shift in y", simulation->shift_y_px, -height_px / last, height_px / last },
+        { "channel 1's gain", simulation->gain, 0, pow(1e3, 1.0 / last) },
         { "the read noise in electrons", simulation->read_noise_electrons, 0, MAX_ELECTRONS },
         { "electrons per count", simulation->electrons_per_count, 1e-9, MAX_ELECTRONS },
         { "the pixel type", simulation->pixel_type, PD_PIXEL_U8, PD_PIXEL_F32 },
@@ -85,7 +87,7 @@ static enum pd_status check_inputs(const struct pd_settings *settings, const str
         PD_TRY(check_range("the halo's cutoff in lambda/D", simulation->halo_cutoff_lambda_d, 1, 64, err));
     if (flaws->nan_px > 0 && simulation->pixel_type != PD_PIXEL_F32)
         return pd_fail(err, PD_ERR_CONFIG, "cannot simulate: NaN pixels need float32 frames");
-    for (const struct pd_channel *known = settings->channels; known < settings->channels + PD_CHANNELS; known++) {
+    for (const struct pd_channel *known = settings->channels; known < settings->channels + channel_count; known++) {
         PD_TRY(check_range("a channel's orientation", known->orientation, 0, PD_ORIENTATIONS - 1, err));
         PD_TRY(check_range("a channel's scale", pd_view_scale(known), 1 - PD_MAX_SCALE_ERROR, 1 + PD_MAX_SCALE_ERROR,
                            err));
@@ -120,7 +122,7 @@ static struct pd_canvas canvas_for(const struct pd_settings *settings)
 static enum pd_status build(struct pd_simulator *self, struct pd_error *err)
 {
     self->canvas = canvas_for(&self->settings);
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
+    for (int channel = 0; channel < pd_camera_channels(&self->settings); channel++)
         PD_TRY(pd_readout_init(&self->readouts[channel], &self->settings, &self->simulation, channel, err));
     PD_TRY(pd_transfer_create(&self->transfer, &self->settings, &self->simulation, &self->canvas, err));
     if (!pd_canvas_plane_allocate(&self->spectrum, &self->canvas) ||
@@ -154,7 +156,7 @@ void pd_simulator_destroy(struct pd_simulator **simulator)
     pd_transfer_destroy(&self->transfer);
     free(self->spectrum.re);
     free(self->images.re);
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
+    for (int channel = 0; channel < PD_MAX_CHANNELS; channel++)
         pd_readout_free(&self->readouts[channel]);
     free(self);
     *simulator = NULL;
@@ -189,15 +191,17 @@ enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct 
     PD_TRY(check_range("the scene's offset in x", exposure->scene_x_px, -width_px, width_px, err));
     PD_TRY(check_range("the scene's offset in y", exposure->scene_y_px, -height_px, height_px, err));
 
-    pd_transfer_compute(simulator->transfer, exposure, simulator->images);
-    image_scene(simulator);
-
-    const float *const images[PD_CHANNELS] = { simulator->images.re, simulator->images.im };
+    pd_transfer_expose(simulator->transfer, exposure);
     struct pd_random noise = pd_random_seeded(exposure->noise_seed, PD_STREAM_NOISE);
     struct pd_random flaws = pd_random_seeded(exposure->noise_seed, PD_STREAM_FLAWS);
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < pd_camera_channels(&simulator->settings); channel++) {
+        if (channel % 2 == 0) {
+            pd_transfer_compute(simulator->transfer, channel, simulator->images);
+            image_scene(simulator);
+        }
+        const float *image = channel % 2 ? simulator->images.im : simulator->images.re;
         struct pd_readout *readout = &simulator->readouts[channel];
-        pd_view_take(&simulator->settings.channels[channel], &simulator->canvas, images[channel], readout->electrons);
+        pd_view_take(&simulator->settings.channels[channel], &simulator->canvas, image, readout->electrons);
         pair->frames[channel] = pd_readout_frame(readout, &noise, &flaws);
     }
     return PD_OK;

@@ -67,7 +67,7 @@ static double halo_transfer(const struct halo *halo, double separation_diameters
 struct pupil_sample {
     int16_t x, y; /* from the axis */
     float amplitude;
-    float known_rad[PD_CHANNELS]; /* the diversity, and channel 1's shift as a tilt */
+    double common_rad; /* of the exposure at hand */
 };
 
 struct band_sample {
@@ -76,9 +76,11 @@ struct band_sample {
     double power;  /* the sum of the squared amplitudes */
     struct pupil_sample *samples;
     size_t count;
+    float *known_rad; /* [sample][channel]: the diversity, and the shift as a tilt */
 };
 
 struct pd_transfer {
+    const struct pd_settings *settings;
     struct pd_canvas canvas;
     double wavelength_nm;
     struct band_sample band_samples[BAND_WAVELENGTHS];
@@ -87,10 +89,10 @@ struct pd_transfer {
     float *basis_planes; /* which the table reads; NULL for Zernike modes */
     bool has_halo;
     struct halo halo;
-    double *common_rad;           /* by sample, of the exposure and wavelength at hand */
     struct pd_canvas_plane field; /* scratch */
     struct pd_canvas_plane psfs;  /* scratch for the wavelengths after the first */
     struct pd_canvas_plane pixel; /* each channel's pixel response, which is real; none for point samples */
+    int pixel_channel;            /* the first of those two, or -1 */
 };
 
 static enum pd_status sample_pupil(struct band_sample *band_sample, const struct pd_pupil *pupil,
@@ -99,8 +101,11 @@ static enum pd_status sample_pupil(struct band_sample *band_sample, const struct
 {
     const double radius = band_sample->radius, rad_per_nm = 2 * M_PI / band_sample->wavelength_nm;
     const int reach = (int)ceil(radius);
-    band_sample->samples = calloc((size_t)(2 * reach + 1) * (2 * reach + 1), sizeof *band_sample->samples);
-    if (!band_sample->samples)
+    const int channel_count = pd_camera_channels(pupil->settings);
+    const size_t max_count = (size_t)(2 * reach + 1) * (2 * reach + 1);
+    band_sample->samples = calloc(max_count, sizeof *band_sample->samples);
+    float *known_rad = band_sample->known_rad = calloc(max_count * channel_count, sizeof *known_rad);
+    if (!band_sample->samples || !known_rad)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory for a simulated pupil of %d samples across", 2 * reach);
     for (int y = -reach; y <= reach; y++) {
         for (int x = -reach; x <= reach; x++) {
@@ -110,10 +115,9 @@ static enum pd_status sample_pupil(struct band_sample *band_sample, const struct
             struct pupil_sample *sample = &band_sample->samples[band_sample->count++];
             *sample = (struct pupil_sample){ .x = (int16_t)x, .y = (int16_t)y, .amplitude = (float)amplitude };
             const double shift_rad = pd_canvas_tilt_rad(canvas, x, y, simulation->shift_x_px, simulation->shift_y_px);
-            for (int channel = 0; channel < PD_CHANNELS; channel++)
-                sample->known_rad[channel] =
-                    (float)(rad_per_nm * pd_diversity_nm(pupil->settings, channel, x / radius, y / radius) +
-                            channel * shift_rad);
+            for (int channel = 0; channel < channel_count; channel++)
+                *known_rad++ = (float)(rad_per_nm * pd_diversity_nm(pupil->settings, channel, x / radius, y / radius) +
+                                       channel * shift_rad);
             band_sample->power += amplitude * amplitude;
         }
     }
@@ -156,6 +160,8 @@ enum pd_status pd_transfer_create(struct pd_transfer **transfer, const struct pd
     struct pd_transfer *self = *transfer = calloc(1, sizeof **transfer);
     if (!self)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory for the simulator");
+    self->settings = settings;
+    self->pixel_channel = -1;
     self->canvas = *canvas;
     self->wavelength_nm = settings->wavelength_nm;
     struct pd_pupil pupil;
@@ -165,16 +171,10 @@ enum pd_status pd_transfer_create(struct pd_transfer **transfer, const struct pd
     PD_TRY(sample_band(self, &pupil, simulation, err));
 
     const bool sums_pixels = simulation->scene.kind == PD_SCENE_STAR;
-    const size_t widest = 2 * (size_t)ceil(self->band_samples[0].radius) + 1;
-    self->common_rad = calloc(widest * widest, sizeof *self->common_rad);
-    if (!self->common_rad || !pd_canvas_plane_allocate(&self->field, canvas) ||
+    if (!pd_canvas_plane_allocate(&self->field, canvas) ||
         (self->wavelength_count > 1 && !pd_canvas_plane_allocate(&self->psfs, canvas)) ||
         (sums_pixels && !pd_canvas_plane_allocate(&self->pixel, canvas)))
         return pd_fail(err, PD_ERR_NOMEM, "out of memory for a simulated field of %d samples", canvas->side);
-    if (sums_pixels) {
-        pd_view_pixel_response(&settings->channels[0], canvas, self->pixel.re);
-        pd_view_pixel_response(&settings->channels[1], canvas, self->pixel.im);
-    }
     self->has_halo = simulation->halo_strehl > 0;
     if (self->has_halo)
         halo_init(&self->halo, simulation->halo_strehl, simulation->halo_cutoff_lambda_d);
@@ -186,10 +186,11 @@ void pd_transfer_destroy(struct pd_transfer **transfer)
     struct pd_transfer *self = *transfer;
     if (!self)
         return;
-    for (int i = 0; i < self->wavelength_count; i++)
+    for (int i = 0; i < self->wavelength_count; i++) {
         free(self->band_samples[i].samples);
+        free(self->band_samples[i].known_rad);
+    }
     free(self->basis_planes);
-    free(self->common_rad);
     free(self->field.re);
     free(self->psfs.re);
     free(self->pixel.re);
@@ -212,20 +213,32 @@ static void set_common_phase(struct pd_transfer *self, const struct band_sample 
             pd_zernike_values(last, x / band_sample->radius, y / band_sample->radius, modes);
         for (int noll = PD_FIRST_MODE; noll <= last; noll++)
             path_nm += exposure->coefficients_nm[noll] * modes[noll];
-        self->common_rad[i] = 2 * M_PI * path_nm / band_sample->wavelength_nm +
-                              pd_canvas_tilt_rad(&self->canvas, x, y, exposure->scene_x_px, exposure->scene_y_px);
+        band_sample->samples[i].common_rad =
+            2 * M_PI * path_nm / band_sample->wavelength_nm +
+            pd_canvas_tilt_rad(&self->canvas, x, y, exposure->scene_x_px, exposure->scene_y_px);
     }
 }
 
-/* Centred on sample 0. Its sum is the wavelength's share of the light. */
+void pd_transfer_expose(struct pd_transfer *transfer, const struct pd_simulated_exposure *exposure)
+{
+    for (int i = 0; i < transfer->wavelength_count; i++)
+        set_common_phase(transfer, &transfer->band_samples[i], exposure);
+}
+
+/* Centred on sample 0. Its sum is the wavelength's share of the light, and 0 past the last channel. */
 static void make_psf(struct pd_transfer *self, const struct band_sample *band_sample, int channel, float *psf)
 {
     const size_t area = pd_canvas_area(&self->canvas);
+    const int channel_count = pd_camera_channels(self->settings);
+    if (channel == channel_count) {
+        memset(psf, 0, area * sizeof *psf);
+        return;
+    }
     float *re = self->field.re, *im = self->field.im;
     memset(re, 0, 2 * area * sizeof *re);
     for (size_t i = 0; i < band_sample->count; i++) {
         const struct pupil_sample *sample = &band_sample->samples[i];
-        const double phase_rad = self->common_rad[i] + sample->known_rad[channel];
+        const double phase_rad = sample->common_rad + band_sample->known_rad[i * channel_count + channel];
         const size_t index = pd_canvas_bin(&self->canvas, sample->x, sample->y);
         re[index] = (float)(sample->amplitude * cos(phase_rad));
         im[index] = (float)(sample->amplitude * sin(phase_rad));
@@ -252,9 +265,15 @@ static void apply_halo(const struct pd_transfer *self, const struct band_sample 
 
 /* Each channel's function is Hermitian, so with H = H0 + i H1 and real, even responses M0 and M1,
  *     M0 H0 + i M1 H1 = (M0 + M1) / 2 H(k) + (M0 - M1) / 2 conj H(-k). */
-static void apply_pixels(struct pd_transfer *self, struct pd_canvas_plane packed)
+static void apply_pixels(struct pd_transfer *self, int channel, struct pd_canvas_plane packed)
 {
     const struct pd_canvas *canvas = &self->canvas;
+    if (channel != self->pixel_channel) {
+        pd_view_pixel_response(&self->settings->channels[channel], canvas, self->pixel.re);
+        if (channel + 1 < pd_camera_channels(self->settings))
+            pd_view_pixel_response(&self->settings->channels[channel + 1], canvas, self->pixel.im);
+        self->pixel_channel = channel;
+    }
     const struct pd_canvas_plane before = self->field;
     memcpy(before.re, packed.re, 2 * pd_canvas_area(canvas) * sizeof(float));
     for (int y = 0; y < canvas->side; y++) {
@@ -267,15 +286,13 @@ static void apply_pixels(struct pd_transfer *self, struct pd_canvas_plane packed
     }
 }
 
-void pd_transfer_compute(struct pd_transfer *transfer, const struct pd_simulated_exposure *exposure,
-                         struct pd_canvas_plane packed)
+void pd_transfer_compute(struct pd_transfer *transfer, int channel, struct pd_canvas_plane packed)
 {
     for (int i = 0; i < transfer->wavelength_count; i++) {
         const struct band_sample *band_sample = &transfer->band_samples[i];
         const struct pd_canvas_plane own = i == 0 ? packed : transfer->psfs;
-        set_common_phase(transfer, band_sample, exposure);
-        make_psf(transfer, band_sample, 0, own.re);
-        make_psf(transfer, band_sample, 1, own.im);
+        make_psf(transfer, band_sample, channel, own.re);
+        make_psf(transfer, band_sample, channel + 1, own.im);
         pd_fft_2d(own.re, own.im, transfer->canvas.side, -1);
         if (transfer->has_halo)
             apply_halo(transfer, band_sample, own);
@@ -283,5 +300,5 @@ void pd_transfer_compute(struct pd_transfer *transfer, const struct pd_simulated
             packed.re[index] += own.re[index];
     }
     if (transfer->pixel.re)
-        apply_pixels(transfer, packed);
+        apply_pixels(transfer, channel, packed);
 }

@@ -6,6 +6,7 @@
 
 #include "phasediv/clock.h"
 #include "proto/shm/results.h"
+#include "proto/wire/wire.h"
 #include "tests/support/lane_bench.h"
 
 #define LAPS_OF_MESSAGES 5000
@@ -161,7 +162,7 @@ static int flood(void)
     sequence = 0;
     writer = (struct pd_lane_writer){ .lane = &daemon_lane };
     if (pd_lane_claim(&daemon_lane, lane_endpoint, NULL) != PD_OK ||
-        pd_lane_lay_out(&daemon_lane, PD_MESSAGE_COEFFICIENTS, 3, 64, 2048, NULL) != PD_OK ||
+        pd_lane_lay_out(&daemon_lane, PD_MESSAGE_COEFFICIENTS, 3, 64, PD_WIRE_RESULT_BYTES(0), NULL) != PD_OK ||
         pd_lane_serve(&daemon_lane, NULL) != PD_OK)
         return 1;
     for (;;)

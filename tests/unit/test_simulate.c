@@ -48,6 +48,34 @@ static void render(void)
     ck_assert_ok(pd_simulator_render(simulator, &exposure, &pair, &err));
 }
 
+/* Two channels share each transform, and the last of an odd number has one to itself. */
+START_TEST(each_channel_of_a_stack_is_what_it_would_be_alone)
+{
+    enum { SIDE_PX = 32, CHANNELS = 5 };
+    static float stack[CHANNELS][SIDE_PX * SIDE_PX];
+    settings.frame_px = SIDE_PX;
+    settings.channel_count = CHANNELS;
+    for (int c = 0; c < CHANNELS; c++)
+        settings.channels[c].zernike_nm[4] = 60 * c;
+    simulation.scene = (struct pd_scene){ .kind = PD_SCENE_STAR, .total_electrons = STAR_ELECTRONS };
+    simulation.shift_x_px = 0.7;
+    simulation.gain = 0.9;
+    exposure.coefficients_nm[7] = 40;
+    render();
+    for (int c = 0; c < CHANNELS; c++)
+        memcpy(stack[c], pair.frames[c].pixels, sizeof stack[c]);
+    settings.channel_count = 1;
+    for (int c = 0; c < CHANNELS; c++) {
+        settings.channels[0].zernike_nm[4] = 60 * c;
+        exposure.scene_x_px = 0.7 * c;
+        render();
+        double worst = 0;
+        for (int i = 0; i < SIDE_PX * SIDE_PX; i++)
+            worst += fabs(stack[c][i] - pow(0.9, c) * ((const float *)pair.frames[0].pixels)[i]);
+        ck_assert_double_lt(worst, 1e-4 * STAR_ELECTRONS);
+    }
+}
+
 static void render_flat_field(double electrons)
 {
     simulation.scene.on_dark_sky = false;
@@ -431,6 +459,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, a_star_is_an_airy_pattern_on_the_axis, 0, COUNT(shapes));
     tcase_add_loop_test(tests, the_transfer_function_is_airy_and_folds_at_nyquist, 0, 3);
     tcase_add_loop_test(tests, tilts_shift_and_offset_move_the_image_as_stated, 0, 2);
+    tcase_add_test(tests, each_channel_of_a_stack_is_what_it_would_be_alone);
     tcase_add_test(tests, defocus_dims_the_axis_by_a_squared_sinc);
     tcase_add_loop_test(tests, a_weak_mode_dims_the_axis_by_its_variance, 0, 5);
     tcase_add_test(tests, an_obscuration_dims_the_axis_by_its_area);

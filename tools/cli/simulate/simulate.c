@@ -6,6 +6,7 @@
 
 #include "config/config.h"
 #include "kernels/math/random.h"
+#include "proto/fits/cards.h"
 #include "proto/fits/reader.h"
 #include "proto/fits/writer.h"
 #include "tools/cli/commands.h"
@@ -28,6 +29,11 @@ struct job {
     double full_counts; /* where a pixel clips */
     int64_t clipped_px;
 };
+
+static int channel_count(const struct job *job)
+{
+    return pd_camera_channels(&job->config.settings);
+}
 
 static struct pd_simulated_exposure exposure_of(const struct job *job, int pair)
 {
@@ -62,7 +68,8 @@ static void set_light(struct job *job, double max_electrons)
     if (simulation->flaws.electrons == 0) /* a flaw has up to 1.5 times this */
         simulation->flaws.electrons = fmin(pd_simulation_default().flaws.electrons, max_electrons / 1.5);
     scene->kind = options->scene > PD_SCENE_STAR ? PD_SCENE_STAR : (enum pd_scene_kind)options->scene;
-    scene->peak_electrons = fmin(scene->peak_electrons, max_electrons / fmax(simulation->gain, 1));
+    scene->peak_electrons =
+        fmin(scene->peak_electrons, max_electrons / pow(fmax(simulation->gain, 1), channel_count(job) - 1));
     scene->mean_electrons = options->electrons;
     scene->total_electrons = 0;
     if (options->scene == PD_SCENE_STAR) /* an Airy pattern peaks at pi / (4 sampling^2) of its sum */
@@ -112,7 +119,9 @@ static enum pd_status apply_config(struct job *job, struct pd_error *err)
     job->full_counts = type == PD_PIXEL_U8 ? UINT8_MAX : type == PD_PIXEL_U16 ? UINT16_MAX : INFINITY;
     if (settings->saturation_counts > 0)
         job->full_counts = fmin(job->full_counts, settings->saturation_counts);
-    const double bias_counts = fmax(bias_counts_of(settings, 0), bias_counts_of(settings, 1));
+    double bias_counts = -INFINITY;
+    for (int channel = 0; channel < channel_count(job); channel++)
+        bias_counts = fmax(bias_counts, bias_counts_of(settings, channel));
     if (bias_counts >= job->full_counts)
         return pd_fail(err, PD_ERR_CONFIG,
                        "%s: a bias of %g counts leaves no room for light below %g; try another --type",
@@ -143,12 +152,24 @@ static enum pd_status create_simulator(struct job *job, struct pd_error *err)
     return status == PD_OK ? PD_OK : pd_fail(err, status, "%s", cause.message);
 }
 
+static enum pd_status write_channel_keys(const struct job *job, int channel, struct pd_error *err)
+{
+    const struct pd_channel *known = &job->config.settings.channels[channel];
+    PD_TRY(pd_fits_key_real(job->writer, pd_keyword_numbered("DEFOC", channel).text,
+                            job->config.geometry.defocus_nm_rms[channel], "[nm] RMS defocus of this channel", err));
+    PD_TRY(pd_fits_key_real(job->writer, pd_keyword_numbered("SCALE", channel).text,
+                            known->scale != 0 ? known->scale : 1, "of its image", err));
+    PD_TRY(pd_fits_key_real(job->writer, pd_keyword_numbered("ROTATE", channel).text, known->rotation_deg,
+                            "[deg] of its image", err));
+    return pd_fits_key_integer(job->writer, pd_keyword_numbered("ORIENT", channel).text, known->orientation,
+                               "1 flip x + 2 flip y + 4 transpose", err);
+}
+
 static enum pd_status write_header(const struct job *job, struct pd_error *err)
 {
     const struct simulate_options *options = &job->options;
     const struct pd_simulation *simulation = &options->simulation;
     const struct pd_settings *settings = &job->config.settings;
-    const struct pd_channel *channels = settings->channels;
     const struct {
         const char *key, *comment;
         double value;
@@ -156,18 +177,12 @@ static enum pd_status write_header(const struct job *job, struct pd_error *err)
         { "WAVE_NM", "[nm] wavelength", settings->wavelength_nm },
         { "BAND_NM", "[nm] full width of the passband", settings->bandwidth_nm },
         { "SAMPLING", "pixels per lambda/D", settings->sampling },
-        { "DEFOC0", "[nm] RMS defocus of channel 0", job->config.geometry.defocus_nm_rms[0] },
-        { "DEFOC1", "[nm] RMS defocus of channel 1", job->config.geometry.defocus_nm_rms[1] },
         { "BIAS", "[counts]", settings->bias_counts },
         { "EGAIN", "electrons per count", simulation->electrons_per_count },
         { "RDNOISE", "[electrons] read noise", simulation->noisy ? simulation->read_noise_electrons : 0 },
-        { "SHIFT_X", "[px] of channel 1", simulation->shift_x_px },
-        { "SHIFT_Y", "[px] of channel 1", simulation->shift_y_px },
-        { "CH1GAIN", "light in channel 1 over channel 0", simulation->gain },
-        { "SCALE0", "of channel 0's image", channels[0].scale != 0 ? channels[0].scale : 1 },
-        { "SCALE1", "of channel 1's image", channels[1].scale != 0 ? channels[1].scale : 1 },
-        { "ROTATE0", "[deg] of channel 0's image", channels[0].rotation_deg },
-        { "ROTATE1", "[deg] of channel 1's image", channels[1].rotation_deg },
+        { "SHIFT_X", "[px] of each channel from the one before", simulation->shift_x_px },
+        { "SHIFT_Y", "[px] of each channel from the one before", simulation->shift_y_px },
+        { "CH1GAIN", "light in each channel over the one before", simulation->gain },
         { "STARFLUX", "[electrons] of the star, in channel 0", simulation->scene.total_electrons },
         { "STARSIZE", "[lambda/D] diameter of the star", simulation->scene.source_lambda_d },
         { "SKY", "[electrons] even light in a pixel", simulation->scene.sky_electrons },
@@ -181,8 +196,6 @@ static enum pd_status write_header(const struct job *job, struct pd_error *err)
     } integers[] = {
         { "SEED", "of scene and wavefront", (int64_t)options->seed },
         { "NOISSEED", "of noise, jitter and rays", options->noise_seed },
-        { "ORIENT0", "1 flip x + 2 flip y + 4 transpose", channels[0].orientation },
-        { "ORIENT1", "1 flip x + 2 flip y + 4 transpose", channels[1].orientation },
         { "NHOT", "hot pixels in a channel", simulation->flaws.hot_px },
         { "NNAN", "NaN pixels in a frame", simulation->flaws.nan_px },
         { "NCOSMIC", "cosmic rays in a frame", simulation->flaws.cosmic_rays },
@@ -193,6 +206,8 @@ static enum pd_status write_header(const struct job *job, struct pd_error *err)
         PD_TRY(pd_fits_key_integer(job->writer, integers[i].key, integers[i].value, integers[i].comment, err));
     for (size_t i = 0; i < sizeof reals / sizeof *reals; i++)
         PD_TRY(pd_fits_key_real(job->writer, reals[i].key, reals[i].value, reals[i].comment, err));
+    for (int channel = 0; channel < channel_count(job); channel++)
+        PD_TRY(write_channel_keys(job, channel, err));
     return PD_OK;
 }
 
@@ -216,14 +231,15 @@ static enum pd_status write_frame(struct job *job, int channel, const struct pd_
         simulate_plane_fill(&job->plane, &job->config.settings, channel, frame);
     for (size_t at = 0; at < (size_t)frame->width_px * frame->height_px; at++)
         job->clipped_px += counts_at(frame, at) >= floor(job->full_counts);
-    return is_split(job) && channel == 0 ? PD_OK : pd_fits_write_plane(job->writer, job->plane.pixels, err);
+    return is_split(job) && channel < channel_count(job) - 1 ? PD_OK
+                                                             : pd_fits_write_plane(job->writer, job->plane.pixels, err);
 }
 
 static enum pd_status write_pair(struct job *job, const struct pd_simulated_exposure *exposure, struct pd_error *err)
 {
     struct pd_pair pair;
     PD_TRY(pd_simulator_render(job->simulator, exposure, &pair, err));
-    for (int channel = 0; channel < PD_CHANNELS; channel++)
+    for (int channel = 0; channel < channel_count(job); channel++)
         PD_TRY(write_frame(job, channel, &pair.frames[channel], err));
     return PD_OK;
 }
@@ -260,7 +276,7 @@ static enum pd_status for_each_pair(struct job *job, const char *unit,
 static enum pd_status write_file(struct job *job, struct pd_error *err)
 {
     const struct simulate_options *options = &job->options;
-    const int64_t frame_axes[] = { job->plane.width_px, job->plane.height_px, is_split(job) ? 1 : PD_CHANNELS,
+    const int64_t frame_axes[] = { job->plane.width_px, job->plane.height_px, is_split(job) ? 1 : channel_count(job),
                                    options->pair_count };
     PD_TRY(pd_fits_begin_image(job->writer, NULL, options->simulation.pixel_type, 4, frame_axes, err));
     PD_TRY(write_header(job, err));
@@ -349,7 +365,7 @@ static enum pd_status run(struct job *job, struct pd_error *err)
     PD_TRY(write_file(job, err));
 
     const double area_px = job->config.settings.frame_px * pd_frame_height_px(&job->config.settings);
-    const double clipped = (double)job->clipped_px / (area_px * PD_CHANNELS * options->pair_count);
+    const double clipped = (double)job->clipped_px / (area_px * channel_count(job) * options->pair_count);
     if (clipped > 0)
         command_warn("%.3g%% of the pixels saturate at %g counts; lower --electrons to avoid it", 100 * clipped,
                      job->full_counts);
