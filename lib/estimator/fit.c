@@ -39,10 +39,20 @@ void pd_linearisation_set_full(struct pd_linearisation *linearisation, const str
 {
     linearisation->prior = *prior;
     linearisation->parameters = pd_parameters_with_tail(&problem->optics.shape, prior->tail_step);
+    memset(linearisation->prior_mean, 0, pd_used_bytes(problem));
+    memset(linearisation->prior_excess, 0, pd_used_bytes(problem));
     linearisation->is_full = true;
     linearisation->pooling = PD_POOLING_NEW;
     linearisation->mimicry = PD_MIMICRY;
     linearisation->expected_cost = weighting->expected_cost;
+}
+
+void pd_copy_normal(struct pd_normal *to, const struct pd_normal *from, int parameters)
+{
+    memcpy(to->gram, from->gram, (size_t)pd_triangle(parameters, 0) * sizeof *to->gram);
+    memcpy(to->sharpness, from->sharpness, sizeof to->sharpness);
+    to->informed_cost = from->informed_cost;
+    to->informed_weight = from->informed_weight;
 }
 
 /* What the model cannot explain is not noise, and does not average out over the pixels. A share of it looks like the
@@ -92,8 +102,9 @@ static double prior_term(const struct pd_linearisation *linearisation, const str
     const double scale = linearisation->prior.noise_scale;
     double sum = 0;
     for (int i = 0; i < linearisation->parameters; i++) {
-        gradient[i] = scale * linearisation->precision[i] * x[i];
-        sum += gradient[i] * x[i];
+        const double offset = x[i] - linearisation->prior_mean[i];
+        gradient[i] = scale * linearisation->precision[i] * offset;
+        sum += gradient[i] * offset;
     }
     for (int i = 0; i < table->slow_count; i++) {
         double pull = -pool->vector[i];
@@ -202,12 +213,13 @@ static struct pd_likelihood likelihood_of_pair(const struct pd_linearisation *li
     return pair;
 }
 
-void pd_follow_slow(const struct pd_linearisation *linearisation, const struct pd_problem *problem, float *change)
+void pd_response_to_slow(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
+                         const float *slow_change, float *change)
 {
     const int fast = linearisation->fast_count;
     double v[PD_MAX_PARAMETERS] = { 0 };
     for (int slow = 0; slow < problem->parameters.slow_count; slow++)
-        v[fast + slow] = linearisation->slow.mean[slow] - linearisation->x[linearisation->indices[fast + slow]];
+        v[fast + slow] = slow_change[slow];
     pd_solve_backward(&linearisation->factor, fast, v);
     memset(change, 0, sizeof linearisation->x);
     for (int i = 0; i < linearisation->factor.unknowns; i++)
@@ -261,7 +273,6 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
                                                                       : likelihood_of_pair(linearisation, table, &step),
             .mimicked_share = 1 - misfit * learnt->concentration / learnt->noise_scale,
             .pooling = linearisation->pooling,
-            .far_scale = pd_prior_far_scale(problem, x),
         };
         /* A scene's cost compares the channels, which lose that light alike. It then matters only along the valleys
          * that the prior on the modes closes. */
@@ -269,10 +280,9 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
         for (int i = problem->optics.shape.mode_index; i < linearisation->parameters && is_biased; i++)
             pair.unresolved_rad2 += variance[i] * (1 - pair.mimicked_share);
         agrees = pd_pool_add(&learnt->pool, table, &pair);
-        linearisation->slow = pd_pool_choose(&learnt->pool, table, &learnt->wide_blocks);
         /* Far from a minimum, any block would take up what is not linear. */
-        if (step.drop > step.cost / 2)
-            learnt->wide_blocks &= linearisation->prior.wide_blocks;
+        const uint32_t allowed_blocks = step.drop > step.cost / 2 ? learnt->wide_blocks : UINT32_MAX;
+        linearisation->slow = pd_pool_choose(&learnt->pool, table, allowed_blocks, &learnt->wide_blocks);
     }
     add_doubt(linearisation);
     return agrees;
@@ -313,6 +323,8 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
         unaided = unaided_likelihood(linearisation, problem);
     for (int round = 1;; round++) {
         pd_prior_precision(prior, problem, linearisation->parameters, linearisation->precision);
+        for (int i = 0; i < linearisation->parameters; i++)
+            linearisation->precision[i] /= 1 + linearisation->precision[i] * linearisation->prior_excess[i];
         linearisation->solvable = factor_with_prior(linearisation, table, &linearisation->normal, fast,
                                                     table->slow_count, 0, &linearisation->factor);
         if (!linearisation->solvable || rounds == 0)

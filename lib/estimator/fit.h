@@ -19,6 +19,7 @@ struct pd_linearisation {
     float mimicry;
     float expected_cost;
     struct pd_prior prior;
+    float prior_mean[PD_MAX_PARAMETERS], prior_excess[PD_MAX_PARAMETERS]; /* the second adds to its variances */
     struct pd_normal normal;
 
     /* The rest follows from those. */
@@ -72,6 +73,9 @@ bool pd_budget_allows_iteration(struct pd_budget *budget);
 void pd_linearisation_set_full(struct pd_linearisation *linearisation, const struct pd_problem *problem,
                                const struct pd_prior *prior, const struct pd_weighting *weighting);
 
+/* Only the rows of that many parameters. */
+void pd_copy_normal(struct pd_normal *to, const struct pd_normal *from, int parameters);
+
 /* Computes the normal equations, counts an iteration, and calls pd_linearisation_solve. */
 enum pd_status pd_linearise(struct pd_problem *problem, struct pd_linearisation *linearisation, int rounds,
                             struct pd_budget *budget, struct pd_error *err);
@@ -93,8 +97,9 @@ float pd_evidence_score(const struct pd_linearisation *linearisation, const stru
 void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
                  const struct pd_gradient *gradient, bool holds_slow, struct pd_fit *fit);
 
-/* Writes the change of state that takes the slow parameters to what has been learnt, and keeps the fit. */
-void pd_follow_slow(const struct pd_linearisation *linearisation, const struct pd_problem *problem, float *change);
+/* Writes the change of state that moves the slow parameters by `slow_change`, and keeps the fit. */
+void pd_response_to_slow(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
+                         const float *slow_change, float *change);
 
 /* Writes where a damped step ends; false if there is none. `scratch` is overwritten. */
 bool pd_damped_step(const struct pd_linearisation *linearisation, const struct pd_problem *problem, double damping,

@@ -22,10 +22,12 @@
 /* The odds, as a logarithm, against the first block of a config being wrong. For each further one they are even: a
  * bench with one flaw was set up by hand. */
 #define LOG_ODDS_NARROW 3.5
+/* Those against the diversity alone, which is the value that is most often wrong. */
+#define LOG_ODDS_DIVERSITY 2.5
 /* The chance that a wavefront's focus is far larger than its other modes, and so than their prior allows. */
 #define LONE_FOCUS_CHANCE 0.07
-/* A curved valley reaches this many local error bars, up to half the wide prior. */
-#define VALLEY_FACTOR 4
+/* The fit leaves the config's diversity once the valley gives it this chance of being wrong. */
+#define MOVING_CHANCE 0.7
 /* The fit takes up a further block, or gives one up, only for this much more evidence, so that it does not flicker. */
 #define HYSTERESIS 1
 /* A choice that is less likely than this, beside the likeliest, adds nothing to the error bars. */
@@ -83,6 +85,18 @@ static double worth_of(int pairs)
     return pairs / (1 + (pairs - 1) / MAX_WORTH_PAIRS);
 }
 
+/* Each part of the pool is the mean of its pairs, times what they are worth. A further pair joins in these shares. */
+struct shares {
+    double kept, added;
+};
+
+static struct shares count_pair(int *count)
+{
+    const int before = *count, pairs = *count += before < PD_POOLED_PAIRS;
+    const double worth = worth_of(pairs);
+    return (struct shares){ before ? (1 - 1.0 / pairs) * worth / worth_of(before) : 0, worth / pairs };
+}
+
 /* What a pair says as one of several that are together worth that many, and share its bias. With D the inverse
  * variances of that, the information I becomes D (I + D)^-1 I. */
 static struct pd_likelihood discounted(const struct pd_pair_evidence *pair, const struct pd_parameters *table,
@@ -122,18 +136,22 @@ bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const 
     if (!agrees)
         *pool = (struct pd_pool){ 0 };
 
-    pool->far_scale = pair->pooling == PD_POOLING_NEW ? pair->far_scale : pool->far_scale;
-
-    /* Each part is the mean of its pairs, times what they are worth. */
     struct pd_likelihood others = combine(1, &pool->all, -1, &pool->repeats);
     struct pd_likelihood *part = pair->pooling == PD_POOLING_REPEAT ? &pool->repeats : &others;
     int *count = pair->pooling == PD_POOLING_REPEAT ? &pool->repeat_pairs : &pool->new_pairs;
-    const int before = *count, pairs = *count += before < PD_POOLED_PAIRS;
-    const double worth = worth_of(pairs), kept = before ? (1 - 1.0 / pairs) * worth / worth_of(before) : 0;
-    const struct pd_likelihood added = before ? discounted(pair, table, worth) : alone;
-    *part = combine(kept, part, worth / pairs, &added);
+    const struct shares shares = count_pair(count);
+    const struct pd_likelihood added = *count > 1 ? discounted(pair, table, worth_of(*count)) : alone;
+    *part = combine(shares.kept, part, shares.added, &added);
     pool->all = combine(1, &others, 1, &pool->repeats);
     return agrees;
+}
+
+void pd_pool_add_valley(struct pd_pool *pool, const float *chi2)
+{
+    struct pd_valley *valley = &pool->valley;
+    const struct shares shares = count_pair(&valley->pairs);
+    for (int point = 0; point < PD_VALLEY_POINTS; point++)
+        valley->chi2[point] = (float)(shares.kept * valley->chi2[point] + shares.added * chi2[point]);
 }
 
 static double keep_few(int *pairs)
@@ -176,6 +194,7 @@ bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame
 struct choices {
     const struct pd_likelihood *likelihood;
     const struct pd_parameters *table;
+    uint32_t required_blocks;                                      /* that are wide in every choice */
     double factor[PD_MAX_SLOW][PD_MAX_SLOW], reduced[PD_MAX_SLOW]; /* Cholesky's, with its diagonal inverted */
     int count;
     uint32_t wide_blocks[1 << PD_MAX_SLOW_BLOCKS];
@@ -194,14 +213,14 @@ static void weigh_choices(struct choices *choices, int first, uint32_t wide_bloc
         return;
     }
     const int block = table->slow_blocks[first], end = first + table->blocks[block].count;
-    for (uint32_t is_wide = table->unknown_blocks >> block & 1; is_wide <= 1; is_wide++) {
+    for (uint32_t is_wide = choices->required_blocks >> block & 1; is_wide <= 1; is_wide++) {
         const double sigma = pd_slow_sigma(table, block, is_wide << block);
         double more = explained, narrower = narrowing;
         for (int i = first; i < end; i++) {
             const double *information = choices->likelihood->information[i];
             double *row = choices->factor[i], pivot = information[i], left = choices->likelihood->vector[i];
             for (int j = 0; j < i; j++) {
-                if (!is_wide || j >= first || table->unknown_blocks >> block & 1) { /* else as it was when narrow */
+                if (!is_wide || j >= first || choices->required_blocks >> block & 1) { /* else as it was when narrow */
                     double entry = information[j];
                     for (int k = 0; k < j; k++)
                         entry -= row[k] * choices->factor[j][k];
@@ -232,17 +251,41 @@ static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct pos
                 weight * (covariance[i * n + j] + (posterior->mean[i] - centre[i]) * (posterior->mean[j] - centre[j]));
 }
 
-/* On a weak scene the diversity, the sampling and the focus trade along a valley. Returns the variance of the diversity
- * that a Gaussian misses there, for a fit that has it at `scale`.
- * - If it is wide, the prior on the modes has mostly found it, and a lone focus error deceives that. It stays in doubt
- * until pairs without the prior bear it out.
- * - If it is narrow, the valley curves away, and its far parts fit better than its walls here suggest. That counts
- * where another block is wide, or where a lone focus error points along it. */
-static double valley_variance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
-                              double scale)
+/* The pairs that repeat a wavefront have their say too, as a Gaussian. */
+double pd_pool_valley_chances(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
+                              double *chances)
 {
     const int slow = pd_diversity_slow(table);
     const uint32_t block = 1u << table->slow_blocks[slow];
+    const double wide_sigma = pd_slow_block(table, slow)->wide_sigma;
+    const struct posterior repeats = posterior_of(&pool->repeats, table, wide_blocks | block);
+    const double root = repeats.factor[slow * table->slow_count + slow], mean = repeats.mean[slow];
+    const double spacing = pd_valley_scale(1) - pd_valley_scale(0), max_log_odds = 50;
+    double sum = 0;
+    for (int point = 0; point < PD_VALLEY_POINTS; point++) {
+        const double scale = pd_valley_scale(point);
+        const double chi2 = pool->valley.chi2[point] + root * root * scale * (scale - 2 * mean);
+        sum += chances[point] = spacing / (sqrt(2 * M_PI) * wide_sigma) *
+                                exp(fmin(-chi2 / 2, max_log_odds) - (wide_blocks & ~block ? 0 : LOG_ODDS_DIVERSITY));
+    }
+    for (int point = 0; point < PD_VALLEY_POINTS; point++)
+        chances[point] /= 1 + sum;
+    return sum / (1 + sum);
+}
+
+bool pd_pool_valley_has_moved(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks)
+{
+    double chances[PD_VALLEY_POINTS];
+    return pool->valley.pairs > 0 && pd_pool_valley_chances(pool, table, wide_blocks, chances) > MOVING_CHANCE;
+}
+
+/* The variance that the valley gives the diversity's scale, about a fit that has it at `scale`. If that block is wide,
+ * the prior on the modes has mostly found it, and a lone focus error deceives that. It then stays in doubt until pairs
+ * without the prior bear it out. */
+static double valley_variance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
+                              double scale)
+{
+    const uint32_t block = 1u << table->slow_blocks[pd_diversity_slow(table)];
     if (!table->frame_blocks || block & table->unknown_blocks)
         return 0;
     if (wide_blocks & block) {
@@ -250,32 +293,34 @@ static double valley_variance(const struct pd_pool *pool, const struct pd_parame
                                 posterior_of(&pool->repeats, table, wide_blocks & ~block).log_evidence;
         return LONE_FOCUS_CHANCE / (1 + exp(log_odds)) * scale * scale;
     }
-    const double wide_sigma = pd_slow_block(table, slow)->wide_sigma;
-    const uint32_t valley_blocks =
-        wide_blocks | block | 1u << table->slow_blocks[slow - PD_PUPIL_DIVERSITY + PD_PUPIL_LOG_RADIUS];
-    const double local_sigma =
-        1 / posterior_of(&pool->all, table, valley_blocks).factor[slow * table->slow_count + slow];
-    const double sigma = fmin(VALLEY_FACTOR * local_sigma, wide_sigma / 2), odds = sigma / wide_sigma;
-    const double far = pool->far_scale,
-                 far_chi2 = pow(far / wide_sigma, 2) + pow(far / (VALLEY_FACTOR * local_sigma), 2);
-    const double far_odds = odds * exp(-far_chi2 / 2);
-    return fmax(wide_blocks ? odds / (1 + odds) * sigma * sigma : 0, fmin(far_odds, LONE_FOCUS_CHANCE) * far * far);
+    if (pool->valley.pairs == 0)
+        return 0;
+    double chances[PD_VALLEY_POINTS], variance = 0;
+    pd_pool_valley_chances(pool, table, wide_blocks, chances);
+    for (int point = 0; point < PD_VALLEY_POINTS; point++)
+        variance += chances[point] * pow(pd_valley_scale(point), 2);
+    return variance;
 }
 
 struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,
-                                       uint32_t *wide_blocks)
+                                       uint32_t allowed_blocks, uint32_t *wide_blocks)
 {
     const int n = table->slow_count;
     const uint32_t old_blocks = *wide_blocks;
-    struct choices choices = { .likelihood = &pool->all, .table = table };
+    struct choices choices = { .likelihood = &pool->all, .table = table, .required_blocks = table->unknown_blocks };
+    const int diversity = pd_diversity_slow(table);
+    choices.required_blocks |= (uint32_t)pd_pool_valley_has_moved(pool, table, old_blocks)
+                               << table->slow_blocks[diversity];
     weigh_choices(&choices, 0, 0, 0, 1);
     double best_merit = -INFINITY, likeliest = -INFINITY, total = 0;
     for (int i = 0; i < choices.count; i++) {
         const uint32_t blocks = choices.wide_blocks[i];
         const double merit = choices.log_chances[i] + HYSTERESIS * (__builtin_popcount(blocks & old_blocks) -
                                                                     __builtin_popcount(blocks & (blocks - 1)));
-        *wide_blocks = merit > best_merit ? blocks : *wide_blocks;
-        best_merit = fmax(best_merit, merit);
+        if (merit > best_merit && !(blocks & ~(allowed_blocks | choices.required_blocks))) {
+            *wide_blocks = blocks;
+            best_merit = merit;
+        }
         likeliest = fmax(likeliest, choices.log_chances[i]);
     }
 
@@ -293,13 +338,17 @@ struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct 
     }
 
     const struct posterior chosen = *wide_blocks == old_blocks ? old : posterior_of(&pool->all, table, *wide_blocks);
-    const int diversity = pd_diversity_slow(table);
-    moment[diversity][diversity] += total * valley_variance(pool, table, old_blocks, old.mean[diversity]);
+    const double valley = total * valley_variance(pool, table, old_blocks, old.mean[diversity]);
+    double *variance = &moment[diversity][diversity];
+    if (old_blocks >> table->slow_blocks[diversity] & 1)
+        *variance += valley;
+    else if (*variance < valley) /* the choices have the same doubt, as far as a Gaussian sees it */
+        *variance = valley;
     struct pd_slow_estimate estimate = { 0 };
     for (int i = 0; i < n; i++) {
         const double moved = chosen.mean[i] - old.mean[i];
         estimate.mean[i] = (float)chosen.mean[i];
-        estimate.sigma[i] = (float)sqrt(fmax((moment[i][i] - 2 * moved * shift[i]) / total + moved * moved, 0));
+        estimate.sigma[i] = (float)sqrt(fabs((moment[i][i] - 2 * moved * shift[i]) / total + moved * moved));
     }
     add_moment(moment, &old, n, old.mean, -total);
     for (int i = 0; i < n; i++)

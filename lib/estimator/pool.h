@@ -10,12 +10,27 @@ struct pd_likelihood {
     double information[PD_MAX_SLOW][PD_MAX_SLOW], vector[PD_MAX_SLOW];
 };
 
+/* On a weak scene the diversity's scale trades with the focus along a valley, which curves too much for a Gaussian. So
+ * searches measure their chi-square at these points of it, half of them on each side of the config's scale. */
+#define PD_VALLEY_POINTS 6
+
+static inline float pd_valley_scale(int point)
+{
+    const int steps = point - PD_VALLEY_POINTS / 2 + (point >= PD_VALLEY_POINTS / 2);
+    return 0.07f * (float)steps;
+}
+
+struct pd_valley {
+    float chi2[PD_VALLEY_POINTS]; /* above that at the config's scale */
+    int pairs;
+};
+
 /* Plain data, so that it can be saved. Pairs that repeat a wavefront are kept apart from those that bring a new one, so
  * that they cannot crowd them out. */
 struct pd_pool {
     struct pd_likelihood all, repeats; /* the second is part of the first */
     int new_pairs, repeat_pairs;
-    float far_scale; /* of the last pair with a new wavefront; see pd_prior_far_scale */
+    struct pd_valley valley;
 };
 
 /* How a pair joins the pool. */
@@ -31,7 +46,6 @@ struct pd_pair_evidence {
         unresolved_rad2;   /* the variance of the wavefront that noise leaves unresolved, or 0 if that biases nothing */
     double mimicked_share; /* of its noise scale, that stands for what the model lacks */
     enum pd_pooling pooling;
-    float far_scale;
 };
 
 struct pd_slow_estimate {
@@ -57,11 +71,21 @@ bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame
 /* Adds a pair, or starts the pool afresh with it if the two disagree. Returns whether they agree. */
 bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const struct pd_pair_evidence *pair);
 
+/* Adds what a pair with a new wavefront has measured. */
+void pd_pool_add_valley(struct pd_pool *pool, const float *chi2);
+
+/* Writes the chance that the diversity's scale lies at each point of the valley, and returns their sum. */
+double pd_pool_valley_chances(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
+                              double *chances);
+
 /* Leaves the pool worth no more than a few pairs. */
 void pd_pool_discount(struct pd_pool *pool);
 
-/* Chooses `wide_blocks` anew. */
+/* Whether the valley has shown that the diversity is not the config's. */
+bool pd_pool_valley_has_moved(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks);
+
+/* Chooses `wide_blocks` anew, from among `allowed_blocks`. */
 struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,
-                                       uint32_t *wide_blocks);
+                                       uint32_t allowed_blocks, uint32_t *wide_blocks);
 
 #endif

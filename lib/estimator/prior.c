@@ -66,16 +66,23 @@ static float end_snr(const struct pd_prior *prior, const struct pd_problem *prob
     return sum / LAST_MODES;
 }
 
-void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *problem, const float *x,
-                          const float *variance, const float *information)
+void pd_prior_learn_reported(struct pd_prior *prior, const struct pd_problem *problem, const float *x,
+                             const float *variance)
 {
     const struct pd_shape *shape = &problem->optics.shape;
-    const int end = pd_parameters_with_tail(shape, prior->tail_step);
     float power = 0;
     for (int i = shape->mode_index; i < shape->tail_index; i++)
         power += (x[i] * x[i] + variance[i]) / problem->parameters.mode_shares[i - shape->mode_index];
     prior->mode_variance = fmaxf(power / (float)(shape->tail_index - shape->mode_index), MIN_MODE_RAD * MIN_MODE_RAD);
     prior->focus_variance = powf(x[shape->mode_index] / MAX_FOCUS_SIGMAS, 2);
+}
+
+void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *problem, const float *x,
+                          const float *variance, const float *information)
+{
+    const struct pd_shape *shape = &problem->optics.shape;
+    const int end = pd_parameters_with_tail(shape, prior->tail_step);
+    pd_prior_learn_reported(prior, problem, x, variance);
 
     /* The fitted power, over the number of modes that the frames decide and the prior does not. */
     double fitted = 0, decided = 0;
@@ -90,21 +97,4 @@ void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *probl
         prior->tail_step++;
     else if (prior->tail_step > 1 && end_snr(prior, problem, information, prior->tail_step - 1) < SHORTEN_SNR)
         prior->tail_step--;
-}
-
-/* The blurrier channel's own focus is well measured, so the valley keeps to that. */
-float pd_prior_far_scale(const struct pd_problem *problem, const float *x)
-{
-    const struct pd_shape *shape = &problem->optics.shape;
-    const float *modes_rad = x + shape->mode_index, *shares = problem->parameters.mode_shares;
-    const int count = shape->tail_index - shape->mode_index;
-    const double defocus_rad =
-        problem->diversity.defocus_nm[problem->diversity.blurrier] / pd_problem_nm_per_rad(problem);
-    if (problem->sampler.settings.basis.planes || !(fabs(defocus_rad) > MIN_MODE_RAD))
-        return 0;
-    float variance = 0;
-    for (int i = 1; i < count; i++)
-        variance += modes_rad[i] * modes_rad[i] / shares[i] / (float)(count - 1);
-    const bool is_lone = fabsf(modes_rad[0]) > 3 * fmaxf(sqrtf(variance * shares[0]), MIN_MODE_RAD);
-    return is_lone ? (float)(modes_rad[0] / defocus_rad) : 0;
 }

@@ -35,13 +35,13 @@ static inline void pd_prior_take_variances(struct pd_prior *prior, const struct 
 void pd_prior_precision(const struct pd_prior *prior, const struct pd_problem *problem, int parameters,
                         float *precision);
 
+/* The variances of the reported modes that suit the fit `x`, which has those posterior variances. */
+void pd_prior_learn_reported(struct pd_prior *prior, const struct pd_problem *problem, const float *x,
+                             const float *variance);
+
 /* One step towards the variances of the modes that make the frames most likely, given the fit `x` under this prior with
  * those posterior variances. `information` is the normal matrix's diagonal, over the noise scale. */
 void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *problem, const float *x,
                           const float *variance, const float *information);
-
-/* The error of the diversity's scale that would explain a fit's focus away, if that is three times what its other modes
- * suggest; else 0. */
-float pd_prior_far_scale(const struct pd_problem *problem, const float *x);
 
 #endif

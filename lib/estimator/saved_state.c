@@ -9,7 +9,7 @@
 #include "lib/estimator/sensor.h"
 
 /* Of the layout, or of a field's meaning under the same name. */
-#define STATE_VERSION 10
+#define STATE_VERSION 11
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define MEMBER(name) ((struct pd_memory *)0)->name
@@ -42,9 +42,10 @@
 #define LIKELIHOOD(l) FIELD(l.information), FIELD(l.vector)
 #define PRIOR(p)                                                                                                       \
     FIELD(p.mode_variance), FIELD(p.focus_variance), FIELD(p.tail_variance), FIELD(p.noise_scale),                     \
-        FIELD(p.concentration), FIELD(p.wide_blocks), FIELD(p.pool.far_scale), LIKELIHOOD(p.pool.all),                 \
-        LIKELIHOOD(p.pool.repeats), RANGED(p.pool.new_pairs, 0, PD_POOLED_PAIRS),                                      \
-        RANGED(p.pool.repeat_pairs, 0, PD_POOLED_PAIRS), RANGED(p.tail_step, 0, PD_TAIL_STEPS - 1)
+        FIELD(p.concentration), FIELD(p.wide_blocks), FIELD(p.pool.valley.chi2),                                       \
+        RANGED(p.pool.valley.pairs, 0, PD_POOLED_PAIRS), LIKELIHOOD(p.pool.all), LIKELIHOOD(p.pool.repeats),           \
+        RANGED(p.pool.new_pairs, 0, PD_POOLED_PAIRS), RANGED(p.pool.repeat_pairs, 0, PD_POOLED_PAIRS),                 \
+        RANGED(p.tail_step, 0, PD_TAIL_STEPS - 1)
 // NOLINTEND(bugprone-macro-parentheses)
 
 const struct pd_state_field pd_memory_fields[] = {
@@ -89,6 +90,7 @@ const struct pd_state_field pd_memory_fields[] = {
     RANGED(search.attempt, PD_ATTEMPT_REFINE, PD_MAX_ATTEMPTS),
     RANGED(search.stage, 0, PD_MAX_ATTEMPTS - 1),
     COUNTER(search.refinements),
+    FIELD(search.has_walked_valley),
     COUNTER(search.descent.steps),
     ARRAY(search.descent.x, PD_FIELD_BY_PARAMETER),
     FIELD(search.descent.damping),
@@ -114,6 +116,10 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(track.acquired_misfit),
     FIELD(track.acquired_tilt_rad),
     ARRAY(track.relearnt, PD_FIELD_BY_PARAMETER),
+    ARRAY(track.own_step, PD_FIELD_BY_PARAMETER),
+    ARRAY(track.mirror_rad, PD_FIELD_BY_PARAMETER),
+    ARRAY(track.open_loop_rad2, PD_FIELD_BY_PARAMETER),
+    COUNTER(track.open_loop_pairs),
     FIELD(track.variance_inflation),
     FIELD(track.spread_rad),
     FIELD(track.unsettled_rad),

@@ -8,6 +8,7 @@
 
 #include "lib/estimator/calibration.h"
 #include "lib/estimator/gates.h"
+#include "lib/estimator/valley.h"
 #include "lib/optics/zernike.h"
 
 #define MAX_REFINEMENTS 8
@@ -131,11 +132,38 @@ static enum pd_status weigh_again(struct run *run, struct pd_error *err)
     return PD_OK;
 }
 
-static void refine(struct pd_search *search, const struct pd_problem *problem)
+static void refine(const struct run *run)
 {
+    struct pd_search *search = run->search;
+    search->acceptance.best_misfit = pd_judged_misfit(run->problem, run->fit->misfit, &search->descent.prior);
     memcpy(search->acceptance.best_x, search->descent.x, sizeof search->descent.x);
     search->best_prior = search->descent.prior;
-    begin_attempt(search, problem, PD_ATTEMPT_REFINE);
+    begin_attempt(search, run->problem, PD_ATTEMPT_REFINE);
+}
+
+/* A scene's minimum for a new wavefront may lie at the wrong end of the diversity's valley. Once it has left that, the
+ * pool is dropped, since it was linearised there. */
+static enum pd_status conclude(struct run *run, struct pd_error *err)
+{
+    struct pd_search *search = run->search;
+    const struct pd_parameters *table = &run->problem->parameters;
+    const uint32_t diversity = 1u << table->slow_blocks[pd_diversity_slow(table)];
+    struct pd_pool *pool = &search->descent.prior.pool;
+    bool has_moved = false;
+    if (run->problem->traits->is_self_referenced && !search->has_walked_valley && search->vouching_misfit == 0) {
+        search->has_walked_valley = true;
+        if (run->minimiser->here->prior.wide_blocks & diversity)
+            has_moved = !(search->first_prior.wide_blocks & diversity) && pool->new_pairs + pool->repeat_pairs > 0;
+        else
+            PD_TRY(pd_walk_valley(run->minimiser, &search->descent, run->fit, &has_moved, err));
+    }
+    if (has_moved) {
+        *pool = (struct pd_pool){ .valley = pool->valley };
+        refine(run);
+    } else {
+        run->outcome = PD_SEARCH_FOUND;
+    }
+    return PD_OK;
 }
 
 /* Ends the search at the attempt's minimum, unless that calls for other tables or a longer tail. */
@@ -152,10 +180,8 @@ static enum pd_status accept(struct run *run, struct pd_error *err)
         fitted.mean[i] = search->descent.x[run->problem->parameters.slow_indices[i]];
     const bool is_stale = pd_choose_tabulated(run->problem, &fitted, wide_blocks,
                                               ~run->problem->parameters.quick_blocks, PD_FRESH_RANGE_SHARE, tabulated);
-    if ((!is_stale && is_settled) || search->refinements == MAX_REFINEMENTS) {
-        run->outcome = PD_SEARCH_FOUND;
-        return PD_OK;
-    }
+    if ((!is_stale && is_settled) || search->refinements == MAX_REFINEMENTS)
+        return conclude(run, err);
     if (is_stale) {
         PD_TRY(pd_tabulate(run->problem, tabulated, err));
         PD_TRY(pd_problem_load(run->problem, run->rois, err));
@@ -165,8 +191,7 @@ static enum pd_status accept(struct run *run, struct pd_error *err)
         if (!(wide_blocks >> run->problem->parameters.slow_blocks[i] & 1))
             search->descent.x[run->problem->parameters.slow_indices[i]] = 0;
     search->refinements++;
-    search->acceptance.best_misfit = pd_judged_misfit(run->problem, run->fit->misfit, &search->descent.prior);
-    refine(search, run->problem);
+    refine(run);
     return PD_OK;
 }
 

@@ -16,6 +16,7 @@ struct pd_search {
     struct pd_prior first_prior, best_prior;
     struct pd_acceptance acceptance; /* until it has a best, best_x is the warm state */
     float vouching_misfit;
+    bool has_walked_valley;
 };
 
 enum pd_search_outcome {

@@ -16,14 +16,6 @@ static void add_state(const struct pd_problem *problem, float *x, const float *c
         x[parameter] += change[parameter];
 }
 
-static void copy_normal(struct pd_normal *to, const struct pd_normal *from, int parameters)
-{
-    memcpy(to->gram, from->gram, (size_t)pd_triangle(parameters, 0) * sizeof *to->gram);
-    memcpy(to->sharpness, from->sharpness, sizeof to->sharpness);
-    to->informed_cost = from->informed_cost;
-    to->informed_weight = from->informed_weight;
-}
-
 static void take_learning(struct pd_sensor *sensor, const struct pd_learning *learning)
 {
     sensor->memory.learning = *learning;
@@ -133,7 +125,7 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
                              ? PD_LOCK_STATE_VOUCHED
                              : PD_LOCK_STATE_READY;
     if (sensor->problem.settings.gates.min_sharpness > 0)
-        copy_normal(&sensor->spare_anchor, &sensor->work[0].normal, sensor->work[0].parameters);
+        pd_copy_normal(&sensor->spare_anchor, &sensor->work[0].normal, sensor->work[0].parameters);
     return PD_OK;
 }
 
@@ -143,10 +135,9 @@ enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err)
     struct pd_linearisation *anchor = &sensor->work[0];
     memory->lock_state = PD_LOCK_STATE_READY;
     memcpy(anchor->x, memory->x, sizeof anchor->x);
-    pd_linearisation_set_full(anchor, &sensor->problem, &memory->track.anchor_prior, &memory->weighting);
-    anchor->pooling = memory->track.anchor_pooling;
+    pd_track_set_prior(&memory->track, &sensor->problem, &memory->weighting, anchor);
     anchor->slow = memory->learning.slow;
-    copy_normal(&anchor->normal, &sensor->spare_anchor, anchor->parameters);
+    pd_copy_normal(&anchor->normal, &sensor->spare_anchor, anchor->parameters);
     pd_linearisation_solve(anchor, &sensor->problem, 1);
     pd_weighting_set_windows(&memory->weighting, &sensor->problem);
     return pd_apply_weighting(&sensor->problem, &memory->weighting, err);
@@ -350,8 +341,12 @@ static enum pd_status report_tracked(struct pd_sensor *sensor, struct pd_fit *fi
 static void follow_mirror(const struct pd_problem *problem, struct pd_memory *memory)
 {
     struct pd_acceptance *acceptance = &memory->search.acceptance;
-    float *const states[] = { memory->x, memory->search.descent.x, acceptance->best_x, memory->slew_limit.accepted_x,
-                              memory->slew_limit.rejected_x };
+    float *const states[] = { memory->x,
+                              memory->search.descent.x,
+                              acceptance->best_x,
+                              memory->slew_limit.accepted_x,
+                              memory->slew_limit.rejected_x,
+                              memory->track.mirror_rad };
     for (size_t i = 0; i < sizeof states / sizeof *states; i++)
         add_state(problem, states[i], memory->mirror_rad);
     memset(memory->mirror_rad, 0, pd_used_bytes(problem));

@@ -24,6 +24,10 @@
 /* The share of each pair in the learnt variances, and in the misfit's mean. */
 #define LEARNING_RATE 0.3f
 #define MISFIT_RATE 0.1f
+/* The open loop is remembered for this many pairs, which outlasts the air over a pupil at a few kHz. */
+#define OPEN_LOOP_PAIRS 1000
+/* Its prior stretches to hold a sudden disturbance, or a move that the mirror did not make, within this. */
+#define MAX_OPEN_LOOP_SIGMAS 4
 
 static const float *tilt_between_sides(const struct pd_leg *leg, const float *x)
 {
@@ -80,7 +84,7 @@ static void take_learnt(const struct pd_linearisation *anchor, const struct pd_p
     struct pd_prior *next = &learning->prior;
     *learning = (struct pd_learning){ anchor->learnt, anchor->slow };
     if (next->wide_blocks != used->wide_blocks) /* the doubt is to be that of a fit under the new ones */
-        learning->slow = pd_pool_choose(&next->pool, &problem->parameters, &next->wide_blocks);
+        learning->slow = pd_pool_choose(&next->pool, &problem->parameters, next->wide_blocks, &next->wide_blocks);
     next->focus_variance = 0; /* in a loop it would follow its own errors */
     next->mode_variance = used->mode_variance + LEARNING_RATE * (next->mode_variance - used->mode_variance);
     next->tail_variance = used->tail_variance + LEARNING_RATE * (next->tail_variance - used->tail_variance);
@@ -99,6 +103,32 @@ static enum pd_pooling choose_pooling(struct pd_track *track, const struct pd_pr
     return is_due && pd_pooled_note(pooled, problem->frame_stats, frame_count) ? pooling : PD_POOLING_NONE;
 }
 
+/* A prior about zero hides what a loop does in the modes that a scene hardly shows: there the mirror follows the
+ * errors, and walks away. So the prior is on the wavefront without the mirror, as in pseudo open-loop control.
+ * A mode that the frames do not decide then draws the mirror back.
+ * The closed loop's own variance stays in it, and makes up for the half of the open loop's that is left out. */
+void pd_track_set_prior(const struct pd_track *track, const struct pd_problem *problem,
+                        const struct pd_weighting *weighting, struct pd_linearisation *anchor)
+{
+    pd_linearisation_set_full(anchor, problem, &track->anchor_prior, weighting);
+    anchor->pooling = track->anchor_pooling;
+    for (int i = problem->optics.shape.mode_index; i < problem->optics.shape.tail_index; i++) {
+        const float least_rad = (anchor->x[i] - track->mirror_rad[i]) / MAX_OPEN_LOOP_SIGMAS;
+        anchor->prior_mean[i] = track->mirror_rad[i];
+        anchor->prior_excess[i] = fmaxf(track->open_loop_rad2[i] / 2, least_rad * least_rad);
+    }
+}
+
+static void follow_open_loop(struct pd_track *track, const struct pd_shape *shape, const float *x)
+{
+    track->open_loop_pairs += track->open_loop_pairs < OPEN_LOOP_PAIRS;
+    for (int i = shape->mode_index; i < shape->tail_index; i++) {
+        track->mirror_rad[i] *= 1 - 1.0f / OPEN_LOOP_PAIRS;
+        const float open_rad = x[i] - track->mirror_rad[i];
+        track->open_loop_rad2[i] += (open_rad * open_rad - track->open_loop_rad2[i]) / (float)track->open_loop_pairs;
+    }
+}
+
 enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *problem, struct pd_weighting *weighting,
                                 struct pd_learning *learning, struct pd_pooled *pooled, struct pd_linearisation *anchor,
                                 struct pd_budget *budget, bool *held, struct pd_error *err)
@@ -113,8 +143,9 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *probl
     }
     PD_TRY(pd_tabulate_quick_blocks(problem, anchor->x, learning->prior.wide_blocks, err));
     track->anchor_prior = learning->prior;
-    pd_linearisation_set_full(anchor, problem, &learning->prior, weighting);
-    anchor->pooling = track->anchor_pooling = choose_pooling(track, problem, &learning->prior.pool, pooled);
+    track->anchor_pooling = choose_pooling(track, problem, &learning->prior.pool, pooled);
+    follow_open_loop(track, &problem->optics.shape, anchor->x);
+    pd_track_set_prior(track, problem, weighting, anchor);
     anchor->slow = learning->slow;
     PD_TRY(pd_linearise(problem, anchor, 1, budget, err));
     if (track->pairs_since_weighing == PAIRS_PER_WEIGHING / 2)
@@ -124,16 +155,19 @@ enum pd_status pd_track_prepare(struct pd_track *track, struct pd_problem *probl
 
     *held = anchor->solvable && misfit_keeps_lock(track, track->misfit) &&
             drift_px(track, problem, anchor->x) <= MAX_DRIFT_PX;
-    if (*held && track->unsettled_rad > 0) {
-        struct pd_fit again;
-        pd_fit_step(anchor, problem, NULL, true, &again);
-        track->unsettled_rad = again.step_rad;
-    }
-    if (*held) {
-        track->usual_misfit += MISFIT_RATE * (track->misfit - track->usual_misfit);
-        take_learnt(anchor, problem, learning);
-        pd_follow_slow(anchor, problem, track->relearnt);
-    }
+    if (!*held)
+        return PD_OK;
+    struct pd_fit again;
+    pd_fit_step(anchor, problem, NULL, true, &again);
+    for (int i = 0; i < problem->optics.shape.parameters; i++)
+        track->own_step[i] = again.x[i] - anchor->x[i];
+    track->unsettled_rad = track->unsettled_rad > 0 ? again.step_rad : 0;
+    track->usual_misfit += MISFIT_RATE * (track->misfit - track->usual_misfit);
+    take_learnt(anchor, problem, learning);
+    float slow_change[PD_MAX_SLOW];
+    for (int slow = 0; slow < problem->parameters.slow_count; slow++)
+        slow_change[slow] = anchor->slow.mean[slow] - anchor->x[problem->parameters.slow_indices[slow]];
+    pd_response_to_slow(anchor, problem, slow_change, track->relearnt);
     return PD_OK;
 }
 
@@ -212,6 +246,8 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
     const float max_step_rad = (float)problem->settings.gates.max_tracking_step_rad;
     const float expected_size_rad = size_rad(problem, expected_rad);
     *outcome = PD_TRACK_LOST;
+    for (int i = problem->optics.shape.mode_index; i < problem->optics.shape.tail_index; i++)
+        anchor->prior_mean[i] += expected_rad[i];
 
     /* A small move of the mirror is left to the step, which is quicker than linearising where it ends. But if the
      * mirror is the diversity, the anchor's matrix is that of other channels. */
@@ -220,8 +256,9 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
                            expected_size_rad * expected_size_rad > track->spread_rad / 4;
     float sharpness[PD_CHANNELS];
     if (matrix_is_fresh) {
+        /* The anchor's own step comes free, and halves the lag of the weakest modes. */
         for (int parameter = 0; parameter < anchor->parameters; parameter++)
-            anchor->x[parameter] += expected_rad[parameter];
+            anchor->x[parameter] += track->own_step[parameter] + expected_rad[parameter];
         PD_TRY(pd_problem_load(problem, rois, err));
         PD_TRY(fresh_step(problem, anchor, budget, sharpness, fit, err));
     } else {

@@ -19,6 +19,10 @@ struct pd_track {
     struct pd_prior anchor_prior;
     float relearnt[PD_MAX_PARAMETERS]; /* the change of state that is due to the next anchor, for what the last has
                                           taught */
+    float own_step[PD_MAX_PARAMETERS]; /* that the anchor still asks for on its own pair */
+    /* The mirror's announced changes, as they fade, and the mean square of the state without them. */
+    float mirror_rad[PD_MAX_PARAMETERS], open_loop_rad2[PD_MAX_PARAMETERS];
+    int open_loop_pairs;
     float variance_inflation;
     float spread_rad;    /* of the last fit */
     float unsettled_rad; /* 0 if that had converged; once the anchor is made, the step that it still asks for */
@@ -34,6 +38,10 @@ enum pd_track_outcome {
 };
 
 void pd_track_begin(struct pd_track *track, const struct pd_problem *problem, const struct pd_fit *fit);
+
+/* Gives `anchor`, which has its state, the track's prior. */
+void pd_track_set_prior(const struct pd_track *track, const struct pd_problem *problem,
+                        const struct pd_weighting *weighting, struct pd_linearisation *anchor);
 
 /* Linearises `anchor` at its state on the loaded pair, and learns from it. Now and then it renews the weighting, or the
  * variance inflation, for which it uses the linearisation after `anchor`. *held is false if the pair does not bear out

@@ -11,7 +11,7 @@ static void set_up(void)
 {
     bench_use_star();
     const struct pd_shape shape = pd_shape_of(&bench.settings);
-    pd_parameters_init(&table, &shape, &bench.settings);
+    pd_parameters_init(&table, &shape, &bench.settings, 1);
     pool = (struct pd_pool){ 0 };
     slow = pd_diversity_slow(&table);
 }
@@ -38,7 +38,7 @@ START_TEST(the_error_bar_averages_over_both_priors)
     const double mean = _i ? 0.1 : 0.08, sigma = 0.03, wide_sigma = 0.15;
     add(mean, sigma, PD_POOLING_NEW);
     uint32_t wide_blocks = 0;
-    const struct pd_slow_estimate estimate = pd_pool_choose(&pool, &table, &wide_blocks);
+    const struct pd_slow_estimate estimate = pd_pool_choose(&pool, &table, UINT32_MAX, &wide_blocks);
 
     const double odds = density(mean, sigma, wide_sigma) / density(mean, sigma, 0) / exp(3.5);
     const double gain = 1 / (1 + pow(sigma / wide_sigma, 2)), chosen = _i ? gain * mean : 0;
@@ -49,6 +49,45 @@ START_TEST(the_error_bar_averages_over_both_priors)
     ck_assert_double_eq_tol(estimate.sigma[slow], sqrt(variance), 1e-3);
     const double about_zero = odds * (gain * sigma * sigma + pow(gain * mean, 2)) / (1 + odds);
     ck_assert_double_eq_tol(estimate.doubt[slow][slow] / about_zero, 1, 0.02);
+}
+END_TEST
+
+START_TEST(a_block_that_may_not_widen_keeps_its_mean_and_is_in_doubt)
+{
+    set_up();
+    add(0.1, 0.01, PD_POOLING_NEW);
+    uint32_t wide_blocks = 0;
+    const struct pd_slow_estimate estimate = pd_pool_choose(&pool, &table, 0, &wide_blocks);
+    ck_assert_uint_eq(wide_blocks, 0);
+    ck_assert_double_eq_tol(estimate.mean[slow], 0, 1e-3);
+    ck_assert_double_eq_tol(estimate.sigma[slow], 0.1, 1e-3);
+}
+END_TEST
+
+START_TEST(a_likelihood_that_is_no_number_gives_no_error_bar)
+{
+    set_up();
+    pool.all.information[slow][slow] = NAN;
+    uint32_t wide_blocks = 0;
+    ck_assert(isnan(pd_pool_choose(&pool, &table, UINT32_MAX, &wide_blocks).sigma[slow]));
+}
+END_TEST
+
+START_TEST(the_valley_moves_the_diversity_until_repeats_deny_it)
+{
+    set_up();
+    const float chi2[PD_VALLEY_POINTS] = { 50, 50, 50, 50, -16, 50 };
+    pd_pool_add_valley(&pool, chi2);
+    double chances[PD_VALLEY_POINTS];
+    const double odds = 0.07 * density(0.14, 0.15, 0) / sqrt(2 * M_PI) * exp(8 - 2.5);
+    ck_assert_double_eq_tol(pd_pool_valley_chances(&pool, &table, 0, chances), odds / (1 + odds), 1e-4);
+    uint32_t wide_blocks = 0;
+    pd_pool_choose(&pool, &table, 0, &wide_blocks);
+    ck_assert_uint_eq(wide_blocks, 1u << table.slow_blocks[slow]);
+
+    add(0, 0.02, PD_POOLING_REPEAT);
+    pd_pool_choose(&pool, &table, UINT32_MAX, &wide_blocks);
+    ck_assert_uint_eq(wide_blocks, 0);
 }
 END_TEST
 
@@ -91,6 +130,9 @@ Suite *test_suite(void)
     Suite *suite;
     TCase *tests = bench_case(&suite, "pool");
     tcase_add_loop_test(tests, the_error_bar_averages_over_both_priors, 0, 2);
+    tcase_add_test(tests, a_block_that_may_not_widen_keeps_its_mean_and_is_in_doubt);
+    tcase_add_test(tests, a_likelihood_that_is_no_number_gives_no_error_bar);
+    tcase_add_test(tests, the_valley_moves_the_diversity_until_repeats_deny_it);
     tcase_add_test(tests, repeats_are_averaged_but_worth_a_few_pairs_and_crowd_out_no_other);
     tcase_add_test(tests, an_unresolved_wavefront_adds_its_bias_to_the_error);
     tcase_add_test(tests, a_pair_from_another_instrument_starts_the_pool_afresh);

@@ -23,6 +23,34 @@ START_TEST(a_wrong_defocus_is_measured)
 }
 END_TEST
 
+START_TEST(a_wrong_defocus_on_a_weak_scene_is_within_the_first_error_bars)
+{
+    bench_change_scene(PD_SCENE_GRANULATION, 1);
+    bench_aberrate(0.25, (uint64_t)_i + 1);
+    struct pd_settings told = bench.settings;
+    told.channels[1].zernike_nm[4] /= _i % 2 ? 1.18 : 0.82;
+    bench_expose();
+    const struct pd_result result = bench_estimate_as(&told);
+    ck_assert(result.valid);
+    ck_assert_double_lt(bench_error_nm(&result), 4 * bench_sigma_nm(&result));
+}
+END_TEST
+
+/* A dead actuator, or a command that was announced twice. */
+START_TEST(a_move_that_the_mirror_did_not_make_is_not_reported)
+{
+    bench_change_scene(PD_SCENE_GRANULATION, 1);
+    bench_lock();
+    float change_nm[8] = { [9 - PD_FIRST_MODE] = 0.1 * BENCH_NM_PER_RAD };
+    const struct pd_request request = { .mirror_change_nm = change_nm, .mirror_change_count = COUNT(change_nm) };
+    for (int pair = 0; pair < 8; pair++)
+        bench_step(&request);
+    const struct pd_result result = bench_step(NULL);
+    ck_assert_int_eq(result.lock, PD_LOCK_TRACKING);
+    assert_right(result);
+}
+END_TEST
+
 /* On a weak scene the two look much alike, and the prior on the modes favours the wrong defocus. */
 START_TEST(a_steady_focus_error_is_not_taken_for_a_wrong_defocus)
 {
@@ -145,6 +173,8 @@ Suite *test_suite(void)
     Suite *suite;
     TCase *tests = bench_case(&suite, "sensor_flaws");
     tcase_add_loop_test(tests, a_wrong_defocus_is_measured, 0, 2);
+    tcase_add_loop_test(tests, a_wrong_defocus_on_a_weak_scene_is_within_the_first_error_bars, 0, 6);
+    tcase_add_test(tests, a_move_that_the_mirror_did_not_make_is_not_reported);
     tcase_add_test(tests, a_steady_focus_error_is_not_taken_for_a_wrong_defocus);
     tcase_add_test(tests, an_uneven_channel_is_measured_on_the_first_pair);
     tcase_add_test(tests, a_stuck_stage_is_named_on_a_star);
