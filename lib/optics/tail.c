@@ -172,7 +172,7 @@ static void sample_pupil(struct workspace *work, const struct pd_pupil *pupil, c
 static void sample_cosines(struct workspace *work, struct pd_planes reported, const struct pd_tail *tail)
 {
     const int side = work->side;
-    float lines[MAX_SIDE][MAX_SIDE];
+    float lines[MAX_SIDE][MAX_SIDE] = { 0 };
     for (int k = 0; k < side; k++)
         for (int i = 0; i < side; i++)
             lines[k][i] = (float)cos(M_PI * k * ((i - centre_of(side)) / radius_of(side) + 1) / 2);
@@ -198,8 +198,8 @@ static void sample_cosines(struct workspace *work, struct pd_planes reported, co
 PD_VECTORISED static void apply_covariance(struct workspace *work)
 {
     const int side = work->side;
-    float by_offset[MAX_SIDE][MAX_SIDE];
-    int xs[MAX_POINTS], ys[MAX_POINTS];
+    float by_offset[MAX_SIDE][MAX_SIDE] = { 0 };
+    int xs[MAX_POINTS] = { 0 }, ys[MAX_POINTS] = { 0 };
     for (int x = 0, i = 0; x < side; x++) {
         for (int y = 0; y < side; y++, i++) {
             by_offset[x][y] = -powf((float)(hypot(x, y) / radius_of(side)), 5.0f / 3);
