@@ -53,7 +53,7 @@ static bool is_same_value(enum pd_key_type type, const void *one, const void *ot
 void pd_config_list_changes(const struct pd_config *before, const struct pd_config *after,
                             void (*report)(const struct pd_key *key, int channel, void *listener), void *listener)
 {
-    const int was = before->settings.channel_count, is = after->settings.channel_count;
+    const int was = pd_camera_channels(&before->settings), is = pd_camera_channels(&after->settings);
     const int common_count = was < is ? was : is;
     if (was != is) /* the first channel that only one of them has */
         report(pd_key_find(PD_CHANNELS_GROUP, NULL), common_count, listener);

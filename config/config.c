@@ -17,9 +17,10 @@ void pd_config_attach_files(struct pd_settings *settings, const struct pd_config
     settings->pupil.side_px = files[PD_FILE_PUPIL].width_px;
     settings->basis = (struct pd_basis_cube){ basis->values, basis->width_px, pd_config_file_planes_held(basis) };
     for (int c = 0; c < PD_MAX_CHANNELS; c++) {
-        settings->channels[c].dark = image_of(&files[PD_FILE_DARK + c]);
-        settings->channels[c].flat = image_of(&files[PD_FILE_FLAT + c]);
-        settings->channels[c].bad_pixels = image_of(&files[PD_FILE_BAD_PIXELS + c]);
+        const int camera = settings->mirror_is_diversity ? 0 : c;
+        settings->channels[c].dark = image_of(&files[PD_FILE_DARK + camera]);
+        settings->channels[c].flat = image_of(&files[PD_FILE_FLAT + camera]);
+        settings->channels[c].bad_pixels = image_of(&files[PD_FILE_BAD_PIXELS + camera]);
     }
 }
 

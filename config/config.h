@@ -104,6 +104,8 @@ struct pd_config {
         bool transpose, flip_x, flip_y;
     } orientation[PD_MAX_CHANNELS];
     bool fits_halo, fills_cosmic_rays;
+    int mirror_frames; /* 0: the channels give the diversity */
+    double dither_rad;
     int basis_planes[2]; /* the first and the last, from 1 */
     char object[PD_CONFIG_TEXT_BYTES];
     char metric[PD_CONFIG_TEXT_BYTES];

@@ -170,6 +170,9 @@ enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)
 {
     PD_TRY(derive_sampling(config, err));
     PD_TRY(derive_aperture(config, err));
+    config->settings.mirror_is_diversity = config->mirror_frames > 0;
+    if (config->mirror_frames)
+        config->settings.channel_count = config->mirror_frames;
     derive_choices(config);
     PD_TRY(derive_pairing(config, err));
     for (int c = 0; c < config->settings.channel_count; c++) {
@@ -180,5 +183,7 @@ enum pd_status pd_config_derive(struct pd_config *config, struct pd_error *err)
         channel->zernike_nm[4] +=
             config->defocus[c].nm_rms + config->defocus[c].waves_pv * pd_config_nm_rms_per_wave_pv(config);
     }
+    for (int c = 1; c < config->mirror_frames; c++)
+        config->settings.channels[c] = config->settings.channels[0];
     return PD_OK;
 }

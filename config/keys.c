@@ -122,6 +122,12 @@ const struct pd_key pd_keys[] = {
     { "estimator", "basis_file", FITS(PD_FILE_BASIS), .doc = "A cube of modes to fit in place of Z4 and up." },
     { "estimator", "basis_planes", FIELD(basis_planes), .type = PD_KEY_RANGE, .min = 1, .max = 1e6,
       .unset = "the first 117", .doc = "The planes of that cube to take, counted from 1." },
+    { "estimator", "mirror_frames", INTEGER(mirror_frames, 2, PD_MAX_CHANNELS), .unset = "none",
+      .doc = "The mirror is the diversity: fit so many successive frames of one camera, with the announced changes "
+             "between them. For a point; 3 suits most loops." },
+    { "estimator", "dither_rad", REAL(dither_rad, 0, 1), .initial = 0.15, LIVE,
+      .doc = "With `mirror_frames`, the RMS of the move that a result asks for when the mirror has gone quiet. 0 is "
+             "none." },
     { "estimator", "metric", TEXT(metric), .choices = metrics,
       .doc = "`\"masked\"` suits any scene. `\"fourier\"` sums over frequencies with no mask: only for an object on a "
              "dark sky." },

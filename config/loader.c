@@ -313,7 +313,7 @@ static enum pd_status check_complete(const struct loader *loader, const config_s
         if (key->required && !find(root, key->group, key->name))
             return pd_source_fail(loader->err, loader->name, 0, "%s.%s is missing; expected %s", key->group, key->name,
                                   pd_key_expectation(key).text);
-    if (!config_setting_get_member(root, PD_CHANNELS_GROUP))
+    if (!config_setting_get_member(root, PD_CHANNELS_GROUP) && !loader->config->mirror_frames)
         return pd_source_fail(loader->err, loader->name, 0, "channels is missing; add a line such as %s",
                               channels_example);
     return PD_OK;
@@ -349,6 +349,18 @@ static enum pd_status check_together(const struct loader *loader, const config_s
     if (config->settings.motion.is_tracked && strcmp(config->object, "point") == 0)
         return REFUSE(loader, find(root, "motion", "track"),
                       "motion.track is only for a scene; a point has its tip and tilt in Z2 and Z3");
+    if (find(root, "estimator", "dither_rad") && !config->mirror_frames)
+        return REFUSE(loader, find(root, "estimator", "dither_rad"),
+                      "estimator.dither_rad needs estimator.mirror_frames");
+    if (config->mirror_frames && strcmp(config->object, "point") != 0)
+        return REFUSE(loader, find(root, "estimator", "mirror_frames"),
+                      "estimator.mirror_frames is only for a star, fibre or bead; set estimator.object = \"point\"");
+    if (config->mirror_frames && config_setting_get_member(root, PD_CHANNELS_GROUP) &&
+        config->settings.channel_count > 1)
+        return REFUSE(
+            loader, find(root, "estimator", "mirror_frames"),
+            "estimator.mirror_frames takes the frames of one camera, and channels has %d; keep only the first",
+            config->settings.channel_count);
     const bool has_gain = find(root, "detector", "electrons_per_count"),
                has_noise = find(root, "detector", "read_noise");
     if (strcmp(config->object, "point") == 0 && !(has_gain && has_noise))

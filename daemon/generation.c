@@ -16,14 +16,14 @@ static void note_image_change(const struct pd_key *key, int channel, void *is_sa
 /* The sensor is new, so replays start from its state as it is. */
 static enum pd_status create_standby(struct generation *generation, struct pd_error *err)
 {
-    const size_t bytes = pd_sensor_state_bytes(generation->pipeline.sensor);
+    const size_t bytes = pd_pipeline_state_bytes(&generation->pipeline);
     struct standby *standby = generation->standby = calloc(1, sizeof *standby + 2 * bytes);
     if (!standby)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a sensor's state");
     standby->state_bytes = bytes;
     standby->state = standby->memory;
     standby->spare = standby->memory + bytes;
-    return pd_sensor_save_state(generation->pipeline.sensor, standby->state, bytes, err);
+    return pd_pipeline_save_state(&generation->pipeline, standby->state, bytes, err);
 }
 
 enum pd_status generation_change_source(struct generation *generation, struct pd_error *err)
@@ -31,8 +31,8 @@ enum pd_status generation_change_source(struct generation *generation, struct pd
     struct pd_pipeline *pipeline = &generation->pipeline;
     struct standby *standby = generation->standby;
     const struct standby waiting = *standby;
-    PD_TRY(pd_sensor_save_state(pipeline->sensor, waiting.spare, waiting.state_bytes, err));
-    const enum pd_status status = pd_sensor_load_state(pipeline->sensor, waiting.state, waiting.state_bytes, err);
+    PD_TRY(pd_pipeline_save_state(pipeline, waiting.spare, waiting.state_bytes, err));
+    const enum pd_status status = pd_pipeline_load_state(pipeline, waiting.state, waiting.state_bytes, err);
     *standby = (struct standby){ .serves_replayed = !waiting.serves_replayed,
                                  .is_reset = pipeline->is_reset,
                                  .motion_epoch = pipeline->motion_epoch,

@@ -53,6 +53,7 @@ struct turn {
     struct age age;
     struct work solving;
     struct pd_request request;
+    bool follows_gap;
     struct pd_result result;
     struct pd_message message;
 };
@@ -85,6 +86,9 @@ static enum pd_status estimate(struct sensing *sensing, struct turn *turn, struc
         PD_TRY(capture_prepare(&sensing->recorder->capture, generation, err));
     }
     turn->request = request_for(sensing, turn);
+    turn->follows_gap = turn->request.cold || intake_newest_source(sensing->intake)->mirror_change.has_gap;
+    if (turn->follows_gap)
+        pd_pipeline_forget_frames(&generation->pipeline);
     return pd_pipeline_estimate(&generation->pipeline, &arrival->pair, &arrival->notes, &turn->request, &turn->result,
                                 err);
 }
@@ -179,7 +183,7 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
             PD_TRY(prepare(sensing, &turn, err));
         turn.request.cut = turn.result.cut;
         capture_pair(&sensing->recorder->capture, &pipeline->config, &arrival->pair, &arrival->notes, &turn.request,
-                     &turn.message.coefficients);
+                     turn.follows_gap, &turn.message.coefficients);
         if (pipeline->sensor)
             imaging_offer(sensing->imaging, arrival, &turn.result, &turn.message.coefficients.stamp);
     } else {

@@ -59,7 +59,7 @@ void capture_break(struct capture *capture)
 static enum pd_status add_state(struct capture *capture, const struct generation *generation, struct pd_error *err)
 {
     struct ring *ring = capture->ring;
-    const size_t state_bytes = generation->pipeline.sensor ? pd_sensor_state_bytes(generation->pipeline.sensor) : 0;
+    const size_t state_bytes = generation->pipeline.sensor ? pd_pipeline_state_bytes(&generation->pipeline) : 0;
     const size_t bytes = sizeof(struct state_entry) + state_bytes;
     capture->last_state_bytes = bytes;
     const size_t spare_bytes = capture->is_overflowing ? capture->last_pair_bytes + ring->capacity / RESUMING_SHARE : 0;
@@ -71,7 +71,7 @@ static enum pd_status add_state(struct capture *capture, const struct generation
         return PD_OK;
     }
     if (generation->pipeline.sensor)
-        PD_TRY(pd_sensor_save_state(generation->pipeline.sensor, entry->state, state_bytes, err));
+        PD_TRY(pd_pipeline_save_state(&generation->pipeline, entry->state, state_bytes, err));
     pd_config_share(&entry->config, &generation->pipeline.config);
     entry->follows_on = capture->follows_on;
     entry->last_receipt_ns = capture->last_receipt_ns;
@@ -149,7 +149,7 @@ static void count_left_out(struct capture *capture, uint32_t recording_id)
 }
 
 void capture_pair(struct capture *capture, const struct pd_config *config, const struct pd_pair *pair,
-                  const struct pd_frame_notes *notes, const struct pd_request *request,
+                  const struct pd_frame_notes *notes, const struct pd_request *request, bool follows_gap,
                   const struct pd_coefficients_message *result)
 {
     const uint32_t recording_id = atomic_load(&capture->recording_id);
@@ -169,6 +169,7 @@ void capture_pair(struct capture *capture, const struct pd_config *config, const
         return;
     }
     fill(entry, pair, notes, request, result);
+    entry->pair.follows_gap = follows_gap;
     entry->recording_id = recording_id;
     entry->asks_for_save = lost_lock && config->recording.saves_on_lost_lock && config->recording.history_s > 0;
     ring_commit(capture->ring);

@@ -36,7 +36,7 @@ enum pd_status capture_prepare(struct capture *capture, const struct generation 
 
 /* After a pair's result has been published. The request is the one that repeats it. */
 void capture_pair(struct capture *capture, const struct pd_config *config, const struct pd_pair *pair,
-                  const struct pd_frame_notes *notes, const struct pd_request *request,
+                  const struct pd_frame_notes *notes, const struct pd_request *request, bool follows_gap,
                   const struct pd_coefficients_message *result);
 
 #endif

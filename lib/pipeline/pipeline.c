@@ -1,6 +1,7 @@
 /* Owns a config with its sensor and restorer, and takes each pair through them. */
 #include "lib/pipeline/pipeline.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "config/keys.h"
@@ -23,14 +24,25 @@ static enum pd_status take_config(struct pd_pipeline *pipeline, const struct pd_
     snprintf(pipeline->backend_name, sizeof pipeline->backend_name, "%s", backend ? backend : PD_NO_BACKEND_NAME);
     if (pipeline->sensor || !backend)
         return PD_OK;
-    return pd_sensor_create(&pipeline->sensor, &pipeline->config.settings, backend, err);
+    const struct pd_settings *settings = &pipeline->config.settings;
+    if (settings->mirror_is_diversity) {
+        PD_TRY(frame_history_create(&pipeline->history, settings, err));
+        settings = frame_history_settings(pipeline->history);
+    }
+    return pd_sensor_create(&pipeline->sensor, settings, backend, err);
+}
+
+static void destroy_sensor(struct pd_pipeline *pipeline)
+{
+    pd_sensor_destroy(&pipeline->sensor);
+    frame_history_destroy(&pipeline->history);
 }
 
 enum pd_status pd_pipeline_configure(struct pd_pipeline *pipeline, const struct pd_config *config, const char *backend,
                                      struct pd_error *err)
 {
     if (!pd_pipeline_has_sensor_for(pipeline, config, backend))
-        pd_sensor_destroy(&pipeline->sensor);
+        destroy_sensor(pipeline);
     pd_restorer_destroy(&pipeline->restorer);
     pd_config_release(&pipeline->config);
     return take_config(pipeline, config, backend, err);
@@ -39,8 +51,10 @@ enum pd_status pd_pipeline_configure(struct pd_pipeline *pipeline, const struct 
 enum pd_status pd_pipeline_configure_beside(struct pd_pipeline *pipeline, const struct pd_config *config,
                                             const struct pd_pipeline *former, struct pd_error *err)
 {
-    if (pd_pipeline_has_sensor_for(former, config, former->backend))
+    if (pd_pipeline_has_sensor_for(former, config, former->backend)) {
         pipeline->sensor = former->sensor;
+        pipeline->history = former->history;
+    }
     return take_config(pipeline, config, former->backend, err);
 }
 
@@ -55,9 +69,10 @@ void pd_pipeline_close(struct pd_pipeline *pipeline, const struct pd_pipeline *s
     if (!survivor || survivor->restorer != pipeline->restorer)
         pd_restorer_destroy(&pipeline->restorer);
     if (!survivor || survivor->sensor != pipeline->sensor)
-        pd_sensor_destroy(&pipeline->sensor);
+        destroy_sensor(pipeline);
     pipeline->restorer = NULL;
     pipeline->sensor = NULL;
+    pipeline->history = NULL;
     pd_config_release(&pipeline->config);
 }
 
@@ -91,11 +106,33 @@ struct pd_request pd_pipeline_request(const struct pd_pipeline *pipeline, const 
     };
 }
 
+void pd_pipeline_forget_frames(struct pd_pipeline *pipeline)
+{
+    if (pipeline->history)
+        frame_history_forget(pipeline->history);
+}
+
+static enum pd_status estimate_with_history(struct pd_pipeline *pipeline, const struct pd_frame *frame,
+                                            const struct pd_request *request, struct pd_result *result,
+                                            struct pd_error *err)
+{
+    const struct pd_config *config = &pipeline->config;
+    PD_TRY(pd_settings_check_frame(&config->settings, 0, frame, err));
+    PD_TRY(frame_history_estimate(pipeline->history, pipeline->sensor, &config->settings, frame, request, result, err));
+    const float rms_nm = (float)(config->dither_rad * config->settings.wavelength_nm / (2 * M_PI));
+    pipeline->dither.basis = (uint16_t)pd_config_basis(config);
+    pipeline->dither.first_mode = PD_FIRST_MODE;
+    pipeline->dither.count = (uint16_t)frame_history_dither(pipeline->history, rms_nm, pipeline->dither.nm);
+    return PD_OK;
+}
+
 enum pd_status pd_pipeline_estimate(struct pd_pipeline *pipeline, const struct pd_pair *pair,
                                     const struct pd_frame_notes *notes, const struct pd_request *request,
                                     struct pd_result *result, struct pd_error *err)
 {
-    if (pipeline->sensor)
+    if (pipeline->history)
+        PD_TRY(estimate_with_history(pipeline, &pair->frames[0], request, result, err));
+    else if (pipeline->sensor)
         PD_TRY(pd_sensor_estimate(pipeline->sensor, pair, request, result, err));
     else
         *result = (struct pd_result){ .flags = PD_FLAG_NOT_SOLVED,
@@ -117,6 +154,8 @@ void pd_pipeline_describe(struct pd_pipeline *pipeline, const struct pd_frame_no
     stamp->replayed = notes->replayed != 0;
     stamp->exposure_clock = notes->exposure_clock;
     memcpy(stamp->exposures, notes->exposures, message->channel_count * sizeof *stamp->exposures);
+    if (pipeline->history && pipeline->dither.count)
+        message->dither = pipeline->dither;
     message->wavelength_nm = pipeline->config.settings.wavelength_nm;
     memcpy(message->backend, pipeline->backend_name, sizeof message->backend);
 }
@@ -124,6 +163,34 @@ void pd_pipeline_describe(struct pd_pipeline *pipeline, const struct pd_frame_no
 enum pd_status pd_pipeline_prepare(struct pd_pipeline *pipeline, struct pd_error *err)
 {
     return pipeline->sensor ? pd_sensor_prepare(pipeline->sensor, err) : PD_OK;
+}
+
+static size_t history_bytes(const struct pd_pipeline *pipeline)
+{
+    return pipeline->history ? frame_history_state_bytes(pipeline->history) : 0;
+}
+
+size_t pd_pipeline_state_bytes(const struct pd_pipeline *pipeline)
+{
+    return pd_sensor_state_bytes(pipeline->sensor) + history_bytes(pipeline);
+}
+
+enum pd_status pd_pipeline_save_state(const struct pd_pipeline *pipeline, void *state, size_t bytes,
+                                      struct pd_error *err)
+{
+    const size_t sensor_bytes = bytes - history_bytes(pipeline);
+    if (pipeline->history)
+        frame_history_save(pipeline->history, (char *)state + sensor_bytes);
+    return pd_sensor_save_state(pipeline->sensor, state, sensor_bytes, err);
+}
+
+enum pd_status pd_pipeline_load_state(struct pd_pipeline *pipeline, const void *state, size_t bytes,
+                                      struct pd_error *err)
+{
+    pd_pipeline_forget_frames(pipeline);
+    const size_t sensor_bytes = bytes > history_bytes(pipeline) ? bytes - history_bytes(pipeline) : 0;
+    PD_TRY(pd_sensor_load_state(pipeline->sensor, state, sensor_bytes, err));
+    return pipeline->history ? frame_history_load(pipeline->history, (const char *)state + sensor_bytes, err) : PD_OK;
 }
 
 enum pd_status pd_pipeline_open_restorer(struct pd_pipeline *pipeline, struct pd_error *err)
@@ -142,5 +209,11 @@ struct pd_frame pd_pipeline_image(const struct pd_pipeline *pipeline, const floa
 enum pd_status pd_pipeline_restore(const struct pd_pipeline *pipeline, const struct pd_pair *pair,
                                    const struct pd_result *result, float *pixels, struct pd_error *err)
 {
+    struct pd_pair repeated; /* a point's image is its channel 0, which is here the only one in hand */
+    if (pipeline->history) {
+        for (int c = 0; c < pipeline->config.settings.channel_count; c++)
+            repeated.frames[c] = pair->frames[0];
+        pair = &repeated;
+    }
     return pd_restorer_restore(pipeline->restorer, pair, result, pixels, err);
 }

@@ -8,7 +8,7 @@
 #define PD_PIPELINE_PIPELINE_H
 
 #include "config/config.h"
-#include "phasediv/sensor.h"
+#include "lib/pipeline/mirror/history.h"
 
 #define PD_NO_BACKEND_NAME "none"
 
@@ -18,9 +18,11 @@ struct pd_pipeline {
     const char *backend; /* static; NULL for the null solver, which has no sensor and answers every pair as invalid */
     char backend_name[PD_BACKEND_NAME_BYTES]; /* as messages give it */
     struct pd_sensor *sensor;
-    struct pd_restorer *restorer; /* NULL until it is opened */
-    bool is_reset;                /* the next pair starts from zero, and so does its image motion */
-    uint32_t motion_epoch;        /* of the last pair that was estimated */
+    struct frame_history *history; /* where the mirror is the diversity; it goes with the sensor */
+    struct pd_restorer *restorer;  /* NULL until it is opened */
+    bool is_reset;                 /* the next pair starts from zero, and so does its image motion */
+    uint32_t motion_epoch;         /* of the last pair that was estimated */
+    struct pd_modes dither;        /* that the last result asks for */
     float output_values[PD_MAX_OUTPUTS];
 };
 
@@ -57,7 +59,10 @@ enum pd_status pd_pipeline_admit(const struct pd_pipeline *pipeline, const struc
 struct pd_request pd_pipeline_request(const struct pd_pipeline *pipeline, const struct pd_frame_notes *notes,
                                       const struct pd_mirror_change *change);
 
-/* As pd_sensor_estimate. `notes` is NULL for a pair from a file. */
+/* The next frame is not to be fitted with those before it. This matters only where the mirror is the diversity. */
+void pd_pipeline_forget_frames(struct pd_pipeline *pipeline);
+
+/* As pd_sensor_estimate, for pd_camera_channels() frames. `notes` is NULL for a pair from a file. */
 enum pd_status pd_pipeline_estimate(struct pd_pipeline *pipeline, const struct pd_pair *pair,
                                     const struct pd_frame_notes *notes, const struct pd_request *request,
                                     struct pd_result *result, struct pd_error *err);
@@ -69,6 +74,13 @@ void pd_pipeline_describe(struct pd_pipeline *pipeline, const struct pd_frame_no
 
 /* Does ahead of time what the next pair needs. Call it once the result has been passed on. */
 enum pd_status pd_pipeline_prepare(struct pd_pipeline *pipeline, struct pd_error *err);
+
+/* As the sensor's calls, with the frames that it is yet to be given again. There is a sensor. */
+size_t pd_pipeline_state_bytes(const struct pd_pipeline *pipeline);
+enum pd_status pd_pipeline_save_state(const struct pd_pipeline *pipeline, void *state, size_t bytes,
+                                      struct pd_error *err);
+enum pd_status pd_pipeline_load_state(struct pd_pipeline *pipeline, const void *state, size_t bytes,
+                                      struct pd_error *err);
 
 /* How many of pd_sensor_residual's frames hold something. */
 static inline int pd_residual_planes(const struct pd_settings *settings)

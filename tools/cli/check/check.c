@@ -266,6 +266,12 @@ static void print_channels(struct sheet *sheet, const struct pd_config *config)
         print_pixel_handling(sheet, config, c);
     }
     sheet_enter(sheet, "diversity");
+    if (config->mirror_frames) {
+        sheet_line(sheet, "diversity",
+                   "the mirror's moves over %d{mirror_frames} frames, with a dither of %.1f{dither_nm_rms} nm RMS\n",
+                   config->mirror_frames, config->dither_rad * config->settings.wavelength_nm / (2 * M_PI));
+        return;
+    }
     if (count > 1)
         print_defocus(sheet, config, "diversity", pd_defocus_span_nm(geometry, count), mm_per_nm);
     sheet_line(sheet, count > 1 ? "" : "diversity", "%.1f{nm_rms} nm RMS over all modes\n", geometry->diversity_nm_rms);

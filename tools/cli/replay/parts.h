@@ -15,6 +15,7 @@ struct recorded_feed {
     double last_sent_s;
     double pause_s; /* before the last pair, as recorded but never long */
     uint32_t reference_count;
+    uint64_t last_sequence, counter;
 };
 
 /* notes->motion_epoch counts the new references of image motion. The pixels last until the next call. */

@@ -23,6 +23,8 @@ enum pd_status recorded_feed_next(struct recorded_feed *feed, const struct pd_co
     PD_TRY(recordings_next(&feed->recordings, &recorded, err));
     PD_TRY(recordings_check_config(&feed->recordings, recorded, config, err));
     const struct pd_stamp *stamp = &recorded->result.stamp;
+    const bool follows_gap = recorded->follows_gap || stamp->sequence != feed->last_sequence + 1;
+    feed->last_sequence = stamp->sequence;
     update_pause(feed, stamp);
     feed->reference_count += recorded->new_reference;
     *pair = recorded->pair;
@@ -31,6 +33,9 @@ enum pd_status recorded_feed_next(struct recorded_feed *feed, const struct pd_co
                                       .motion_epoch = feed->reference_count,
                                       .coadded = recorded->coadded };
     memcpy(notes->exposures, stamp->exposures, sizeof notes->exposures);
+    /* The changes of skipped frames are in the next one's, so only a real gap may show in the counter. */
+    if (pd_recording_head(feed->recordings.reader)->history_count)
+        notes->exposures[0].counter = feed->counter += 1 + follows_gap;
     bool has_moved = false;
     for (int i = 0; i < recorded->result.coefficients.count; i++)
         has_moved |= recorded->mirror_change_nm[i] != 0;

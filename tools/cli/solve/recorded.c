@@ -86,8 +86,8 @@ static enum pd_status enter_stretch(struct run *run, const struct pd_recorded_pa
     if (!run->has_recorded_sensor || run->job->cold)
         return PD_OK;
     struct pd_error cause = { PD_ERR_INPUT, "none was recorded" };
-    run->is_repeating = pair->state_bytes &&
-                        pd_sensor_load_state(run->pipeline.sensor, pair->state, pair->state_bytes, &cause) == PD_OK;
+    run->is_repeating =
+        pair->state_bytes && pd_pipeline_load_state(&run->pipeline, pair->state, pair->state_bytes, &cause) == PD_OK;
     if (!run->is_repeating && cause.status != PD_ERR_INPUT)
         return pd_fail(err, cause.status, "%s", cause.message);
     if (!run->is_repeating && !run->has_warned_of_state)
@@ -98,13 +98,16 @@ static enum pd_status enter_stretch(struct run *run, const struct pd_recorded_pa
     return PD_OK;
 }
 
+static bool follows_unrecorded(const struct run *run, const struct pd_stamp *stamp)
+{
+    return !run->is_repeating && (stamp->run_id != run->last_run_id || stamp->sequence != run->last_sequence + 1);
+}
+
 /* A deadline's cut means nothing to a sensor in another state, and nor does the last pair after a gap. */
 static struct pd_request request_for(const struct run *run, const struct pd_recorded_pair *pair)
 {
-    const struct pd_stamp *stamp = &pair->result.stamp;
-    const bool follows_gap = stamp->run_id != run->last_run_id || stamp->sequence != run->last_sequence + 1;
     return (struct pd_request){
-        .cold = pair->cold || run->job->cold || (follows_gap && !run->is_repeating),
+        .cold = pair->cold || run->job->cold || follows_unrecorded(run, &pair->result.stamp),
         .refusal = pair->refusal,
         .cut = run->is_repeating ? pair->cut : 0,
         .mirror_change_nm = pair->mirror_change_nm,
@@ -164,6 +167,8 @@ static enum pd_status solve_pair(struct run *run, int64_t index, struct pd_error
         PD_TRY(enter_file(run, err));
     if (pair->starts_segment)
         PD_TRY(enter_stretch(run, pair, err));
+    if (pair->follows_gap || follows_unrecorded(run, &pair->result.stamp))
+        pd_pipeline_forget_frames(&run->pipeline);
     const struct pd_request request = request_for(run, pair);
     struct pd_result result;
     struct pd_error cause;
