@@ -19,6 +19,23 @@
 /* A misfit rules an orientation out if it is above the best by this share, and by as much as the best is above 1. */
 #define DECISIVE_MISFIT_SHARE 0.1
 
+struct pd_settings pd_settings_of_two(const struct pd_settings *settings, int first, int second)
+{
+    struct pd_settings two = *settings;
+    two.channel_count = 2;
+    two.channels[0] = settings->channels[first];
+    two.channels[1] = settings->channels[second];
+    return two;
+}
+
+struct pd_pair_set pd_pair_set_of_two(const struct pd_pair_set *set, int first, int second)
+{
+    struct pd_pair_set two = *set;
+    for (int index = 0; index < set->pair_count; index++)
+        two.pairs[index] = (struct pd_pair){ { set->pairs[index].frames[first], set->pairs[index].frames[second] } };
+    return two;
+}
+
 static struct pd_settings plainly_oriented(const struct pd_settings *settings, int orientation)
 {
     struct pd_settings oriented = *settings;

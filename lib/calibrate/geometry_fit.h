@@ -22,7 +22,11 @@ struct pd_geometry_fit {
     double shift_x_px, shift_y_px; /* that is then left, on the sensor's axes */
 };
 
-/* Channel 1's orientation, scale and rotation in the settings are not used. */
+/* The settings and the pairs of two channels alone, as channels 0 and 1. The new set borrows the pixels. */
+struct pd_settings pd_settings_of_two(const struct pd_settings *settings, int first, int second);
+struct pd_pair_set pd_pair_set_of_two(const struct pd_pair_set *set, int first, int second);
+
+/* For two channels. Channel 1's orientation, scale and rotation in the settings are not used. */
 enum pd_status pd_fit_geometry(const struct pd_pair_set *set, const struct pd_settings *settings,
                                struct pd_geometry_fit *fit, struct pd_error *err);
 

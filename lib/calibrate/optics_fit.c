@@ -23,16 +23,24 @@ static const struct {
 /* Factors on the best so far, for a diversity that is too wrong to follow, or that has led to a false minimum. */
 static const double starts[][PD_OPTICS] = { { 1, 1 }, { 0.7, 1 }, { 1.5, 1 }, { 2, 1.15 }, { 0.5, 0.87 } };
 
+bool pd_is_diversity_term(const struct pd_settings *settings, int noll)
+{
+    for (int channel = 1; channel < settings->channel_count && noll > 4; channel++)
+        if (settings->channels[channel].zernike_nm[noll] != settings->channels[0].zernike_nm[noll])
+            return true;
+    return noll == 4;
+}
+
 struct pd_settings pd_scaled_settings(const struct pd_settings *settings, const double *factors, bool aperture_follows)
 {
     const double path = pd_path_factor(factors);
     struct pd_settings scaled = *settings;
     scaled.sampling *= factors[PD_OPTIC_SAMPLING];
     scaled.numerical_aperture /= aperture_follows ? factors[PD_OPTIC_SAMPLING] : 1;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < settings->channel_count; channel++) {
         scaled.channels[channel].defocus_mm *= aperture_follows ? factors[PD_OPTIC_DEFOCUS] : path;
         for (int noll = 4; noll <= PD_MAX_MODE; noll++)
-            if (noll == 4 || settings->channels[0].zernike_nm[noll] != settings->channels[1].zernike_nm[noll])
+            if (pd_is_diversity_term(settings, noll))
                 scaled.channels[channel].zernike_nm[noll] *= path;
     }
     return scaled;
@@ -175,7 +183,7 @@ static enum pd_status measure(const struct problem *problem, struct pd_error *er
 }
 
 /* A channel near focus looks much the same from the other side of it, where it differs from the other channel by
- * another amount. Only its other even modes, or pairs at another focus, tell the two apart. */
+ * another amount. Only its other even modes, a third channel, or pairs at another focus tell the two apart. */
 static enum pd_status try_rival(const struct problem *problem, struct pd_error *err)
 {
     struct pd_optics_fit *fit = problem->fit, other = *fit;
@@ -215,5 +223,6 @@ enum pd_status pd_fit_optics(const struct pd_pair_set *set, const struct pd_sett
     if (fit->trial.fitted_count)
         PD_TRY(measure(&problem, err));
     const bool is_measured = fit->converged && fit->trial.valid_count && isfinite(fit->sigmas[0] + fit->sigmas[1]);
-    return is_measured && fit->is_free[PD_OPTIC_DEFOCUS] ? try_rival(&problem, err) : PD_OK;
+    return is_measured && fit->is_free[PD_OPTIC_DEFOCUS] && settings->channel_count == 2 ? try_rival(&problem, err)
+                                                                                         : PD_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "lib/calibrate/pair_set.h"
 
-/* Each is a factor on the settings' value. That on the diversity applies to both channels, since what they share cannot
+/* Each is a factor on the settings' value. That on the diversity applies to all channels, since what they share cannot
  * be told from the wavefront. It is a factor on the curvature, as a distance along the axis is: on the path at the
  * pupil's rim it is pd_path_factor. */
 enum pd_optic { PD_OPTIC_DEFOCUS, PD_OPTIC_SAMPLING, PD_OPTICS };
@@ -29,6 +29,9 @@ static inline double pd_path_factor(const double *factors)
 {
     return factors[PD_OPTIC_DEFOCUS] / (factors[PD_OPTIC_SAMPLING] * factors[PD_OPTIC_SAMPLING]);
 }
+
+/* Whether a term of the channels is scaled: Z4, and any in which they differ. */
+bool pd_is_diversity_term(const struct pd_settings *settings, int noll);
 
 struct pd_settings pd_scaled_settings(const struct pd_settings *settings, const double *factors, bool aperture_follows);
 

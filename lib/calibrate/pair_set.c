@@ -11,11 +11,12 @@
 #define BRIEF_ITERATIONS 300 /* a few attempts at a strong aberration */
 #define HOPELESS_PAIRS 2
 
-enum pd_status pd_pair_set_add(struct pd_pair_set *set, const struct pd_pair *pair, struct pd_error *err)
+enum pd_status pd_pair_set_add(struct pd_pair_set *set, const struct pd_pair *pair, int channel_count,
+                               struct pd_error *err)
 {
     struct pd_pair *kept = &set->pairs[set->pair_count++];
     *kept = (struct pd_pair){ 0 };
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < channel_count; channel++) {
         const struct pd_frame *frame = &pair->frames[channel];
         const size_t bytes = (size_t)frame->width_px * (size_t)frame->height_px * pd_pixel_bytes(frame->type);
         void *pixels = bytes ? malloc(bytes) : NULL;
@@ -30,7 +31,7 @@ enum pd_status pd_pair_set_add(struct pd_pair_set *set, const struct pd_pair *pa
 void pd_pair_set_free(struct pd_pair_set *set)
 {
     for (int pair = 0; pair < set->pair_count; pair++)
-        for (int channel = 0; channel < PD_CHANNELS; channel++)
+        for (int channel = 0; channel < PD_MAX_CHANNELS; channel++)
             free((void *)set->pairs[pair].frames[channel].pixels);
     set->pair_count = 0;
 }

@@ -15,7 +15,8 @@ struct pd_pair_set {
 };
 
 /* Takes a copy of the pair, for which there must be room. */
-enum pd_status pd_pair_set_add(struct pd_pair_set *set, const struct pd_pair *pair, struct pd_error *err);
+enum pd_status pd_pair_set_add(struct pd_pair_set *set, const struct pd_pair *pair, int channel_count,
+                               struct pd_error *err);
 void pd_pair_set_free(struct pd_pair_set *set);
 
 static inline void pd_pair_set_report_progress(const struct pd_pair_set *set)

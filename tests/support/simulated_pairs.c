@@ -37,5 +37,5 @@ void simulated_add(void)
     struct pd_pair pair;
     bench.exposure.noise_seed++;
     ck_assert_ok(pd_simulator_render(bench.simulator, &bench.exposure, &pair, &err));
-    ck_assert_ok(pd_pair_set_add(&simulated, &pair, &err));
+    ck_assert_ok(pd_pair_set_add(&simulated, &pair, bench.settings.channel_count, &err));
 }

@@ -5,8 +5,9 @@
 
 #include "tools/cli/common/command.h"
 
-/* A set of pairs stops short of this many pixels of a channel's regions of interest: more add time and little else. */
-#define MAX_RECORDED_PX (4 << 20)
+/* A set of pairs stops short of this many pixels of its regions of interest: more add time and little else. */
+#define MAX_RECORDED_PX (8 << 20)
+#define MIN_RECORDED_PAIRS 4
 
 enum { OPTION_JSON = 0x200, OPTION_PREFIX };
 
@@ -88,9 +89,16 @@ enum pd_status calibration_record(struct calibration *calibration, const struct 
     *pair_set = (struct pd_pair_set){ .backend = calibration->instrument.backend.name,
                                       .on_progress = show_fit,
                                       .progress_context = calibration };
+    if (settings->mirror_is_diversity)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "%s: the mirror is the diversity, and files do not say how it moved; calibrate with a config "
+                       "that has a channel for each of its shapes",
+                       calibration->config_path);
     PD_TRY(pair_source_open(&calibration->source, &calibration->files, settings, err));
+    const int channel_count = settings->channel_count;
     const int64_t total = pair_source_count(calibration->source);
-    int64_t wanted = MAX_RECORDED_PX / (settings->frame_px * pd_frame_height_px(settings));
+    int64_t wanted = MAX_RECORDED_PX / (channel_count * settings->frame_px * pd_frame_height_px(settings));
+    wanted = wanted > MIN_RECORDED_PAIRS ? wanted : MIN_RECORDED_PAIRS;
     wanted = wanted < PD_MAX_SET_PAIRS ? wanted : PD_MAX_SET_PAIRS;
     wanted = wanted < total ? wanted : total;
 
@@ -99,7 +107,7 @@ enum pd_status calibration_record(struct calibration *calibration, const struct 
         struct pd_pair pair;
         PD_TRY(pair_source_next(calibration->source, &pair, err));
         if (index == pair_set->pair_count * total / wanted)
-            PD_TRY(pd_pair_set_add(pair_set, &pair, err));
+            PD_TRY(pd_pair_set_add(pair_set, &pair, channel_count, err));
         progress_update(&calibration->progress, index + 1);
     }
     progress_clear(&calibration->progress);
@@ -157,10 +165,9 @@ struct flag_list calibration_flag_list(uint32_t flags)
 void calibration_report_swap(struct advice *advice)
 {
     advice->inconclusive = true;
-    advice_add_finding(advice,
-                       "The channels look swapped: the one that the config gives less defocus is the blurrier "
-                       "(channels_swapped). Give the frames in the config's order, or exchange its two channels. If "
-                       "the order is right, a real defocus cancels the diversity: refocus, or poke less.");
+    advice_add_finding(advice, "The channels look swapped: the one that the config gives less defocus is the blurrier "
+                               "(channels_swapped). Give the frames in the config's order, or reverse its channels. If "
+                               "the order is right, a real defocus cancels the diversity: refocus, or poke less.");
 }
 
 int calibration_finish(struct calibration *calibration, enum pd_status status, struct pd_error *err)

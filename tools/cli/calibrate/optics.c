@@ -117,27 +117,25 @@ static void advise_sampling(struct advice *advice, const struct pd_config *confi
 }
 
 /* Changes the keys as pd_scaled_settings changes the settings. */
-static void advise_diversity(struct advice *advice, const struct pd_optics_fit *fit, double path_sigma)
+static void advise_diversity(struct advice *advice, const struct pd_settings *settings, const struct pd_optics_fit *fit,
+                             double path_sigma)
 {
     const double path = pd_path_factor(fit->factors);
     const double distance = fit->aperture_follows ? fit->factors[PD_OPTIC_DEFOCUS] : path;
     const double distance_sigma = fit->aperture_follows ? fit->sigmas[PD_OPTIC_DEFOCUS] : path_sigma;
-    double terms_nm[PD_CHANNELS][PD_MAX_MODE + 1];
-    for (int c = 0; c < PD_CHANNELS; c++)
-        channel_get_terms(advice_channel(advice, c), terms_nm[c]);
-    for (int noll = 5; noll <= PD_MAX_MODE; noll++) {
-        const bool differs = terms_nm[0][noll] != terms_nm[1][noll];
-        for (int c = 0; c < PD_CHANNELS && differs; c++)
-            terms_nm[c][noll] = advice_round(path * terms_nm[c][noll], fabs(path * terms_nm[c][noll]) * path_sigma);
-    }
-    for (int c = 0; c < PD_CHANNELS; c++) {
-        config_setting_t *channel = advice_channel(advice, c);
+    for (int index = 0; advice_entry(advice, index); index++) {
+        config_setting_t *entry = advice_entry(advice, index);
         if (is_significant(distance, distance_sigma))
-            advice_scale_number(channel, "defocus_mm", distance, distance_sigma);
-        if (is_significant(path, path_sigma)) {
-            channel_set_terms(channel, terms_nm[c]);
-            channel_scale_defocus_path(channel, path, path_sigma);
-        }
+            channel_scale_defocus_distance(entry, distance, distance_sigma);
+        if (!is_significant(path, path_sigma))
+            continue;
+        double terms_nm[PD_MAX_MODE + 1];
+        channel_get_terms(entry, terms_nm);
+        for (int noll = 5; noll <= PD_MAX_MODE; noll++)
+            if (pd_is_diversity_term(settings, noll))
+                terms_nm[noll] = advice_round(path * terms_nm[noll], fabs(path * terms_nm[noll]) * path_sigma);
+        channel_set_terms(entry, terms_nm);
+        channel_scale_defocus_path(entry, path, path_sigma);
     }
 }
 
@@ -203,12 +201,14 @@ static enum pd_status advise(struct job *job, struct pd_error *err)
     PD_TRY(pd_settings_check(&fitted, &geometry, err));
     const double sampling_sigma = fit->sigmas[PD_OPTIC_SAMPLING];
     const double path_sigma = hypot(fit->sigmas[PD_OPTIC_DEFOCUS], 2 * sampling_sigma);
-    const double defocus_nm = geometry.defocus_nm_rms[1] - geometry.defocus_nm_rms[0];
+    const double defocus_nm = pd_defocus_span_nm(&geometry, fitted.channel_count);
 
     if (fit->is_free[PD_OPTIC_DEFOCUS]) {
         const bool is_defocus = 2 * fabs(defocus_nm) > geometry.diversity_nm_rms;
         describe(advice, is_defocus ? "defocus_nm_rms" : "diversity_nm_rms", is_defocus ? "defocus" : "diversity",
-                 "nm RMS between the channels", is_defocus ? defocus_nm : geometry.diversity_nm_rms,
+                 fitted.channel_count > 2 ? "nm RMS between the channels that differ most"
+                                          : "nm RMS between the channels",
+                 is_defocus ? defocus_nm : geometry.diversity_nm_rms,
                  geometry.diversity_nm_rms / config->geometry.diversity_nm_rms, path_sigma);
     }
     if (fit->is_free[PD_OPTIC_SAMPLING])
@@ -239,10 +239,10 @@ static enum pd_status advise(struct job *job, struct pd_error *err)
     else
         advise_sampling(advice, config, fit);
     if (fit->is_free[PD_OPTIC_DEFOCUS])
-        advise_diversity(advice, fit, path_sigma);
+        advise_diversity(advice, &config->settings, fit, path_sigma);
     else if (fit->aperture_follows && !keeps_sampling) /* the same path takes another distance */
-        for (int c = 0; c < PD_CHANNELS; c++)
-            advice_scale_number(advice_channel(advice, c), "defocus_mm", fit->factors[PD_OPTIC_DEFOCUS], 0);
+        for (int index = 0; advice_entry(advice, index); index++)
+            channel_scale_defocus_distance(advice_entry(advice, index), fit->factors[PD_OPTIC_DEFOCUS], 0);
     advise_others(advice, &trial->calibration);
     return PD_OK;
 }
@@ -255,6 +255,12 @@ static enum pd_status run(struct job *job, struct pd_error *err)
     PD_TRY(calibration_begin(calibration, err));
     const struct pd_config *config = &calibration->instrument.config;
     fit->aperture_follows = config->settings.numerical_aperture > 0 && config->pixel_um > 0;
+    if (config->settings.channel_count == 1) {
+        if (!fit->is_free[PD_OPTIC_SAMPLING])
+            return pd_fail(err, PD_ERR_INPUT, "one channel gives only the sampling; leave out --hold=sampling");
+        fit->is_free[PD_OPTIC_DEFOCUS] = false;
+        advice_add_finding(advice, "One channel cannot tell its diversity from the wavefront, so that is held.");
+    }
     PD_TRY(calibration_record(calibration, &config->settings, err));
     PD_TRY(pd_fit_optics(&calibration->pair_set, &config->settings, fit, err));
     if (pd_looks_swapped(fit->trial.swapped_count, fit->trial.valid_count)) {

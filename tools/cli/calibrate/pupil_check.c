@@ -25,7 +25,7 @@ static void change_diversity(config_setting_t *channel, bool negates_even, struc
     }
     if (negates_even) {
         channel_scale_defocus_path(channel, -1, 0);
-        advice_scale_number(channel, "defocus_mm", -1, 0);
+        channel_scale_defocus_distance(channel, -1, 0);
     }
     channel_set_terms(channel, after_nm);
 }
@@ -84,7 +84,7 @@ enum pd_status pupil_check_correct(struct advice *advice, const struct pd_settin
     const bool sign_is_wrong = has_wrong_sign(match);
     const int orientation = needed_orientation(match);
     const struct pd_isometry turn = pd_isometry_of_orientation(orientation);
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < pd_camera_channels(settings); c++) {
         config_setting_t *channel = advice_channel(advice, c);
         const struct pd_isometry camera = pd_isometry_of_orientation(settings->channels[c].orientation);
         change_diversity(channel, sign_is_wrong, turn);

@@ -191,7 +191,8 @@ static enum pd_status measure(struct job *job, struct pd_error *err)
             pd_response_add(&job->response, poke_table_row(&job->pokes, row), &result);
             pd_response_add(&job->with_swapped, poke_table_row(&job->pokes, row), &result);
             if (calibration->pair_set.pair_count == 0)
-                PD_TRY(pd_pair_set_add(&calibration->pair_set, &pair, err));
+                PD_TRY(pd_pair_set_add(&calibration->pair_set, &pair, pair_source_channel_count(calibration->source),
+                                       err));
         } else {
             job->first_refused = job->refused_count++ ? job->first_refused : row;
             job->refused_flags |= result.valid ? 0 : result.flags;
