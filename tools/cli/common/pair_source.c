@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "lib/pipeline/pairing/coadd.h"
+#include "proto/control/json.h"
 #include "tools/cli/common/command.h"
 #include "tools/cli/common/frame_cursor.h"
 
@@ -364,6 +365,14 @@ enum pd_status pair_source_next(struct pair_source *source, struct pd_pair *pair
 const char *pair_source_path(const struct pair_source *source, int channel)
 {
     return source->paths[channel];
+}
+
+json_t *pair_source_json_paths(const struct pair_source *source)
+{
+    json_t *paths = json_array();
+    for (int c = 0; c < source->channel_count; c++)
+        json_array_append_new(paths, json_text(source->paths[c]));
+    return paths;
 }
 
 void pair_source_rewind(struct pair_source *source)

@@ -6,6 +6,7 @@
 #define PD_CLI_COMMON_PAIR_SOURCE_H
 
 #include <argp.h>
+#include <jansson.h>
 
 #include "config/config.h"
 #include "proto/image/plane_list.h"
@@ -50,6 +51,8 @@ enum pd_status pair_source_next(struct pair_source *source, struct pd_pair *pair
 
 /* The file that a channel of the last pair came from. */
 const char *pair_source_path(const struct pair_source *source, int channel);
+/* Those of all channels. */
+json_t *pair_source_json_paths(const struct pair_source *source);
 
 /* Goes back to before the first pair. */
 void pair_source_rewind(struct pair_source *source);

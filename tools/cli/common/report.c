@@ -11,6 +11,7 @@
 #include "lib/pipeline/formats.h"
 #include "proto/control/json.h"
 #include "tools/cli/common/command.h"
+#include "tools/cli/common/shown_modes.h"
 #include "tools/cli/common/text.h"
 
 #define FLAG_BITS 32
@@ -73,6 +74,17 @@ static json_t *json_output(const struct pd_output *output)
                      "takes_motion", output->takes_motion, "values", json_floats(output->values, (int)output->count));
 }
 
+static const struct pd_registration *registration_of(const struct pd_result *result, int channel)
+{
+    return channel == 1 ? &result->registration : &result->later_registrations[channel - 2];
+}
+
+static json_t *json_registration(const struct pd_registration *registration)
+{
+    return json_pack("{sososo}", "shift_x_px", json_finite(registration->shift_x_px), "shift_y_px",
+                     json_finite(registration->shift_y_px), "gain", json_finite(registration->gain));
+}
+
 /* A distance that was not found is null, so that it cannot be taken for none. */
 static json_t *json_motion(const struct pd_motion *motion)
 {
@@ -110,7 +122,9 @@ static json_t *json_calibration(const struct pd_calibration *calibration)
 static enum pd_status print_json(const struct pd_result *result, const struct pd_coefficients_message *message,
                                  const struct report_context *context, struct pd_error *err)
 {
-    const struct pd_registration *registration = &result->registration;
+    json_t *registrations = json_array();
+    for (int c = 1; c < message->channel_count; c++)
+        json_array_append_new(registrations, json_registration(registration_of(result, c)));
     const struct {
         const char *name;
         json_t *value;
@@ -124,6 +138,8 @@ static enum pd_status print_json(const struct pd_result *result, const struct pd
         { "first_mode", json_integer(result->first_mode) },
         { "coefficients_nm", json_floats(result->coefficients_nm, result->mode_count) },
         { "sigma_nm", json_floats(result->sigma_nm, result->mode_count) },
+        { "zernike", shown_modes_json(result->first_mode, result->coefficients_nm, result->sigma_nm, result->mode_count,
+                                      result->has_tip_tilt) },
         { "provisional_nm",
           message->provisional.count ? json_floats(result->provisional_nm, result->mode_count) : json_null() },
         { "dither_nm", message->dither.count ? json_floats(message->dither.nm, message->dither.count) : json_null() },
@@ -141,8 +157,8 @@ static enum pd_status print_json(const struct pd_result *result, const struct pd
         { "saturated_px", json_counts(result->saturated_px, message->channel_count) },
         { "bad_px", json_counts(result->bad_px, message->channel_count) },
         { "cosmic_px", json_counts(result->cosmic_px, message->channel_count) },
-        { "registration", json_pack("{sososo}", "shift_x_px", json_finite(registration->shift_x_px), "shift_y_px",
-                                    json_finite(registration->shift_y_px), "gain", json_finite(registration->gain)) },
+        { "registration", json_registration(&result->registration) },
+        { "registrations", registrations },
         { "wavelength_nm", json_finite(context->wavelength_nm) },
         { "backend", json_text(context->backend) },
         { "output", json_output(&message->output) },
@@ -165,36 +181,48 @@ static enum pd_status print_json(const struct pd_result *result, const struct pd
 static void print_modes(const struct pd_result *result, int basis, double wavelength_nm)
 {
     double variance_nm2 = 0, error_nm2 = 0;
-    printf("  %-5s %-26s %9s %8s\n", "mode", "name", "nm RMS", "+/-");
+    struct shown_modes shown;
+    shown_modes_list(&shown, basis, result->first_mode, result->mode_count, result->has_tip_tilt);
+    const bool is_noll = order_chosen() == PD_ORDER_NOLL;
+    char heading[32];
+    snprintf(heading, sizeof heading, "name, in %s order", pd_orders[order_chosen()].title);
+    printf("  %-5s %-26s %9s %8s\n", "mode", is_noll ? "name" : heading, shown.unit, "+/-");
+    for (const struct shown_mode *row = shown.modes; row < shown.modes + shown.count; row++)
+        printf("  %-5s %-26s %9.2f %8.2f\n", row->text.index, row->text.name,
+               row->scale * result->coefficients_nm[row->slot], row->scale * result->sigma_nm[row->slot]);
+    const double rest_nm = shown_modes_rest_nm(&shown, result->first_mode, result->coefficients_nm, result->mode_count);
+    if (rest_nm > 0)
+        printf("  %-32s %9.2f\n", "RMS of modes outside that set", rest_nm);
     for (int i = 0; i < result->mode_count; i++) {
         const int noll = result->first_mode + i;
         const double value_nm = result->coefficients_nm[i], sigma_nm = result->sigma_nm[i];
-        const struct mode_text mode_label = mode_text(basis, noll);
         if (noll >= 4) {
             variance_nm2 += value_nm * value_nm;
             error_nm2 += sigma_nm * sigma_nm;
         }
-        if (noll >= 4 || result->has_tip_tilt)
-            printf("  %-5s %-26s %9.2f %8.2f\n", mode_label.index, mode_label.name, value_nm, sigma_nm);
     }
     printf("  %-32s %9.2f %8.2f   (%.3f rad)\n",
-           basis == PD_BASIS_NOLL ? "total, Z4 and up" : "root sum of squares, M4 and up", sqrt(variance_nm2),
-           sqrt(error_nm2), 2 * M_PI * sqrt(variance_nm2) / wavelength_nm);
+           !is_noll                 ? "total RMS, less tip and tilt"
+           : basis == PD_BASIS_NOLL ? "total, Z4 and up"
+                                    : "root sum of squares, M4 and up",
+           sqrt(variance_nm2), sqrt(error_nm2), 2 * M_PI * sqrt(variance_nm2) / wavelength_nm);
     if (pd_calibration_is_fitted(&result->calibration))
         printf("  %-32s %9.2f\n", "tail, beyond the last mode", result->tail_rms_nm);
-    if (result->channel_count > 1)
-        printf("  channel 1 against channel 0: shift (%+.2f, %+.2f) px, gain %.3f\n", result->registration.shift_x_px,
-               result->registration.shift_y_px, result->registration.gain);
+    for (int c = 1; c < result->channel_count; c++)
+        printf("  channel %d against channel 0: shift (%+.2f, %+.2f) px, gain %.3f\n", c,
+               registration_of(result, c)->shift_x_px, registration_of(result, c)->shift_y_px,
+               registration_of(result, c)->gain);
 }
 
 /* In another layout than a valid result's table, so that neither a reader nor a script takes it for one. */
 static void print_provisional(const struct pd_result *result, int basis)
 {
-    fputs("  fitted in nm RMS, NOT to steer by:", stdout);
-    const int first = result->has_tip_tilt || result->first_mode >= 4 ? 0 : 4 - result->first_mode;
-    for (int i = first; i < result->mode_count; i++)
-        printf("%s %4s=%+-7.1f", (i - first) % PROVISIONAL_IN_LINE ? "" : "\n   ",
-               mode_text(basis, result->first_mode + i).index, result->provisional_nm[i]);
+    struct shown_modes shown;
+    shown_modes_list(&shown, basis, result->first_mode, result->mode_count, result->has_tip_tilt);
+    printf("  fitted in %s, NOT to steer by:", shown.unit);
+    for (int i = 0; i < shown.count; i++)
+        printf("%s %4s=%+-7.1f", i % PROVISIONAL_IN_LINE ? "" : "\n   ", shown.modes[i].text.index,
+               shown.modes[i].scale * result->provisional_nm[shown.modes[i].slot]);
     putchar('\n');
 }
 
@@ -263,10 +291,10 @@ enum pd_status report_print(struct report *report, const struct pd_result *resul
     if (!context->received)
         pd_result_to_message(result, context->config, output_values, &own);
     const struct pd_coefficients_message *message = context->received ? context->received : &own;
-    enum pd_status status = PD_OK;
-    if (report->json) {
+    enum pd_status status = order_check_basis(message->coefficients.basis, err);
+    if (status == PD_OK && report->json) {
         status = print_json(result, message, context, err);
-    } else {
+    } else if (status == PD_OK) {
         if (report->printed_count > 0)
             putchar('\n');
         print_table(result, message, context);

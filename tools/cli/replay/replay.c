@@ -10,6 +10,7 @@
 #include "tools/cli/common/instrument.h"
 #include "tools/cli/common/pair_source.h"
 #include "tools/cli/common/report.h"
+#include "tools/cli/common/shown_modes.h"
 #include "tools/cli/common/text.h"
 #include "tools/cli/replay/daemon_link.h"
 #include "tools/cli/replay/parts.h"
@@ -280,7 +281,8 @@ static const struct argp argp = {
         },
     .parser = parse_option,
     .args_doc = "-c CFG FILE...\n[-c CFG] RECORDING...",
-    .doc = "Sends the frame pairs of FITS files to a running phasedivd, and prints its results and their latency.\v"
+    .doc = "Sends the frame pairs of FITS files or TIFFs to a running phasedivd, and prints its results and their "
+           "latency.\v"
            "A recording goes at its own pace, and other files in lock-step; with --restored, that waits for each image "
            "too. At any other pace, the daemon skips pairs that it has no time for.\n\n"
            "Examples:\n"
@@ -292,6 +294,7 @@ static const struct argp argp = {
                                              { .argp = &run_dir_argp },
                                              { .argp = &pair_files_argp },
                                              { .argp = &command_overwrite_argp },
+                                             { .argp = &order_argp },
                                              { 0 } },
 };
 

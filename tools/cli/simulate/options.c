@@ -1,9 +1,11 @@
 /* The options of phasediv simulate: their help, ranges, defaults and conflicts. */
 #include "tools/cli/simulate/parts.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "tools/cli/common/command.h"
+#include "tools/cli/common/shown_modes.h"
 
 #define MAX_PAIRS 1000000
 #define MAX_NM 1e6
@@ -44,7 +46,8 @@ static const struct argp_option option_table[] = {
     { NULL, 0, NULL, 0, "The scene:", 1 },
     { "scene", OPTION_SCENE, "NAME", 0,
       SCENE_NAMES " (default: star if the config's object is a point, or else sunspot)", 0 },
-    { "image", OPTION_IMAGE, "FILE", 0, "Your own FITS or PNG image, centred, one pixel of it to one of the frame", 0 },
+    { "image", OPTION_IMAGE, "FILE", 0,
+      "Your own FITS, TIFF or PNG image, centred, one pixel of it to one of the frame", 0 },
     { "dark-sky", OPTION_DARK_SKY, NULL, 0, "Surround the image with darkness, not with its mirror image", 0 },
     { "electrons", OPTION_ELECTRONS, "N", 0,
       "Mean light in a pixel, or all of a star's (default: a sharp peak of 30000, or less where that would saturate)",
@@ -56,7 +59,7 @@ static const struct argp_option option_table[] = {
     { NULL, 0, NULL, 0, "The wavefront, in nm RMS:", 2 },
     { "rms", OPTION_RMS, "NM", 0, "A random aberration (default: a tenth of a wave, or none with --zernike)", 0 },
     { "zernike", OPTION_ZERNIKE, "J=NM,...", 0,
-      "Terms by Noll index, or by mode of the config's basis, such as 4=50,7=-20. They add up", 0 },
+      "Terms by Noll index or as --order says, or by mode of the config's basis, such as 4=50,7=-20. They add up", 0 },
     { "drift", OPTION_DRIFT, "NM", 0, "The step between pairs, on a closed path so that the file can be looped", 0 },
     { "last-mode", OPTION_LAST_MODE, "J", 0, "The last mode of --rms and --drift (default: the config's)", 0 },
     { "halo", OPTION_HALO, "STREHL", 0,
@@ -139,18 +142,33 @@ static char *next_field(char **rest, const char *separator)
     return field;
 }
 
+/* The terms wait, joined in one text, since --order may follow them. */
+static char *add_terms(const struct argp_state *state, char *earlier, const char *text)
+{
+    char *all = NULL;
+    if (asprintf(&all, "%s%s%s", earlier ? earlier : "", earlier ? "," : "", text) < 0)
+        argp_failure(state, COMMAND_EXIT_FAILURE, 0, "out of memory");
+    free(earlier);
+    return all;
+}
+
 static void parse_terms(const struct argp_state *state, char *text, struct simulate_options *options)
 {
     while (text) {
         char *term = next_field(&text, ",");
         const char *index = next_field(&term, "=");
         if (!term) {
-            argp_error(state, "--zernike has '%s'; expected a Noll index and nm RMS, such as 4=50,7=-20", index);
+            argp_error(state, "--zernike has '%s'; expected an index and nm, such as 4=50,7=-20", index);
             return;
         }
-        const int noll = (int)command_parse_integer(state, "a --zernike index", index, PD_FIRST_MODE, PD_MAX_MODE);
-        options->terms_nm[noll] +=
-            command_parse_real(state, "a --zernike value", next_field(&term, ""), -MAX_NM, MAX_NM);
+        const enum pd_order order = order_chosen();
+        const int first = order == PD_ORDER_NOLL ? PD_FIRST_MODE : pd_orders[order].piston;
+        const int last = order == PD_ORDER_NOLL ? PD_MAX_MODE : pd_orders[order].last;
+        const int noll =
+            pd_order_to_noll(order, (int)command_parse_integer(state, "a --zernike index", index, first, last));
+        const double nm = command_parse_real(state, "a --zernike value", next_field(&term, ""), -MAX_NM, MAX_NM);
+        if (noll >= PD_FIRST_MODE)
+            options->terms_nm[noll] += nm / pd_order_scale(order, noll);
         if (noll > options->last_term)
             options->last_term = noll;
     }
@@ -231,7 +249,7 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         options->rms_nm = command_parse_real(state, "--rms", arg, 0, MAX_NM);
         break;
     case OPTION_ZERNIKE:
-        parse_terms(state, arg, options);
+        state->hook = add_terms(state, state->hook, arg);
         break;
     case OPTION_DRIFT:
         options->drift_nm = command_parse_real(state, "--drift", arg, 0, MAX_NM);
@@ -291,6 +309,8 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         options->output_path = arg;
         break;
     case ARGP_KEY_END:
+        parse_terms(state, state->hook, options);
+        free(state->hook);
         finish(state, options);
         break;
     default:
@@ -301,9 +321,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
 
 struct simulate_options simulate_options_parse(int argc, char **argv)
 {
-    static const struct argp_child children[] = { { .argp = &command_config_argp },
-                                                  { .argp = &command_overwrite_argp },
-                                                  { 0 } };
+    static const struct argp_child children[] = {
+        { .argp = &command_config_argp }, { .argp = &command_overwrite_argp }, { .argp = &order_argp }, { 0 }
+    };
     static const struct argp parser = { .options = option_table,
                                         .parser = parse_option,
                                         .args_doc = "-c CFG OUT.fits",

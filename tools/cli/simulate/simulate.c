@@ -12,6 +12,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/common/command.h"
 #include "tools/cli/common/instrument.h"
+#include "tools/cli/common/shown_modes.h"
 #include "tools/cli/common/simulate_plane.h"
 #include "tools/cli/simulate/parts.h"
 
@@ -102,6 +103,7 @@ static enum pd_status apply_config(struct job *job, struct pd_error *err)
     if (simulation->scene.source_lambda_d > 0 && options->scene != PD_SCENE_STAR)
         return pd_fail(err, PD_ERR_CONFIG, "--source-size is a star's, but the scene is %s; add --scene star",
                        simulate_scene_name(options->scene));
+    PD_TRY(order_check_basis(pd_config_basis(&job->config), err));
     if (options->rms_nm < 0)
         options->rms_nm =
             options->last_term || options->scene >= SIMULATE_DARK ? 0 : DEFAULT_RMS_WAVES * settings->wavelength_nm;
@@ -313,6 +315,11 @@ static enum pd_status print_truth_line(const struct job *job, int pair, struct p
                              "coefficients_nm", coefficients, "wavelength_nm", job->config.settings.wavelength_nm,
                              "scene_x_px", exposure.scene_x_px, "scene_y_px", exposure.scene_y_px, "shift_x_px",
                              simulation->shift_x_px, "shift_y_px", simulation->shift_y_px, "gain", simulation->gain);
+    float truth_nm[PD_MAX_MODE];
+    for (int i = 0; i < job->truth_count; i++)
+        truth_nm[i] = (float)exposure.coefficients_nm[PD_FIRST_MODE + i];
+    if (order_chosen() != PD_ORDER_NOLL)
+        json_object_set_new(line, "zernike", shown_modes_json(PD_FIRST_MODE, truth_nm, NULL, job->truth_count, true));
     const bool written = line && json_dumpf(line, stdout, JSON_REAL_PRECISION(9)) == 0 && putchar('\n') != EOF;
     json_decref(line);
     return written ? PD_OK : pd_fail(err, PD_ERR_SYSTEM, "cannot write to standard output");

@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "lib/pipeline/pipeline.h"
-#include "proto/control/json.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/common/command.h"
 #include "tools/cli/common/instrument.h"
 #include "tools/cli/common/pair_source.h"
 #include "tools/cli/common/report.h"
+#include "tools/cli/common/shown_modes.h"
 #include "tools/cli/solve/parts.h"
 
 enum { OPTION_JSON = 0x100, OPTION_COLD, OPTION_RESTORED, OPTION_RESIDUALS, OPTION_TILE };
@@ -109,15 +109,12 @@ static enum pd_status create_outputs(struct solver *solver, struct pd_error *err
 static enum pd_status print_result(struct solver *solver, int64_t index, const struct pd_result *result,
                                    struct pd_error *err)
 {
-    json_t *files = json_array();
-    for (int c = 0; c < pair_source_channel_count(solver->source); c++)
-        json_array_append_new(files, json_text(pair_source_path(solver->source, c)));
     const struct report_context context = {
         .pair = index,
         .backend = solver->instrument.backend.name,
         .wavelength_nm = solver->instrument.config.settings.wavelength_nm,
         .config = &solver->instrument.config,
-        .fields = json_pack("{so}", "files", files),
+        .fields = json_pack("{so}", "files", pair_source_json_paths(solver->source)),
     };
     return report_print(&solver->report, result, &context, err);
 }
@@ -150,6 +147,7 @@ static enum pd_status solve_images(struct solver *solver, struct pd_error *err)
 {
     const struct arguments *arguments = solver->arguments;
     PD_TRY(instrument_load(&solver->instrument, arguments->config_path, arguments->backend, err));
+    PD_TRY(order_check_basis(pd_config_basis(&solver->instrument.config), err));
     PD_TRY(pair_source_open_configured(&solver->source, &arguments->files, &solver->instrument.config, err));
     PD_TRY(create_outputs(solver, err));
 
@@ -213,11 +211,8 @@ int command_solve(int argc, char **argv)
         { 0 },
     };
     static const struct argp_child children[] = {
-        { .argp = &command_optional_config_argp },
-        { .argp = &command_backend_argp },
-        { .argp = &pair_files_argp },
-        { .argp = &command_overwrite_argp },
-        { 0 },
+        { .argp = &command_optional_config_argp }, { .argp = &command_backend_argp }, { .argp = &pair_files_argp },
+        { .argp = &command_overwrite_argp },       { .argp = &order_argp },           { 0 },
     };
     static const struct argp argp = {
         .options = options,
@@ -235,7 +230,7 @@ int command_solve(int argc, char **argv)
             "  phasediv solve -c sensor.cfg pairs.fits --json --restored sharp.fits\n"
             "  phasediv solve -c sensor.cfg pairs.fits --tile 256 --restored mosaic.fits\n"
             "  phasediv solve -c sensor.cfg --cubes=channels cam0.fits cam1.fits\n"
-            "  phasediv solve -c microscope.cfg bead.tif --planes 8-14\n"
+            "  phasediv solve -c microscope.cfg bead.tif --planes 8-14 --order osa\n"
             "  phasediv solve night/rec-*.fits --json",
         .children = children,
     };

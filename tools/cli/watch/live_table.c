@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "tools/cli/common/report.h"
+#include "tools/cli/common/shown_modes.h"
 #include "tools/cli/common/text.h"
 
 #define CURSOR_HOME "\033[H"
@@ -43,8 +44,9 @@ __attribute__((format(printf, 3, 4))) static void put_line(struct screen *screen
 static void put_modes(struct screen *screen, const char *style, const struct pd_coefficients_message *result)
 {
     const struct pd_modes *modes = &result->coefficients;
-    const int hidden = !result->has_tip_tilt && modes->first_mode < 4 ? 4 - modes->first_mode : 0;
-    const int count = modes->count - hidden, max_rows = screen->rows_left - 2;
+    struct shown_modes shown;
+    shown_modes_list(&shown, modes->basis, modes->first_mode, modes->count, result->has_tip_tilt);
+    const int count = shown.count, max_rows = screen->rows_left - 2;
     if (count < 1 || max_rows < 1)
         return;
     const int max_columns = (int)fmax(1, floor((double)screen->columns / (FIGURES_WIDTH + MIN_NAME_WIDTH)));
@@ -56,13 +58,14 @@ static void put_modes(struct screen *screen, const char *style, const struct pd_
         for (int column = 0; column < columns && column * rows + row < count; column++) {
             char *end = line + strlen(line);
             const size_t room = sizeof line - strlen(line);
-            const int i = hidden + column * rows + row;
-            const struct mode_text mode_label = mode_text(modes->basis, modes->first_mode + i);
+            const struct shown_mode *cell = &shown.modes[row < 0 ? 0 : column * rows + row];
             if (row < 0)
-                snprintf(end, room, "%-*s %8s %6s  ", name_width + 5, "mode", "nm RMS", "+/-");
+                snprintf(end, room, "%-*s %8s %6s  ", name_width + 5,
+                         order_chosen() == PD_ORDER_NOLL ? "mode" : pd_orders[order_chosen()].title, shown.unit, "+/-");
             else
-                snprintf(end, room, "%-4s %-*.*s %8.2f %6.2f  ", mode_label.index, name_width, name_width,
-                         mode_label.name, modes->nm[i], result->sigma_nm[i]);
+                snprintf(end, room, "%-4s %-*.*s %8.2f %6.2f  ", cell->text.index, name_width, name_width,
+                         cell->text.name, cell->scale * modes->nm[cell->slot],
+                         cell->scale * result->sigma_nm[cell->slot]);
         }
         put_line(screen, style, "%s", line);
     }

@@ -11,6 +11,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/common/command.h"
 #include "tools/cli/common/report.h"
+#include "tools/cli/common/shown_modes.h"
 #include "tools/cli/watch/parts.h"
 
 #define REDRAW_MS 100
@@ -100,7 +101,7 @@ static enum pd_status receive(struct watch *watch, struct pd_error *err)
     watch->result_ns = pd_monotonic_ns();
     watch->result_count++;
     if (watch->live)
-        return PD_OK;
+        return order_check_basis(watch->result.coefficients.basis, err);
     return report_print_message(&watch->report, &watch->result, (int64_t)(watch->result.stamp.sequence - 1), 0, err);
 }
 
@@ -197,6 +198,7 @@ static const struct argp argp = {
     .children = (const struct argp_child[]){ { .argp = &command_optional_config_argp },
                                              { .argp = &run_dir_argp },
                                              { .argp = &command_overwrite_argp },
+                                             { .argp = &order_argp },
                                              { 0 } },
 };
 

@@ -28,6 +28,7 @@ from .messages import (
     Result,
 )
 from .names import FLAG_MEANINGS, flag_names, mode_name
+from .orders import from_order, to_order
 from .recording import Recording, is_recording
 from .sensor import ConfigWarning, Sensor, Settings
 from .subscribers import Heartbeats, Images, Pairs, Residuals, Results
@@ -73,7 +74,9 @@ __all__ = [
     "decode",
     "default_run_dir",
     "flag_names",
+    "from_order",
     "in_run_dir",
     "is_recording",
     "mode_name",
+    "to_order",
 ]

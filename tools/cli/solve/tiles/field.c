@@ -1,4 +1,4 @@
-/* Lays out the field that both channels show, and finds each tile's window in each channel's whole frame.
+/* Lays out the field that all channels show, and finds each tile's window in each channel's whole frame.
  *
  * The sensor undoes a channel's scale and rotation about the centre of what it is given. A window therefore lies at the
  * whole pixel nearest to where the channel shows the tile's centre. */
@@ -22,7 +22,7 @@ struct pd_settings field_tile_settings(const struct pd_settings *settings, int t
 static void place_channels(struct field *field, const int before_px[AXES])
 {
     const int axis_px[AXES] = { field->settings->frame_px / 2, pd_frame_height_px(field->settings) / 2 };
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < field->settings->channel_count; c++) {
         const struct pd_channel *known = &field->settings->channels[c];
         const double scale = known->scale != 0 ? known->scale : 1, angle_rad = known->rotation_deg * M_PI / 180;
         const double along = scale * cos(angle_rad), across = scale * sin(angle_rad);
@@ -76,12 +76,15 @@ static bool holds_a_tile(const struct field *field)
 
 static void lay_out(struct field *field)
 {
-    const struct whole_frame *first = &field->channels[0].whole, *second = &field->channels[1].whole;
     int before_px[AXES];
     for (int axis = 0; axis < AXES; axis++) {
-        before_px[axis] = MIN(first->roi_corner_px[axis], second->roi_corner_px[axis]);
-        field->size_px[axis] = before_px[axis] + MIN(first->size_px[axis] - first->roi_corner_px[axis],
-                                                     second->size_px[axis] - second->roi_corner_px[axis]);
+        int after_px = before_px[axis] = INT_MAX;
+        for (int c = 0; c < field->settings->channel_count; c++) {
+            const struct whole_frame *whole = &field->channels[c].whole;
+            before_px[axis] = MIN(before_px[axis], whole->roi_corner_px[axis]);
+            after_px = MIN(after_px, whole->size_px[axis] - whole->roi_corner_px[axis]);
+        }
+        field->size_px[axis] = before_px[axis] + after_px;
     }
     do
         place_channels(field, before_px);
@@ -92,7 +95,7 @@ enum pd_status field_create(struct field *field, const struct pd_settings *setti
                             const struct pd_pair *pair, struct pd_error *err)
 {
     *field = (struct field){ .settings = settings, .tile_px = tile_px };
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < field->settings->channel_count; c++) {
         PD_TRY(whole_frame_create(&field->channels[c].whole, settings, c, pair, err));
         field->channels[c].tile = malloc(sizeof(float) * tile_px * tile_px);
         if (!field->channels[c].tile)
@@ -100,14 +103,14 @@ enum pd_status field_create(struct field *field, const struct pd_settings *setti
     }
     lay_out(field);
     if (!holds_a_tile(field))
-        return pd_fail(err, PD_ERR_INPUT, "--tile %d is larger than the field that both channels show, %d x %d px",
+        return pd_fail(err, PD_ERR_INPUT, "--tile %d is larger than the field that all channels show, %d x %d px",
                        tile_px, field->size_px[AXIS_X], field->size_px[AXIS_Y]);
     return PD_OK;
 }
 
 void field_free(struct field *field)
 {
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < PD_MAX_CHANNELS; c++) {
         whole_frame_free(&field->channels[c].whole);
         free(field->channels[c].tile);
     }
@@ -116,7 +119,7 @@ void field_free(struct field *field)
 
 enum pd_status field_load(struct field *field, const struct pd_pair *pair, struct pd_error *err)
 {
-    for (int c = 0; c < PD_CHANNELS; c++)
+    for (int c = 0; c < field->settings->channel_count; c++)
         PD_TRY(whole_frame_load(&field->channels[c].whole, &pair->frames[c], err));
     return PD_OK;
 }
@@ -128,14 +131,16 @@ struct pd_pixel_map field_to_camera(const struct field *field)
 
 static int window_corner_px(const struct field *field, const struct tile *tile, int c, int axis)
 {
-    return (int)lround(exact_corner_px(field, tile->corner_px, c, axis)) + (c == 1 ? tile->preshift_px[axis] : 0);
+    return (int)lround(exact_corner_px(field, tile->corner_px, c, axis)) + tile->preshift_px[c][axis];
 }
 
 void field_limit_preshift(const struct field *field, struct tile *tile)
 {
-    for (int axis = 0; axis < AXES; axis++) {
-        const int corner_px = window_corner_px(field, tile, 1, axis);
-        tile->preshift_px[axis] += MAX(0, MIN(last_corner_px(field, 1, axis), corner_px)) - corner_px;
+    for (int c = 1; c < field->settings->channel_count; c++) {
+        for (int axis = 0; axis < AXES; axis++) {
+            const int corner_px = window_corner_px(field, tile, c, axis);
+            tile->preshift_px[c][axis] += MAX(0, MIN(last_corner_px(field, c, axis), corner_px)) - corner_px;
+        }
     }
 }
 
@@ -148,7 +153,10 @@ static struct pd_frame extract_channel(struct field *field, const struct tile *t
 
 struct pd_pair field_extract(struct field *field, const struct tile *tile)
 {
-    return (struct pd_pair){ { extract_channel(field, tile, 0), extract_channel(field, tile, 1) } };
+    struct pd_pair pair = { 0 };
+    for (int c = 0; c < field->settings->channel_count; c++)
+        pair.frames[c] = extract_channel(field, tile, c);
+    return pair;
 }
 
 double field_displacement_px(const struct field *field, const struct tile *tile, int channel, int axis)
@@ -161,10 +169,12 @@ double field_displacement_px(const struct field *field, const struct tile *tile,
 
 void field_restate_shift(const struct field *field, struct tile *tile)
 {
-    float *shift_px[AXES] = { &tile->result.registration.shift_x_px, &tile->result.registration.shift_y_px };
-    for (int axis = 0; axis < AXES && tile->result.valid; axis++)
-        *shift_px[axis] +=
-            (float)(field_displacement_px(field, tile, 0, axis) - field_displacement_px(field, tile, 1, axis));
+    for (int c = 1; c < field->settings->channel_count && tile->result.valid; c++) {
+        float *shift_px[AXES] = { &tile_registration(tile, c)->shift_x_px, &tile_registration(tile, c)->shift_y_px };
+        for (int axis = 0; axis < AXES; axis++)
+            *shift_px[axis] +=
+                (float)(field_displacement_px(field, tile, 0, axis) - field_displacement_px(field, tile, c, axis));
+    }
 }
 
 /* The fraction of places at which two adjacent rows of channel 0 slope the same way. Unlike a variance, it is not led

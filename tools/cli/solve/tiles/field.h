@@ -1,6 +1,6 @@
 /* A pair's whole frames on the sensor's axes, and the tiles that are taken from them.
  *
- * The configured regions of interest say which pixel of one channel belongs to which of the other. The field is what
+ * The configured regions of interest say which pixel of one channel belongs to which of another. The field is what
  * they become when they grow together, on every side, until a channel's frame ends. */
 #ifndef PD_CLI_SOLVE_TILES_FIELD_H
 #define PD_CLI_SOLVE_TILES_FIELD_H
@@ -19,7 +19,7 @@ struct field {
     const struct pd_settings *settings;
     int tile_px;
     int size_px[AXES];
-    struct field_channel channels[PD_CHANNELS];
+    struct field_channel channels[PD_MAX_CHANNELS];
 };
 
 /* The settings for a sensor or restorer that is given tiles. */
@@ -37,7 +37,7 @@ enum pd_status field_load(struct field *field, const struct pd_pair *pair, struc
 /* From the field's pixels to those of channel 0's camera. */
 struct pd_pixel_map field_to_camera(const struct field *field);
 
-/* Shortens the tile's preshift to what channel 1's frame has room for. */
+/* Shortens the tile's preshift to what each channel's frame has room for. */
 void field_limit_preshift(const struct field *field, struct tile *tile);
 
 /* The pixels last until the next call. */
@@ -47,7 +47,7 @@ struct pd_pair field_extract(struct field *field, const struct tile *tile);
  * unless it has a scale or rotation. */
 double field_displacement_px(const struct field *field, const struct tile *tile, int channel, int axis);
 
-/* Turns a solved tile's shift, which is between its two windows, into that between the channels as the settings place
+/* Turns a solved tile's shift, which is between its windows, into that between the channels as the settings place
  * them. The result then no longer suits the restorer. */
 void field_restate_shift(const struct field *field, struct tile *tile);
 

@@ -6,11 +6,17 @@
 #include "tools/cli/solve/tiles/pixel_map.h"
 
 struct tile {
-    int place[AXES];       /* column and row in the grid */
-    int corner_px[AXES];   /* its first pixel in the field */
-    int preshift_px[AXES]; /* channel 1's window lies this much further on, to meet its shift */
+    int place[AXES];                        /* column and row in the grid */
+    int corner_px[AXES];                    /* its first pixel in the field */
+    int preshift_px[PD_MAX_CHANNELS][AXES]; /* a channel's window lies this much further on, to meet its shift */
     struct pd_result result;
 };
+
+/* Of a channel from 1 on, against channel 0. */
+static inline struct pd_registration *tile_registration(struct tile *tile, int channel)
+{
+    return channel == 1 ? &tile->result.registration : &tile->result.later_registrations[channel - 2];
+}
 
 struct tile_grid {
     int tile_px;

@@ -6,8 +6,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "proto/control/json.h"
 #include "tools/cli/common/command.h"
+#include "tools/cli/common/shown_modes.h"
 
 #define FIRST_SHOWN_MODE 4 /* a scene has no tip and tilt */
 
@@ -19,15 +19,14 @@ static enum pd_status print_json(const struct listing *listing, int64_t pair, co
         .backend = listing->instrument->backend.name,
         .wavelength_nm = listing->instrument->config.settings.wavelength_nm,
         .config = &listing->instrument->config,
-        .fields = json_pack("{s{sisisfsfsi}s[oo]}", "tile", "column", tile->place[AXIS_X], "row", tile->place[AXIS_Y],
+        .fields = json_pack("{s{sisisfsfsi}so}", "tile", "column", tile->place[AXIS_X], "row", tile->place[AXIS_Y],
                             "x_px", tile_centre_px(grid, tile, AXIS_X), "y_px", tile_centre_px(grid, tile, AXIS_Y),
-                            "size_px", grid->tile_px, "files", json_text(pair_source_path(listing->source, 0)),
-                            json_text(pair_source_path(listing->source, 1))),
+                            "size_px", grid->tile_px, "files", pair_source_json_paths(listing->source)),
     };
     return report_print(listing->report, &tile->result, &context, err);
 }
 
-static void print_row(const struct tile_grid *grid, const struct tile *tile)
+static void print_row(const struct tile_grid *grid, const struct tile *tile, const struct shown_modes *shown)
 {
     const struct pd_result *result = &tile->result;
     printf("%8.1f %8.1f", tile_centre_px(grid, tile, AXIS_X), tile_centre_px(grid, tile, AXIS_Y));
@@ -39,8 +38,8 @@ static void print_row(const struct tile_grid *grid, const struct tile *tile)
             error_nm = hypot(error_nm, result->sigma_nm[i]);
         }
         printf(" %6.2f %6.1f %5.1f", result->misfit, total_nm, error_nm);
-        for (int i = first; i < result->mode_count; i++)
-            printf(" %6.1f", result->coefficients_nm[i]);
+        for (int i = 0; i < shown->count; i++)
+            printf(" %6.1f", shown->modes[i].scale * result->coefficients_nm[shown->modes[i].slot]);
     } else {
         printf("  INVALID");
     }
@@ -52,20 +51,20 @@ static void print_row(const struct tile_grid *grid, const struct tile *tile)
 
 static void print_table(const struct listing *listing, int64_t pair, const struct tile_grid *grid)
 {
-    printf("%spair %" PRId64 ": %d x %d tiles of %d px over %d x %d px, in nm RMS, backend %s\n", pair ? "\n" : "",
-           pair, grid->counts[AXIS_X], grid->counts[AXIS_Y], grid->tile_px, grid->field_px[AXIS_X],
-           grid->field_px[AXIS_Y], listing->instrument->backend.name);
+    const struct pd_config *config = &listing->instrument->config;
+    struct shown_modes shown;
+    shown_modes_list(&shown, pd_config_basis(config), PD_FIRST_MODE, config->settings.last_mode - PD_FIRST_MODE + 1,
+                     false);
+    printf("%spair %" PRId64 ": %d x %d tiles of %d px over %d x %d px, in %s, backend %s\n", pair ? "\n" : "", pair,
+           grid->counts[AXIS_X], grid->counts[AXIS_Y], grid->tile_px, grid->field_px[AXIS_X], grid->field_px[AXIS_Y],
+           shown.unit, listing->instrument->backend.name);
     printf("%8s %8s %6s %6s %5s", "x", "y", "misfit", "total", "+/-");
-    const struct pd_settings *settings = &listing->instrument->config.settings;
-    for (int mode = FIRST_SHOWN_MODE; mode <= settings->last_mode; mode++) {
-        char name[16];
-        snprintf(name, sizeof name, "%c%d", settings->basis.planes ? 'M' : 'Z', mode);
-        printf(" %6s", name);
-    }
+    for (int i = 0; i < shown.count; i++)
+        printf(" %6s", shown.modes[i].text.index);
     putchar('\n');
     uint32_t flags = 0;
     for (int i = 0; i < grid->tile_count; i++) {
-        print_row(grid, &grid->tiles[i]);
+        print_row(grid, &grid->tiles[i], &shown);
         flags |= grid->tiles[i].result.flags;
     }
     for (int bit = 0; pd_flag_text(bit); bit++)

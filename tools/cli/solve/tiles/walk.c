@@ -15,7 +15,7 @@
  * flat valley. The sensor, cut short, calls only the second valid, and widens its error bars. */
 #define MAX_WARM_START_ITERATIONS 28
 #define MAX_WARM_STARTS 2
-/* A shift that is left between a tile's two windows narrows the part that is restored. */
+/* A shift that is left between a tile's windows narrows the part that is restored. */
 #define MAX_RESIDUAL_SHIFT_FRACTION 0.03
 #define SIGNAL_PER_DIAGONAL 0.2
 
@@ -60,16 +60,19 @@ static int by_falling_merit(const void *first, const void *second)
     return a->merit != b->merit ? (a->merit < b->merit ? 1 : -1) : a->tile - b->tile;
 }
 
-/* Moves channel 1's window by the shift that `neighbour` found, and says whether the window has moved. A small shift is
- * left, so that its flicker does not move the window from tile to tile. */
+/* Moves each later channel's window by the shift that `neighbour` found, and says whether one has moved. A small shift
+ * is left, so that its flicker does not move the window from tile to tile. */
 static bool update_preshift(const struct walk *walk, struct tile *tile, const struct tile *neighbour)
 {
-    const float residual_px[AXES] = { neighbour->result.registration.shift_x_px,
-                                      neighbour->result.registration.shift_y_px };
     const struct tile before = *tile;
-    for (int axis = 0; axis < AXES; axis++) {
-        const bool is_large = fabsf(residual_px[axis]) > MAX_RESIDUAL_SHIFT_FRACTION * walk->grid->tile_px;
-        tile->preshift_px[axis] = neighbour->preshift_px[axis] + (is_large ? (int)lroundf(residual_px[axis]) : 0);
+    struct tile from = *neighbour;
+    for (int c = 1; c < walk->field->settings->channel_count; c++) {
+        const float residual_px[AXES] = { tile_registration(&from, c)->shift_x_px,
+                                          tile_registration(&from, c)->shift_y_px };
+        for (int axis = 0; axis < AXES; axis++) {
+            const bool is_large = fabsf(residual_px[axis]) > MAX_RESIDUAL_SHIFT_FRACTION * walk->grid->tile_px;
+            tile->preshift_px[c][axis] = from.preshift_px[c][axis] + (is_large ? (int)lroundf(residual_px[axis]) : 0);
+        }
     }
     field_limit_preshift(walk->field, tile);
     return memcmp(before.preshift_px, tile->preshift_px, sizeof before.preshift_px) != 0;

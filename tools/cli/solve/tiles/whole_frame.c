@@ -12,7 +12,7 @@
 static bool has_corrections(const struct pd_settings *settings)
 {
     bool found = false;
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < settings->channel_count; c++) {
         const struct pd_channel *known = &settings->channels[c];
         found |= known->dark.pixels || known->flat.pixels || known->bad_pixels.pixels;
     }
@@ -23,7 +23,7 @@ void whole_frame_strip_settings(struct pd_settings *settings)
 {
     if (has_corrections(settings))
         settings->bias_counts = settings->saturation_counts = 0;
-    for (int c = 0; c < PD_CHANNELS; c++) {
+    for (int c = 0; c < settings->channel_count; c++) {
         struct pd_channel *known = &settings->channels[c];
         known->dark = known->flat = known->bad_pixels = (struct pd_image){ 0 };
         known->has_origin = false;
@@ -61,16 +61,20 @@ static struct area image_area(const struct whole_frame *whole, const struct pd_i
 static struct area own_area(const struct whole_frame *whole, const struct pd_pair *pair)
 {
     struct area own = { .end_px = { whole->camera_px[AXIS_X], whole->camera_px[AXIS_Y] } };
-    const struct pd_frame *frames = pair->frames;
-    if (frames[0].width_px != frames[1].width_px || frames[0].height_px != frames[1].height_px ||
-        memcmp(frames[0].pixels, frames[1].pixels, sizeof(float) * frames[0].width_px * frames[0].height_px) != 0)
-        return own;
-    const struct area roi = roi_area(whole, whole->channel), other = roi_area(whole, 1 - whole->channel);
-    for (int axis = 0; axis < AXES; axis++) {
-        if (roi.end_px[axis] <= other.first_px[axis])
-            own.end_px[axis] = (roi.end_px[axis] + other.first_px[axis]) / 2;
-        if (other.end_px[axis] <= roi.first_px[axis])
-            own.first_px[axis] = (other.end_px[axis] + roi.first_px[axis]) / 2;
+    const struct pd_frame *frame = &pair->frames[whole->channel];
+    const struct area roi = roi_area(whole, whole->channel);
+    for (int c = 0; c < whole->settings->channel_count; c++) {
+        if (c == whole->channel || pair->frames[c].width_px != frame->width_px ||
+            pair->frames[c].height_px != frame->height_px ||
+            memcmp(pair->frames[c].pixels, frame->pixels, sizeof(float) * frame->width_px * frame->height_px) != 0)
+            continue;
+        const struct area other = roi_area(whole, c);
+        for (int axis = 0; axis < AXES; axis++) {
+            if (roi.end_px[axis] <= other.first_px[axis])
+                own.end_px[axis] = MIN(own.end_px[axis], (roi.end_px[axis] + other.first_px[axis]) / 2);
+            if (other.end_px[axis] <= roi.first_px[axis])
+                own.first_px[axis] = MAX(own.first_px[axis], (other.end_px[axis] + roi.first_px[axis]) / 2);
+        }
     }
     return own;
 }
