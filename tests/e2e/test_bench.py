@@ -131,6 +131,15 @@ class InProcess(BenchCase):
         for name, row in zip(("sharpness_adds", "motion_adds", "both_add"), rows[-3:], strict=True):
             self.assertEqual(self.summary[name]["measured"], row["estimate_added_us"])
 
+    def test_stacks_are_solved_and_tracked(self):
+        rows = self.report("channels")["channels"]["stacks"]
+        counts = [1, 2, 3] if rows[0]["cold"]["backend"] == "cpu" else [1, 2, 3, 7, 25]
+        expected = [("star", count) for count in counts] + [("scene", count) for count in counts[1:]]
+        self.assertEqual([(row["object"], row["channels"]) for row in rows], expected)
+        for row in rows:
+            self.assert_times(row["cold"]["estimate"])
+            self.assertEqual((row["tracking"]["tracked_percent"], row["tracking"]["allocations_per_pair"]), (100, 0))
+
     def test_operators_are_timed_against_the_cpu_a_copy_and_npp(self):
         report = self.report("operators")
         figures = report["operators"]

@@ -36,7 +36,7 @@ struct section {
     bool uses_input; /* the workload, which is made only if some section does */
 };
 
-extern const struct section section_kernels, section_paper, section_scan, section_instruments, section_sensor,
-    section_service, section_operators;
+extern const struct section section_kernels, section_paper, section_scan, section_instruments, section_channels,
+    section_sensor, section_service, section_operators;
 
 #endif

@@ -10,7 +10,7 @@
 #include "tools/cli/common/command.h"
 
 #define PATH_PAIRS 12
-#define SECTION_NAMES "kernels, paper, scan, instruments, sensor, service and operators"
+#define SECTION_NAMES "kernels, paper, scan, instruments, channels, sensor, service and operators"
 
 const char *argp_program_version = "phasediv " PD_VERSION;
 
@@ -21,8 +21,8 @@ static const char standard_config[] = "optics = { wavelength_nm = 630.0; samplin
                                       "estimator = { last_mode = 36; };\n";
 
 static const struct section *const sections[] = {
-    &section_kernels, &section_paper,   &section_scan,      &section_instruments,
-    &section_sensor,  &section_service, &section_operators, NULL,
+    &section_kernels, &section_paper,     &section_scan, &section_instruments, &section_channels, &section_sensor,
+    &section_service, &section_operators, NULL,
 };
 static const char *const backend_names[BENCH_MAX_BACKENDS] = { "fused", "cufft", "cpu" };
 
@@ -268,6 +268,7 @@ int main(int argc, char **argv)
                "  scan         frames of 64 to 1024 px, and modes to 15 up to 120\n"
                "  instruments  tracking for a scene, two stars, each correction, and with\n"
                "               sharpness and image motion\n"
+               "  channels     time and memory for 1 to 25 channels; on cpu, up to 3\n"
                "  sensor       cold starts, tracking, memory and allocations\n"
                "  service      latency and rate of a private phasedivd, on ZeroMQ and shm\n"
                "  operators    image operators against the CPU, a copy and NPP, by size and\n"

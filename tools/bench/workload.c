@@ -31,6 +31,10 @@ static double nm_per_rad(const struct workload *workload)
 static enum pd_status allocate_samples(struct workload *workload, const struct pd_settings *settings, int count,
                                        struct pd_error *err)
 {
+    if (settings->mirror_is_diversity)
+        return pd_fail(
+            err, PD_ERR_CONFIG,
+            "the benchmark has no mirror to be the diversity; give it a channel for each frame of the history");
     *workload = (struct workload){ .settings = *settings, .samples = calloc((size_t)count, sizeof(struct sample)) };
     if (!workload->samples)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for %d pairs", count);
@@ -63,7 +67,7 @@ static enum pd_status render_path(struct workload *workload, struct pd_simulator
             workload->samples[i].truth_nm[noll - PD_FIRST_MODE] = (float)exposure.coefficients_nm[noll];
         struct pd_pair pair;
         PD_TRY(pd_simulator_render(simulator, &exposure, &pair, err));
-        for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        for (int channel = 0; channel < workload->settings.channel_count; channel++) {
             simulate_plane_fill(plane, &workload->settings, channel, &pair.frames[channel]);
             const struct pd_frame frame = { plane->pixels, PD_PIXEL_U16, plane->width_px, plane->height_px };
             PD_TRY(keep_frame(&workload->samples[i], channel, &frame, err));
@@ -79,7 +83,8 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
     workload->simulated = true;
     struct pd_settings *settings = &workload->settings;
     /* Frames come cropped, unless the origin is also a place in one of the detector's files. */
-    for (struct pd_channel *channel = settings->channels; channel < settings->channels + PD_CHANNELS; channel++)
+    for (struct pd_channel *channel = settings->channels; channel < settings->channels + settings->channel_count;
+         channel++)
         channel->has_origin &= channel->dark.pixels || channel->flat.pixels || channel->bad_pixels.pixels;
 
     const double top_counts = settings->saturation_counts > 0 ? settings->saturation_counts : UINT16_MAX;
@@ -114,7 +119,7 @@ enum pd_status workload_mirror(struct workload *workload, const struct workload 
 {
     PD_TRY(allocate_samples(workload, &source->settings, 1, err));
     workload->settings.frame_px = frame_px;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < workload->settings.channel_count; channel++) {
         const struct pd_frame *from = &source->samples[0].pair.frames[channel];
         const uint16_t *counts = from->pixels;
         uint16_t *pixels = malloc((size_t)frame_px * (size_t)frame_px * sizeof *pixels);
@@ -140,7 +145,7 @@ static enum pd_status read_pairs(struct workload *workload, const struct pd_sett
     for (int i = 0; i < workload->count; i++) {
         struct pd_pair pair;
         PD_TRY(pair_feed_next(*feed, &pair, err));
-        for (int channel = 0; channel < PD_CHANNELS; channel++)
+        for (int channel = 0; channel < workload->settings.channel_count; channel++)
             PD_TRY(keep_frame(&workload->samples[i], channel, &pair.frames[channel], err));
     }
     return PD_OK;
@@ -161,7 +166,7 @@ enum pd_status workload_read(struct workload *workload, const struct pd_config *
 void workload_free(struct workload *workload)
 {
     for (int i = 0; i < workload->count; i++)
-        for (int channel = 0; channel < PD_CHANNELS; channel++)
+        for (int channel = 0; channel < PD_MAX_CHANNELS; channel++)
             free(workload->samples[i].pixels[channel]);
     free(workload->samples);
     *workload = (struct workload){ 0 };

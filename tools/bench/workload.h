@@ -12,7 +12,7 @@
 
 struct sample {
     struct pd_pair pair;
-    void *pixels[PD_CHANNELS];
+    void *pixels[PD_MAX_CHANNELS];
     float truth_nm[PD_MAX_MODE]; /* laid out as a result's; only if simulated */
     struct pd_result expected;   /* only once solved */
 };

@@ -15,14 +15,14 @@ int main(int argc, char **argv)
                 "  phasediv check -c sensor.cfg\n"
                 "  phasediv solve -c sensor.cfg focused.fits defocused.fits",
         .items = {
-            { "solve", "Estimate wavefronts from frames in FITS files", command_solve },
-            { "replay", "Send frames in FITS files to the daemon", command_replay },
+            { "solve", "Estimate wavefronts from frames in FITS files or TIFFs", command_solve },
+            { "replay", "Send frames in FITS files or TIFFs to the daemon", command_replay },
             { "watch", "Show the daemon's results as they come", command_watch },
             { "ctl", "See and change what the daemon does", command_ctl },
             { "check", "Check a config, and print what follows from it", command_check },
             { "calibrate", "Measure the instrument, and print lines for its config", command_calibrate },
             { "simulate", "Write frame pairs with a known wavefront", command_simulate },
-            { "filter", "Run an image operator on a FITS file", command_filter },
+            { "filter", "Run an image operator on a FITS file or TIFF", command_filter },
             { "bench", "Check the results, then measure speed and latency", command_bench },
             { "keygen", "Make a key for connections over TCP", command_keygen },
         },

@@ -44,16 +44,23 @@ static enum pd_status make_directory(struct private_daemon *daemon, struct pd_er
     return PD_OK;
 }
 
+static config_setting_t *entry_of(config_setting_t *channels, const struct pd_config *config, int channel)
+{
+    return config_setting_is_group(channels)
+               ? channels
+               : config_setting_get_elem(channels, (unsigned)config->entries[channel].index);
+}
+
 /* The daemon's config is in another folder, so it gets absolute paths. */
-static enum pd_status write_absolute_path(config_setting_t *root, const struct pd_config_file *file,
-                                          struct pd_error *err)
+static enum pd_status write_absolute_path(config_setting_t *root, const struct pd_config *config,
+                                          const struct pd_config_file *file, struct pd_error *err)
 {
     struct path absolute;
     if (!realpath(file->path, absolute.text))
         return pd_fail(err, PD_ERR_SYSTEM, "cannot find %s: %s", file->path, strerror(errno));
     config_setting_t *group = config_setting_get_member(root, file->key->group);
     if (file->key->channel_stride)
-        group = config_setting_get_elem(group, (unsigned)file->channel);
+        group = entry_of(group, config, file->channel);
     config_setting_set_string(config_setting_get_member(group, file->key->name), absolute.text);
     return PD_OK;
 }
@@ -74,12 +81,12 @@ static enum pd_status write_instrument(const struct bench *bench, FILE *file, st
     config_setting_t *root = config_root_setting(&tree), *channels = config_setting_get_member(root, "channels");
     for (int i = 0; i < COUNT(replaced); i++)
         config_setting_remove(root, replaced[i]);
-    for (int c = 0; channels && c < PD_CHANNELS; c++)
+    for (int c = 0; channels && c < bench->config.settings.channel_count; c++)
         if (!bench->workload.settings.channels[c].has_origin) /* simulated frames may come cropped */
-            config_setting_remove(config_setting_get_elem(channels, c), "origin");
+            config_setting_remove(entry_of(channels, &bench->config, c), "origin");
     for (int role = 0; role < PD_CONFIG_FILES && status == PD_OK; role++)
         if (bench->config.files[role].path)
-            status = write_absolute_path(root, &bench->config.files[role], err);
+            status = write_absolute_path(root, &bench->config, &bench->config.files[role], err);
     config_write(&tree, file);
     config_destroy(&tree);
     free(clean);
@@ -89,9 +96,10 @@ static enum pd_status write_instrument(const struct bench *bench, FILE *file, st
 
 static int longest_side_px(const struct workload *workload)
 {
+    const int channel_count = workload->settings.channel_count;
     int longest_px = 0;
-    for (int i = 0; i < workload->count * PD_CHANNELS; i++) {
-        const struct pd_frame *frame = &workload->samples[i / PD_CHANNELS].pair.frames[i % PD_CHANNELS];
+    for (int i = 0; i < workload->count * channel_count; i++) {
+        const struct pd_frame *frame = &workload->samples[i / channel_count].pair.frames[i % channel_count];
         const int side_px = frame->width_px > frame->height_px ? frame->width_px : frame->height_px;
         longest_px = side_px > longest_px ? side_px : longest_px;
     }

@@ -61,17 +61,20 @@ static enum pd_status send_pair(struct traffic *traffic, uint64_t step, int64_t 
                                 struct pd_error *err)
 {
     const struct pd_pair *pair = &traffic->workload->samples[workload_index(traffic->workload, step)].pair;
-    void *pixels[PD_CHANNELS];
-    PD_TRY(pd_camera_acquire(traffic->camera, pair, pixels, err));
+    const int channel_count = traffic->workload->settings.channel_count;
+    void *pixels[PD_MAX_CHANNELS];
+    PD_TRY(pd_camera_acquire_frames(traffic->camera, pair->frames, channel_count, pixels, err));
     struct pd_frame_notes notes = { .tag = step, .exposure_clock = PD_CLOCK_MONOTONIC, .replayed = 1 };
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < channel_count; channel++) {
         const struct pd_frame *frame = &pair->frames[channel];
         memcpy(pixels[channel], frame->pixels,
                (size_t)frame->width_px * (size_t)frame->height_px * pd_pixel_bytes(frame->type));
         notes.exposures[channel].counter = step;
     }
     wait_until(due_ns, traffic->cores->spin);
-    notes.exposures[0].start_ns = notes.exposures[1].start_ns = *sent_ns = pd_monotonic_ns();
+    *sent_ns = pd_monotonic_ns();
+    for (int channel = 0; channel < channel_count; channel++)
+        notes.exposures[channel].start_ns = *sent_ns;
     return pd_camera_commit(traffic->camera, &notes, POLL_MS, err);
 }
 

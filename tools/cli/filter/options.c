@@ -197,7 +197,7 @@ void filter_parse(struct filter_request *request, int argc, char **argv)
         .parser = parse_option,
         .args_doc = "NAME IN.fits OUT.fits",
         .doc =
-            "Runs one image operator on each plane of a FITS file. NAME is:\n\n"
+            "Runs one image operator on each plane of a FITS file or TIFF. NAME is:\n\n"
             "  invert       black for white\n"
             "  gamma        a power curve from black to white\n"
             "  sobel        the magnitude of the gradient\n"
