@@ -74,13 +74,18 @@ enum pd_rank pd_acceptance_add(struct pd_acceptance *acceptance, const struct pd
 bool pd_acceptance_is_trusted(const struct pd_acceptance *acceptance, const struct pd_problem *problem)
 {
     const bool at_noise = acceptance->best_misfit <= problem->settings.gates.trusted_misfit;
+    /* A stack has far fewer wrong minima than two planes, and they fit far worse. */
+    if (pd_is_stack(problem) &&
+        acceptance->best_misfit <= STANDING_OUT_FACTOR * problem->settings.gates.trusted_misfit &&
+        acceptance->best_votes >= (at_noise && acceptance->is_direct && !acceptance->is_rugged ? 1 : 2))
+        return true;
     if (acceptance->best_votes < (at_noise ? problem->traits->min_votes : 2))
         return false;
     /* A start that belongs to another wavefront may lead to a shallow minimum near the truth. So may a descent in whose
      * course the wavefront jumped, which then takes more steps than a direct one. */
     const float size_rad = hypotf(pd_modes_distance_rad(problem, NULL, acceptance->best_x),
                                   pd_tail_rms_rad(problem, acceptance->best_x, problem->optics.shape.parameters));
-    if (size_rad <= PD_WEAK_RAD && !acceptance->is_rugged)
+    if (size_rad <= PD_WEAK_RAD && !acceptance->is_rugged && (at_noise || !problem->settings.mirror_is_diversity))
         return acceptance->is_direct || acceptance->best_survived > 0;
     if (at_noise)
         return acceptance->best_survived >= FEW_CHALLENGES;

@@ -5,8 +5,8 @@
 #include "lib/estimator/problem.h"
 #include "lib/estimator/schedule.h"
 
-/* Under this RMS the cost has one minimum that fits. Above it there are wrong ones, with misfits down to 1.0, that many
- * starts reach. */
+/* Under this RMS, and with a diversity as large, the cost has one minimum that fits. Above it there are wrong ones,
+ * with misfits down to 1.0, that many starts reach. */
 #define PD_WEAK_RAD 0.8f
 /* A descent that takes more steps than this is on a rugged cost. */
 #define PD_FAST_DESCENT_STEPS 16

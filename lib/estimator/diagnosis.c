@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "lib/estimator/calibration.h"
-#include "lib/estimator/object.h"
+#include "lib/estimator/search.h"
 
 /* A rival has to explain this share of the excess cost, and more than noise gives the best of thousands by chance. */
 #define EXPLAINED_SHARE 0.25
@@ -24,6 +24,8 @@
 /* Of the light, or of the pupil's radius. A bright source shows smaller flaws, the model's own among them, but they
  * move no mode by a nanometre. */
 #define MIN_FLAW_SHARE 0.004
+/* Where the error bars already allow for uneven light, the rim may be out of shape by this share of its radius. */
+#define UNEVEN_RIM_SHARE 0.03
 /* Nearer than this, in lambda/D, a second source is a blur along one axis, which is fitted. */
 #define RESOLVED_LAMBDA_D 1.5
 
@@ -207,7 +209,9 @@ static enum pd_status find_other_outline(const struct diagnosis *diagnosis, bool
         double squares = 0;
         for (int i = known; i < unknowns; i++)
             squares += v[i] * v[i];
-        *found = explains(chi2, diagnosis->excess) && sqrt(squares) > MIN_FLAW_SHARE;
+        const bool is_allowed_for = pd_tail_mimics_amplitude(problem, diagnosis->suspect->prior.wide_blocks);
+        *found =
+            explains(chi2, diagnosis->excess) && sqrt(squares) > (is_allowed_for ? UNEVEN_RIM_SHARE : MIN_FLAW_SHARE);
     }
     return PD_OK;
 }
@@ -323,18 +327,75 @@ static enum pd_status try_rival(const struct diagnosis *diagnosis, float factor,
     return restore_diversity(diagnosis->problem, own, fits_better(diagnosis, factor != 1, found, err), err);
 }
 
-/* A bit for each channel that may be the one at fault: those of a leg that holds most of the last linearisation's
- * excess cost. A scene's channel shares its fault between two legs. One camera's frames all lie alike. */
+/* A bit for each channel that may be the one at fault: its legs fit badly, and hold most of the last linearisation's
+ * excess cost. One camera's frames all lie alike. */
 static uint32_t find_odd_channels(const struct pd_problem *problem, const struct pd_weighting *weighting, double excess)
 {
-    double held[PD_MAX_CHANNELS] = { 0 };
+    double cost[PD_MAX_CHANNELS] = { 0 }, expected[PD_MAX_CHANNELS] = { 0 };
     uint32_t channels = 0;
-    for (int i = 0; i < problem->leg_count; i++)
-        for (int side = 0; side < problem->legs[i].sides; side++)
-            held[problem->legs[i].channels[side]] += problem->legs[i].cost - weighting->legs[i].expected_cost;
-    for (int channel = 0; channel < problem->settings.channel_count; channel++)
-        channels |= (uint32_t)(problem->leg_count == 1 || held[channel] > ODD_LEG_SHARE * excess) << channel;
+    for (int i = 0; i < problem->leg_count; i++) {
+        for (int side = 0; side < problem->legs[i].sides; side++) {
+            cost[problem->legs[i].channels[side]] += problem->legs[i].cost;
+            expected[problem->legs[i].channels[side]] += weighting->legs[i].expected_cost;
+        }
+    }
+    for (int channel = 0; channel < problem->settings.channel_count; channel++) {
+        const bool is_odd = cost[channel] > problem->settings.gates.trusted_misfit * expected[channel] &&
+                            cost[channel] - expected[channel] > ODD_LEG_SHARE * excess;
+        channels |= (uint32_t)(problem->leg_count == 1 || is_odd) << channel;
+    }
     return problem->settings.mirror_is_diversity ? 0 : channels;
+}
+
+static const struct pd_leg *find_worst_leg(const struct pd_problem *problem, const struct pd_weighting *weighting)
+{
+    int worst = 0;
+    for (int i = 1; i < problem->leg_count; i++)
+        if (problem->legs[i].cost - weighting->legs[i].expected_cost >
+            problem->legs[worst].cost - weighting->legs[worst].expected_cost)
+            worst = i;
+    return &problem->legs[worst];
+}
+
+/* Gives the channels from `first` to `last` their diversities in reverse order, and the others their own. */
+static void reverse(struct pd_problem *problem, int first, int last)
+{
+    for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
+        for (int side = 0; side < PD_CHANNELS; side++) {
+            const int channel = leg->channels[side];
+            leg->planes[side] = channel >= first && channel <= last ? first + last - channel : channel;
+        }
+    }
+}
+
+/* Two neighbours that are exchanged leave the fit near the truth, so one linearisation there shows it. A whole stack in
+ * reverse needs a fit of its own, unless that is exactly as good; see pd_channels_are_swapped. */
+static enum pd_status find_other_order(const struct diagnosis *diagnosis, const struct pd_leg *worst_leg, bool *found,
+                                       struct pd_error *err)
+{
+    struct pd_problem *problem = diagnosis->problem;
+    struct pd_linearisation *at = diagnosis->minimiser.here;
+    const int last = problem->settings.channel_count - 1;
+    const uint32_t suspects = 1u << worst_leg->channels[0] | 1u << worst_leg->channels[1];
+    enum pd_status status = PD_OK;
+    for (int first = 0; first < last && status == PD_OK && !*found; first++) {
+        if (!(suspects >> first & 3))
+            continue;
+        reverse(problem, first, first + 1);
+        status = pd_problem_set_optics(problem, false, err);
+        if (status == PD_OK)
+            status = pd_linearise(problem, at, 0, diagnosis->minimiser.budget, err);
+        if (status == PD_OK && at->solvable) {
+            struct pd_fit fit;
+            pd_fit_step(at, problem, NULL, true, &fit);
+            *found = explains((diagnosis->misfit - fit.misfit) * at->expected_cost, diagnosis->excess);
+        }
+    }
+    reverse(problem, 0, last);
+    if (status == PD_OK && !*found && !problem->diversity.is_reversible)
+        status = try_rival(diagnosis, 1, found, err);
+    reverse(problem, 0, 0);
+    return status;
 }
 
 static void orient(struct pd_problem *problem, int channel, int orientation)
@@ -379,9 +440,11 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     diagnosis.misfit = here->normal.gram[0] / weighting->expected_cost;
     diagnosis.score = here->solvable ? pd_evidence_score(here, &(struct pd_fit){ 0 }) : INFINITY;
     diagnosis.excess = here->normal.gram[0] - weighting->expected_cost;
+    const struct pd_leg *worst_leg = find_worst_leg(problem, weighting);
     const uint32_t odd_channels = find_odd_channels(problem, weighting, diagnosis.excess);
 
-    bool has_companion = false, is_clipped = false, is_turned = false, is_negated = false, is_stuck = false;
+    bool has_companion = false, is_clipped = false, is_disordered = false, is_turned = false, is_negated = false,
+         is_stuck = false;
     *flag = 0;
     for (int channel = 0; channel < problem->settings.channel_count; channel++)
         *flag |= has_lost_rows(problem, &rois[channel], channel) ? PD_FLAG_BAD_PIXELS : 0;
@@ -390,6 +453,9 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     if (problem->optics.shape.is_point)
         PD_TRY(find_second_source(&diagnosis, &has_companion, err));
     PD_TRY(find_other_outline(&diagnosis, &is_clipped, err));
+    if (problem->settings.channel_count > PD_CHANNELS && !problem->settings.mirror_is_diversity &&
+        pd_judged_misfit(problem, diagnosis.misfit, &suspect->prior) > problem->settings.gates.trusted_misfit)
+        PD_TRY(find_other_order(&diagnosis, worst_leg, &is_disordered, err));
     /* No slow parameter can make up for a turned scene. */
     for (int channel = 1; channel < problem->settings.channel_count; channel++)
         if (odd_channels >> channel & 1 &&
@@ -402,7 +468,8 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
     if (problem->settings.channel_count > 1)
         PD_TRY(try_rival(&diagnosis, STUCK_SHARE, &is_stuck, err));
     /* A rival that fits the whole pair is the cause of whatever the others see. */
-    *flag = is_negated      ? PD_FLAG_DIVERSITY_SIGN
+    *flag = is_disordered   ? PD_FLAG_CHANNELS_SWAPPED
+            : is_negated    ? PD_FLAG_DIVERSITY_SIGN
             : is_stuck      ? PD_FLAG_MISCALIBRATED
             : is_turned     ? PD_FLAG_CHANNEL_MIRRORED
             : has_companion ? PD_FLAG_SECOND_SOURCE

@@ -418,6 +418,8 @@ enum pd_status pd_measure_variance_inflation(struct pd_problem *problem, const s
     const double ratio = conditional_variance(linearisation, problem, &scratch->normal, &scratch->factor) /
                          conditional_variance(linearisation, problem, &linearisation->normal, &scratch->factor);
     *variance_inflation = ratio >= 1 ? (float)ratio : ratio > 0 ? 1 : INFINITY;
+    /* A channel that lies in two legs has its noise counted twice. */
+    *variance_inflation *= sqrtf((float)(PD_CHANNELS * problem->leg_count) / (float)problem->settings.channel_count);
     return PD_OK;
 }
 

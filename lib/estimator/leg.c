@@ -38,6 +38,7 @@ enum pd_status pd_leg_init(struct pd_leg *leg, int number, const int *channels, 
     const size_t samples = (size_t)pd_pupil_samples(&optics->shape);
     *leg = (struct pd_leg){
         .channels = { channels[0], channels[1] },
+        .planes = { channels[0], channels[1] },
         .sides = channels[0] == channels[1] ? 1 : PD_CHANNELS,
         .optics = *optics,
         .later_parameters = moved,
@@ -75,8 +76,8 @@ void pd_leg_follow_optics(struct pd_leg *leg, const struct pd_optics *optics)
 {
     const size_t samples = (size_t)pd_pupil_samples(&optics->shape);
     for (size_t side = 0; side < PD_CHANNELS; side++)
-        memcpy(leg->optics.diversity_rad + side * samples,
-               optics->diversity_rad + (size_t)leg->channels[side] * samples, samples * sizeof(float));
+        memcpy(leg->optics.diversity_rad + side * samples, optics->diversity_rad + (size_t)leg->planes[side] * samples,
+               samples * sizeof(float));
 }
 
 struct pd_position pd_point_position(const struct pd_leg *leg, int side, const float *x)

@@ -16,6 +16,7 @@
 /* It must not move once it is made. */
 struct pd_leg {
     int channels[PD_CHANNELS];
+    int planes[PD_CHANNELS]; /* the channels whose diversity those have; others only for a rival's fit */
     int sides;               /* how many of those count; the other has no weight */
     struct pd_optics optics; /* a view of the problem's, with planes of its own for the diversity */
     struct pd_detector detector;

@@ -2,7 +2,7 @@
 #ifndef PD_ESTIMATOR_MIRROR_H
 #define PD_ESTIMATOR_MIRROR_H
 
-#include "lib/estimator/fit.h"
+#include "lib/estimator/problem.h"
 
 /* `diversity_nm` is a request's, and may be NULL for none. */
 enum pd_status pd_check_mirror_diversity(const struct pd_problem *problem, const float *diversity_nm,
@@ -10,11 +10,5 @@ enum pd_status pd_check_mirror_diversity(const struct pd_problem *problem, const
 
 /* Gives it to the legs, unless it has too little that is even to tell any sign. Returns whether it has enough. */
 bool pd_set_mirror_diversity(struct pd_problem *problem, const float *diversity_nm);
-
-/* Fits the twin of a wavefront that was fitted under that prior, outside the budget. If the frames cannot tell the two
- * apart, the error bars grow to hold both. If the twin fits far better, *flags gains PD_FLAG_AMBIGUOUS. */
-enum pd_status pd_allow_for_twin(struct pd_problem *problem, const struct pd_weighting *weighting,
-                                 const struct pd_prior *prior, struct pd_linearisation *scratch, struct pd_fit *fit,
-                                 uint32_t *flags, struct pd_error *err);
 
 #endif

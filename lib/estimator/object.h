@@ -9,7 +9,7 @@
 struct pd_initial_guess {
     uint32_t failed;                /* gates; if there are any, nothing else is set */
     bool is_unmoved;                /* so that a search under way can go on */
-    float start[PD_MAX_PARAMETERS]; /* where a search starts the parameters before the modes */
+    float start[PD_MAX_PARAMETERS]; /* where a search starts */
 };
 
 struct pd_object_model {

@@ -22,6 +22,8 @@
 #define LENGTHEN_SNR 0.6f
 #define SHORTEN_SNR (LENGTHEN_SNR / 3)
 #define LAST_MODES 8
+/* Past 32 modes a tail that mimics the pupil's amplitude grows without end, and takes the reported modes with it. */
+#define MAX_MIMICKING_TAIL_STEP 2
 
 struct pd_prior pd_prior_initial(const struct pd_problem *problem)
 {
@@ -32,6 +34,12 @@ struct pd_prior pd_prior_initial(const struct pd_problem *problem)
                               .noise_scale = 1,
                               .concentration = FIRST_CONCENTRATION,
                               .wide_blocks = problem->parameters.unknown_blocks };
+}
+
+bool pd_tail_mimics_amplitude(const struct pd_problem *problem, uint32_t wide_blocks)
+{
+    const struct pd_parameters *table = &problem->parameters;
+    return pd_is_stack(problem) && wide_blocks >> table->slow_blocks[pd_diversity_slow(table) - 1] & 1;
 }
 
 void pd_prior_precision(const struct pd_prior *prior, const struct pd_problem *problem, int parameters,
@@ -93,7 +101,10 @@ void pd_prior_learn_modes(struct pd_prior *prior, const struct pd_problem *probl
     }
     prior->tail_variance = fmaxf((float)(fitted / fmax(decided, 1e-3)), MIN_TAIL_RAD * MIN_TAIL_RAD);
 
-    if (end < shape->parameters && end_snr(prior, problem, information, prior->tail_step) > LENGTHEN_SNR)
+    const bool may_lengthen =
+        prior->tail_step < MAX_MIMICKING_TAIL_STEP || !pd_tail_mimics_amplitude(problem, prior->wide_blocks);
+    if (may_lengthen && end < shape->parameters &&
+        end_snr(prior, problem, information, prior->tail_step) > LENGTHEN_SNR)
         prior->tail_step++;
     else if (prior->tail_step > 1 && end_snr(prior, problem, information, prior->tail_step - 1) < SHORTEN_SNR)
         prior->tail_step--;

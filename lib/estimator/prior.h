@@ -31,6 +31,11 @@ static inline void pd_prior_take_variances(struct pd_prior *prior, const struct 
     prior->wide_blocks = from->wide_blocks;
 }
 
+/* Whether a stack has shown light that is uneven in the last terms of the pupil's amplitude. There are then surely
+ * further ones, as in most microscopes, and the tail mimics them: steep phases throw a part of the pupil's light away.
+ */
+bool pd_tail_mimics_amplitude(const struct pd_problem *problem, uint32_t wide_blocks);
+
 /* Writes the inverse variance of the first `parameters`, by parameter. The pool is not in it. */
 void pd_prior_precision(const struct pd_prior *prior, const struct pd_problem *problem, int parameters,
                         float *precision);

@@ -82,6 +82,19 @@ static inline size_t pd_used_bytes(const struct pd_problem *problem)
     return (size_t)problem->optics.shape.parameters * sizeof(float);
 }
 
+/* Whether a wavefront's twin may fit nearly as well; see twin.h. */
+static inline bool pd_has_near_twin(const struct pd_problem *problem)
+{
+    return problem->settings.channel_count == 1 || problem->settings.mirror_is_diversity;
+}
+
+/* Whether it is a point in three planes or more, over a wave of defocus or the like. */
+static inline bool pd_is_stack(const struct pd_problem *problem)
+{
+    return problem->optics.shape.is_point && problem->settings.channel_count > PD_CHANNELS &&
+           !pd_has_near_twin(problem) && problem->diversity.even_difference_nm > problem->settings.wavelength_nm / 4;
+}
+
 /* Euclidean, over the reported modes from 4 on. `from` may be NULL for zero. */
 float pd_modes_distance_rad(const struct pd_problem *problem, const float *from, const float *to);
 

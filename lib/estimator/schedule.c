@@ -73,7 +73,9 @@ void pd_schedule_start(int attempt, const float *best, const struct pd_shape *sh
     for (int parameter = shape->mode_index; parameter < shape->tail_index; parameter++) {
         const float kick =
             kick_rad > 0 ? (float)pd_random_normal(&random) / sqrtf((float)(shape->tail_index - shape->mode_index)) : 0;
-        x[parameter] = (from_best ? best[parameter] : 0) + kick_rad * kick;
+        /* The attempt that frees the modes by order starts from zero, in case the guess is what misleads. */
+        const float guess = attempt == PD_ATTEMPT_FIRST_COLD + 1 ? 0 : x[parameter];
+        x[parameter] = (from_best ? best[parameter] : guess) + kick_rad * kick;
     }
     x[shape->mode_index] += schedule.start_defocus_rad;
     for (int i = shape->tail_index; i < shape->parameters && attempt == PD_ATTEMPT_VOUCHED; i++)

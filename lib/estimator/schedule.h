@@ -30,7 +30,8 @@ struct pd_stage {
 /* Any stage from 0 on exists; past the last they are all the full one. */
 struct pd_stage pd_schedule_stage(int attempt, int stage);
 
-/* Writes the wavefront that the attempt starts from. `best` is the best state so far, or the warm one. */
+/* Turns the initial guess into the wavefront that the attempt starts from. `best` is the best state so far, or the warm
+ * one. */
 void pd_schedule_start(int attempt, const float *best, const struct pd_shape *shape, float *x);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "lib/estimator/calibration.h"
 #include "lib/estimator/gates.h"
+#include "lib/estimator/twin.h"
 #include "lib/estimator/valley.h"
 #include "lib/optics/zernike.h"
 
@@ -48,7 +49,19 @@ static void begin_attempt(struct pd_search *search, const struct pd_problem *pro
     memcpy(search->descent.x, goes_on ? search->acceptance.best_x : search->start, sizeof search->start);
     if (goes_on)
         return;
-    pd_schedule_start(attempt, search->acceptance.best_x, &problem->optics.shape, search->descent.x);
+    const struct pd_acceptance *acceptance = &search->acceptance;
+    if (pd_has_near_twin(problem) && acceptance->has_best && acceptance->best_survived == 0) {
+        /* A new best's first challenger is its twin, which needs no rough stages. */
+        memcpy(search->descent.x, acceptance->best_x, (size_t)problem->optics.shape.tail_index * sizeof(float));
+        for (int slow = 0; slow < problem->parameters.slow_count; slow++)
+            search->descent.x[problem->parameters.slow_indices[slow]] =
+                search->start[problem->parameters.slow_indices[slow]];
+        pd_make_twin(problem, problem->optics.shape.tail_index, search->descent.x);
+        while (pd_schedule_stage(attempt, search->stage).kind == PD_STAGE_PARTIAL)
+            search->stage++;
+        return;
+    }
+    pd_schedule_start(attempt, acceptance->best_x, &problem->optics.shape, search->descent.x);
     pd_object_model_of(problem)->centre(problem, search->descent.x);
 }
 

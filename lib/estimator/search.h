@@ -12,7 +12,7 @@ struct pd_search {
     int attempt, stage, refinements;
     struct pd_descent descent;
     float rough_misfit;             /* where the attempt stood before it had a tail */
-    float start[PD_MAX_PARAMETERS]; /* of the parameters before the modes */
+    float start[PD_MAX_PARAMETERS]; /* the initial guess */
     struct pd_prior first_prior, best_prior;
     struct pd_acceptance acceptance; /* until it has a best, best_x is the warm state */
     float vouching_misfit;

@@ -9,6 +9,7 @@
 #include "lib/estimator/gates.h"
 #include "lib/estimator/mirror.h"
 #include "lib/estimator/setup.h"
+#include "lib/estimator/twin.h"
 
 static void add_state(const struct pd_problem *problem, float *x, const float *change)
 {
@@ -178,8 +179,8 @@ static void report_out_of_time(struct pd_sensor *sensor, const float *best, stru
 }
 
 /* `failed` has the flags that the fit has already earned. */
-static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_lock lock, uint32_t failed,
-                       struct pd_result *result)
+static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_lock lock, uint32_t wide_blocks,
+                       uint32_t failed, struct pd_result *result)
 {
     const struct pd_problem *problem = &sensor->problem;
     struct pd_memory *memory = &sensor->memory;
@@ -204,6 +205,8 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
     }
     /* The error bars are linear. What the pair leaves unresolved adds an error of about its square. */
     pd_fit_scale_sigma(fit, hypotf(1, fit->spread_rad * fit->spread_rad / fit->sigma_rad));
+    if (pd_tail_mimics_amplitude(problem, wide_blocks)) /* the reported modes may then be off by as much as it is */
+        pd_fit_scale_sigma(fit, hypotf(1, fit->tail_rad / fit->sigma_rad));
     result->valid = true;
     result->lock = lock;
     write_modes_nm(problem, fit->x, result->coefficients_nm);
@@ -305,7 +308,7 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
     if (problem->settings.mirror_is_diversity && !failed)
         PD_TRY(pd_allow_for_twin(problem, &memory->weighting, &learning.prior, &sensor->work[1], fit, &failed, err));
     memory->track.next_pooling = memory->search.vouching_misfit > 0 ? PD_POOLING_REPEAT : PD_POOLING_NEW;
-    report_fit(sensor, fit, PD_LOCK_ACQUIRED, failed, result);
+    report_fit(sensor, fit, PD_LOCK_ACQUIRED, learning.prior.wide_blocks, failed, result);
     if (result->valid) {
         take_learning(sensor, &learning);
         memory->diagnosed_blocks = learning.prior.wide_blocks;
@@ -333,7 +336,7 @@ static enum pd_status report_tracked(struct pd_sensor *sensor, struct pd_fit *fi
     if (sensor->problem.settings.mirror_is_diversity)
         PD_TRY(pd_allow_for_twin(&sensor->problem, &sensor->memory.weighting, &sensor->work[0].prior, &sensor->work[1],
                                  fit, &failed, err));
-    report_fit(sensor, fit, PD_LOCK_TRACKING, failed, result);
+    report_fit(sensor, fit, PD_LOCK_TRACKING, sensor->memory.learning.prior.wide_blocks, failed, result);
     return PD_OK;
 }
 

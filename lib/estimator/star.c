@@ -112,15 +112,30 @@ static double expected_cell_snr(const struct pd_problem *problem, const struct p
            sqrt(spots[clearest].background_variance);
 }
 
+static int clearest_channel(const struct pd_problem *problem, const struct pd_spot *spots)
+{
+    int clearest = 0;
+    for (int channel = 1; channel < problem->settings.channel_count; channel++)
+        clearest = spots[channel].snr > spots[clearest].snr ? channel : clearest;
+    return clearest;
+}
+
+/* A stack is seldom centred on its focus, which its clearest plane shows. */
+static void guess_focus(const struct pd_problem *problem, const struct pd_spot *spots, float *start)
+{
+    const double defocus_nm = problem->diversity.defocus_nm[clearest_channel(problem, spots)];
+    if (pd_is_stack(problem) && !problem->sampler.settings.basis.planes)
+        start[problem->optics.shape.mode_index] = (float)(-defocus_nm / pd_problem_nm_per_rad(problem));
+}
+
 /* The far planes of a faint stack may be too wide for a centroid. If two others have one, and their light would not
  * show there either, they start from the clearest. The fit must then find their light; see pd_gate_fit. */
 static uint32_t gate_spots(const struct pd_problem *problem, struct pd_spot *spots)
 {
     const int count = problem->settings.channel_count;
     const double min_snr = problem->settings.gates.min_point_snr;
-    int clearest = 0, lit_count = 0;
-    for (int channel = 0; channel < count; channel++)
-        clearest = spots[channel].snr > spots[clearest].snr ? channel : clearest;
+    const int clearest = clearest_channel(problem, spots);
+    int lit_count = 0;
     for (int channel = 0; channel < count; channel++) {
         struct pd_spot *spot = &spots[channel];
         if (spot->snr > 0 && spot->snr >= min_snr) {
@@ -163,6 +178,7 @@ static enum pd_status initial_guess(struct pd_problem *problem, bool searching, 
 
     const struct pd_weighting held = *weighting;
     weigh(problem, spots, weighting, guess->start);
+    guess_focus(problem, spots, guess->start);
     const double moved_rad =
         hypotf(weighting->centroid_rad[0] - held.centroid_rad[0], weighting->centroid_rad[1] - held.centroid_rad[1]);
     guess->is_unmoved = searching && moved_rad <= SAME_PLACE_LAMBDA_D * M_PI / 2;
