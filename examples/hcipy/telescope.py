@@ -1,4 +1,4 @@
-"""The telescope, its deformable mirror and its two cameras, all from HCIPy. Nothing here comes from phasediv."""
+"""The telescope, its deformable mirror and its cameras, all from HCIPy. Nothing here comes from phasediv."""
 
 import hcipy
 import numpy as np
@@ -35,12 +35,14 @@ SCENE_PX = SCENE_FRAME_PX + _PSF_PX  # every point that can throw light into the
 
 
 class Pupil:
-    """A clear disc. A path is in nm, on the whole of `grid`."""
+    """A disc, clear or crossed by four spiders along the axes. A path is in nm, on the whole of `grid`."""
 
-    def __init__(self) -> None:
+    def __init__(self, wavelength_nm: float = WAVELENGTH_NM, spider_m: float = 0.0) -> None:
+        self.wavelength_nm = wavelength_nm
         side_px = _PUPIL_PX + 2 * _MARGIN_PX
         self.grid = hcipy.make_pupil_grid(side_px, DIAMETER_M * side_px / _PUPIL_PX)
-        self.aperture = hcipy.evaluate_supersampled(hcipy.make_circular_aperture(DIAMETER_M), self.grid, 4)
+        self.outline = hcipy.make_obstructed_circular_aperture(DIAMETER_M, 0, 4 if spider_m else 0, spider_m)
+        self.aperture = hcipy.evaluate_supersampled(self.outline, self.grid, 4)
         self.weights: Array = np.asarray(self.aperture / self.aperture.sum())
         self._perfect_on_axis = self.wavefront(np.zeros(self.grid.size)).electric_field.sum()
 
@@ -61,7 +63,9 @@ class Pupil:
         return float(np.sqrt(self.weights @ path**2))
 
     def wavefront(self, path_nm: Array) -> hcipy.Wavefront:
-        light = hcipy.Wavefront(self.aperture * np.exp(1j * path_nm / NM_PER_RAD), WAVELENGTH_NM * 1e-9)
+        light = hcipy.Wavefront(
+            self.aperture * np.exp(2j * np.pi * path_nm / self.wavelength_nm), self.wavelength_nm * 1e-9
+        )
         light.total_power = 1
         return light
 
@@ -85,9 +89,9 @@ class Mirror:
         return np.asarray(self._mirror.opd)
 
 
-def _pixel_grid(side_px: int) -> hcipy.Grid:
+def _pixel_grid(pupil: Pupil, side_px: int) -> hcipy.Grid:
     """The axis is at pixel side_px / 2."""
-    lambda_d = WAVELENGTH_NM * 1e-9 / DIAMETER_M
+    lambda_d = pupil.wavelength_nm * 1e-9 / DIAMETER_M
     return hcipy.make_focal_grid(SAMPLING, side_px / SAMPLING / 2, spatial_resolution=lambda_d)
 
 
@@ -99,18 +103,19 @@ class Cameras:
         self._side_px = STAR_FRAME_PX if scene is None else SCENE_FRAME_PX
         self._scene_spectrum = None if scene is None else fft.rfft2(scene)
         # A pixel sums a star's light over its area. A scene is given in pixels, so it has that blur already.
-        pixels = _pixel_grid(self._side_px)
+        pixels = _pixel_grid(pupil, self._side_px)
         subpixels = _STAR_SUBPIXELS if scene is None else 1
         self._detector = hcipy.NoisyDetector(pixels, read_noise=READ_NOISE_ELECTRONS, subsampling=subpixels)
-        psf_grid = self._detector.input_grid if scene is None else _pixel_grid(_PSF_PX)
+        psf_grid = self._detector.input_grid if scene is None else _pixel_grid(pupil, _PSF_PX)
         self._propagator = hcipy.FraunhoferPropagator(pupil.grid, psf_grid)
         rho_squared = np.asarray(pupil.grid.as_("polar").r / (DIAMETER_M / 2)) ** 2
-        self._defocus_nm = defocus_waves_pv * WAVELENGTH_NM * rho_squared
+        self._defocus_nm = defocus_waves_pv * pupil.wavelength_nm * rho_squared
 
     def expose(self, path_nm: Array) -> tuple[Frame, Frame]:
-        return self._frame(path_nm), self._frame(path_nm + self._defocus_nm)
+        return self.frame(path_nm), self.frame(path_nm + self._defocus_nm)
 
-    def _frame(self, path_nm: Array) -> Frame:
+    def frame(self, path_nm: Array) -> Frame:
+        """Of the focused camera."""
         psf = self._propagator(self._pupil.wavefront(path_nm)).power
         self._detector.integrate(psf * STAR_ELECTRONS if self._scene_spectrum is None else self._blurred(psf), 1)
         counts = np.rint(np.asarray(self._detector.read_out())) + BIAS_COUNTS

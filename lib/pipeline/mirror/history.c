@@ -13,17 +13,20 @@
 #include "proto/wire/wire.h"
 
 #define MAPS 3 /* the dark, the flat and the bad pixels */
-/* Frames that differ by this share of a dither need none. Less than 1, since the loop has begun to take the last one
- * off, and a mirror makes a move only roughly. */
-#define ENOUGH_SHARE 0.7f
+/* In dithers. Frames that differ by the first need none. A dither's own steps, with a loop's answer to them, stay under
+ * the second. */
+#define ENOUGH_DITHERS 0.7f
+#define OWN_DITHERS 2.5f
+#define HOLDING_RESULTS 16 /* after so many invalid ones, a loop of any delay has made its last correction */
 
 /* It has no pointer and no padding, and is saved as it stands. */
 struct state {
     int32_t count, newest; /* of frames, and the place of that one in the ring */
     int32_t pixel_type;
-    int32_t was_refused; /* the newest frame, for a reason of its sender's */
-    float amount_nm;     /* of the dither's pattern in the wavefront, as last measured or announced */
-    float asked_at_nm;   /* that amount when the last dither was asked for */
+    int32_t was_refused;   /* the newest frame, for a reason of its sender's */
+    int32_t invalid_count; /* of results in a row, up to HOLDING_RESULTS */
+    float step_nm;         /* the amount of the dither's pattern in the last change */
+    float drift_nm;        /* the sum of those while the loop has held */
     float asked_sign;
     /* [frame][mode], the newest first: each frame's wavefront less the newest's. Then the ring, with room for floats.
      */
@@ -129,7 +132,7 @@ static void add_frame(struct frame_history *history, const struct pd_settings *s
     for (size_t m = 0; m < history->mode_count; m++)
         change_nm[m] =
             request->mirror_change_nm && m < (size_t)request->mirror_change_count ? request->mirror_change_nm[m] : 0;
-    state->amount_nm += dither_amount_nm(&history->dither, change_nm);
+    state->step_nm = dither_amount_nm(&history->dither, change_nm);
     if (state->was_refused || request->refusal || state->pixel_type != (int32_t)frame->type)
         state->count = 0;
     state->was_refused = request->refusal != 0;
@@ -167,25 +170,39 @@ enum pd_status frame_history_estimate(struct frame_history *history, struct pd_s
         history->state->count = 1;
         status = estimate(history, sensor, *request, result, err);
     }
-    if (status == PD_OK && result->valid)
-        history->state->amount_nm = dither_amount_nm(&history->dither, result->coefficients_nm);
+    int32_t *invalid_count = &history->state->invalid_count;
+    *invalid_count = status == PD_OK && result->valid ? 0 : *invalid_count + (*invalid_count < HOLDING_RESULTS);
     return status;
 }
 
-/* A dither is a step, which the loop then takes off as it does any aberration, so nothing is lost with a result. It is
- * aimed across zero: the loop's own step then adds to the diversity, and a loop that holds, with no light, goes to and
- * fro. Where the last has not shown, as under a delay or in a loop that fails to announce it, the next undoes it. */
+/* Of the frames that the next fit will have, leaving the dither's own steps aside. */
+static bool is_quiet(const struct frame_history *history, float rms_nm)
+{
+    const struct dither *dither = &history->dither;
+    for (int age = 1; age < history->state->count && (age == 1 || age < history->settings.channel_count - 1); age++) {
+        const float *diversity_nm = diversity_of(history, age);
+        const float amount_nm = dither_amount_nm(dither, diversity_nm);
+        float rest_nm[PD_MAX_MODE];
+        for (size_t m = 0; m < history->mode_count; m++)
+            rest_nm[m] = diversity_nm[m] - amount_nm * dither->pattern[m];
+        if (fabsf(amount_nm) > OWN_DITHERS * rms_nm || dither_even_rms_nm(dither, rest_nm) > ENOUGH_DITHERS * rms_nm)
+            return false;
+    }
+    return true;
+}
+
+/* The steps go to and fro at half the frame rate, which an integrator of any delay hardly follows, but centres: the
+ * wavefront is then half a step from flat. A step that is lost is taken off as any aberration is. While the loop holds,
+ * as with no light, lost steps would add up, so those that were announced are walked back. */
 int frame_history_dither(struct frame_history *history, float rms_nm, float *change_nm)
 {
     struct state *state = history->state;
-    if (rms_nm == 0 || state->was_refused)
+    const bool holds = state->invalid_count == HOLDING_RESULTS && fabsf(state->step_nm) < OWN_DITHERS * rms_nm;
+    state->drift_nm = holds ? state->drift_nm + state->step_nm : 0;
+    if (rms_nm == 0 || state->was_refused || !is_quiet(history, rms_nm))
         return 0;
-    for (int age = 1; age < state->count && age < history->settings.channel_count - 1; age++)
-        if (dither_even_rms_nm(&history->dither, diversity_of(history, age)) > ENOUGH_SHARE * rms_nm)
-            return 0;
-    const bool has_shown = fabsf(state->amount_nm - state->asked_at_nm) > (1 - ENOUGH_SHARE) * rms_nm;
-    state->asked_sign = (has_shown ? state->amount_nm : state->asked_sign) > 0 ? -1 : 1;
-    state->asked_at_nm = state->amount_nm;
+    const bool has_drifted = fabsf(state->drift_nm) > OWN_DITHERS * rms_nm;
+    state->asked_sign = (has_drifted ? state->drift_nm : state->asked_sign) > 0 ? -1 : 1;
     for (size_t m = 0; m < history->mode_count; m++)
         change_nm[m] = state->asked_sign * rms_nm * history->dither.pattern[m];
     return (int)history->mode_count;
@@ -206,7 +223,7 @@ enum pd_status frame_history_load(struct frame_history *history, const void *sta
     const struct state *own = memcpy(history->state, state, history->state_bytes);
     const int length = history->settings.channel_count;
     if (own->count >= 0 && own->count <= length && own->newest >= 0 && own->newest < length &&
-        isfinite(own->amount_nm + own->asked_at_nm + own->asked_sign) &&
+        isfinite(own->step_nm + own->drift_nm + own->asked_sign) &&
         pd_wire_check_finite(own->values, (size_t)length * history->mode_count, "", NULL) == PD_OK)
         return PD_OK;
     memset(history->state, 0, history->state_bytes);

@@ -73,6 +73,8 @@ struct pd_settings calibration_any_frames(const struct calibration *calibration)
     const int height_px = pd_frame_height_px(&settings);
     settings.frame_px = settings.frame_height_px = height_px < settings.frame_px ? height_px : settings.frame_px;
     memset(settings.channels, 0, sizeof settings.channels);
+    settings.channel_count = pd_camera_channels(&settings);
+    settings.mirror_is_diversity = false;
     return settings;
 }
 

@@ -244,6 +244,10 @@ static void announce_channels(const struct pair_source *source)
 
 static enum pd_status open_source(struct pair_source *source, const struct pair_files *files, struct pd_error *err)
 {
+    if (source->settings->mirror_is_diversity && !files->mirror_path)
+        return pd_fail(err, PD_ERR_INPUT,
+                       "under estimator.mirror_frames, frames mean nothing without the mirror's moves; give them to "
+                       "`phasediv solve` or `phasediv replay` with --mirror FILE, or give those a recording");
     source->file_count = files->path_count;
     source->channel_count = pd_camera_channels(source->settings);
     source->file_per_channel = files->layout == CUBES_CHANNELS;

@@ -22,6 +22,7 @@ struct pair_files {
     int path_count;
     enum cube_layout layout;
     struct pd_plane_list planes; /* of each stack; files of one frame each are one stack together */
+    const char *mirror_path;     /* of the commands that take --mirror */
     bool is_split;               /* each frame holds every channel */
     int coadd;                   /* above 1, the source gives the mean of each so many pairs */
 };

@@ -42,6 +42,9 @@ enum pd_status recordings_open(struct recordings *recordings, const struct pair_
     if (files->layout != CUBES_UNSTATED || files->planes.count)
         return pd_fail(err, PD_ERR_INPUT, "%s is a recording, which knows its channels; leave out %s", recording,
                        files->planes.count ? "--planes" : "--cubes");
+    if (files->mirror_path)
+        return pd_fail(err, PD_ERR_INPUT, "%s is a recording, which has the mirror's moves; leave out --mirror",
+                       recording);
     recordings->files = files;
     recordings->file_pair_counts = calloc((size_t)files->path_count, sizeof *recordings->file_pair_counts);
     if (!recordings->file_pair_counts)

@@ -8,6 +8,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/common/command.h"
 #include "tools/cli/common/instrument.h"
+#include "tools/cli/common/mirror_log.h"
 #include "tools/cli/common/pair_source.h"
 #include "tools/cli/common/report.h"
 #include "tools/cli/common/shown_modes.h"
@@ -18,7 +19,16 @@
 #define MAX_WAIT_MS 20
 #define SHORT_SLEEP_NS 20000
 
-enum { OPTION_JSON = 0x100, OPTION_QUIET, OPTION_RATE, OPTION_SPEED, OPTION_LOCKSTEP, OPTION_LOOP, OPTION_RESTORED };
+enum {
+    OPTION_JSON = 0x100,
+    OPTION_QUIET,
+    OPTION_RATE,
+    OPTION_SPEED,
+    OPTION_LOCKSTEP,
+    OPTION_LOOP,
+    OPTION_RESTORED,
+    OPTION_MIRROR
+};
 
 struct arguments {
     const char *config_path, *run_dir, *restored_path;
@@ -51,6 +61,8 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         arguments->lockstep = true;
     else if (key == OPTION_LOOP)
         arguments->loop_count = command_parse_integer(state, "--loop", arg, 0, 1000000000);
+    else if (key == OPTION_MIRROR)
+        arguments->files.mirror_path = arg;
     else if (key == OPTION_RESTORED)
         arguments->restored_path = arg;
     else
@@ -63,6 +75,7 @@ struct replay {
     struct pd_config config;
     struct pair_source *source;
     struct pair_feed *feed; /* NULL for recordings */
+    struct mirror_log mirror;
     struct recorded_feed recorded;
     struct daemon_link link;
     struct image_file images;
@@ -149,7 +162,8 @@ static enum pd_status read_pair(struct replay *replay, struct pd_pair *pair, str
     if (!replay->feed)
         return recorded_feed_next(&replay->recorded, replay->arguments->config_path ? &replay->config : NULL, pair,
                                   notes, err);
-    *notes = (struct pd_frame_notes){ .coadded = (uint32_t)replay->config.pairing.coadd };
+    *notes = (struct pd_frame_notes){ .mirror_change = *mirror_log_change(&replay->mirror, replay->link.sent_count),
+                                      .coadded = (uint32_t)replay->config.pairing.coadd };
     return pair_feed_next(replay->feed, pair, err);
 }
 
@@ -237,6 +251,8 @@ static enum pd_status open_files(struct replay *replay, struct pd_error *err)
         return pd_fail(err, PD_ERR_INPUT, "--speed is for recordings; %s has no pace of its own, so give --rate",
                        arguments->files.paths[0]);
     PD_TRY(pair_source_open_configured(&replay->source, &arguments->files, &replay->config, err));
+    PD_TRY(mirror_log_read(&replay->mirror, arguments->files.mirror_path, &replay->config,
+                           pair_source_count(replay->source), err));
     return pair_feed_open(&replay->feed, replay->source, arguments->rate_hz > 0 || arguments->loop_count != 1, err);
 }
 
@@ -255,6 +271,7 @@ static enum pd_status run(struct replay *replay, struct pd_error *err)
         PD_TRY(instrument_protect_files(restored_path, &replay->config, arguments->config_path, err));
         for (int f = 0; f < arguments->files.path_count; f++)
             PD_TRY(command_protect_input(restored_path, arguments->files.paths[f], err));
+        PD_TRY(command_protect_input(restored_path, arguments->files.mirror_path, err));
         PD_TRY(image_file_create(&replay->images, restored_path, err));
     }
     PD_TRY(daemon_link_open(&replay->link, restored_path != NULL, err));
@@ -276,6 +293,7 @@ static const struct argp argp = {
             { "speed", OPTION_SPEED, "X", 0, "Send a recording X times as fast as it was made (default: 1)", 0 },
             { "lockstep", OPTION_LOCKSTEP, NULL, 0, "Send a pair when the last has been answered", 0 },
             { "loop", OPTION_LOOP, "N", 0, "Go through the files N times; 0 is until interrupted", 0 },
+            { "mirror", OPTION_MIRROR, "FILE", 0, MIRROR_LOG_HELP, 0 },
             { "restored", OPTION_RESTORED, "OUT.fits", 0, "Subscribe to the restored images, and save them", 0 },
             { 0 },
         },
@@ -310,6 +328,7 @@ int command_replay(int argc, char **argv)
     image_file_discard(&replay.images);
     recordings_close(&replay.recorded.recordings);
     pair_feed_close(&replay.feed);
+    mirror_log_free(&replay.mirror);
     pair_source_close(&replay.source);
     pd_config_release(&replay.config);
     return command_finish(status, &err);

@@ -6,12 +6,13 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/common/command.h"
 #include "tools/cli/common/instrument.h"
+#include "tools/cli/common/mirror_log.h"
 #include "tools/cli/common/pair_source.h"
 #include "tools/cli/common/report.h"
 #include "tools/cli/common/shown_modes.h"
 #include "tools/cli/solve/parts.h"
 
-enum { OPTION_JSON = 0x100, OPTION_COLD, OPTION_RESTORED, OPTION_RESIDUALS, OPTION_TILE };
+enum { OPTION_JSON = 0x100, OPTION_COLD, OPTION_RESTORED, OPTION_RESIDUALS, OPTION_TILE, OPTION_MIRROR };
 
 struct arguments {
     const char *config_path, *backend, *restored_path, *residuals_path;
@@ -53,6 +54,8 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         return 0;
     case ARGP_KEY_END:
         recordings_require_config(state, arguments->config_path, &arguments->files);
+        if (arguments->files.mirror_path && arguments->tile_px)
+            argp_error(state, "--mirror is for a point, and does not go with --tile");
         if (arguments->residuals_path)
             check_residuals(arguments, state);
         return 0;
@@ -68,6 +71,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
     case OPTION_RESIDUALS:
         arguments->residuals_path = arg;
         return 0;
+    case OPTION_MIRROR:
+        arguments->files.mirror_path = arg;
+        return 0;
     case OPTION_TILE:
         arguments->tile_px = (int)command_parse_integer(state, "--tile", arg, 1, PD_MAX_FRAME_PX);
         return 0;
@@ -80,6 +86,7 @@ struct solver {
     const struct arguments *arguments;
     struct instrument instrument;
     struct pair_source *source;
+    struct mirror_log mirror;
     struct pd_pipeline pipeline;
     struct report report;
     struct progress progress;
@@ -97,6 +104,7 @@ static enum pd_status create_output(const struct solver *solver, struct pd_fits_
     PD_TRY(instrument_protect_files(path, &solver->instrument.config, arguments->config_path, err));
     for (int f = 0; f < arguments->files.path_count; f++)
         PD_TRY(command_protect_input(path, arguments->files.paths[f], err));
+    PD_TRY(command_protect_input(path, arguments->files.mirror_path, err));
     return command_create_fits(writer, path, err);
 }
 
@@ -123,7 +131,12 @@ static enum pd_status solve_pair(struct solver *solver, int64_t index, struct pd
 {
     struct pd_pair pair;
     PD_TRY(pair_source_next(solver->source, &pair, err));
-    const struct pd_request request = { .cold = solver->arguments->cold };
+    const struct pd_frame_notes notes = { .mirror_change = *mirror_log_change(&solver->mirror, index),
+                                          .coadded = (uint32_t)solver->pipeline.config.pairing.coadd };
+    struct pd_mirror_change change;
+    PD_TRY(pd_pipeline_admit(&solver->pipeline, &notes, &change, err));
+    struct pd_request request = pd_pipeline_request(&solver->pipeline, &notes, &change);
+    request.cold = solver->arguments->cold;
     struct pd_result result;
     PD_TRY(pd_pipeline_estimate(&solver->pipeline, &pair, NULL, &request, &result, err));
     progress_clear(&solver->progress);
@@ -149,6 +162,8 @@ static enum pd_status solve_images(struct solver *solver, struct pd_error *err)
     PD_TRY(instrument_load(&solver->instrument, arguments->config_path, arguments->backend, err));
     PD_TRY(order_check_basis(pd_config_basis(&solver->instrument.config), err));
     PD_TRY(pair_source_open_configured(&solver->source, &arguments->files, &solver->instrument.config, err));
+    PD_TRY(mirror_log_read(&solver->mirror, arguments->files.mirror_path, &solver->instrument.config,
+                           pair_source_count(solver->source), err));
     PD_TRY(create_outputs(solver, err));
 
     const struct tiles_job job = {
@@ -204,6 +219,7 @@ int command_solve(int argc, char **argv)
           "point, and "
           "NaN for a pair that was not fitted",
           0 },
+        { "mirror", OPTION_MIRROR, "FILE", 0, MIRROR_LOG_HELP, 0 },
         { "tile", OPTION_TILE, "N", 0,
           "Solve the whole field in overlapping tiles of N x N pixels, each with its own wavefront. --restored then "
           "writes their mosaic and a table",
@@ -246,5 +262,6 @@ int command_solve(int argc, char **argv)
     recordings_close(&solver.recordings);
     pd_pipeline_close(&solver.pipeline, NULL);
     pair_source_close(&solver.source);
+    mirror_log_free(&solver.mirror);
     return command_finish(status, &err);
 }
