@@ -13,8 +13,11 @@ static struct pd_image image_of(const struct pd_config_file *file)
 void pd_config_attach_files(struct pd_settings *settings, const struct pd_config_file files[PD_CONFIG_FILES])
 {
     const struct pd_config_file *basis = &files[PD_FILE_BASIS];
-    settings->pupil.amplitude = files[PD_FILE_PUPIL].values;
-    settings->pupil.side_px = files[PD_FILE_PUPIL].width_px;
+    const struct pd_config_file *pupil = &files[PD_FILE_PUPIL], *segments = &files[PD_FILE_SEGMENTS];
+    settings->pupil.amplitude = pupil->values ? pupil->values : segments->mask;
+    settings->pupil.side_px = pupil->values ? pupil->width_px : segments->width_px;
+    settings->segments.labels = segments->values;
+    settings->segments.side_px = segments->width_px;
     settings->basis = (struct pd_basis_cube){ basis->values, basis->width_px, pd_config_file_planes_held(basis) };
     for (int c = 0; c < PD_MAX_CHANNELS; c++) {
         const int camera = settings->mirror_is_diversity ? 0 : c;
@@ -36,6 +39,7 @@ void pd_config_release(struct pd_config *config)
         for (struct pd_config_file *file = config->files; file < config->files + PD_CONFIG_FILES; file++) {
             free(file->path);
             free(file->values);
+            free(file->mask);
         }
         free(config->output.columns);
         free(config->shared->text);
@@ -79,11 +83,12 @@ void pd_config_list_warnings(const struct pd_config *config, void (*report)(cons
                  ceil(PD_GOOD_FIELD_LAMBDA_D * config->settings.sampling));
         report(warning, listener);
     }
-    if (config->files[PD_FILE_PUPIL].path && geometry->pupil_span_share < PD_GOOD_PUPIL_SPAN_SHARE) {
+    const char *pupil_path = config->files[config->files[PD_FILE_PUPIL].path ? PD_FILE_PUPIL : PD_FILE_SEGMENTS].path;
+    if (pupil_path && geometry->pupil_span_share < PD_GOOD_PUPIL_SPAN_SHARE) {
         snprintf(warning, sizeof warning,
                  "%s: the open part spans only %.0f%% of the image's width, but the sampling and the modes take the "
                  "whole width as the diameter. Crop the image to the aperture, or they are wrong",
-                 config->files[PD_FILE_PUPIL].path, 100 * geometry->pupil_span_share);
+                 pupil_path, 100 * geometry->pupil_span_share);
         report(warning, listener);
     }
     if (config->pairing.mode == PD_PAIRING_ALTERNATE && config->pairing.max_skew_us == 0)

@@ -19,6 +19,7 @@
 enum pd_config_file_role {
     PD_FILE_PUPIL,
     PD_FILE_BASIS,
+    PD_FILE_SEGMENTS,
     PD_FILE_DARK,
     PD_FILE_FLAT = PD_FILE_DARK + PD_MAX_CHANNELS,
     PD_FILE_BAD_PIXELS = PD_FILE_FLAT + PD_MAX_CHANNELS,
@@ -33,6 +34,7 @@ struct pd_config_file {
     const struct pd_key *key;
     int channel, line; /* of the key */
     float *values;     /* [plane][row][column]; owned */
+    float *mask;       /* of segments: 1 on any of them; owned */
     int width_px, height_px, plane_count;
     int spare_plane_count;               /* of a basis: they follow in `values`, and only show where the mirror is */
     int first_plane, stored_plane_count; /* in the file, from 0 */
@@ -107,6 +109,8 @@ struct pd_config {
     int mirror_frames; /* 0: the channels give the diversity */
     double dither_rad;
     int basis_planes[2]; /* the first and the last, from 1 */
+    bool searches_waves;
+    int last_zernike; /* beside segments; 0 if there are none */
     char object[PD_CONFIG_TEXT_BYTES];
     char metric[PD_CONFIG_TEXT_BYTES];
     char pupil_flip[PD_CONFIG_TEXT_BYTES];
@@ -211,7 +215,12 @@ double pd_config_nm_rms_per_wave_pv(const struct pd_config *config);
 
 static inline enum pd_basis pd_config_basis(const struct pd_config *config)
 {
-    return config->settings.basis.planes ? PD_BASIS_FILE : PD_BASIS_NOLL;
+    const struct pd_settings *settings = &config->settings;
+    if (pd_has_noll_modes(settings))
+        return PD_BASIS_NOLL;
+    return settings->segments.side_px    ? PD_BASIS_SEGMENTS
+           : settings->influence_nm != 0 ? PD_BASIS_COMMANDS
+                                         : PD_BASIS_FILE;
 }
 
 /* Makes the settings those for the mean of `coadd` pairs. With 1 they describe the camera's own frames. */

@@ -22,8 +22,10 @@ static enum pd_status check_square(const struct pd_config_file *file, struct pd_
     return PD_OK;
 }
 
-/* Takes as many planes as last_mode needs, or sets it by the planes that there are. */
-static enum pd_status choose_basis_planes(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+/* Takes as many planes as last_mode needs, or sets it by the planes that there are. A recording holds `recorded` of
+ * them, which for an earlier version were all that it could fit; else that is 0. */
+static enum pd_status choose_basis_planes(struct pd_config *config, struct pd_config_file *file, int recorded,
+                                          struct pd_error *err)
 {
     const int *range = config->basis_planes;
     int *last_mode = &config->settings.last_mode;
@@ -31,10 +33,13 @@ static enum pd_status choose_basis_planes(struct pd_config *config, struct pd_co
         return pd_fail(err, PD_ERR_CONFIG, "estimator.basis_planes ends at %d, but the file's last plane is %d",
                        range[1], file->stored_plane_count);
     const int offered = range[0] ? range[1] - range[0] + 1 : file->stored_plane_count;
-    if (*last_mode == 0 && range[0] && offered > PD_MAX_BASIS_PLANES)
-        return pd_fail(err, PD_ERR_CONFIG, "estimator.basis_planes spans %d planes; at most %d can be fitted", offered,
-                       PD_MAX_BASIS_PLANES);
-    const int usable = offered < PD_MAX_BASIS_PLANES ? offered : PD_MAX_BASIS_PLANES;
+    if (*last_mode == 0 && !recorded && offered > PD_MAX_BASIS_PLANES)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "there are %d planes to take, and at most %d can be fitted; choose them with "
+                       "estimator.basis_planes = [first, last]",
+                       offered, PD_MAX_BASIS_PLANES);
+    const int limit = recorded > 0 && recorded < PD_MAX_BASIS_PLANES ? recorded : PD_MAX_BASIS_PLANES;
+    const int usable = offered < limit ? offered : limit;
     if (*last_mode == 0)
         *last_mode = PD_FIRST_BASIS_MODE - 1 + usable;
     file->first_plane = range[0] ? range[0] - 1 : 0;
@@ -43,24 +48,31 @@ static enum pd_status choose_basis_planes(struct pd_config *config, struct pd_co
         return pd_fail(err, PD_ERR_CONFIG,
                        "estimator.last_mode is %d, but the basis ends at mode %d, its first plane being mode %d",
                        *last_mode, PD_FIRST_BASIS_MODE - 1 + offered, PD_FIRST_BASIS_MODE);
-    file->spare_plane_count = usable - file->plane_count;
+    file->spare_plane_count = usable > file->plane_count ? usable - file->plane_count : 0;
     return PD_OK;
 }
 
-static enum pd_status judge_shape(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+static enum pd_status judge_shape(struct pd_config *config, struct pd_config_file *file, int recorded_planes,
+                                  struct pd_error *err)
 {
     const enum pd_config_file_role role = (enum pd_config_file_role)(file - config->files);
     file->plane_count = 1;
     if (role == PD_FILE_BASIS)
-        PD_TRY(choose_basis_planes(config, file, err));
+        PD_TRY(choose_basis_planes(config, file, recorded_planes, err));
+    else if (role == PD_FILE_SEGMENTS && file->stored_plane_count > 1)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "a cube of %d planes; make one image of it, with k where plane k (from 1) is lit",
+                       file->stored_plane_count);
     else if (file->stored_plane_count > 1)
         return pd_fail(err, PD_ERR_CONFIG, "a cube of %d planes; expected one image, such as their mean",
                        file->stored_plane_count);
     if (role == PD_FILE_PUPIL || role == PD_FILE_BASIS) {
         PD_TRY(check_square(file, err));
         PD_TRY(role == PD_FILE_PUPIL ? pd_pupil_image_check_side(file->width_px, err)
-                                     : pd_basis_check_side(file->width_px, err));
+                                     : pd_cube_check_side(file->width_px, err));
     }
+    if (role == PD_FILE_SEGMENTS)
+        PD_TRY(check_square(file, err));
     if (role == PD_FILE_REFERENCE)
         PD_TRY(pd_output_fit_reference(config, err));
     if (role == PD_FILE_MATRIX)
@@ -74,7 +86,7 @@ static enum pd_status judge_shape(struct pd_config *config, struct pd_config_fil
 /* The shape is judged before any memory is taken. */
 static enum pd_status make_room(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
 {
-    PD_TRY(judge_shape(config, file, err));
+    PD_TRY(judge_shape(config, file, 0, err));
     file->values = calloc((size_t)file->width_px * (size_t)file->height_px * (size_t)pd_config_file_planes_held(file),
                           sizeof *file->values);
     return file->values ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
@@ -141,7 +153,7 @@ static enum pd_status read_stored(struct pd_config *config, struct pd_config_fil
     file->width_px = stored->width_px;
     file->height_px = stored->height_px;
     file->stored_plane_count = stored->stored_plane_count;
-    PD_TRY(judge_shape(config, file, err));
+    PD_TRY(judge_shape(config, file, stored->plane_count, err));
     if (file->first_plane != stored->first_plane || pd_config_file_planes_held(file) != stored->plane_count)
         return pd_fail(err, PD_ERR_CONFIG, "the recording holds other planes of it than the config asks for");
     file->values = malloc((size_t)stored->width_px * (size_t)stored->height_px * (size_t)stored->plane_count *
@@ -149,6 +161,28 @@ static enum pd_status read_stored(struct pd_config *config, struct pd_config_fil
     if (!file->values)
         return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
     return store->read(store->reader, index, file->values, err);
+}
+
+/* The segments decide the last mode, which later files are judged by. */
+static enum pd_status take_segments(struct pd_config *config, struct pd_config_file *file, struct pd_error *err)
+{
+    struct pd_segment_image *segments = &config->settings.segments;
+    PD_TRY(pd_segments_count(file->values, file->width_px, &segments->count, err));
+    segments->is_within_wave = !config->searches_waves;
+    const int modes = segments->count * (segments->has_tilts ? 3 : 1) +
+                      (config->last_zernike ? config->last_zernike - PD_FIRST_BASIS_MODE + 1 : 0);
+    if (modes > PD_MAX_BASIS_PLANES)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "with segments up to number %d there are %d modes, and at most %d can be fitted; number them "
+                       "without gaps, or remove estimator.segment_tilts and last_zernike",
+                       segments->count, modes, PD_MAX_BASIS_PLANES);
+    config->settings.last_mode = PD_FIRST_BASIS_MODE - 1 + modes;
+    file->mask = malloc(pd_config_file_value_count(file) * sizeof *file->mask);
+    if (!file->mask)
+        return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", file->path);
+    for (size_t i = 0; i < pd_config_file_value_count(file); i++)
+        file->mask[i] = file->values[i] > 0.5f;
+    return PD_OK;
 }
 
 /* For a path that leads nowhere: the mistakes that do not show in an editor. */
@@ -176,6 +210,8 @@ static enum pd_status read_file(struct pd_config *config, struct pd_config_file 
     if (reader)
         status = read_values(config, file, reader, &cause);
     pd_image_close(&reader);
+    if (status == PD_OK && file == &config->files[PD_FILE_SEGMENTS])
+        status = take_segments(config, file, &cause);
     if (status == PD_ERR_NOMEM)
         return pd_fail(err, status, "%s", cause.message);
     if (status == PD_ERR_CONFIG)
@@ -195,13 +231,26 @@ static const struct pd_config_file *find_culprit(const struct pd_config *config,
             given[role] = config->files[role];
         struct pd_settings probe = config->settings;
         pd_config_attach_files(&probe, given);
-        if (config->settings.basis.planes && !probe.basis.planes)
+        if (!pd_has_noll_modes(&config->settings) && pd_has_noll_modes(&probe))
             probe.last_mode = PD_FIRST_BASIS_MODE;
         struct pd_error cause;
         if (pd_settings_check(&probe, NULL, &cause) != PD_OK && strcmp(cause.message, complaint) == 0)
             return role < 0 ? NULL : &config->files[role];
     }
     return NULL;
+}
+
+/* The checksum also covers the keys that give the file's modes another meaning. */
+static void label_basis(struct pd_config *config)
+{
+    const struct pd_settings *settings = &config->settings;
+    const struct pd_config_file *file = &config->files[settings->segments.side_px ? PD_FILE_SEGMENTS : PD_FILE_BASIS];
+    const float meaning[] = { (float)settings->influence_nm, settings->segments.has_tilts };
+    if (!file->path)
+        return;
+    config->basis_file = pd_config_label(file->path, file->values, pd_config_file_value_count(file));
+    if (pd_config_basis(config) != PD_BASIS_FILE)
+        config->basis_file.checksum ^= pd_config_label(file->path, meaning, sizeof meaning / sizeof *meaning).checksum;
 }
 
 enum pd_status pd_config_files_load(struct pd_config *config, const char *config_path,
@@ -211,9 +260,7 @@ enum pd_status pd_config_files_load(struct pd_config *config, const char *config
         if (file->path)
             PD_TRY(read_file(config, file, config_path, store, err));
     pd_config_attach_files(&config->settings, config->files);
-    const struct pd_config_file *basis = &config->files[PD_FILE_BASIS];
-    if (basis->path)
-        config->basis_file = pd_config_label(basis->path, basis->values, pd_config_file_value_count(basis));
+    label_basis(config);
     struct pd_error cause;
     if (pd_settings_check(&config->settings, &config->geometry, &cause) == PD_OK)
         return PD_OK;

@@ -54,7 +54,7 @@ const struct pd_key pd_keys[] = {
     { "optics", "pupil_file", FITS(PD_FILE_PUPIL),
       .doc = "An image of the pupil's amplitude, in place of `obscuration`." },
     { "optics", "pupil_flip", TEXT(pupil_flip), .choices = flips,
-      .doc = "`\"x\"` reverses the columns of that image and of a basis, and `\"y\"` their rows." },
+      .doc = "`\"x\"` reverses the columns of that image, a basis and segments, and `\"y\"` their rows." },
     { "optics", "pupil_rotation_deg", REAL(settings.pupil.rotation_deg, -360, 360),
       .doc = "Turns them from +x towards +y, after the flip." },
 
@@ -120,8 +120,21 @@ const struct pd_key pd_keys[] = {
     { "estimator", "last_mode", INTEGER(settings.last_mode, 4, PD_MAX_MODE), .initial = 21,
       .doc = "Index of the highest mode that is reported. With a basis, the default takes all its planes." },
     { "estimator", "basis_file", FITS(PD_FILE_BASIS), .doc = "A cube of modes to fit in place of Z4 and up." },
-    { "estimator", "basis_planes", FIELD(basis_planes), .type = PD_KEY_RANGE, .min = 1, .max = 1e6,
-      .unset = "the first 117", .doc = "The planes of that cube to take, counted from 1." },
+    { "estimator", "basis_planes", FIELD(basis_planes), .type = PD_KEY_RANGE, .min = 1, .max = 1e6, .unset = "all",
+      .doc = "The planes of that cube to take, counted from 1." },
+    { "estimator", "influence_nm", REAL(settings.influence_nm, -1e12, 1e12), .unset = "none",
+      .doc =
+          "Makes that cube a mirror's influence functions, and its modes the mirror's commands. It is the optical path "
+          "for a value of 1: 2000 for a surface in µm." },
+    { "estimator", "segments_file", FITS(PD_FILE_SEGMENTS),
+      .doc = "An image with 0 in gaps and k on segment k, whose piston is mode 3 + k. It is the pupil too, unless "
+             "`pupil_file` is given." },
+    { "estimator", "segment_tilts", BOOLEAN(settings.segments.has_tilts),
+      .doc = "The segments' tips follow the pistons, and then their tilts." },
+    { "estimator", "last_zernike", INTEGER(last_zernike, 4, PD_MAX_ZERNIKE), .unset = "none",
+      .doc = "Z4 to this follow the segments' modes." },
+    { "estimator", "whole_waves", BOOLEAN(searches_waves), .initial = true,
+      .doc = "In a passband, search for whole waves of piston. Without it, pistons are known only within a wave." },
     { "estimator", "mirror_frames", INTEGER(mirror_frames, 2, PD_MAX_CHANNELS), .unset = "none",
       .doc = "The mirror is the diversity: fit so many successive frames of one camera, with the announced changes "
              "between them. For a point; 3 suits most loops." },

@@ -319,6 +319,29 @@ static enum pd_status check_complete(const struct loader *loader, const config_s
     return PD_OK;
 }
 
+static enum pd_status check_segments(const struct loader *loader, const config_setting_t *root)
+{
+    static const char *const dependents[] = { "segment_tilts", "last_zernike", "whole_waves" };
+    const struct pd_config *config = loader->config;
+    const config_setting_t *segments = find(root, "estimator", "segments_file");
+    for (size_t i = 0; i < sizeof dependents / sizeof *dependents; i++)
+        if (!segments && find(root, "estimator", dependents[i]))
+            return REFUSE(loader, find(root, "estimator", dependents[i]), "estimator.%s needs estimator.segments_file",
+                          dependents[i]);
+    if (segments && config->files[PD_FILE_BASIS].path)
+        return REFUSE(loader, segments,
+                      "estimator.segments_file and estimator.basis_file both give the modes; keep one");
+    if (segments && config->settings.obscuration != 0)
+        return REFUSE(loader, segments,
+                      "estimator.segments_file and optics.obscuration both describe the pupil; remove the obscuration, "
+                      "and have it as 0 in the image");
+    if (segments && find(root, "estimator", "last_mode"))
+        return REFUSE(loader, find(root, "estimator", "last_mode"),
+                      "the segments decide the last mode; remove estimator.last_mode, and give estimator.last_zernike "
+                      "for Zernike modes beside them");
+    return PD_OK;
+}
+
 /* Keys that need, or rule out, others. */
 static enum pd_status check_together(const struct loader *loader, const config_setting_t *root)
 {
@@ -327,9 +350,10 @@ static enum pd_status check_together(const struct loader *loader, const config_s
     const char *turn = config->settings.pupil.rotation_deg != 0  ? "pupil_rotation_deg"
                        : strcmp(config->pupil_flip, "none") != 0 ? "pupil_flip"
                                                                  : NULL;
-    if (turn && !pupil->path && !basis->path)
-        return REFUSE(loader, find(root, "optics", turn), "optics.%s needs optics.pupil_file or estimator.basis_file",
-                      turn);
+    PD_TRY(check_segments(loader, root));
+    if (turn && !pupil->path && !basis->path && !config->files[PD_FILE_SEGMENTS].path)
+        return REFUSE(loader, find(root, "optics", turn),
+                      "optics.%s needs optics.pupil_file or estimator.basis_file or segments_file", turn);
     if (pupil->path && config->settings.obscuration != 0)
         return REFUSE(loader, find(root, "optics", "pupil_file"),
                       "optics.pupil_file and optics.obscuration both describe the pupil; keep one");
@@ -341,6 +365,12 @@ static enum pd_status check_together(const struct loader *loader, const config_s
             config->settings.numerical_aperture == 0)
             return REFUSE(loader, config_setting_get_member(root, PD_CHANNELS_GROUP),
                           "a defocus in micrometres needs optics.numerical_aperture or optics.f_number");
+    const config_setting_t *influence = find(root, "estimator", "influence_nm");
+    if (influence && !basis->path)
+        return REFUSE(loader, influence,
+                      "estimator.influence_nm needs the influence functions as estimator.basis_file");
+    if (influence && config->settings.influence_nm == 0)
+        return REFUSE(loader, influence, "estimator.influence_nm is 0; give the optical path in nm for a value of 1");
     if (config->settings.gates.min_sharpness > 0 && !config->settings.measures_sharpness)
         return REFUSE(loader, find(root, "validity", "min_sharpness"),
                       "validity.min_sharpness needs estimator.sharpness = true");

@@ -29,7 +29,7 @@ static void share_modes(struct pd_parameters *parameters, const struct pd_settin
     const int count = settings->last_mode - 3;
     float *shares = parameters->mode_shares, sum = 0;
     for (int i = 0; i < count; i++)
-        sum += shares[i] = settings->basis.planes ? 1 : powf((float)pd_zernike_order(4 + i) + 1, -11.0f / 3);
+        sum += shares[i] = !pd_has_noll_modes(settings) ? 1 : powf((float)pd_zernike_order(4 + i) + 1, -11.0f / 3);
     for (int i = 0; i < count; i++)
         shares[i] = 1 - law_share + law_share * shares[i] * (float)count / sum;
 }

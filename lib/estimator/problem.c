@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "lib/estimator/coefficients.h"
+
 enum pd_status pd_problem_find_rois(const struct pd_problem *problem, const struct pd_pair *pair, struct pd_roi *rois,
                                     struct pd_error *err)
 {
@@ -118,10 +120,23 @@ enum pd_status pd_problem_set_optics(struct pd_problem *problem, bool modes_chan
     return PD_OK;
 }
 
+enum pd_status pd_problem_follow_edges(struct pd_problem *problem, const float *x, struct pd_error *err)
+{
+    if (problem->sampler.edges.count == 0)
+        return PD_OK;
+    float coefficients[PD_MAX_MODE];
+    pd_coefficients_of(problem, x, coefficients);
+    return pd_edges_follow(&problem->sampler.edges, coefficients + PD_FIRST_BASIS_MODE - PD_FIRST_MODE,
+                           &problem->optics)
+               ? pd_problem_set_optics(problem, false, err)
+               : PD_OK;
+}
+
 /* One leg at a time, since a fused gradient takes the whole GPU. */
 enum pd_status pd_problem_gradient(struct pd_problem *problem, const struct pd_roi *rois, bool repairs, const float *x,
                                    int parameters, struct pd_gradient *gradient, struct pd_error *err)
 {
+    PD_TRY(pd_problem_follow_edges(problem, x, err));
     memset(gradient->values, 0, (size_t)parameters * sizeof *gradient->values);
     memset(gradient->sharpness, 0, sizeof gradient->sharpness);
     for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
@@ -153,6 +168,7 @@ static void hold_unused(const struct pd_leg *first, struct pd_normal *normal)
 enum pd_status pd_problem_linearise(struct pd_problem *problem, const float *x, int parameters,
                                     struct pd_normal *normal, struct pd_error *err)
 {
+    PD_TRY(pd_problem_follow_edges(problem, x, err));
     const struct pd_backend *backend = problem->backend;
     struct pd_leg *const end = problem->legs + problem->leg_count;
     struct pd_normal *own = problem->leg_count > 1 ? problem->leg_normal : normal;

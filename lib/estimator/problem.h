@@ -21,7 +21,7 @@ struct pd_object_traits {
 };
 
 struct pd_problem {
-    struct pd_settings settings; /* without the pixels that they borrowed */
+    struct pd_settings settings; /* without the pixels that they borrowed, and with the last of the fitted modes */
     struct pd_diversity diversity;
     struct pd_parameters parameters;
     struct pd_sampler sampler;
@@ -66,6 +66,9 @@ struct pd_frame_stats pd_problem_total_stats(const struct pd_problem *problem);
 
 /* Hands the problem's optics and the legs' detectors to the backend. */
 enum pd_status pd_problem_set_optics(struct pd_problem *problem, bool modes_changed, struct pd_error *err);
+
+/* Makes the tables hold the steps between segments that a state has. The two operations below do so themselves. */
+enum pd_status pd_problem_follow_edges(struct pd_problem *problem, const float *x, struct pd_error *err);
 
 /* The backend's operations, summed over the legs. A gradient first loads `rois` that are not NULL. The informed weight
  * includes the filter's sum. */

@@ -91,6 +91,7 @@ const struct pd_state_field pd_memory_fields[] = {
     RANGED(search.stage, 0, PD_MAX_ATTEMPTS - 1),
     COUNTER(search.refinements),
     FIELD(search.has_walked_valley),
+    COUNTER(search.wave_moves),
     COUNTER(search.descent.steps),
     ARRAY(search.descent.x, PD_FIELD_BY_PARAMETER),
     FIELD(search.descent.damping),

@@ -10,9 +10,11 @@
 #include "lib/estimator/gates.h"
 #include "lib/estimator/twin.h"
 #include "lib/estimator/valley.h"
+#include "lib/estimator/waves.h"
 #include "lib/optics/zernike.h"
 
 #define MAX_REFINEMENTS 8
+#define MAX_WAVE_MOVES 16
 /* Wrong minima lie a radian or more from the right one, and fit several times worse. */
 #define VOUCHED_RAD 0.8f
 #define VOUCHED_MISFIT_FACTOR 2.5f
@@ -42,6 +44,7 @@ static void begin_attempt(struct pd_search *search, const struct pd_problem *pro
 {
     const bool goes_on = starts_at_best(attempt);
     search->attempt = attempt;
+    search->wave_moves = goes_on ? search->wave_moves : 0;
     search->descent = (struct pd_descent){ .prior = pd_prior_initial(problem) };
     search->descent.prior.wide_blocks = search->first_prior.wide_blocks;
     search->descent.prior.pool = search->first_prior.pool;
@@ -179,7 +182,26 @@ static enum pd_status conclude(struct run *run, struct pd_error *err)
     return PD_OK;
 }
 
-/* Ends the search at the attempt's minimum, unless that calls for other tables or a longer tail. */
+/* If a rival that lies whole waves of piston away fits better, the descent is moved there, under a prior that holds it.
+ */
+static enum pd_status compare_waves(struct run *run, enum pd_waves *waves, struct pd_error *err)
+{
+    struct pd_search *search = run->search;
+    const struct pd_shape *shape = &run->problem->optics.shape;
+    *waves = search->wave_moves < MAX_WAVE_MOVES ? PD_WAVES_TOLD : PD_WAVES_UNTOLD;
+    if (pd_searches_waves(run->problem) && *waves == PD_WAVES_TOLD)
+        PD_TRY(pd_compare_waves(run->minimiser, search->descent.x, waves, err));
+    if (*waves != PD_WAVES_MOVED)
+        return PD_OK;
+    search->wave_moves++;
+    const float variance = powf(pd_modes_distance_rad(run->problem, NULL, search->descent.x), 2) /
+                           (float)(shape->tail_index - shape->mode_index);
+    search->descent.prior.mode_variance = fmaxf(search->descent.prior.mode_variance, variance);
+    search->first_prior.mode_variance = fmaxf(search->first_prior.mode_variance, variance);
+    return PD_OK;
+}
+
+/* Ends the search at the attempt's minimum, unless that calls for other tables, a longer tail or other waves. */
 static enum pd_status accept(struct run *run, struct pd_error *err)
 {
     struct pd_search *search = run->search;
@@ -193,8 +215,17 @@ static enum pd_status accept(struct run *run, struct pd_error *err)
         fitted.mean[i] = search->descent.x[run->problem->parameters.slow_indices[i]];
     const bool is_stale = pd_choose_tabulated(run->problem, &fitted, wide_blocks,
                                               ~run->problem->parameters.quick_blocks, PD_FRESH_RANGE_SHARE, tabulated);
-    if ((!is_stale && is_settled) || search->refinements == MAX_REFINEMENTS)
-        return conclude(run, err);
+    if ((!is_stale && is_settled) || search->refinements == MAX_REFINEMENTS) {
+        enum pd_waves waves;
+        PD_TRY(compare_waves(run, &waves, err));
+        if (waves == PD_WAVES_TOLD)
+            return conclude(run, err);
+        if (waves == PD_WAVES_MOVED)
+            refine(run);
+        else
+            run->outcome = PD_SEARCH_AMBIGUOUS;
+        return PD_OK;
+    }
     if (is_stale) {
         PD_TRY(pd_tabulate(run->problem, tabulated, err));
         PD_TRY(pd_problem_load(run->problem, run->rois, err));
@@ -292,12 +323,46 @@ static enum pd_status widen_margin(struct run *run, struct pd_error *err)
     return PD_OK;
 }
 
+/* Attempts that differ only by whole waves are to count as one. So each takes the waves of the best minimum if it is
+ * then at that, and else has its own searched for, or takes the fewest. */
+static enum pd_status choose_waves(struct run *run, enum pd_waves *waves, struct pd_error *err)
+{
+    struct pd_search *search = run->search;
+    *waves = PD_WAVES_TOLD;
+    if (run->problem->settings.segments.count == 0)
+        return PD_OK;
+    if (!pd_searches_waves(run->problem)) {
+        pd_wrap_pistons(run->problem, NULL, search->descent.x);
+        return PD_OK;
+    }
+    float x[PD_MAX_PARAMETERS];
+    memcpy(x, search->descent.x, sizeof x);
+    pd_wrap_pistons(run->problem, search->acceptance.best_x, x);
+    if (!search->acceptance.has_best || search->wave_moves >= MAX_WAVE_MOVES ||
+        pd_modes_distance_rad(run->problem, search->acceptance.best_x, x) > VOUCHED_RAD)
+        return compare_waves(run, waves, err);
+    if (pd_modes_distance_rad(run->problem, search->descent.x, x) > 0) {
+        memcpy(search->descent.x, x, sizeof x);
+        search->descent.prior.mode_variance = search->first_prior.mode_variance;
+        search->wave_moves++;
+        *waves = PD_WAVES_MOVED;
+    }
+    return PD_OK;
+}
+
 static enum pd_status end_stage(struct run *run, enum pd_stage_kind kind, bool converged, struct pd_error *err)
 {
     struct pd_search *search = run->search;
     if (kind == PD_STAGE_FULL)
         return needs_wider_margin(run) ? widen_margin(run, err) : end_attempt(run, true, converged, err);
     search->rough_misfit = run->fit->misfit;
+    enum pd_waves waves = PD_WAVES_TOLD;
+    if (kind == PD_STAGE_REPORTED)
+        PD_TRY(choose_waves(run, &waves, err));
+    if (waves == PD_WAVES_MOVED) {
+        begin_stage(search, search->stage);
+        return PD_OK;
+    }
     if (kind == PD_STAGE_REPORTED &&
         !pd_acceptance_may_improve(&search->acceptance, run->problem, search->descent.x, run->fit->misfit))
         return end_attempt(run, false, converged, err);

@@ -10,6 +10,7 @@
 /* Plain data, so that it can be saved. */
 struct pd_search {
     int attempt, stage, refinements;
+    int wave_moves; /* that the attempt has made; see waves.h */
     struct pd_descent descent;
     float rough_misfit;             /* where the attempt stood before it had a tail */
     float start[PD_MAX_PARAMETERS]; /* the initial guess */

@@ -10,6 +10,7 @@
 #include "lib/estimator/mirror.h"
 #include "lib/estimator/setup.h"
 #include "lib/estimator/twin.h"
+#include "lib/estimator/waves.h"
 
 static void add_state(const struct pd_problem *problem, float *x, const float *change)
 {
@@ -117,6 +118,7 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
     PD_TRY(pd_track_prepare(&memory->track, &sensor->problem, &memory->weighting, &memory->learning, &memory->pooled,
                             &sensor->work[0], &sensor->budget, &held, err));
     take_learning(sensor, &memory->learning);
+    pd_basis_errors_of(&sensor->problem, &sensor->work[0], &sensor->errors);
     /* New tables, a diagnosis and the descent of a widened block need a pair's pixels, so they wait for the next. */
     const bool has_widened = memory->learning.prior.wide_blocks & ~wide_blocks;
     float tabulated[PD_MAX_SLOW];
@@ -140,21 +142,9 @@ enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err)
     anchor->slow = memory->learning.slow;
     pd_copy_normal(&anchor->normal, &sensor->spare_anchor, anchor->parameters);
     pd_linearisation_solve(anchor, &sensor->problem, 1);
+    pd_basis_errors_of(&sensor->problem, anchor, &sensor->errors);
     pd_weighting_set_windows(&memory->weighting, &sensor->problem);
     return pd_apply_weighting(&sensor->problem, &memory->weighting, err);
-}
-
-/* A scene does not reveal the tip and tilt that the channels share. */
-static int first_fitted_mode(const struct pd_problem *problem)
-{
-    return problem->optics.shape.is_point ? PD_FIRST_MODE : 4;
-}
-
-static void write_modes_nm(const struct pd_problem *problem, const float *by_parameter, float *by_mode_nm)
-{
-    for (int noll = first_fitted_mode(problem); noll <= problem->settings.last_mode; noll++)
-        by_mode_nm[noll - PD_FIRST_MODE] =
-            (float)(by_parameter[pd_parameter_of_mode(&problem->optics.shape, noll)] * pd_problem_nm_per_rad(problem));
 }
 
 /* A refused pair never seeds the next. */
@@ -168,7 +158,7 @@ static void report_provisional(struct pd_sensor *sensor, const float *x, struct 
 {
     sensor->has_fit = true;
     memcpy(sensor->fitted_x, x, sizeof sensor->fitted_x);
-    write_modes_nm(&sensor->problem, x, result->provisional_nm);
+    pd_coefficients_of(&sensor->problem, x, result->provisional_nm);
 }
 
 static void report_out_of_time(struct pd_sensor *sensor, const float *best, struct pd_result *result)
@@ -209,8 +199,9 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
         pd_fit_scale_sigma(fit, hypotf(1, fit->tail_rad / fit->sigma_rad));
     result->valid = true;
     result->lock = lock;
-    write_modes_nm(problem, fit->x, result->coefficients_nm);
-    write_modes_nm(problem, fit->sigma, result->sigma_nm);
+    result->flags |= pd_pistons_wrap(&problem->settings) ? PD_FLAG_WRAPPED : 0;
+    pd_coefficients_of(problem, fit->x, result->coefficients_nm);
+    pd_error_bars_of(problem, &sensor->errors, fit, result->sigma_nm);
     pd_object_model_of(problem)->describe(problem, &memory->weighting, fit, result);
 }
 
@@ -286,6 +277,7 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
         return PD_OK;
     }
 
+    pd_basis_errors_of(problem, minimiser.here, &sensor->errors);
     /* The pair joins the pool once it is linearised for the next, so here the pool is the one that it was fitted with.
      */
     struct pd_learning learning = { minimiser.here->learnt, minimiser.here->slow };
@@ -366,6 +358,11 @@ static enum pd_status solve(struct pd_sensor *sensor, const struct pd_roi *rois,
         PD_TRY(pd_track_step(&memory->track, &sensor->problem, &memory->weighting, rois, memory->mirror_rad,
                              &sensor->work[0], &sensor->budget, &outcome, fit, err));
     }
+    if (outcome == PD_TRACK_HELD &&
+        pd_waves_are_in_doubt(&sensor->problem, fit, memory->track.misfit, memory->weighting.expected_cost)) {
+        memory->lock_state = PD_LOCK_STATE_VOUCHED;
+        outcome = PD_TRACK_LOST;
+    }
     if (outcome == PD_TRACK_HELD) {
         result->calibration = memory->calibration;
     } else { /* a search starts from the tables that were learnt, and always has a repaired pair */
@@ -398,18 +395,15 @@ static enum pd_status solve(struct pd_sensor *sensor, const struct pd_roi *rois,
 /* The change is only a hint, so one that is not a plausible number is left out rather than let into the state. */
 static void note_mirror_change(struct pd_sensor *sensor, const struct pd_request *request)
 {
-    const int last = PD_FIRST_MODE + (request->mirror_change_nm ? request->mirror_change_count : 0) - 1;
+    const struct pd_problem *problem = &sensor->problem;
     const float max_rad = 100;
-    for (int noll = first_fitted_mode(&sensor->problem); noll <= last && noll <= sensor->problem.settings.last_mode;
-         noll++) {
-        const float change_rad =
-            (float)(request->mirror_change_nm[noll - PD_FIRST_MODE] / pd_problem_nm_per_rad(&sensor->problem));
-        for (int i = 0; i < (noll < 4 ? sensor->problem.leg_count : 1); i++) { /* each leg has its own position */
-            const struct pd_leg *leg = &sensor->problem.legs[i];
-            sensor->memory.mirror_rad[pd_leg_index(leg, pd_parameter_of_mode(&leg->optics.shape, noll))] +=
-                fabsf(change_rad) < max_rad ? change_rad : 0;
-        }
-    }
+    if (!request->mirror_change_nm)
+        return;
+    float change_rad[PD_MAX_PARAMETERS];
+    memset(change_rad, 0, pd_used_bytes(problem));
+    pd_add_coefficients(problem, request->mirror_change_nm, request->mirror_change_count, change_rad);
+    for (int parameter = 0; parameter < problem->optics.shape.tail_index; parameter++)
+        sensor->memory.mirror_rad[parameter] += fabsf(change_rad[parameter]) < max_rad ? change_rad[parameter] : 0;
 }
 
 enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair *pair,
@@ -440,7 +434,7 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
                                          .requested_cut = request->cut,
                                          .iteration_ns = sensor->budget.iteration_ns };
     *result = (struct pd_result){ .first_mode = PD_FIRST_MODE,
-                                  .mode_count = problem->settings.last_mode - 1,
+                                  .mode_count = pd_coefficient_count(problem),
                                   .channel_count = problem->settings.channel_count,
                                   .has_tip_tilt = problem->optics.shape.is_point };
     result->flags = request->refusal;

@@ -2,6 +2,7 @@
 #ifndef PD_ESTIMATOR_SENSOR_H
 #define PD_ESTIMATOR_SENSOR_H
 
+#include "lib/estimator/coefficients.h"
 #include "lib/estimator/search.h"
 #include "lib/estimator/slew_limit.h"
 #include "lib/estimator/track.h"
@@ -38,6 +39,7 @@ struct pd_sensor {
     struct pd_problem problem;
     struct pd_memory memory;
     struct pd_linearisation work[2]; /* the first is the anchor; a search uses both */
+    struct pd_basis_errors errors;   /* from the anchor, or from where a search ended */
     struct pd_budget budget;
     struct pd_meters meters;
     bool has_fit; /* of the last pair, valid or not */

@@ -72,7 +72,7 @@ static enum pd_status warm_up(struct pd_problem *problem, enum pd_purpose purpos
 
 static void drop_borrowed_pixels(struct pd_settings *settings)
 {
-    settings->pupil.amplitude = settings->basis.planes = NULL;
+    settings->pupil.amplitude = settings->basis.planes = settings->segments.labels = NULL;
     for (struct pd_channel *channel = settings->channels; channel < settings->channels + PD_MAX_CHANNELS; channel++)
         channel->dark.pixels = channel->flat.pixels = channel->bad_pixels.pixels = NULL;
 }
@@ -115,15 +115,17 @@ enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_setti
     drop_borrowed_pixels(&problem->settings);
     struct pd_backend_choice choice;
     PD_TRY(pd_backend_find(backend, &problem->backend, choice.reason, sizeof choice.reason, err));
-    struct pd_shape suited = pd_shape_of(settings);
+    PD_TRY(pd_sampler_init(&problem->sampler, settings, err));
+    problem->settings.last_mode = problem->sampler.modes.last_mode;
+    struct pd_shape suited = pd_shape_of(&problem->sampler.settings);
     if (problem->backend->slow_at_elevens && suited.grid_px % 11 == 0)
-        suited = pd_shape_on_longer_grid(settings);
+        suited = pd_shape_on_longer_grid(&problem->sampler.settings);
     if (purpose == PD_PURPOSE_RESTORING) /* a result has no tail */
         suited.parameters = suited.tail_index;
     shape = shape ? shape : &suited;
-    PD_TRY(pd_sampler_init(&problem->sampler, settings, shape, &problem->optics, err));
+    PD_TRY(pd_sampler_make_optics(&problem->sampler, shape, &problem->optics, err));
     PD_TRY(lay_out_legs(problem, settings, purpose, err));
-    pd_parameters_init(&problem->parameters, shape, settings, problem->leg_count);
+    pd_parameters_init(&problem->parameters, shape, &problem->settings, problem->leg_count);
     const size_t band = (size_t)pd_band_size(shape);
     const size_t scratch_floats =
         larger(larger(pd_filter_scratch_floats(shape), pd_shift_scratch_floats(problem)),
@@ -138,6 +140,8 @@ enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_setti
         !problem->scratch[1])
         return pd_fail(err, PD_ERR_NOMEM, "no memory for the noise filter");
     PD_TRY(pd_moments_init(problem->moments, &problem->optics, settings, err));
+    pd_fitted_modes_segment_slopes(&problem->sampler.modes, problem->moments->slope + problem->moments->terms -
+                                                                (shape->tail_index - shape->mode_index));
 
     PD_TRY(pd_noise_estimate_init(problem, err));
     pd_follow_warps(problem);

@@ -21,12 +21,16 @@
 
 static bool is_near(const struct pd_problem *problem, const struct pd_result *result, const float *wavefront_nm)
 {
+    float change[PD_MAX_MODE], change_nm[PD_MAX_MODE];
+    for (int i = 0; i < result->mode_count; i++)
+        change[i] = result->coefficients_nm[i] - wavefront_nm[i];
+    pd_modes_to_fitted(&problem->sampler.modes, change, result->mode_count, change_nm);
     double squares = 0;
-    for (int i = 0, order = 0; i < result->mode_count; i++) {
-        while ((order + 1) * (order + 2) / 2 < result->first_mode + i)
+    for (int mode = PD_FIRST_BASIS_MODE, order = 0; mode <= problem->settings.last_mode; mode++) {
+        while ((order + 1) * (order + 2) / 2 < mode)
             order++;
-        const double change_nm = (result->coefficients_nm[i] - wavefront_nm[i]) * (order % 2 ? 1 : EVEN_MODE_WEIGHT);
-        squares += change_nm * change_nm;
+        const bool is_even = order % 2 == 0 && pd_has_noll_modes(&problem->settings);
+        squares += pow(change_nm[mode - PD_FIRST_MODE] * (is_even ? EVEN_MODE_WEIGHT : 1), 2);
     }
     return sqrt(squares) <= MAX_CHANGE_RAD * pd_problem_nm_per_rad(problem);
 }

@@ -1,34 +1,47 @@
-/* The modes that are fitted, at any point of the pupil. */
+/* The modes that results are given in, at any point of the pupil. */
 #ifndef PD_OPTICS_BASIS_H
 #define PD_OPTICS_BASIS_H
 
-#include "lib/optics/pupil.h"
-
-#define PD_MIN_BASIS_PX 16
-#define PD_MAX_BASIS_PX 1024
+#include "lib/optics/cube.h"
+#include "lib/optics/segments.h"
 
 /* mode = factor (plane - piston - tip x - tilt y), with x and y in pupil radii on the sensor's axes. So a coefficient
- * of 1 nm is `factor` nm times the plane. */
+ * of 1 is `factor` nm times the plane. The factor is 0 for a plane that holds nothing else. */
 struct pd_basis_plane {
     double factor, piston, tip, tilt;
 };
 
-/* Borrows the cube's planes, and owns nothing. */
+/* Owns copies of the settings' images. */
 struct pd_basis_table {
     int last_mode;
-    struct pd_basis_cube cube; /* all zero for Zernike modes */
-    struct pd_pupil_axes axes;
+    struct pd_cube cube;
+    bool is_commands; /* the cube's planes are influence functions, which keep their size, piston, tip and tilt */
     struct pd_basis_plane planes[PD_MAX_BASIS_PLANES];
+    struct pd_segments segments;
 };
 
-/* Needs no values, so that a reader can ask before it takes memory. */
-enum pd_status pd_basis_check_side(int side_px, struct pd_error *err);
-
-/* Fails with PD_ERR_CONFIG, and the cause, if the settings' modes cannot be fitted. */
+/* Fails with PD_ERR_CONFIG, and the cause, if the settings' modes cannot be fitted. After a failure pd_basis_free is
+ * still due. */
 enum pd_status pd_basis_init(struct pd_basis_table *basis, const struct pd_pupil *pupil, struct pd_error *err);
+void pd_basis_free(struct pd_basis_table *basis);
 
-/* Writes values[PD_FIRST_MODE..last_mode] at (x, y), in pupil radii, which may lie a little past the rim. The first two
- * are always Z2 and Z3. */
-void pd_basis_values(const struct pd_basis_table *basis, double x, double y, double values[PD_MAX_MODE + 1]);
+static inline bool pd_basis_is_zernike(const struct pd_basis_table *basis)
+{
+    return !basis->cube.side_px && !basis->segments.side_px;
+}
+
+/* Writes values[PD_FIRST_MODE..last_mode], in nm for a coefficient of 1, of the sample at (x, y) that is `width` wide.
+ * Those are in pupil radii, and may lie a little past the rim. The first two are always Z2 and Z3. Returns whether the
+ * basis reaches there. */
+bool pd_basis_values(const struct pd_basis_table *basis, double x, double y, double width,
+                     double values[PD_MAX_MODE + 1]);
+
+/* Sums over the pupil run over a grid of this many samples to the radius, so that they are the same for any frame. */
+#define PD_BASIS_GRID_RADIUS 64
+
+/* Calls `add` for each lit sample of that grid, with its light and its place in pupil radii. */
+enum pd_status pd_basis_integrate(const struct pd_pupil *pupil,
+                                  void (*add)(void *sums, double light, double x, double y), void *sums,
+                                  struct pd_error *err);
 
 #endif

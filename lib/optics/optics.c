@@ -18,6 +18,9 @@
 #define MIN_PUPIL_SHARE 0.55
 /* With few pixels, each holds enough light to show the wings that a coarser pupil gets wrong. */
 #define MIN_SUBSAMPLED_PUPIL_PX 80
+/* A step throws light much further than a smooth mode does. */
+#define SAMPLES_ACROSS_LOCAL_MODE 5
+#define SAMPLES_ACROSS_SEGMENT 10
 
 /* Gauss-Legendre quadrature. Across a band of relative width b, the ring at r lambda/D runs through r b periods, and n
  * nodes follow it up to r = 0.4 n / b. Two more nodes for each 10% keep that past 10 lambda/D. */
@@ -59,11 +62,19 @@ void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *setting
 }
 
 /* High orders are steep at the rim, and throw light far out that a short grid folds back into the frame. With this many
- * samples across the open ring, the error from that is once or twice the noise of 10^7 photons. Other bases count as
- * Zernike modes. */
+ * samples across the open ring, the error from that is once or twice the noise of 10^7 photons. A file's planes count
+ * as Zernike modes. */
 static double pupil_needed_px(int last_mode, double obscuration)
 {
     return 8.8 * (pd_zernike_order(last_mode) - 4) / (1 - obscuration);
+}
+
+/* Actuators and segments share the pupil evenly, and have no such rim. */
+static double local_pupil_needed_px(const struct pd_settings *settings, double obscuration)
+{
+    const double open_area = M_PI / 4 * (1 - obscuration * obscuration);
+    return fmax(SAMPLES_ACROSS_LOCAL_MODE * sqrt((settings->last_mode - 3) / open_area),
+                SAMPLES_ACROSS_SEGMENT * sqrt(settings->segments.count / open_area));
 }
 
 int pd_finest_point_mode(const struct pd_pupil *pupil)
@@ -88,8 +99,9 @@ static int padded_length(const struct pd_settings *settings)
     const int subsamples = pd_subsamples_of(settings), by_frame = longer_px * subsamples * 4 / 3;
     struct pd_pupil pupil;
     const double obscuration = pd_pupil_init(&pupil, settings, NULL) == PD_OK ? pd_ring_obscuration(&pupil) : 0;
-    const double pupil_px =
-        fmax(pupil_needed_px(settings->last_mode, obscuration), subsamples > 1 ? MIN_SUBSAMPLED_PUPIL_PX : 0);
+    const double pupil_px = fmax(pd_has_local_modes(settings) ? local_pupil_needed_px(settings, obscuration)
+                                                              : pupil_needed_px(settings->last_mode, obscuration),
+                                 subsamples > 1 ? MIN_SUBSAMPLED_PUPIL_PX : 0);
     return pd_next_length((int)fmax(by_frame, fmin(pupil_px * subsamples * settings->sampling, PD_MAX_LENGTH)));
 }
 

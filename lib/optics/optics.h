@@ -31,6 +31,19 @@ static inline double pd_ring_obscuration(const struct pd_pupil *pupil)
     return pupil->settings->pupil.amplitude ? sqrt(fmax(1 - pupil->stats.open_share, 0)) : pupil->settings->obscuration;
 }
 
+/* Whether the modes are those of actuators or segments, each of which keeps to its own part of the pupil. */
+static inline bool pd_has_local_modes(const struct pd_settings *settings)
+{
+    return settings->segments.side_px > 0 || (settings->basis.side_px > 0 && settings->influence_nm != 0);
+}
+
+/* Whether there are segments, whose pistons are known only within a wave. */
+static inline bool pd_pistons_wrap(const struct pd_settings *settings)
+{
+    return settings->segments.count > 0 &&
+           (settings->segments.is_within_wave || pd_passband_of(settings).wavelengths == 1);
+}
+
 /* On the shortest grid that is exact. */
 struct pd_shape pd_shape_of(const struct pd_settings *settings);
 /* On the next grid after that, if there is one. */

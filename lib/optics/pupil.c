@@ -24,7 +24,7 @@ enum pd_status pd_pupil_init(struct pd_pupil *pupil, const struct pd_settings *s
         settings, { .peak = 1, .open_share = 1 - settings->obscuration * settings->obscuration, .span_share = 1 }
     };
     if (!image->amplitude && image->side_px == 0) {
-        if (!settings->basis.planes && (image->rotation_deg != 0 || image->flip != PD_FLIP_NONE))
+        if (pd_has_noll_modes(settings) && (image->rotation_deg != 0 || image->flip != PD_FLIP_NONE))
             return pd_fail(err, PD_ERR_CONFIG, "the pupil's rotation and flip need a pupil image or a basis");
         return pd_pupil_axes_check(image, err);
     }

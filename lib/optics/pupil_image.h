@@ -36,6 +36,22 @@ static inline void pd_pupil_axes_place(const struct pd_pupil_axes *axes, double 
     *row = axes->centre_px + axes->by_x[1] * x + axes->by_y[1] * y;
 }
 
+/* The other way. */
+static inline void pd_pupil_axes_point(const struct pd_pupil_axes *axes, double column, double row, double *x,
+                                       double *y)
+{
+    const double across = column - axes->centre_px, down = row - axes->centre_px;
+    const double radius_px2 = axes->by_x[0] * axes->by_x[0] + axes->by_x[1] * axes->by_x[1];
+    *x = (across * axes->by_x[0] + down * axes->by_x[1]) / radius_px2;
+    *y = (across * axes->by_y[0] + down * axes->by_y[1]) / radius_px2;
+}
+
+/* How far a mirror's image may stop short of the pupil's edges: a drawn rim is a pixel out, and a measured one more. */
+static inline double pd_rim_margin_px(int side_px)
+{
+    return 1.5 + 0.01 * side_px;
+}
+
 /* The flipped and rotated image's mean, over `peak`, across the sample at (x_px, y_px) of a pupil of radius_px. */
 double pd_pupil_image_mean(const struct pd_pupil_image *image, double peak, double radius_px, double x_px, double y_px);
 

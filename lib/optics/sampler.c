@@ -57,7 +57,7 @@ static double sample_point(const struct pd_sampler *sampler, const struct pd_sha
     for (int parameter = shape->tilt_index; parameter < shape->mode_index; parameter++)
         planes[parameter] = wavenumber * modes[2 + (parameter - shape->tilt_index) % 2];
 
-    pd_basis_values(&sampler->basis, x / growth, y / growth, modes);
+    pd_fitted_modes_values(&sampler->modes, x / growth, y / growth, 1 / radius_px, modes);
     for (int parameter = shape->mode_index; parameter < shape->tail_index; parameter++)
         planes[parameter] = wavenumber * modes[4 + parameter - shape->mode_index];
     return open_share;
@@ -70,15 +70,20 @@ static void sample_planes(struct pd_sampler *sampler, struct pd_optics *optics, 
     const int side = shape->pupil_px, half = side / 2;
     const size_t samples = (size_t)pd_pupil_samples(shape), plane = (size_t)side * (size_t)side;
     const size_t first = (size_t)wavelength * plane;
+    const double radius_px = shape->radius_px * wavenumber * growth;
     for (int i = 0; i < side * side; i++) {
         double known_rad[PD_MAX_CHANNELS] = { 0 }, planes[PD_MAX_PARAMETERS] = { 0 };
         const size_t sample = first + (size_t)i;
-        sampler->open_shares[sample] = (float)sample_point(sampler, shape, wavenumber, growth, i / side - half,
-                                                           i % side - half, known_rad, planes);
+        const int x_px = i / side - half, y_px = i % side - half;
+        sampler->open_shares[sample] =
+            (float)sample_point(sampler, shape, wavenumber, growth, x_px, y_px, known_rad, planes);
         for (int channel = 0; channel < sampler->settings.channel_count; channel++)
             sampler->known_rad[(size_t)channel * samples + sample] = (float)known_rad[channel];
         for (int parameter = shape->pupil_index; parameter < shape->tail_index; parameter++)
             optics->modes[(size_t)parameter * samples + sample] = (float)planes[parameter];
+        if (sampler->open_shares[sample] > 0)
+            pd_edges_note(&sampler->edges, sample, x_px / radius_px, y_px / radius_px, 1 / radius_px,
+                          2 * M_PI / sampler->settings.wavelength_nm * wavenumber);
     }
 
     const int tip = shape->mode_index - 2;
@@ -86,8 +91,7 @@ static void sample_planes(struct pd_sampler *sampler, struct pd_optics *optics, 
                                         samples };
     const struct pd_planes tail = { optics->modes + (size_t)shape->tail_index * samples + first, sampler->tail.count,
                                     plane, samples };
-    pd_tail_sample(&sampler->tail, shape->radius_px * wavenumber * growth, side, sampler->open_shares + first, reported,
-                   tail, sampler->scratch);
+    pd_tail_sample(&sampler->tail, radius_px, side, sampler->open_shares + first, reported, tail, sampler->scratch);
     for (size_t k = 0; k < (size_t)tail.count && wavenumber != 1; k++)
         for (size_t i = 0; i < plane; i++)
             tail.values[k * samples + i] *= (float)wavenumber;
@@ -121,49 +125,51 @@ static void apply_slow(const struct pd_sampler *sampler, const float *slow, int 
 void pd_sample_optics(struct pd_sampler *sampler, const float *slow, bool radius_changed, struct pd_optics *optics)
 {
     const struct pd_passband band = pd_passband_of(&sampler->settings);
+    sampler->edges.count = radius_changed ? 0 : sampler->edges.count;
     for (int wavelength = 0; wavelength < band.wavelengths; wavelength++) {
         if (radius_changed)
             sample_planes(sampler, optics, wavelength, band.wavenumbers[wavelength],
                           exp((double)slow[PD_PUPIL_LOG_RADIUS]));
         apply_slow(sampler, slow, wavelength, band.shares[wavelength], optics);
     }
+    pd_edges_correct(&sampler->edges, optics);
 }
 
-/* Replaces borrowed values by a copy, or by NULL if there is no memory. */
-static bool keep(const float **values, int side_px, int planes)
+enum pd_status pd_sampler_init(struct pd_sampler *sampler, const struct pd_settings *settings, struct pd_error *err)
 {
-    const size_t bytes = (size_t)side_px * (size_t)side_px * (size_t)planes * sizeof(float);
-    if (!*values)
-        return true;
-    float *copy = malloc(bytes);
-    *values = copy ? memcpy(copy, *values, bytes) : NULL;
-    return copy != NULL;
+    *sampler = (struct pd_sampler){ .settings = *settings, .diversity = pd_diversity_of(settings) };
+    const size_t bytes = (size_t)settings->pupil.side_px * (size_t)settings->pupil.side_px * sizeof(float);
+    if (settings->pupil.amplitude) {
+        float *copy = malloc(bytes);
+        sampler->settings.pupil.amplitude = copy ? memcpy(copy, settings->pupil.amplitude, bytes) : NULL;
+        if (!copy)
+            return pd_fail(err, PD_ERR_NOMEM, "no memory for the pupil's image");
+    }
+    PD_TRY(pd_pupil_init(&sampler->pupil, &sampler->settings, err));
+    PD_TRY(pd_fitted_modes_init(&sampler->modes, &sampler->pupil, err));
+    sampler->settings.basis.planes = sampler->settings.segments.labels = NULL;
+    sampler->settings.last_mode = sampler->modes.last_mode;
+    return PD_OK;
 }
 
-enum pd_status pd_sampler_init(struct pd_sampler *sampler, const struct pd_settings *settings,
-                               const struct pd_shape *shape, struct pd_optics *optics, struct pd_error *err)
+enum pd_status pd_sampler_make_optics(struct pd_sampler *sampler, const struct pd_shape *shape,
+                                      struct pd_optics *optics, struct pd_error *err)
 {
+    const struct pd_settings *settings = &sampler->settings;
     const size_t samples = (size_t)pd_pupil_samples(shape);
-    *sampler = (struct pd_sampler){ .settings = *settings,
-                                    .diversity = pd_diversity_of(settings),
-                                    .open_shares = calloc(samples, sizeof(float)),
-                                    .known_rad = calloc((size_t)settings->channel_count * samples, sizeof(float)),
-                                    .scratch = calloc(samples, sizeof(float)) };
+    sampler->open_shares = calloc(samples, sizeof(float));
+    sampler->known_rad = calloc((size_t)settings->channel_count * samples, sizeof(float));
+    sampler->scratch = calloc(samples, sizeof(float));
     *optics = (struct pd_optics){ .shape = *shape,
                                   .amplitude = calloc(samples, sizeof(float)),
                                   .diversity_rad = calloc((size_t)settings->channel_count * samples, sizeof(float)),
                                   .modes = calloc((size_t)shape->parameters * samples, sizeof(float)) };
-    struct pd_basis_cube *cube = &sampler->settings.basis;
-    cube->plane_count = cube->plane_count < PD_MAX_BASIS_PLANES ? cube->plane_count : PD_MAX_BASIS_PLANES;
-    const bool has_image = keep(&sampler->settings.pupil.amplitude, settings->pupil.side_px, 1);
-    const bool has_cube = keep(&cube->planes, cube->side_px, cube->plane_count);
-    if (!has_image || !has_cube || !sampler->open_shares || !sampler->known_rad || !sampler->scratch ||
-        !optics->amplitude || !optics->diversity_rad || !optics->modes)
+    if (!sampler->open_shares || !sampler->known_rad || !sampler->scratch || !optics->amplitude ||
+        !optics->diversity_rad || !optics->modes)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a pupil of %d samples across", shape->pupil_px);
 
-    PD_TRY(pd_pupil_init(&sampler->pupil, &sampler->settings, err));
-    PD_TRY(pd_basis_init(&sampler->basis, &sampler->pupil, err));
-    PD_TRY(pd_tail_init(&sampler->tail, &sampler->pupil, &sampler->basis, shape->parameters - shape->tail_index, err));
+    PD_TRY(pd_edges_init(&sampler->edges, &sampler->modes.basis.segments, samples, settings->channel_count, err));
+    PD_TRY(pd_tail_init(&sampler->tail, &sampler->pupil, &sampler->modes, shape->parameters - shape->tail_index, err));
     pd_sample_optics(sampler, (const float[PD_PUPIL_PARAMETERS]){ 0 }, true, optics);
     return PD_OK;
 }
@@ -171,8 +177,10 @@ enum pd_status pd_sampler_init(struct pd_sampler *sampler, const struct pd_setti
 void pd_sampler_free(struct pd_sampler *sampler, struct pd_optics *optics)
 {
     pd_tail_free(&sampler->tail);
+    pd_edges_free(&sampler->edges);
+    pd_fitted_modes_free(&sampler->modes);
     void *const arrays[] = { (void *)sampler->settings.pupil.amplitude,
-                             (void *)sampler->settings.basis.planes,
+
                              sampler->open_shares,
                              sampler->known_rad,
                              sampler->scratch,

@@ -149,7 +149,7 @@ static double centre_of(int side)
     return (side - 1) / 2.0;
 }
 
-static void sample_pupil(struct workspace *work, const struct pd_pupil *pupil, const struct pd_basis_table *basis)
+static void sample_pupil(struct workspace *work, const struct pd_pupil *pupil, const struct pd_fitted_modes *basis)
 {
     const int side = work->side;
     for (int place = 0, last = side * side; place < side * side; place++) {
@@ -162,7 +162,7 @@ static void sample_pupil(struct workspace *work, const struct pd_pupil *pupil, c
         if (!(amplitude > 0))
             continue;
         double modes[PD_MAX_MODE + 1];
-        pd_basis_values(basis, x / radius_of(side), y / radius_of(side), modes);
+        pd_fitted_modes_values(basis, x / radius_of(side), y / radius_of(side), 1 / radius_of(side), modes);
         for (int noll = PD_FIRST_MODE; noll <= basis->last_mode; noll++)
             work->reported[noll - PD_FIRST_MODE][i] = (float)modes[noll];
     }
@@ -284,7 +284,7 @@ PD_VECTORISED static void normalise(struct workspace *work, struct pd_planes rep
         tail->variance_shares[k] = fmaxf(rms[k] * rms[k] / total, FLT_EPSILON);
 }
 
-enum pd_status pd_tail_init(struct pd_tail *tail, const struct pd_pupil *pupil, const struct pd_basis_table *basis,
+enum pd_status pd_tail_init(struct pd_tail *tail, const struct pd_pupil *pupil, const struct pd_fitted_modes *basis,
                             int count, struct pd_error *err)
 {
     *tail = (struct pd_tail){ .count = count,

@@ -4,7 +4,7 @@
 
 #include "kernels/math/gram.h"
 #include "kernels/models/shape.h"
-#include "lib/optics/basis.h"
+#include "lib/optics/fitted_modes.h"
 
 struct pd_tail {
     int count;
@@ -19,7 +19,7 @@ struct pd_tail {
 };
 
 /* After a failure pd_tail_free is still due. */
-enum pd_status pd_tail_init(struct pd_tail *tail, const struct pd_pupil *pupil, const struct pd_basis_table *basis,
+enum pd_status pd_tail_init(struct pd_tail *tail, const struct pd_pupil *pupil, const struct pd_fitted_modes *basis,
                             int count, struct pd_error *err);
 void pd_tail_free(struct pd_tail *tail);
 

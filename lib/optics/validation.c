@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "lib/optics/basis.h"
 #include "lib/optics/detector.h"
+#include "lib/optics/fitted_modes.h"
 #include "lib/optics/optics.h"
 #include "lib/optics/pupil.h"
 #include "lib/optics/zernike.h"
@@ -53,7 +53,7 @@ static enum pd_status check_range(const char *name, double value, double min, do
 
 static int mode_limit(const struct pd_settings *settings)
 {
-    return settings->basis.planes ? PD_MAX_MODE : PD_MAX_ZERNIKE;
+    return pd_has_noll_modes(settings) ? PD_MAX_ZERNIKE : PD_MAX_MODE;
 }
 
 static enum pd_status check_ranges(const struct pd_settings *settings, struct pd_error *err)
@@ -218,6 +218,10 @@ static double field_per_order_lambda_d(const struct pd_pupil *pupil)
 static int supported_mode(const struct pd_pupil *pupil, int side_px)
 {
     const struct pd_settings *settings = pupil->settings;
+    if (pd_has_local_modes(settings)) { /* n of them across the pupil throw light over n lambda/D */
+        const double across = side_px / settings->sampling / (settings->object == PD_OBJECT_POINT ? 1.5 : 2.5);
+        return (int)fmin(PD_FIRST_BASIS_MODE + M_PI / 4 * pupil->stats.open_share * across * across, PD_MAX_MODE);
+    }
     const int order = (int)(side_px / settings->sampling / field_per_order_lambda_d(pupil));
     const int last = (int)fmin(pd_zernike_last_of_order(order < 2 ? 2 : order), mode_limit(settings));
     return settings->object == PD_OBJECT_POINT ? (int)fmin(last, pd_finest_point_mode(pupil)) : last;
@@ -232,6 +236,12 @@ static enum pd_status check_last_mode(const struct pd_pupil *pupil, struct pd_er
     char or_widen[48] = "";
     for (int px = PD_MAX_FRAME_PX / pd_subsamples_of(settings); supported_mode(pupil, px) >= settings->last_mode; px--)
         snprintf(or_widen, sizeof or_widen, ", or raise frame.size to %d", px);
+    if (pd_has_local_modes(settings))
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "the mirror has %d modes, but a frame of %d px at sampling %.3g, with the pupil %.0f%% open, "
+                       "supports %d; fit fewer%s",
+                       settings->last_mode - 3, side_px, settings->sampling, 100 * pupil->stats.open_share,
+                       max_mode - 3, or_widen);
     return pd_fail(
         err, PD_ERR_CONFIG,
         "last_mode is %d, but a frame of %d px at sampling %.3g, with the pupil %.0f%% open, supports modes up to %d; "
@@ -247,6 +257,15 @@ static int open_samples(const struct pd_pupil *pupil, const struct pd_shape *sha
         for (int y = -half; y <= half; y++)
             count += pd_pupil_amplitude(pupil, shape->radius_px, x, y) >= 0.5;
     return count;
+}
+
+static enum pd_status check_basis(const struct pd_pupil *pupil, int *fitted_modes, struct pd_error *err)
+{
+    struct pd_fitted_modes modes;
+    const enum pd_status status = pd_fitted_modes_init(&modes, pupil, err);
+    *fitted_modes = modes.last_mode - PD_FIRST_BASIS_MODE + 1;
+    pd_fitted_modes_free(&modes);
+    return status;
 }
 
 enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_geometry *geometry, struct pd_error *err)
@@ -269,8 +288,8 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
     PD_TRY(check_last_mode(&pupil, err));
     const struct pd_diversity diversity = pd_diversity_of(settings);
     PD_TRY(check_diversity(settings, &diversity, err));
-    struct pd_basis_table basis;
-    PD_TRY(pd_basis_init(&basis, &pupil, err));
+    int fitted_modes = 0;
+    PD_TRY(check_basis(&pupil, &fitted_modes, err));
     PD_TRY(pd_detector_check(settings, err));
 
     if (geometry) {
@@ -286,6 +305,8 @@ enum pd_status pd_settings_check(const struct pd_settings *settings, struct pd_g
             .pupil_open_share = pupil.stats.open_share,
             .pupil_span_share = pupil.stats.span_share,
             .wavelengths = shape.wavelengths,
+            .fitted_modes = fitted_modes,
+            .pistons_wrap = pd_pistons_wrap(settings),
         };
         memcpy(geometry->defocus_nm_rms, diversity.defocus_nm, sizeof geometry->defocus_nm_rms);
     }

@@ -4,6 +4,9 @@
 #include "lib/restore/combine.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#include "lib/estimator/coefficients.h"
 
 /* A filter in single precision tells no higher ratio from infinity. */
 #define MAX_SNR 1e6f
@@ -61,14 +64,17 @@ static enum pd_status place_leg(const struct pd_problem *problem, struct pd_leg 
 enum pd_status pd_combination_take_result(struct pd_combination *combination, struct pd_problem *problem,
                                           const struct pd_result *result, struct pd_error *err)
 {
-    if (result->first_mode != PD_FIRST_MODE || result->mode_count != problem->settings.last_mode - 1)
+    if (result->first_mode != PD_FIRST_MODE || result->mode_count != pd_coefficient_count(problem))
         return pd_fail(err, PD_ERR_INPUT, "the result has %d modes from Z%d; the settings have Z%d to Z%d",
-                       result->mode_count, result->first_mode, PD_FIRST_MODE, problem->settings.last_mode);
+                       result->mode_count, result->first_mode, PD_FIRST_MODE, pd_coefficient_count(problem) + 1);
     for (int channel = 2; channel < problem->settings.channel_count; channel++)
         if (!(pd_registration_of(result, channel).gain > 0))
             return pd_fail(err, PD_ERR_INPUT, "the result has no registration for channel %d", channel);
 
     float *x = combination->x;
+    memset(x, 0, pd_used_bytes(problem));
+    pd_add_coefficients(problem, result->coefficients_nm, result->mode_count, x);
+    PD_TRY(pd_problem_follow_edges(problem, x, err));
     struct pd_shift shifts[PD_MAX_LEGS];
     for (int i = 0; i < problem->leg_count; i++) {
         struct pd_leg *leg = &problem->legs[i];
@@ -84,9 +90,6 @@ enum pd_status pd_combination_take_result(struct pd_combination *combination, st
         if (leg->channels[0] != 0)
             PD_TRY(place_leg(problem, leg, first, err));
     }
-    for (int noll = 4; noll <= problem->settings.last_mode; noll++)
-        x[pd_parameter_of_mode(&problem->optics.shape, noll)] =
-            (float)(result->coefficients_nm[noll - PD_FIRST_MODE] / pd_problem_nm_per_rad(problem));
 
     PD_TRY(pd_weigh(problem, shifts, &combination->weighting, err));
     if (problem->leg_count == 1)

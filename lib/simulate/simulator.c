@@ -183,7 +183,7 @@ enum pd_status pd_simulator_render(struct pd_simulator *simulator, const struct 
     const int width_px = simulator->canvas.width_px, height_px = simulator->canvas.height_px;
     for (int noll = PD_FIRST_MODE; noll <= PD_MAX_MODE; noll++)
         PD_TRY(check_range("a coefficient in nm", exposure->coefficients_nm[noll], -MAX_PATH_NM, MAX_PATH_NM, err));
-    const int last_mode = simulator->settings.basis.planes ? simulator->settings.last_mode : PD_MAX_MODE;
+    const int last_mode = !pd_has_noll_modes(&simulator->settings) ? simulator->settings.last_mode : PD_MAX_MODE;
     for (int mode = last_mode + 1; mode <= PD_MAX_MODE; mode++)
         if (exposure->coefficients_nm[mode] != 0)
             return pd_fail(err, PD_ERR_CONFIG, "cannot simulate mode %d: the basis ends at last_mode, which is %d",

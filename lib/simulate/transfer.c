@@ -68,6 +68,7 @@ struct pupil_sample {
     int16_t x, y; /* from the axis */
     float amplitude;
     double common_rad; /* of the exposure at hand */
+    float kept;        /* the share of its amplitude that a step between segments leaves */
 };
 
 struct band_sample {
@@ -86,7 +87,7 @@ struct pd_transfer {
     struct band_sample band_samples[BAND_WAVELENGTHS];
     int wavelength_count;
     struct pd_basis_table basis;
-    float *basis_planes; /* which the table reads; NULL for Zernike modes */
+
     bool has_halo;
     struct halo halo;
     struct pd_canvas_plane field; /* scratch */
@@ -141,18 +142,6 @@ static enum pd_status sample_band(struct pd_transfer *self, const struct pd_pupi
     return PD_OK;
 }
 
-static enum pd_status keep_basis(struct pd_transfer *self, const struct pd_pupil *pupil, struct pd_error *err)
-{
-    PD_TRY(pd_basis_init(&self->basis, pupil, err));
-    struct pd_basis_cube *cube = &self->basis.cube;
-    const size_t bytes = sizeof(float) * cube->plane_count * cube->side_px * cube->side_px;
-    self->basis_planes = malloc(bytes);
-    if (!self->basis_planes)
-        return pd_fail(err, PD_ERR_NOMEM, "out of memory for the simulator's copy of the basis");
-    cube->planes = memcpy(self->basis_planes, cube->planes, bytes);
-    return PD_OK;
-}
-
 enum pd_status pd_transfer_create(struct pd_transfer **transfer, const struct pd_settings *settings,
                                   const struct pd_simulation *simulation, const struct pd_canvas *canvas,
                                   struct pd_error *err)
@@ -166,8 +155,7 @@ enum pd_status pd_transfer_create(struct pd_transfer **transfer, const struct pd
     self->wavelength_nm = settings->wavelength_nm;
     struct pd_pupil pupil;
     PD_TRY(pd_pupil_init(&pupil, settings, err));
-    if (settings->basis.planes)
-        PD_TRY(keep_basis(self, &pupil, err));
+    PD_TRY(pd_basis_init(&self->basis, &pupil, err));
     PD_TRY(sample_band(self, &pupil, simulation, err));
 
     const bool sums_pixels = simulation->scene.kind == PD_SCENE_STAR;
@@ -190,7 +178,7 @@ void pd_transfer_destroy(struct pd_transfer **transfer)
         free(self->band_samples[i].samples);
         free(self->band_samples[i].known_rad);
     }
-    free(self->basis_planes);
+    pd_basis_free(&self->basis);
     free(self->field.re);
     free(self->psfs.re);
     free(self->pixel.re);
@@ -207,8 +195,9 @@ static void set_common_phase(struct pd_transfer *self, const struct band_sample 
     for (size_t i = 0; i < band_sample->count; i++) {
         const int x = band_sample->samples[i].x, y = band_sample->samples[i].y;
         double modes[PD_MAX_MODE + 1], path_nm = 0;
-        if (self->basis_planes && last >= PD_FIRST_BASIS_MODE)
-            pd_basis_values(&self->basis, x / band_sample->radius, y / band_sample->radius, modes);
+        if (!pd_basis_is_zernike(&self->basis) && last >= PD_FIRST_BASIS_MODE)
+            pd_basis_values(&self->basis, x / band_sample->radius, y / band_sample->radius, 1 / band_sample->radius,
+                            modes);
         else
             pd_zernike_values(last, x / band_sample->radius, y / band_sample->radius, modes);
         for (int noll = PD_FIRST_MODE; noll <= last; noll++)
@@ -216,13 +205,35 @@ static void set_common_phase(struct pd_transfer *self, const struct band_sample 
         band_sample->samples[i].common_rad =
             2 * M_PI * path_nm / band_sample->wavelength_nm +
             pd_canvas_tilt_rad(&self->canvas, x, y, exposure->scene_x_px, exposure->scene_y_px);
+        band_sample->samples[i].kept = 1;
+    }
+}
+
+/* A sample on more than one segment has the mean of their fields. */
+static void add_steps(const struct pd_transfer *self, const struct band_sample *band_sample,
+                      const struct pd_simulated_exposure *exposure)
+{
+    const struct pd_segments *segments = &self->basis.segments;
+    float modes_nm[PD_MAX_BASIS_PLANES];
+    for (int i = 0; i < pd_segments_mode_count(segments); i++)
+        modes_nm[i] = (float)exposure->coefficients_nm[PD_FIRST_BASIS_MODE + i];
+    const double width = 1 / band_sample->radius;
+    for (size_t i = 0; i < band_sample->count && segments->count > 0; i++) {
+        struct pupil_sample *sample = &band_sample->samples[i];
+        const struct pd_cover cover = pd_segments_cover(segments, sample->x * width, sample->y * width, width);
+        const pd_complex factor =
+            pd_segments_edge_factor(segments, &cover, modes_nm, (float)(2 * M_PI / band_sample->wavelength_nm));
+        sample->common_rad += atan2f(factor.im, factor.re);
+        sample->kept = hypotf(factor.re, factor.im);
     }
 }
 
 void pd_transfer_expose(struct pd_transfer *transfer, const struct pd_simulated_exposure *exposure)
 {
-    for (int i = 0; i < transfer->wavelength_count; i++)
+    for (int i = 0; i < transfer->wavelength_count; i++) {
         set_common_phase(transfer, &transfer->band_samples[i], exposure);
+        add_steps(transfer, &transfer->band_samples[i], exposure);
+    }
 }
 
 /* Centred on sample 0. Its sum is the wavelength's share of the light, and 0 past the last channel. */
@@ -240,8 +251,8 @@ static void make_psf(struct pd_transfer *self, const struct band_sample *band_sa
         const struct pupil_sample *sample = &band_sample->samples[i];
         const double phase_rad = sample->common_rad + band_sample->known_rad[i * channel_count + channel];
         const size_t index = pd_canvas_bin(&self->canvas, sample->x, sample->y);
-        re[index] = (float)(sample->amplitude * cos(phase_rad));
-        im[index] = (float)(sample->amplitude * sin(phase_rad));
+        re[index] = (float)(sample->kept * sample->amplitude * cos(phase_rad));
+        im[index] = (float)(sample->kept * sample->amplitude * sin(phase_rad));
     }
     pd_fft_2d(re, im, self->canvas.side, -1);
     const float scale = (float)(1 / (band_sample->power * (double)area * self->wavelength_count));

@@ -49,7 +49,8 @@ static void sample(enum layout layout, int last_mode)
     if (layout == BASIS_CUBE)
         settings.basis = (struct pd_basis_cube){ cube[0], IMAGE_PX, CUBE_PLANES };
     const struct pd_shape sizes = pd_shape_of(&settings);
-    ck_assert_ok(pd_sampler_init(&sampler, &settings, &sizes, &optics, &err));
+    ck_assert_ok(pd_sampler_init(&sampler, &settings, &err));
+    ck_assert_ok(pd_sampler_make_optics(&sampler, &sizes, &optics, &err));
     if (layout == NEW_RADIUS)
         pd_sample_optics(&sampler, (const float[PD_PUPIL_PARAMETERS]){ [PD_PUPIL_LOG_RADIUS] = 0.03f }, true, &optics);
     ck_assert_int_eq(shape->parameters, (int)fmin(shape->tail_index + PD_MAX_TAIL, PD_MAX_BACKEND_PARAMETERS));

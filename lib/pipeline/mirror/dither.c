@@ -58,7 +58,7 @@ static void sample(struct planes *planes, const struct pd_pupil *pupil, int mode
         if (planes->weights[i] == 0)
             continue;
         double values[PD_MAX_MODE + 1];
-        pd_basis_values(&planes->basis, x_px / radius_px, y_px / radius_px, values);
+        pd_basis_values(&planes->basis, x_px / radius_px, y_px / radius_px, 1 / radius_px, values);
         for (int m = 0; m < mode_count; m++)
             planes->modes[m][i] = (float)values[PD_FIRST_MODE + m];
         pd_zernike_values(LAST_TARGET, x_px / radius_px, y_px / radius_px, values);
@@ -172,6 +172,8 @@ enum pd_status dither_init(struct dither *dither, const struct pd_settings *sett
     const enum pd_status status = planes && dither->even_covariance
                                       ? build(dither, planes, settings, err)
                                       : pd_fail(err, PD_ERR_NOMEM, "no memory to find a dither");
+    if (planes)
+        pd_basis_free(&planes->basis);
     free(planes);
     return status;
 }

@@ -96,7 +96,9 @@ static enum pd_status print_basis_factors(struct sheet *sheet, const struct pd_s
     struct pd_pupil pupil;
     struct pd_basis_table table;
     PD_TRY(pd_pupil_init(&pupil, settings, err));
-    PD_TRY(pd_basis_init(&table, &pupil, err));
+    const enum pd_status status = pd_basis_init(&table, &pupil, err);
+    pd_basis_free(&table); /* the factors stay */
+    PD_TRY(status);
     json_t *basis = sheet->object;
     sheet_line(sheet, "factors", "1 nm of a mode is this many nm times its plane, less piston, tip and tilt:");
     for (int plane = 0; plane <= settings->last_mode - PD_FIRST_BASIS_MODE; plane++) {
