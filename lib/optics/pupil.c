@@ -53,7 +53,10 @@ double pd_defocus_path_nm(const struct pd_settings *settings, double defocus_mm,
 double pd_diversity_nm(const struct pd_settings *settings, int channel, double x, double y)
 {
     const struct pd_channel *known = &settings->channels[channel];
-    int last = PD_MAX_MODE;
+    enum { USUAL_LAST = 11 }; /* later terms are seldom given, and are quicker to rule out together */
+    static const double none[PD_MAX_MODE - USUAL_LAST];
+    int last = memcmp((const void *)&known->zernike_nm[USUAL_LAST + 1], (const void *)none, sizeof none) ? PD_MAX_MODE
+                                                                                                         : USUAL_LAST;
     while (last > 1 && known->zernike_nm[last] == 0)
         last--;
 
