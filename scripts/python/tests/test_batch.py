@@ -178,6 +178,8 @@ def test_only_what_changed_is_solved_again(batch, program, night, table, tmp_pat
     assert solved() == names
     assert solved("--cold", "--overwrite") == names
     assert_table_is_of(table, night, "-c", config, "--cold")
+    assert solved("--cold", "--planes=2,1", "--overwrite") == names
+    assert_table_is_of(table, night, "-c", config, "--cold", "--planes=2,1")
     with fits.open(table) as hdus:
         assert {(hdu.verify_checksum(), hdu.verify_datasum()) for hdu in hdus} == {(1, 1)}
     assert len(list(tmp_path.glob("table.fits.work/*.part"))) == len(night)

@@ -21,6 +21,13 @@ def plain(*names):
     return [Input(Path("/data", name), None) for name in names]
 
 
+def test_a_folder_without_fits_files_gives_its_tiffs(tmp_path):
+    for name in ("z10.tif", "z9.TIFF", "notes.txt", "old/a.fits", "old/a.tif"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert [each.path.name for each in inputs.find([tmp_path], True, [])] == ["a.fits", "z9.TIFF", "z10.tif"]
+
+
 def test_a_folder_gives_only_frames_and_each_file_once(tmp_path, simulation, config):
     for name in ("run10.fits", "run9.FIT", "sub/run1.fts", "._run9.fits", "notes.txt", "rec.fits.part", "dark.fits"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -39,6 +39,13 @@ def _path(text: str) -> Path:
     return Path(text).absolute()
 
 
+def _planes(text: str) -> str:
+    """The solver judges the rest, but the text must also suit a FITS card."""
+    if not text or set(text) - set("0123456789,- "):
+        raise argparse.ArgumentTypeError(f"{text!r} is no list of planes, such as 2,5,8 or 3-9")
+    return text.strip()
+
+
 def _pattern(text: str) -> str:
     if text.count("*") != 1:
         raise argparse.ArgumentTypeError(f"{text!r} needs exactly one *, in quotes so that the shell leaves it")
@@ -54,7 +61,7 @@ def _pattern_count(arguments: Sequence[str]) -> int:
 def _parser(pattern_count: int = 2) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=PROGRAM,
-        description="Solves recordings or FITS files on Dask, and writes one table and a summary plot.",
+        description="Solves recordings, FITS files or TIFFs on Dask, and writes one table and a summary plot.",
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -70,6 +77,7 @@ def _parser(pattern_count: int = 2) -> argparse.ArgumentParser:
     add = parser.add_argument_group("solving").add_argument
     add("-c", "--config", type=_path, metavar="CFG", help="the instrument's config (default: each recording's own)")
     add("--backend", metavar="NAME", help="auto, fused, cufft or cpu (default: as for `phasediv solve`)")
+    add("--planes", metavar="LIST", type=_planes, help="take only these planes of each stack, as `phasediv solve` does")
     add("--cold", action="store_true", help="solve each pair from zero, not from the one before")
     add("--timeout", type=seconds, metavar="S", help="give up a file after this many seconds (default: never)")
     add("--program", default="phasediv", metavar="PATH", help="the phasediv program (default: on the workers' PATH)")

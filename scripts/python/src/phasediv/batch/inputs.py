@@ -14,6 +14,7 @@ from ..errors import InputError
 from .writing import PROGRAM, say, short
 
 _FITS_NAME = re.compile(r"\.(?:(?:fits?|fts)(?:\.gz)?|fz)\Z", re.IGNORECASE)
+_TIFF_NAME = re.compile(r"\.(?:tiff?|btf|tf[28])\Z", re.IGNORECASE)
 _CARD = re.compile(r"([A-Z0-9_-]+) *= *'?([^'/]*)")
 _BLOCK_BYTES, _CARD_BYTES = 2880, 80
 
@@ -54,15 +55,20 @@ def _natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
     return [(text, int(digits or -1)) for text, digits in re.findall(r"([^0-9]*)([0-9]*)", name)], name
 
 
+def _is_fits(path: Path) -> bool:
+    is_packed = path.name.lower().endswith(".gz")
+    return bool(_FITS_NAME.search(path.name)) or (is_packed and _first_block(path).startswith("SIMPLE"))
+
+
 def _in_folder(folder: Path, recursive: bool) -> Iterator[Path]:
-    for name in sorted(os.listdir(folder), key=_natural_order):
-        path = folder / name
-        if name.startswith("."):
-            continue
+    """Beside FITS files, TIFFs are more often pictures of them than frames."""
+    paths = [folder / name for name in sorted(os.listdir(folder), key=_natural_order) if not name.startswith(".")]
+    fits_paths = set(filter(_is_fits, paths))
+    for path in paths:
         if os.path.isdir(path):
             if recursive and not path.is_symlink():
                 yield from _in_folder(path, recursive)
-        elif _FITS_NAME.search(name) or (name.lower().endswith(".gz") and _first_block(path).startswith("SIMPLE")):
+        elif path in fits_paths or (not fits_paths and _TIFF_NAME.search(path.name)):
             yield path
 
 
@@ -106,7 +112,7 @@ def find(named: Sequence[Path], recursive: bool, config_files: Sequence[Path]) -
             inputs.append(Input(path, None))
     if not inputs:
         advice = "" if recursive else "; --recursive looks in the folders within"
-        raise InputError(f"found no FITS file to solve in {', '.join(map(short, named))}{advice}")
+        raise InputError(f"found no FITS file or TIFF to solve in {', '.join(map(short, named))}{advice}")
     return inputs
 
 

@@ -68,6 +68,7 @@ class Setup:
     timeout_s: int | None
     work: Path
     folders: tuple[Path, ...]  # of the inputs
+    planes: str | None = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,8 @@ class Job:
     def plan(cls, source: Source, setup: Setup, program_version: str) -> "Job":
         stamps = tuple(map(FileStamp.of, source.paths))
         config = setup.config and [setup.config.digest, [stamp.figures for stamp in setup.config.files]]
-        dependencies = [[s.figures for s in stamps], config, setup.backend, setup.cold, program_version, __version__]
+        way = setup.backend, setup.cold, setup.planes
+        dependencies = [[s.figures for s in stamps], config, *way, program_version, __version__]
         return cls(source, stamps, setup.work / part_name(source.paths, dependencies))
 
     @property

@@ -108,7 +108,7 @@ def _check_continues(options: Namespace, sources: Sequence[Source], config: Conf
         return
     from . import table
 
-    if not table.is_continued(options.output, sources, config, options.cold):
+    if not table.is_continued(options.output, sources, config, options.cold, options.planes):
         raise InputError(f"{short(earlier[0])} is of other files or another config; --overwrite would replace it")
 
 
@@ -122,7 +122,9 @@ def run(options: Namespace) -> bool:
     _check_continues(options, sources, config)
     with parts.work_folder(options.output) as work:
         folders = tuple(dict.fromkeys(path if path.is_dir() else path.parent for path in options.inputs))
-        setup = Setup(options.program, config, options.backend, options.cold, options.timeout, work, folders)
+        setup = Setup(
+            options.program, config, options.backend, options.cold, options.timeout, work, folders, options.planes
+        )
         results, version = _solve(options, setup, found, sources)
         if results.solved:  # or an earlier table would be lost for nothing
             _write_outputs(options, results, setup, version)

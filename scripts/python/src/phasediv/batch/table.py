@@ -130,14 +130,18 @@ def _write_files(file: BinaryIO, results: Results) -> None:
     _write_extension(file, "FILES", columns, len(rows), (np.array([row], row_type(columns)) for row in rows), [])
 
 
-def is_continued(path: Path, sources: Iterable[Source], config: Config | None, cold: bool) -> bool:
+def is_continued(path: Path, sources: Iterable[Source], config: Config | None, cold: bool, planes: str | None) -> bool:
     """Whether a run has the config and all the files of the table at `path`, so that to replace it loses nothing."""
     try:
         with path.open("rb") as file, fits.open(file) as hdus:
             header, earlier = hdus[0].header, set(hdus["FILES"].data["PATH"])
     except (OSError, KeyError, TypeError, ValueError):
         return False
-    is_same_way = (header.get("CONFHASH"), header.get("COLD")) == (config and config.digest, cold)
+    is_same_way = (header.get("CONFHASH"), header.get("COLD"), header.get("PLANES")) == (
+        config and config.digest,
+        cold,
+        planes,
+    )
     return is_same_way and earlier <= {_ascii(source.paths[0]) for source in sources}
 
 
@@ -149,6 +153,8 @@ def write_table(file: BinaryIO, results: Results, setup: Setup, program_version:
     header["DATE"] = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S"), "UTC"
     header["SOLVER"] = _ascii(program_version)
     header["COLD"] = setup.cold, "each pair was solved from zero"
+    if setup.planes:
+        header["PLANES"] = setup.planes
     header["NFILES"] = len(results.outcomes), "rows of FILES"
     header["NFAILED"] = len(results.failed), "files that were not solved"
     header["NPAIRS"] = results.pair_count, "rows of RESULTS"

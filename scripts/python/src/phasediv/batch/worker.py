@@ -65,6 +65,7 @@ def _command(setup: Setup, job: Job) -> list[str | Path]:
     command += ["-c", setup.config.stamp.path] if setup.config else []
     command += [f"--backend={setup.backend}"] if setup.backend else []
     command += ["--cold"] if setup.cold else []
+    command += [f"--planes={setup.planes}"] if setup.planes else []
     command += ["--cubes=channels"] if len(job.source.paths) > 1 else []
     return [*command, "--", *job.source.paths]
 
