@@ -214,10 +214,11 @@ static bool has_all_blocks(const struct pd_tiff *tiff, const struct page *page)
 static enum pd_status count_unlisted_planes(struct pd_tiff *tiff, const struct page *page, struct pd_error *err)
 {
     TIFF *file = tiff->file;
-    const uint64_t at = TIFFGetStrileOffset(file, 0);
-    if (tiff->imagej.image_count == 1 || is_compressed(file) || TIFFIsTiled(file) || at < tiff->pages_at[0])
+    const uint64_t at = TIFFGetStrileOffset(file, 0), bytes = plane_bytes(page);
+    if (tiff->imagej.image_count == 1 || bytes == 0 || is_compressed(file) || TIFFIsTiled(file) ||
+        at < tiff->pages_at[0])
         return PD_OK;
-    const int64_t held = (int64_t)((tiff->file_bytes - at) / plane_bytes(page));
+    const int64_t held = (int64_t)((tiff->file_bytes - at) / bytes);
     if (held < tiff->imagej.image_count)
         return pd_fail(err, PD_ERR_INPUT,
                        "%s: the TIFF is truncated: ImageJ's header counts %d planes, and it holds %" PRId64
@@ -258,7 +259,7 @@ static enum pd_status list_pages(struct pd_tiff *tiff, struct pd_error *err)
         TIFFGetField(tiff->file, TIFFTAG_SUBFILETYPE, &kind);
         const bool is_plane = !(kind & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)),
                    is_last = TIFFLastDirectory(tiff->file);
-        struct page page;
+        struct page page = { 0 };
         if (is_plane)
             PD_TRY(add_page(tiff, &page, err));
         if (is_plane && is_first && is_last)
@@ -396,7 +397,8 @@ enum pd_status pd_tiff_read_plane(struct pd_tiff *tiff, int64_t plane, float *pi
         return refuse_damage(tiff, plane, err);
     struct page page;
     PD_TRY(describe_page(tiff, plane, &page, err));
-    void *block = calloc((size_t)page.block_width_px * page.block_height_px, page.bits / 8);
+    const size_t block_bytes = (size_t)page.block_width_px * page.block_height_px * (page.bits / 8);
+    void *block = block_bytes ? calloc(block_bytes, 1) : NULL;
     if (!block)
         return pd_fail(err, PD_ERR_NOMEM, "%s: out of memory", tiff->path);
     const bool is_read = read_blocks(tiff, &page, plane, block, pixels);

@@ -215,9 +215,8 @@ int command_solve(int argc, char **argv)
         { "cold", OPTION_COLD, NULL, 0, "Solve each pair or tile from zero, not from the one before", 0 },
         { "restored", OPTION_RESTORED, "OUT.fits", 0, "Write the restored images, one float32 plane a pair", 0 },
         { "residuals", OPTION_RESIDUALS, "OUT.fits", 0,
-          "Write what each fit left of its pair, in units of the noise: one plane for a scene, one a channel for a "
-          "point, and "
-          "NaN for a pair that was not fitted",
+          "Write what each fit left of its pair, in units of the noise: a plane for each channel of a point, one fewer "
+          "for a scene, and NaN for a pair that was not fitted",
           0 },
         { "mirror", OPTION_MIRROR, "FILE", 0, MIRROR_LOG_HELP, 0 },
         { "tile", OPTION_TILE, "N", 0,
