@@ -19,6 +19,8 @@
 #define MANY_CHALLENGES 9
 /* One misfit stands out from another that has this multiple of its excess over the noise. */
 #define STANDING_OUT_FACTOR 2
+/* Under little diversity, a tail this large may be what joins one part of the pupil to another part's twin. */
+#define JOINING_TAIL_RAD 0.1f
 
 static bool stands_out(const struct pd_problem *problem, float misfit, float other)
 {
@@ -68,6 +70,7 @@ enum pd_rank pd_acceptance_add(struct pd_acceptance *acceptance, const struct pd
     acceptance->best_misfit = candidate->misfit;
     acceptance->best_rough_misfit = candidate->rough_misfit;
     acceptance->best_score = candidate->score;
+    acceptance->is_precise = candidate->sigma_rad > 0 && candidate->sigma_rad < PD_PRECISE_RAD;
     return PD_RANK_NEW_BEST;
 }
 
@@ -75,7 +78,7 @@ bool pd_acceptance_is_trusted(const struct pd_acceptance *acceptance, const stru
 {
     const bool at_noise = acceptance->best_misfit <= problem->settings.gates.trusted_misfit;
     /* A stack has far fewer wrong minima than two planes, and they fit far worse. */
-    if (pd_is_stack(problem) &&
+    if (pd_is_stack(problem) && acceptance->is_precise &&
         acceptance->best_misfit <= STANDING_OUT_FACTOR * problem->settings.gates.trusted_misfit &&
         acceptance->best_votes >= (at_noise && acceptance->is_direct && !acceptance->is_rugged ? 1 : 2))
         return true;
@@ -83,15 +86,17 @@ bool pd_acceptance_is_trusted(const struct pd_acceptance *acceptance, const stru
         return false;
     /* A start that belongs to another wavefront may lead to a shallow minimum near the truth. So may a descent in whose
      * course the wavefront jumped, which then takes more steps than a direct one. */
-    const float size_rad = hypotf(pd_modes_distance_rad(problem, NULL, acceptance->best_x),
-                                  pd_tail_rms_rad(problem, acceptance->best_x, problem->optics.shape.parameters));
+    const float tail_rad = pd_tail_rms_rad(problem, acceptance->best_x, problem->optics.shape.parameters);
+    const float size_rad = hypotf(pd_modes_distance_rad(problem, NULL, acceptance->best_x), tail_rad);
     if (size_rad <= PD_WEAK_RAD && !acceptance->is_rugged && (at_noise || !problem->settings.mirror_is_diversity))
         return acceptance->is_direct || acceptance->best_survived > 0;
-    if (at_noise)
+    if (at_noise && !(pd_has_near_twin(problem) && tail_rad > JOINING_TAIL_RAD))
         return acceptance->best_survived >= FEW_CHALLENGES;
-    /* A scene's misfit cannot tell a wrong minimum from the right one of real frames. But wrong minima are many and
-     * much alike, so the best of them is not where most attempts arrive, and does not stand out from the rest. */
+    /* The misfit of a scene, or under little diversity, cannot tell a wrong minimum from the right one of real frames.
+     * But wrong minima are many and much alike, so the best of them is not where most attempts arrive, and does not
+     * stand out from the rest. */
     return acceptance->best_survived >= MANY_CHALLENGES &&
-           (!problem->traits->is_self_referenced || 2 * acceptance->best_votes > acceptance->count ||
+           (!(problem->traits->is_self_referenced || pd_has_near_twin(problem)) ||
+            2 * acceptance->best_votes > acceptance->count ||
             stands_out(problem, acceptance->best_misfit, acceptance->rival_misfit));
 }

@@ -11,6 +11,9 @@
 /* A descent that takes more steps than this is on a rugged cost. */
 #define PD_FAST_DESCENT_STEPS 16
 
+/* A source that is bright enough for error bars this small shows a wrong minimum in its misfit. */
+#define PD_PRECISE_RAD 0.08f
+
 /* Where one attempt ended. */
 struct pd_candidate {
     const float *x;
@@ -29,6 +32,7 @@ struct pd_acceptance {
     float best_x[PD_MAX_PARAMETERS], best_misfit, best_rough_misfit, best_score;
     int best_votes;    /* attempts that converged there */
     int best_survived; /* attempts that have ended since it was found */
+    bool is_precise;   /* its error bars are under PD_PRECISE_RAD */
     bool is_direct;    /* it is where the plain descent from zero went straight */
     bool is_rugged; /* it was slow to converge or cut short above the noise, or another minimum is at the noise too */
     float rival_misfit; /* the least of any minimum elsewhere */

@@ -10,6 +10,7 @@ struct pd_spot {
     double snr; /* of its bright part, against the background's noise; 0 if there is none */
     double background_counts, background_variance; /* of one pixel */
     double wing_counts;                            /* of that background, what is surely the source's own light */
+    double veil_counts;                            /* of it, what other channels suggest to be; 0 from pd_find_spot */
     int good_px;
 };
 

@@ -27,11 +27,13 @@ uint32_t pd_gate_pixels(const struct pd_problem *problem)
     return flags;
 }
 
-/* Error bars near the size of the diversity understate the error. */
+/* Error bars near the size of the diversity understate the error. Where that is the mirror's, they are compared with
+ * the twin's distance too, and can come nearer. */
 bool pd_is_too_uncertain(const struct pd_problem *problem, const struct pd_fit *fit)
 {
+    const double share = problem->settings.mirror_is_diversity ? 1 : 0.5;
     return !(fit->sigma_rad <= fmin(problem->settings.gates.max_sigma_rad,
-                                    problem->diversity.even_difference_nm / pd_problem_nm_per_rad(problem) / 2));
+                                    share * problem->diversity.even_difference_nm / pd_problem_nm_per_rad(problem)));
 }
 
 uint32_t pd_gate_unexplained(const struct pd_problem *problem, const struct pd_weighting *weighting, float misfit)

@@ -51,3 +51,10 @@ bool pd_set_mirror_diversity(struct pd_problem *problem, const float *diversity_
     }
     return true;
 }
+
+/* The fit is near the mean of its frames, which is half the history old, and moves by a frame's share of the change. */
+float pd_history_error_rad(const struct pd_problem *problem, const float *expected, const float *x, float sigma_rad)
+{
+    const float moved_rad = pd_modes_distance_rad(problem, expected, x);
+    return (float)problem->settings.channel_count / 2 * sqrtf(fmaxf(moved_rad * moved_rad - sigma_rad * sigma_rad, 0));
+}

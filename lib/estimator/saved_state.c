@@ -109,6 +109,7 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(search.acceptance.best_misfit),
     FIELD(search.acceptance.best_rough_misfit),
     FIELD(search.acceptance.best_score),
+    FIELD(search.acceptance.is_precise),
     FIELD(search.acceptance.is_direct),
     FIELD(search.acceptance.is_rugged),
     FIELD(search.acceptance.rival_misfit),

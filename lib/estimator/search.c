@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "kernels/math/random.h"
 #include "lib/estimator/calibration.h"
 #include "lib/estimator/gates.h"
 #include "lib/estimator/twin.h"
@@ -40,6 +41,24 @@ static void begin_stage(struct pd_search *search, int stage)
     }
 }
 
+/* A new best's first challenger is its twin. Under little diversity the other wrong minima are twins in part, so later
+ * ones take some of the even modes from it. None needs the rough stages. */
+static void start_from_twin(struct pd_search *search, const struct pd_problem *problem)
+{
+    const struct pd_shape *shape = &problem->optics.shape;
+    const float *best = search->acceptance.best_x;
+    float *x = search->descent.x;
+    memcpy(x, best, (size_t)shape->tail_index * sizeof *x);
+    for (int slow = 0; slow < problem->parameters.slow_count; slow++)
+        x[problem->parameters.slow_indices[slow]] = search->start[problem->parameters.slow_indices[slow]];
+    pd_make_twin(problem, shape->tail_index, x);
+    struct pd_random random = pd_random_seeded((uint64_t)search->attempt, PD_STREAM_SEARCH);
+    for (int i = shape->mode_index; i < shape->tail_index && search->acceptance.best_survived > 0; i++)
+        x[i] = pd_random_bits(&random) % 2 ? x[i] : best[i];
+    while (pd_schedule_stage(search->attempt, search->stage).kind == PD_STAGE_PARTIAL)
+        search->stage++;
+}
+
 static void begin_attempt(struct pd_search *search, const struct pd_problem *problem, int attempt)
 {
     const bool goes_on = starts_at_best(attempt);
@@ -53,15 +72,8 @@ static void begin_attempt(struct pd_search *search, const struct pd_problem *pro
     if (goes_on)
         return;
     const struct pd_acceptance *acceptance = &search->acceptance;
-    if (pd_has_near_twin(problem) && acceptance->has_best && acceptance->best_survived == 0) {
-        /* A new best's first challenger is its twin, which needs no rough stages. */
-        memcpy(search->descent.x, acceptance->best_x, (size_t)problem->optics.shape.tail_index * sizeof(float));
-        for (int slow = 0; slow < problem->parameters.slow_count; slow++)
-            search->descent.x[problem->parameters.slow_indices[slow]] =
-                search->start[problem->parameters.slow_indices[slow]];
-        pd_make_twin(problem, problem->optics.shape.tail_index, search->descent.x);
-        while (pd_schedule_stage(attempt, search->stage).kind == PD_STAGE_PARTIAL)
-            search->stage++;
+    if (pd_has_near_twin(problem) && acceptance->has_best && (acceptance->best_survived == 0 || attempt % 3 != 0)) {
+        start_from_twin(search, problem);
         return;
     }
     pd_schedule_start(attempt, acceptance->best_x, &problem->optics.shape, search->descent.x);

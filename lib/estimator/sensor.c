@@ -183,6 +183,9 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
         refuse(sensor, failed, result);
         return;
     }
+    if (problem->settings.mirror_is_diversity && lock == PD_LOCK_TRACKING)
+        pd_fit_scale_sigma(
+            fit, hypotf(1, pd_history_error_rad(problem, memory->x, fit->x, fit->sigma_rad) / fit->sigma_rad));
     sensor->has_fit = true;
     memcpy(sensor->fitted_x, fit->x, pd_used_bytes(problem));
     memory->lock_state = PD_LOCK_STATE_FITTED;
@@ -402,8 +405,11 @@ static void note_mirror_change(struct pd_sensor *sensor, const struct pd_request
     float change_rad[PD_MAX_PARAMETERS];
     memset(change_rad, 0, pd_used_bytes(problem));
     pd_add_coefficients(problem, request->mirror_change_nm, request->mirror_change_count, change_rad);
+    const float gain = problem->settings.mirror_is_diversity ? problem->mirror_gain : 1; /* only then is it known */
     for (int parameter = 0; parameter < problem->optics.shape.tail_index; parameter++)
-        sensor->memory.mirror_rad[parameter] += fabsf(change_rad[parameter]) < max_rad ? change_rad[parameter] : 0;
+        if (fabsf(change_rad[parameter]) < max_rad)
+            sensor->memory.mirror_rad[parameter] +=
+                (parameter < problem->optics.shape.mode_index ? 1 : gain) * change_rad[parameter];
 }
 
 enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair *pair,

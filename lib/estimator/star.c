@@ -15,6 +15,13 @@
 #define ANSCOMBE_ELECTRONS 0.375
 /* A spot whose cells stand this far above their noise has a centroid, even if it is twice as wide as was expected. */
 #define SURELY_SEEN_SNR 12
+/* A spot this wide, as a share of the frame, covers the half of its pixels from which the background is measured. */
+#define FILLING_SHARE 0.8
+/* It then puts well over this share of its light into that. */
+#define MIN_VEIL_SHARE 0.02
+/* Under little diversity wrong minima are many, and leave only a few percent of the light unexplained. So a fit may
+ * leave only this share of what the gate allows. */
+#define NEAR_TWIN_GATE_SHARE 0.1
 
 static void space_halo(const struct pd_problem *problem, float *halo_px2)
 {
@@ -67,7 +74,8 @@ static void weigh_leg(const struct pd_problem *problem, int number, const struct
         const double variance = fmax(measured, read_noise * read_noise + spot->wing_counts * gain) + ANSCOMBE_ELECTRONS;
         star->flux_electrons[side] = (float)(spot->flux_counts * gain);
         star->offset_electrons[side] = (float)(variance - spot->background_counts * gain);
-        start[leg->indices[PD_PARAM_BACKGROUND + side]] = (float)variance;
+        start[leg->indices[PD_PARAM_BACKGROUND + side]] =
+            (float)fmax(variance - spot->veil_counts * gain, ANSCOMBE_ELECTRONS);
         own->expected_cost += (float)(spot->good_px * dark_residual_variance(variance - ANSCOMBE_ELECTRONS));
         weighting->noise_is_floor |= measured < variance / 2;
     }
@@ -92,24 +100,27 @@ static void weigh(const struct pd_problem *problem, const struct pd_spot *spots,
     for (int i = 0; i < problem->leg_count; i++)
         weigh_leg(problem, i, spots, weighting, start);
     /* A bright source shows every flaw of the model, so its misfit is judged against its light. */
+    const double share = gates->max_point_unexplained * (pd_has_near_twin(problem) ? NEAR_TWIN_GATE_SHARE : 1);
     weighting->max_misfit =
-        (float)(gates->trusted_misfit +
-                gates->max_point_unexplained * pd_total_flux_electrons(weighting, problem) / weighting->expected_cost);
+        (float)(gates->trusted_misfit + share * pd_total_flux_electrons(weighting, problem) / weighting->expected_cost);
     memcpy(weighting->centroid_rad, start + position_index(problem->legs), sizeof weighting->centroid_rad);
 }
 
-/* The signal of one of the centroid's cells, over its noise, were the clearest channel's light as far out of focus as
- * this one's. */
-static double expected_cell_snr(const struct pd_problem *problem, const struct pd_spot *spots, int clearest,
-                                int channel)
+/* Of the clearest channel's light, were it as far out of focus as this one's. */
+static double expected_width_px(const struct pd_problem *problem, int clearest, int channel)
 {
     const struct pd_diversity *diversity = &problem->diversity;
-    const double cell_px = 1.5 * problem->settings.sampling;
     const double apart_nm = fabsf(diversity->shares[channel] - diversity->shares[clearest]) * diversity->difference_nm;
-    const double width_px = cell_px + apart_nm / diversity->rms_nm[diversity->blurrier] * diversity->blur_share *
-                                          pd_shorter_side_px(&problem->optics.shape);
-    return spots[clearest].flux_counts / (M_PI / 4 * width_px * width_px) * cell_px /
-           sqrt(spots[clearest].background_variance);
+    return apart_nm > 0 ? apart_nm / diversity->rms_nm[diversity->blurrier] * diversity->blur_share *
+                              pd_shorter_side_px(&problem->optics.shape)
+                        : 0;
+}
+
+/* The signal of one of the centroid's cells, over its noise, were a spot's light spread that wide. */
+static double cell_snr(const struct pd_problem *problem, const struct pd_spot *spot, double width_px)
+{
+    const double cell_px = 1.5 * problem->settings.sampling;
+    return spot->flux_counts / (M_PI / 4 * pow(cell_px + width_px, 2)) * cell_px / sqrt(spot->background_variance);
 }
 
 static int clearest_channel(const struct pd_problem *problem, const struct pd_spot *spots)
@@ -128,21 +139,25 @@ static void guess_focus(const struct pd_problem *problem, const struct pd_spot *
         start[problem->optics.shape.mode_index] = (float)(-defocus_nm / pd_problem_nm_per_rad(problem));
 }
 
-/* The far planes of a faint stack may be too wide for a centroid. If two others have one, and their light would not
- * show there either, they start from the clearest. The fit must then find their light; see pd_gate_fit. */
+/* A stack's far planes may be too faint for a centroid, or fill the frame and so hide the background. If two others
+ * have a centroid, they start from the clearest. The fit must then find their light; see pd_gate_fit. */
 static uint32_t gate_spots(const struct pd_problem *problem, struct pd_spot *spots)
 {
-    const int count = problem->settings.channel_count;
-    const double min_snr = problem->settings.gates.min_point_snr;
-    const int clearest = clearest_channel(problem, spots);
+    const int count = problem->settings.channel_count, clearest = clearest_channel(problem, spots);
     int lit_count = 0;
     for (int channel = 0; channel < count; channel++) {
         struct pd_spot *spot = &spots[channel];
-        if (spot->snr > 0 && spot->snr >= min_snr) {
-            lit_count++;
+        const double width_px = expected_width_px(problem, clearest, channel);
+        const bool is_lit = spot->snr > 0 && spot->snr >= problem->settings.gates.min_point_snr;
+        const bool fills_frame =
+            pd_is_stack(problem) && width_px > FILLING_SHARE * pd_shorter_side_px(&problem->optics.shape);
+        lit_count += is_lit;
+        if (is_lit && !fills_frame)
             continue;
-        }
-        if (!(expected_cell_snr(problem, spots, clearest, channel) < SURELY_SEEN_SNR))
+        spot->veil_counts = fills_frame ? fmax(spot->background_counts - spots[clearest].background_counts, 0) : 0;
+        const bool is_veiled =
+            spot->veil_counts * pd_frame_pixels(&problem->optics.shape) > MIN_VEIL_SHARE * spots[clearest].flux_counts;
+        if (!is_lit && !is_veiled && !(cell_snr(problem, &spots[clearest], width_px) < SURELY_SEEN_SNR))
             return PD_FLAG_NO_LIGHT;
         spot->x_px = spots[clearest].x_px;
         spot->y_px = spots[clearest].y_px;

@@ -88,6 +88,14 @@ int pd_finest_point_mode(const struct pd_pupil *pupil)
     return pd_zernike_last_of_order(order);
 }
 
+/* The copies must keep a third of the blur's width clear of the frame, as they do of a blur that just fills it. */
+double pd_length_for_blur(const struct pd_settings *settings)
+{
+    const double width_px = settings->frame_px, height_px = pd_frame_height_px(settings);
+    const double share = pd_diversity_of(settings).blur_share, blur_px = share * fmin(width_px, height_px);
+    return share > 1 ? pd_subsamples_of(settings) * (fmax(width_px, height_px) / 2 + blur_px * 5 / 6) : 0;
+}
+
 /* A model's PSF repeats with the padded length. A point is fitted pixel by pixel, so the wings of its neighbours must
  * be kept away from the frame. */
 static int padded_length(const struct pd_settings *settings)
@@ -96,7 +104,8 @@ static int padded_length(const struct pd_settings *settings)
     const int longer_px = settings->frame_px > height_px ? settings->frame_px : height_px;
     if (settings->object != PD_OBJECT_POINT)
         return pd_next_length(longer_px);
-    const int subsamples = pd_subsamples_of(settings), by_frame = longer_px * subsamples * 4 / 3;
+    const int subsamples = pd_subsamples_of(settings);
+    const int by_frame = (int)fmax(longer_px * subsamples * 4 / 3.0, fmin(pd_length_for_blur(settings), PD_MAX_LENGTH));
     struct pd_pupil pupil;
     const double obscuration = pd_pupil_init(&pupil, settings, NULL) == PD_OK ? pd_ring_obscuration(&pupil) : 0;
     const double pupil_px = fmax(pd_has_local_modes(settings) ? local_pupil_needed_px(settings, obscuration)

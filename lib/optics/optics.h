@@ -44,6 +44,9 @@ static inline bool pd_pistons_wrap(const struct pd_settings *settings)
            (settings->segments.is_within_wave || pd_passband_of(settings).wavelengths == 1);
 }
 
+/* The padded length that a point needs for a channel whose blur is wider than the frame; 0 if there is none. */
+double pd_length_for_blur(const struct pd_settings *settings);
+
 /* On the shortest grid that is exact. */
 struct pd_shape pd_shape_of(const struct pd_settings *settings);
 /* On the next grid after that, if there is one. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/math/lengths.h"
 #include "lib/optics/detector.h"
 #include "lib/optics/fitted_modes.h"
 #include "lib/optics/optics.h"
@@ -18,6 +19,8 @@
 /* Over this the mask, which must keep clear of the light from outside the frame, leaves too little of a scene. */
 #define MAX_BLUR_SHARE 0.5
 #define MAX_POINT_BLUR_SHARE 1.0
+/* A stack's far planes may show only the middle of their light, since the nearer ones place the point. */
+#define MAX_STACK_BLUR_SHARE 2.0
 
 struct pd_settings pd_settings_default(void)
 {
@@ -177,12 +180,20 @@ static enum pd_status check_diversity(const struct pd_settings *settings, const 
 {
     const double nm_per_rad = settings->wavelength_nm / (2 * M_PI), min_nm = MIN_DIVERSITY_RAD * nm_per_rad;
     const int channel = diversity->blurrier;
-    const double max_share = settings->object == PD_OBJECT_POINT ? MAX_POINT_BLUR_SHARE : MAX_BLUR_SHARE;
+    int whole_planes = 0;
+    for (int i = 0; i < settings->channel_count; i++)
+        whole_planes +=
+            diversity->rms_nm[i] * diversity->blur_share <= MAX_POINT_BLUR_SHARE * diversity->rms_nm[channel];
+    const double max_share = settings->object != PD_OBJECT_POINT ? MAX_BLUR_SHARE
+                             : whole_planes >= 2 && pd_length_for_blur(settings) <= PD_MAX_LENGTH
+                                 ? MAX_STACK_BLUR_SHARE
+                                 : MAX_POINT_BLUR_SHARE;
     if (!(diversity->blur_share <= max_share))
         return pd_fail(err, PD_ERR_CONFIG,
                        "channel %d: a diversity of %.4g nm RMS blurs a point over %.0f%% of the frame's width, and at "
-                       "most %.0f%% can be fitted; check its value and unit",
-                       channel, diversity->rms_nm[channel], 100 * diversity->blur_share, 100 * max_share);
+                       "most %.0f%% can be fitted; check its value and unit%s",
+                       channel, diversity->rms_nm[channel], 100 * diversity->blur_share, 100 * max_share,
+                       settings->channel_count > 2 ? ", or leave the far planes out" : "");
     if (settings->mirror_is_diversity)
         return PD_OK;
     if (settings->channel_count == 1 && diversity->even_difference_nm < MIN_ONE_FRAME_RAD * nm_per_rad)

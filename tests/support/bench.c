@@ -85,7 +85,7 @@ void bench_expose(void)
         ck_assert_ok(pd_simulator_create(&bench.simulator, &bench.settings, &bench.simulation, &err));
     bench.exposure.noise_seed++;
     ck_assert_ok(pd_simulator_render(bench.simulator, &bench.exposure, &bench.pair, &err));
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+    for (int channel = 0; channel < PD_CHANNELS && channel < pd_camera_channels(&bench.settings); channel++) {
         struct pd_frame *frame = &bench.pair.frames[channel];
         frame->pixels = memcpy(bench.pixels[channel], frame->pixels, pixels * pd_pixel_bytes(frame->type));
     }

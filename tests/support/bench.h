@@ -24,7 +24,7 @@ extern struct bench {
     struct pd_simulator *simulator;
     struct pd_sensor *sensor;
     struct pd_pair pair;
-    float pixels[PD_CHANNELS][BENCH_MAX_FRAME_PX * BENCH_MAX_FRAME_PX]; /* the pair's, which a test may change */
+    float pixels[PD_CHANNELS][BENCH_MAX_FRAME_PX * BENCH_MAX_FRAME_PX]; /* the first two channels', to change */
 } bench;
 
 /* $PHASEDIV_BACKEND, or cpu. */
