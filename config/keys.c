@@ -138,7 +138,7 @@ const struct pd_key pd_keys[] = {
     { "estimator", "mirror_frames", INTEGER(mirror_frames, 2, PD_MAX_CHANNELS), .unset = "none",
       .doc = "The mirror is the diversity: fit so many successive frames of one camera, with the announced changes "
              "between them. For a point; 3 suits most loops." },
-    { "estimator", "dither_rad", REAL(dither_rad, 0, 1), .initial = 0.15, LIVE,
+    { "estimator", "dither_rad", REAL(dither_rad, 0, 1), .initial = 0.2, LIVE,
       .doc = "With `mirror_frames`, the RMS of the move that a result asks for when the mirror has gone quiet. 0 is "
              "none." },
     { "estimator", "metric", TEXT(metric), .choices = metrics,

@@ -129,8 +129,11 @@ void intake_adopt(struct intake *intake, const struct pd_config *config, struct 
             source->context.moves = (struct mirror_moves){ .has_gap = true };
             intake_clear_mirror_change(source);
         }
-        if (source->mirror_change.count)
-            source->mirror_change.count = config->settings.last_mode - PD_FIRST_MODE + 1;
+        struct pd_mirror_change *change = &source->mirror_change;
+        if (change->count) {
+            change->count = config->settings.last_mode - PD_FIRST_MODE + 1;
+            memset(change->nm + change->count, 0, (size_t)(PD_MAX_MODE - change->count) * sizeof *change->nm);
+        }
     }
     if (intake->receiver.lane)
         atomic_store(&intake->receiver.lane->header->basis, pd_config_basis(config));
@@ -208,8 +211,7 @@ void intake_count_disconnects(struct intake *intake)
 
 void intake_clear_mirror_change(struct source *source)
 {
-    if (source->mirror_change.count)
-        memset(source->mirror_change.nm, 0, sizeof source->mirror_change.nm);
+    memset(source->mirror_change.nm, 0, (size_t)source->mirror_change.count * sizeof(float));
     source->mirror_change.count = 0;
     source->mirror_change.has_gap = false;
 }
@@ -225,12 +227,14 @@ static void collect_mirror_moves(struct source *source, const struct pd_config *
     struct mirror_moves *moves = &source->context.moves;
     source->mirror_change.has_gap |= moves->has_gap;
     moves->has_gap = false;
-    if (!moves->is_announced)
+    if (!moves->count)
         return;
     source->mirror_change.count = config->settings.last_mode - PD_FIRST_MODE + 1;
     for (int i = 0; i < source->mirror_change.count; i++)
         source->mirror_change.nm[i] += moves->nm[i];
-    *moves = (struct mirror_moves){ 0 };
+    memset(moves->nm, 0, (size_t)moves->count * sizeof *moves->nm);
+    moves->count = 0;
+    moves->has_moved = false;
 }
 
 /* A counter that stands still or goes back is a camera that does not count, or that has restarted. */

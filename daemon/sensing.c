@@ -99,7 +99,7 @@ static void describe(struct sensing *sensing, struct turn *turn)
     struct pd_pipeline *pipeline = &sensing->generation->pipeline;
     struct pd_coefficients_message *message = &turn->message.coefficients;
     for (;;) {
-        turn->message = (struct pd_message){ .type = PD_MESSAGE_COEFFICIENTS };
+        turn->message.type = PD_MESSAGE_COEFFICIENTS;
         pd_pipeline_describe(pipeline, &turn->arrival->notes, &turn->result, message);
         stamp_result(sensing, turn->arrival, &turn->age, message);
         if (turn->result.flags & PD_FLAG_STALE ||

@@ -20,14 +20,14 @@ static json_t *describe_config(const struct components *components)
 {
     const struct pd_config *config = &components->generation->pipeline.config;
     const struct pd_settings *settings = &config->settings;
-    return json_pack(
-        "{so sI ss s[ii] si ss si sf sf sf so sb sf sf}", "path", json_text(components->config_path), "generation",
-        (json_int_t)components->generation->number, "object", config->object, "frame_px", settings->frame_px,
-        pd_frame_height_px(settings), "channel_count", pd_camera_channels(settings), "basis",
-        pd_config_basis(config) == PD_BASIS_NOLL ? "noll" : "file", "last_mode", settings->last_mode, "wavelength_nm",
-        settings->wavelength_nm, "sampling", settings->sampling, "obscuration", settings->obscuration, "budget_us",
-        config->budget_us > 0 ? json_real(config->budget_us) : json_null(), "accept_replayed", config->accepts_replayed,
-        "image_rate_hz", config->image_rate_hz, "preview_rate_hz", config->preview.rate_hz);
+    return json_pack("{so sI ss s[ii] si ss si sf sf sf so sb sf sf}", "path", json_text(components->config_path),
+                     "generation", (json_int_t)components->generation->number, "object", config->object, "frame_px",
+                     settings->frame_px, pd_frame_height_px(settings), "channel_count", pd_camera_channels(settings),
+                     "basis", pd_basis_name(pd_config_basis(config)), "last_mode", settings->last_mode, "wavelength_nm",
+                     settings->wavelength_nm, "sampling", settings->sampling, "obscuration", settings->obscuration,
+                     "budget_us", config->budget_us > 0 ? json_real(config->budget_us) : json_null(), "accept_replayed",
+                     config->accepts_replayed, "image_rate_hz", config->image_rate_hz, "preview_rate_hz",
+                     config->preview.rate_hz);
 }
 
 /* A client has its own working directory, and no business with the daemon's key. */

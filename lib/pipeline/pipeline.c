@@ -144,9 +144,22 @@ enum pd_status pd_pipeline_estimate(struct pd_pipeline *pipeline, const struct p
     return PD_OK;
 }
 
+/* Nearly all of a message is room for modes, of which few are mostly in use. */
+static void clear_message(struct pd_coefficients_message *message, int mode_count)
+{
+    float *const lists[] = { message->coefficients.nm, message->sigma_nm, message->provisional.nm, message->dither.nm };
+    char *at = (char *)message;
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) { /* they are in the struct's order */
+        memset(at, 0, (size_t)((char *)(lists[i] + mode_count) - at));
+        at = (char *)(lists[i] + PD_MAX_MODE);
+    }
+    memset(at, 0, (size_t)((char *)(message + 1) - at));
+}
+
 void pd_pipeline_describe(struct pd_pipeline *pipeline, const struct pd_frame_notes *notes,
                           const struct pd_result *result, struct pd_coefficients_message *message)
 {
+    clear_message(message, result->mode_count);
     pd_result_to_message(result, &pipeline->config, pipeline->output_values, message);
     struct pd_stamp *stamp = &message->stamp;
     stamp->clock = PD_CLOCK_MONOTONIC;

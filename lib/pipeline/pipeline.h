@@ -67,8 +67,8 @@ enum pd_status pd_pipeline_estimate(struct pd_pipeline *pipeline, const struct p
                                     const struct pd_frame_notes *notes, const struct pd_request *request,
                                     struct pd_result *result, struct pd_error *err);
 
-/* Fills a zeroed message, but for the run, generation, sequence, counters and times, which are its publisher's. The
- * output values last until the next call. */
+/* Fills a message, with zeros for the run, generation, sequence, counters and times, which are its publisher's. Modes
+ * past the config's last are left as they are. The output values last until the next call. */
 void pd_pipeline_describe(struct pd_pipeline *pipeline, const struct pd_frame_notes *notes,
                           const struct pd_result *result, struct pd_coefficients_message *message);
 

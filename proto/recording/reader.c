@@ -213,7 +213,10 @@ static enum pd_status read_primary(struct pd_recording_reader *recording, struct
     copy_text(header, "BACKEND", head->backend, sizeof head->backend);
     copy_text(header, "CAUSE", head->cause, sizeof head->cause);
     head->wavelength_nm = pd_cards_number(header, "WAVELNTH", 0);
-    head->basis = pd_cards_has_text(header, "BASIS", "file") ? PD_BASIS_FILE : PD_BASIS_NOLL;
+    head->basis = PD_BASIS_NOLL;
+    for (enum pd_basis basis = PD_BASIS_NOLL; basis < PD_KNOWN_BASES; basis++)
+        if (pd_cards_has_text(header, "BASIS", pd_basis_name(basis)))
+            head->basis = basis;
     head->mode_count = (int)pd_cards_count(header, "NMODES", -1, PD_MAX_MODE - PD_FIRST_MODE + 1);
     head->output_count = (int)pd_cards_count(header, "NOUTPUTS", 0, PD_MAX_OUTPUTS);
     if (head->mode_count < 1 || head->output_count < 0 || pd_cards_number(header, "FIRSTMOD", 0) != PD_FIRST_MODE)

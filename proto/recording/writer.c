@@ -134,7 +134,7 @@ static void describe_recording(struct pd_cards *header, const struct pd_recordin
     pd_cards_add_integer(header, "CONFGEN", head->generation, "the config's generation");
     pd_cards_add_text(header, "BACKEND", head->backend, NULL);
     pd_cards_add_real(header, "WAVELNTH", head->wavelength_nm, "[nm]");
-    pd_cards_add_text(header, "BASIS", head->basis == PD_BASIS_FILE ? "file" : "noll", NULL);
+    pd_cards_add_text(header, "BASIS", pd_basis_name(head->basis), NULL);
     pd_cards_add_integer(header, "FIRSTMOD", PD_FIRST_MODE, "the mode that each list starts with");
     pd_cards_add_integer(header, "NMODES", head->mode_count, NULL);
     pd_cards_add_integer(header, "NOUTPUTS", head->output_count, NULL);

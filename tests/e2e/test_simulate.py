@@ -153,7 +153,7 @@ class Refusals(SimulateCase):
             (["--rms", "nan"], "--rms"),
             (["--scene", "moon"], "galaxies"),
             (["--zernike", "4"], "4=50"),
-            (["--zernike", "121=5"], "120"),
+            (["--zernike", "504=5"], "503"),
             (["--zernike", "4=1,5"], "'5'"),
             (["--shift", "3"], "two numbers"),
             (["--type", "int7"], "uint16"),

@@ -185,6 +185,30 @@ START_TEST(other_channels_than_the_configs_are_dropped)
     assert_reason("the config has 3 channels");
 }
 
+static const struct {
+    int counter;
+    int64_t now_ms;
+    bool is_gap;
+} fourth_frames[] = {
+    { 4, 8000, false }, { 0, 8000, true }, { 5, 8000, true }, { 4, 13000, false }, { 4, 17000, true }
+};
+
+/* The camera is slower than pairing.max_wait_ms, and states no times. */
+START_TEST(a_history_ends_at_a_lost_frame_or_a_pause_but_not_for_a_slow_camera)
+{
+    bench = (struct pairing_bench){ 0 };
+    pairing_bench_config(&bench.config, "", "");
+    bench.config.settings.mirror_is_diversity = true;
+    pairing_bench_start(&bench);
+    for (int i = 1; i <= 3; i++) {
+        bench.context.moves.has_gap = false;
+        ck_assert(gives_pair(single_frame(0, i, 0), i, 2000 * i));
+        ck_assert(!bench.context.moves.has_gap);
+    }
+    ck_assert(gives_pair(single_frame(0, fourth_frames[_i].counter, 0), 4, fourth_frames[_i].now_ms));
+    ck_assert(bench.context.moves.has_gap == fourth_frames[_i].is_gap);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("pairing stacks");
@@ -198,6 +222,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, stacks_are_summed_channel_by_channel);
     tcase_add_loop_test(tests, one_frame_is_every_channel_of_a_split_detector_and_all_of_one_channel, 0, 2);
     tcase_add_loop_test(tests, other_channels_than_the_configs_are_dropped, 0, 2);
+    tcase_add_loop_test(tests, a_history_ends_at_a_lost_frame_or_a_pause_but_not_for_a_slow_camera, 0,
+                        sizeof fourth_frames / sizeof *fourth_frames);
     tcase_set_timeout(tests, 60);
     suite_add_tcase(suite, tests);
     return suite;

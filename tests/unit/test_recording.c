@@ -40,6 +40,7 @@ static void set_up(void)
                                        .cause = "started",
                                        .first_utc_ns = 1803936600123456789,
                                        .wavelength_nm = 630,
+                                       .basis = PD_BASIS_NOLL,
                                        .mode_count = MODES,
                                        .output_count = OUTPUTS,
                                        .channel_count = PD_CHANNELS,

@@ -55,7 +55,7 @@ struct arrival {
 /* Changes of wavefront that senders have announced, from PD_FIRST_MODE on. */
 struct mirror_moves {
     float nm[PD_MAX_MODE];
-    bool is_announced;
+    int count;      /* up to the last that was announced */
     bool has_moved; /* or may have, since the last pair that went into a sum */
     bool has_gap;   /* they may not tell all that has happened to the wavefront */
 };
@@ -66,9 +66,10 @@ static inline void mirror_moves_add(struct mirror_moves *moves, const struct pd_
         if (mode < PD_FIRST_MODE)
             continue;
         moves->nm[mode - PD_FIRST_MODE] += change->nm[i];
-        moves->is_announced = true;
         moves->has_moved |= change->nm[i] != 0;
     }
+    const int count = change->count ? change->first_mode + change->count - PD_FIRST_MODE : 0;
+    moves->count = count > moves->count ? count : moves->count;
 }
 
 /* What lasts from one config to the next. */

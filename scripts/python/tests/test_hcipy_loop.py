@@ -58,6 +58,28 @@ def test_a_star_goes_from_a_strehl_ratio_under_0_4_to_over_0_95(close_loop, tmp_
         close_loop("star")
 
 
+@pytest.fixture
+def one_camera(module, monkeypatch, capsys):
+    def run(aberration):
+        monkeypatch.setattr(sys, "argv", ["", aberration, "--frames=16", "--json", f"--backend={programs.BACKEND}"])
+        runpy.run_path(str(EXAMPLE / "one_camera.py"), run_name="__main__")
+        steps = json.loads(capsys.readouterr().out)
+        assert all(step["lock"] == "tracking" for step in steps[3:])
+        assert min(step["strehl"] for step in steps[8:]) > 0.95
+        return steps
+
+    return run
+
+
+def test_one_focused_camera_takes_a_strehl_ratio_of_0_5_to_over_0_95(one_camera):
+    assert one_camera("polishing")[0]["strehl"] == pytest.approx(0.5)
+
+
+def test_one_focused_camera_removes_150_nm_of_petals(one_camera):
+    steps = one_camera("petals")
+    assert steps[0]["mean_nm"] == pytest.approx(150, rel=0.01) and steps[-1]["mean_nm"] < 3
+
+
 def test_a_scene_falls_under_a_tenth_of_a_radian(close_loop):
     figures = close_loop("scene", "--frames=35")
     assert figures["open_rad"] > 1

@@ -1,6 +1,9 @@
 """The mirror as the diversity: the history of frames, its gaps, the dither, and each way to solve."""
 
+import functools
+import re
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import programs
@@ -16,6 +19,7 @@ optics = {{ wavelength_nm = 630.0; sampling = 2.0; }};
 frame = {{ size = 32; }};
 detector = {{ bias = 100.0; electrons_per_count = 1.0; read_noise = 3.0; }};
 estimator = {{ object = "point"; last_mode = 8; mirror_frames = 3; }};
+pairing = {{ max_wait_ms = 600000; }};
 compute = {{ backend = "{programs.BACKEND}"; }};
 """
 DEFOCUS, ASTIGMATISM, COMA = np.eye(7)[[2, 4, 6]]  # from Z2
@@ -162,12 +166,24 @@ def test_solve_and_replay_take_the_mirrors_moves_from_a_file(start_daemon, expos
         assert cause in subprocess.run(command, capture_output=True, text=True).stderr
 
 
+def test_the_recipe_closes_a_loop(start_daemon, expose, monkeypatch):
+    recipe = (programs.ROOT / "docs/recipes.md").read_text().partition("## Non-common-path errors")[2]
+    config, loop = re.findall(r"```(?:python)?\n(.*?)```", recipe, re.DOTALL)[:2]
+    running = start_daemon(base=re.sub(r"wavelength_nm = \d+", "wavelength_nm = 630", config).replace("= 64", "= 32"))
+    monkeypatch.setattr(phasediv, "connect", functools.partial(phasediv.connect, running.run_dir))
+    wavefronts_nm = [np.pad(ABERRATION_NM, (0, 13))]
+    mirror = SimpleNamespace(add=lambda change_nm: wavefronts_nm.append(wavefronts_nm[-1] + change_nm))
+    camera = SimpleNamespace(expose=lambda: expose(wavefronts_nm[-1][:7]))
+    exec(loop, {"phasediv": phasediv, "mirror": mirror, "camera": camera})
+    assert np.linalg.norm((wavefronts_nm[-1] + wavefronts_nm[-2])[:7] / 2) < 3
+
+
 @pytest.mark.parametrize(
     ("text", "remedy"),
     [
         (CONFIG + "channels = ( {}, {} );", "keep only the first"),
         (CONFIG.replace('object = "point";', ""), 'set estimator.object = "point"'),
-        (CONFIG + 'pairing = { mode = "alternate"; };', "remove it"),
+        (CONFIG.replace("max_wait_ms = 600000", 'mode = "alternate"'), "remove it"),
         (CONFIG.replace("mirror_frames = 3", "dither_rad = 0.1") + "channels = ({});", "needs estimator.mirror_frames"),
     ],
 )
