@@ -27,13 +27,15 @@ enum pd_status pd_check_mirror_diversity(const struct pd_problem *problem, const
 
 bool pd_set_mirror_diversity(struct pd_problem *problem, const float *diversity_nm)
 {
+    if (!diversity_nm)
+        return false;
     const ptrdiff_t modes = problem->settings.last_mode - 1;
     const float rad_per_nm = (float)(1 / pd_problem_nm_per_rad(problem));
     const int count = pd_coefficient_count(problem);
     float even_rad = 0, fitted_nm[PD_MAX_CHANNELS][PD_MAX_MODE];
-    for (ptrdiff_t channel = 0; channel < problem->leg_count && diversity_nm; channel++)
+    for (ptrdiff_t channel = 0; channel < problem->leg_count; channel++)
         pd_modes_to_fitted(&problem->sampler.modes, diversity_nm + channel * count, count, fitted_nm[channel]);
-    for (int channel = 1; channel < problem->leg_count && diversity_nm; channel++) {
+    for (int channel = 1; channel < problem->leg_count; channel++) {
         float change_rad[PD_MAX_MODE];
         for (int i = 0; i < modes; i++)
             change_rad[i] = (fitted_nm[channel][i] - fitted_nm[0][i]) * rad_per_nm;

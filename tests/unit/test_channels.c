@@ -138,7 +138,8 @@ START_TEST(each_channel_or_leg_has_its_residual)
     frames[PLANES * (ptrdiff_t)pixels] = 7;
     ck_assert_ok(pd_sensor_residual(bench.sensor, frames, &err));
     for (int plane = 0; plane < PLANES; plane++) {
-        double squares = 0, count = 0;
+        double squares = 0;
+        int count = 0;
         for (int y = side / 3; y < side - side / 3; y++)
             for (int x = side / 3; x < side - side / 3; x++, count++)
                 squares += pow(frames[plane * pixels + y * side + x], 2);
