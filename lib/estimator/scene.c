@@ -95,5 +95,9 @@ const struct pd_object_model pd_scene_model = {
     .centre = centre,
     .narrow = narrow,
     .describe = describe,
-    .traits = { .is_self_referenced = true, .max_tail_rad = 1, .min_votes = 1, .hopeless_attempts = 8 },
+    .traits = { .is_self_referenced = true,
+                .max_tail_rad = 1,
+                .max_searched_tail_rad = 0.65f,
+                .min_votes = 1,
+                .hopeless_attempts = 8 },
 };

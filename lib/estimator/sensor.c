@@ -299,6 +299,8 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
     else if (pd_channels_are_swapped(problem, fit,
                                      memory->slew_limit.has_accepted ? memory->slew_limit.accepted_x : NULL))
         failed |= PD_FLAG_CHANNELS_SWAPPED;
+    if (memory->search.vouching_misfit == 0 && fit->tail_rad > problem->traits->max_searched_tail_rad)
+        failed |= PD_FLAG_TURBULENT;
     pd_track_begin(&memory->track, problem, fit);
     if (problem->settings.mirror_is_diversity && !failed)
         PD_TRY(pd_allow_for_twin(problem, &memory->weighting, &learning.prior, &sensor->work[1], fit, &failed, err));

@@ -83,14 +83,14 @@ class Daemon(DaemonCase):
 
 class Sums(DaemonCase):
     def error_and_bar_nm(self, base: str, coadd: int, count: int, electrons: str) -> tuple[float, float]:
-        """RMS over modes 4 and up, and over the results."""
+        """RMS over the results, and over modes 5 and up: the first bars of Z4 also hold the doubt about the defocus."""
         self.configure(f"pairing = {{ coadd = {coadd}; }};", base)
         truths = self.simulate("faint.fits", "--pairs", str(coadd * count), "--electrons", electrons, "--rms", "40")
         results = self.solve("faint.fits")
         self.assertEqual([result["valid"] for result in results], [True] * count)
         truth = truths[0]["coefficients_nm"]
-        errors = [a - b for result in results for a, b in zip(result["coefficients_nm"][2:], truth[2:], strict=True)]
-        bars = [sigma for result in results for sigma in result["sigma_nm"][2:]]
+        errors = [a - b for result in results for a, b in zip(result["coefficients_nm"][3:], truth[3:], strict=True)]
+        bars = [sigma for result in results for sigma in result["sigma_nm"][3:]]
         self.assertAlmostEqual(sum(result["misfit"] for result in results) / count, 1, delta=0.1)
         return math.hypot(*errors) / math.sqrt(len(errors)), math.hypot(*bars) / math.sqrt(len(bars))
 
