@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 
+#include "lib/optics/basis.h"
 #include "lib/optics/orders.h"
 #include "phasediv/message.h"
 #include "phasediv/settings.h"
@@ -54,7 +55,8 @@ static inline int pd_config_file_planes_held(const struct pd_config_file *file)
 /* One for a config and all its copies. */
 struct pd_config_shared {
     atomic_int holder_count;
-    char *text; /* as pd_source_decode gives it */
+    char *text;                                           /* as pd_source_decode gives it */
+    uint16_t basis_map[PD_BASIS_MAP_PX][PD_BASIS_MAP_PX]; /* of segments or actuators; see pd_basis_map */
 };
 
 /* What the pipeline applies to each result. */

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "config/keys.h"
-#include "lib/optics/basis.h"
+#include "lib/optics/optics.h"
 #include "lib/optics/pupil_image.h"
 #include "proto/image/reader.h"
 
@@ -263,7 +263,8 @@ enum pd_status pd_config_files_load(struct pd_config *config, const char *config
     label_basis(config);
     struct pd_error cause;
     if (pd_settings_check(&config->settings, &config->geometry, &cause) == PD_OK)
-        return PD_OK;
+        return pd_has_local_modes(&config->settings) ? pd_basis_map(&config->settings, config->shared->basis_map, err)
+                                                     : PD_OK;
     const struct pd_config_file *culprit = cause.status == PD_ERR_CONFIG ? find_culprit(config, cause.message) : NULL;
     return culprit ? pd_config_file_fail(culprit, config_path, err, "%s", cause.message)
                    : pd_fail(err, cause.status, "%s: %s", config_path, cause.message);

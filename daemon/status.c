@@ -8,6 +8,7 @@
 
 #include "daemon/record_commands.h"
 #include "daemon/system.h"
+#include "lib/optics/optics.h"
 #include "lib/pipeline/findings.h"
 #include "phasediv/clock.h"
 #include "phasediv/version.h"
@@ -16,18 +17,39 @@
 
 #define BARS_AN_OCTAVE 6
 
+/* The map goes row after row, as a mode and the length of its run. */
+static json_t *describe_mirror(const struct pd_config *config)
+{
+    const struct pd_settings *settings = &config->settings;
+    if (!pd_has_local_modes(settings))
+        return json_null();
+    json_t *runs = json_array();
+    for (int row = 0; row < PD_BASIS_MAP_PX; row++) {
+        const uint16_t *modes = config->shared->basis_map[row];
+        for (int first = 0, end = 1; end <= PD_BASIS_MAP_PX; end++) {
+            if (end < PD_BASIS_MAP_PX && modes[end] == modes[first])
+                continue;
+            json_array_append_new(runs, json_integer(modes[first]));
+            json_array_append_new(runs, json_integer(end - first));
+            first = end;
+        }
+    }
+    return json_pack("{si sb si so}", "segments", settings->segments.count, "segment_tilts",
+                     settings->segments.has_tilts, "map_px", PD_BASIS_MAP_PX, "map", runs);
+}
+
 static json_t *describe_config(const struct components *components)
 {
     const struct pd_config *config = &components->generation->pipeline.config;
     const struct pd_settings *settings = &config->settings;
-    return json_pack("{so sI ss s[ii] si ss si sf sf sf so sb sf sf}", "path", json_text(components->config_path),
-                     "generation", (json_int_t)components->generation->number, "object", config->object, "frame_px",
-                     settings->frame_px, pd_frame_height_px(settings), "channel_count", pd_camera_channels(settings),
-                     "basis", pd_basis_name(pd_config_basis(config)), "last_mode", settings->last_mode, "wavelength_nm",
-                     settings->wavelength_nm, "sampling", settings->sampling, "obscuration", settings->obscuration,
-                     "budget_us", config->budget_us > 0 ? json_real(config->budget_us) : json_null(), "accept_replayed",
-                     config->accepts_replayed, "image_rate_hz", config->image_rate_hz, "preview_rate_hz",
-                     config->preview.rate_hz);
+    return json_pack(
+        "{so sI ss s[ii] si ss so si sf sf sf so sb sf sf}", "path", json_text(components->config_path), "generation",
+        (json_int_t)components->generation->number, "object", config->object, "frame_px", settings->frame_px,
+        pd_frame_height_px(settings), "channel_count", pd_camera_channels(settings), "basis",
+        pd_basis_name(pd_config_basis(config)), "mirror", describe_mirror(config), "last_mode", settings->last_mode,
+        "wavelength_nm", settings->wavelength_nm, "sampling", settings->sampling, "obscuration", settings->obscuration,
+        "budget_us", config->budget_us > 0 ? json_real(config->budget_us) : json_null(), "accept_replayed",
+        config->accepts_replayed, "image_rate_hz", config->image_rate_hz, "preview_rate_hz", config->preview.rate_hz);
 }
 
 /* A client has its own working directory, and no business with the daemon's key. */

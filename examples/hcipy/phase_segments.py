@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Phases a mirror of 18 segments, whose pistons start whole waves apart, on a star in a 20% passband."""
 
 import argparse
@@ -53,7 +52,7 @@ if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     options.add_argument("--frames", type=command.between(1, 1000), default=4, help="pairs, each with one correction")
     options.add_argument("--waves", type=command.between(0.0, 10.0), default=2.0, help="of piston either way, at most")
-    options.add_argument("--electrons", type=command.between(1.0, 1e9), default=1e5, help="in each channel")
+    options.add_argument("--electrons", type=command.between(1.0, 1e9), default=1e6, help="in each channel")
     options.add_argument("--seed", type=command.between(0, 2**32), default=0)
     options.add_argument("--backend", default="auto")
     options.add_argument("--json", action="store_true", help="print each step as JSON")

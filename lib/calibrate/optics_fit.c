@@ -195,7 +195,7 @@ static enum pd_status try_rival(const struct problem *problem, struct pd_error *
     const double factor = fabs((second_nm + first_nm) / (second_nm - first_nm));
     const double distance = fabs(log(factor)), resolution = 3 * fit->sigmas[PD_OPTIC_DEFOCUS];
     other.factors[PD_OPTIC_DEFOCUS] *= factor;
-    if (fitted.basis.planes || !(distance > resolution && distance < log(MAX_RIVAL_FACTOR)) ||
+    if (!pd_has_noll_modes(&fitted) || !(distance > resolution && distance < log(MAX_RIVAL_FACTOR)) ||
         !is_allowed(problem, other.factors))
         return PD_OK;
     double errors[PD_OPTICS];

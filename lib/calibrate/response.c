@@ -159,3 +159,37 @@ enum pd_status pd_response_invert(const struct pd_response *response, double cut
     free(gram);
     return PD_OK;
 }
+
+/* Of values, and of their independent errors, that lie `stride` apart. */
+static void column_to_basis(const struct pd_fitted_modes *modes, ptrdiff_t count, ptrdiff_t stride, double *values,
+                            double *sigmas)
+{
+    double sums[PD_MAX_MODE] = { 0 }, variances[PD_MAX_MODE] = { 0 };
+    for (ptrdiff_t i = 0; i <= modes->last_mode - PD_FIRST_MODE; i++) {
+        for (ptrdiff_t j = 0; j < count; j++) {
+            const double weight = modes->to_basis[i * count + j], sigma = weight * sigmas[i * stride];
+            sums[j] += weight * values[i * stride];
+            variances[j] += sigma * sigma;
+        }
+    }
+    for (ptrdiff_t j = 0; j < count; j++) {
+        values[j * stride] = sums[j];
+        sigmas[j * stride] = sqrt(variances[j]);
+    }
+}
+
+void pd_response_to_basis(struct pd_response *response, double *inverse, const struct pd_fitted_modes *modes)
+{
+    const ptrdiff_t count = response->mode_count, commands = response->command_count;
+    if (!modes->to_basis)
+        return;
+    column_to_basis(modes, count, 1, response->rest_nm, response->rest_sigma_nm);
+    for (ptrdiff_t k = 0; k < commands; k++) {
+        column_to_basis(modes, count, commands, response->matrix_nm + k, response->sigma_nm + k);
+        double row[PD_MAX_MODE] = { 0 };
+        for (ptrdiff_t i = 0; i <= modes->last_mode - PD_FIRST_MODE; i++)
+            for (ptrdiff_t j = 0; j < count; j++)
+                row[j] += inverse[k * count + i] * modes->to_fitted[i * count + j];
+        memcpy(inverse + k * count, row, (size_t)count * sizeof *row);
+    }
+}

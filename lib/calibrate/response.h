@@ -2,6 +2,7 @@
 #ifndef PD_CALIBRATE_RESPONSE_H
 #define PD_CALIBRATE_RESPONSE_H
 
+#include "lib/optics/fitted_modes.h"
 #include "phasediv/sensor.h"
 
 #define PD_MAX_COMMANDS 2048
@@ -47,5 +48,9 @@ struct pd_inversion {
  * `cutoff_share` of the largest. */
 enum pd_status pd_response_invert(const struct pd_response *response, double cutoff_share, double *inverse,
                                   struct pd_inversion *inversion, struct pd_error *err);
+
+/* A basis's coefficients may depend on each other, and come in any unit, so a response is fitted and inverted in the
+ * fitted modes. This rewrites it, and its inverse, in the basis's. */
+void pd_response_to_basis(struct pd_response *response, double *inverse, const struct pd_fitted_modes *modes);
 
 #endif

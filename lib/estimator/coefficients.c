@@ -90,3 +90,28 @@ void pd_error_bars_of(const struct pd_problem *problem, const struct pd_basis_er
     for (int j = 0; j < pd_coefficient_count(problem); j++)
         sigmas[j] = sqrtf(errors->shares[j] * fit->sigma_rad * fit->sigma_rad + errors->unseen[j]);
 }
+
+void pd_result_in_fitted_modes(const struct pd_problem *problem, const struct pd_basis_errors *errors,
+                               struct pd_result *result)
+{
+    const struct pd_fitted_modes *modes = &problem->sampler.modes;
+    const int first = PD_FIRST_BASIS_MODE - PD_FIRST_MODE, end = modes->last_mode - PD_FIRST_MODE + 1;
+    if (!modes->to_basis)
+        return;
+    float *const lists[] = { result->coefficients_nm, result->provisional_nm };
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
+        float fitted_nm[PD_MAX_MODE] = { 0 };
+        pd_modes_to_fitted(modes, lists[i], result->mode_count, fitted_nm);
+        memcpy(lists[i], fitted_nm, sizeof fitted_nm);
+        if (!result->has_tip_tilt)
+            lists[i][0] = lists[i][1] = 0;
+    }
+    double variance = 0, shares = 0;
+    for (int j = first; j < result->mode_count && result->valid; j++) {
+        variance += fmax((double)result->sigma_nm[j] * result->sigma_nm[j] - errors->unseen[j], 0);
+        shares += errors->shares[j];
+    }
+    const double sigma_nm = shares > 0 ? sqrt(variance / shares / (end - first)) * pd_problem_nm_per_rad(problem) : 0;
+    for (int j = first; j < result->mode_count; j++)
+        result->sigma_nm[j] = j < end ? (float)sigma_nm : 0;
+}

@@ -3,6 +3,7 @@
 #define PD_ESTIMATOR_COEFFICIENTS_H
 
 #include "lib/estimator/fit.h"
+#include "phasediv/sensor.h"
 
 static inline int pd_coefficient_count(const struct pd_problem *problem)
 {
@@ -29,5 +30,9 @@ void pd_basis_errors_of(const struct pd_problem *problem, const struct pd_linear
 /* Of a fit from that linearisation. */
 void pd_error_bars_of(const struct pd_problem *problem, const struct pd_basis_errors *errors, const struct pd_fit *fit,
                       float *sigmas);
+
+/* Rewrites a result in the fitted modes, with zeros after them. Those share the wavefront's variance evenly. */
+void pd_result_in_fitted_modes(const struct pd_problem *problem, const struct pd_basis_errors *errors,
+                               struct pd_result *result);
 
 #endif

@@ -7,7 +7,6 @@
  * every set of segments above a level of it. Each is judged by the cost that one step from it would leave. */
 #include "lib/estimator/waves.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/math/numerics.h"
@@ -19,8 +18,10 @@
 /* Far from the right minimum, a rival is not worth a descent unless it gains this share of the cost above the noise. */
 #define MIN_GAIN_SHARE 0.01f
 #define MAX_WAVES_AT_ONCE 4
+#define LOST_CURVATURE_SHARE 0.3
+#define LOST_REACH_WAVES 5
 #define RIDGE 1e-3 /* holds the mean piston, and a segment in the dark */
-#define WRAPPING_PASSES 3
+
 /* A misfit that rises by this many times its noise, and this share of its excess, may hide a jump. */
 #define RISE_SIGMAS 4
 #define RISE_SHARE 0.1f
@@ -35,7 +36,7 @@ static bool is_seen(const struct pd_problem *problem, int k)
     return !problem->sampler.modes.is_hidden[PISTONS + k];
 }
 
-static void add_waves(const struct pd_problem *problem, const int *waves, float *x)
+static void add_waves(const struct pd_problem *problem, const double *waves, float *x)
 {
     float change_nm[PD_MAX_MODE] = { 0 };
     for (int k = 0; k < segment_count(problem); k++)
@@ -64,27 +65,23 @@ static double wrapped_variance(const struct pd_problem *problem, const double *p
     return squares - sum * sum / count;
 }
 
-/* Where segments tilt, whole waves that form a slope go into Z2 and Z3, which moves the other pistons again. */
 void pd_wrap_pistons(const struct pd_problem *problem, const float *other, float *x)
 {
     const int count = segment_count(problem);
-    for (int pass = 0; pass < WRAPPING_PASSES && count > 0; pass++) {
-        double pistons_waves[PD_MAX_SEGMENTS], others_waves[PD_MAX_SEGMENTS], least = INFINITY, lowest = 0;
-        find_pistons(problem, x, pistons_waves);
-        if (other)
-            find_pistons(problem, other, others_waves);
-        for (int k = 0; k < count && other; k++)
-            pistons_waves[k] -= others_waves[k];
-        for (int k = 0; k < count; k++) {
-            const double variance = wrapped_variance(problem, pistons_waves, pistons_waves[k]);
-            lowest = variance < least ? pistons_waves[k] : lowest;
-            least = fmin(least, variance);
-        }
-        int waves[PD_MAX_SEGMENTS];
-        for (int k = 0; k < count; k++)
-            waves[k] = is_seen(problem, k) ? -(int)floor(pistons_waves[k] - lowest) : 0;
-        add_waves(problem, waves, x);
+    double pistons_waves[PD_MAX_SEGMENTS], waves[PD_MAX_SEGMENTS] = { 0 }, least = INFINITY, lowest = 0;
+    find_pistons(problem, x, pistons_waves);
+    if (other)
+        find_pistons(problem, other, waves);
+    for (int k = 0; k < count; k++)
+        pistons_waves[k] -= waves[k];
+    for (int k = 0; k < count; k++) {
+        const double variance = wrapped_variance(problem, pistons_waves, pistons_waves[k]);
+        lowest = variance < least && is_seen(problem, k) ? pistons_waves[k] : lowest;
+        least = is_seen(problem, k) ? fmin(least, variance) : least;
     }
+    for (int k = 0; k < count; k++)
+        waves[k] = is_seen(problem, k) ? -floor(pistons_waves[k] - lowest) : 0;
+    add_waves(problem, waves, x);
 }
 
 struct comparison {
@@ -94,7 +91,7 @@ struct comparison {
     float best_x[PD_MAX_PARAMETERS];
 };
 
-static enum pd_status judge(struct comparison *comparison, const int *waves, bool is_rival, float *misfit,
+static enum pd_status judge(struct comparison *comparison, const double *waves, bool is_rival, float *misfit,
                             struct pd_error *err)
 {
     struct pd_problem *problem = comparison->minimiser->problem;
@@ -115,17 +112,20 @@ static enum pd_status judge(struct comparison *comparison, const int *waves, boo
     return PD_OK;
 }
 
-/* Writes, for each segment in the light, how much better it is a wave higher than a wave lower. */
-static enum pd_status try_singly(struct comparison *comparison, double *pulls, struct pd_error *err)
+/* Writes, for each segment in the light, how much better it is a wave higher than a wave lower, and how
+ * much worse those are on average than where it is. */
+static enum pd_status try_singly(struct comparison *comparison, float own_misfit, double *pulls, double *curvatures,
+                                 struct pd_error *err)
 {
     for (int i = 0; i < comparison->count; i++) {
-        int waves[PD_MAX_SEGMENTS] = { 0 };
-        pulls[i] = 0;
+        double waves[PD_MAX_SEGMENTS] = { 0 };
+        pulls[i] = curvatures[i] = 0;
         for (int sign = -1; sign <= 1; sign += 2) {
             float misfit;
             waves[comparison->seen[i]] = sign;
             PD_TRY(judge(comparison, waves, true, &misfit, err));
             pulls[i] -= sign * (double)misfit;
+            curvatures[i] += (misfit - own_misfit) / 2;
         }
     }
     return PD_OK;
@@ -169,11 +169,11 @@ static void solve_step(const struct comparison *comparison, double *pulls)
 static enum pd_status try_levels(struct comparison *comparison, const double *step, double *median,
                                  struct pd_error *err)
 {
-    int waves[PD_MAX_SEGMENTS] = { 0 };
+    double waves[PD_MAX_SEGMENTS] = { 0 };
     for (int moved = 1; moved < comparison->count; moved++) {
         int next = -1;
         for (int i = 0; i < comparison->count; i++)
-            if (!waves[comparison->seen[i]] && (next < 0 || step[i] > step[next]))
+            if (waves[comparison->seen[i]] == 0 && (next < 0 || step[i] > step[next]))
                 next = i;
         waves[comparison->seen[next]] = 1;
         *median = moved == (comparison->count + 1) / 2 ? step[next] : *median;
@@ -187,24 +187,48 @@ static enum pd_status try_levels(struct comparison *comparison, const double *st
 static enum pd_status try_lengths(struct comparison *comparison, const double *step, double median, float own_misfit,
                                   struct pd_error *err)
 {
-    int waves[PD_MAX_SEGMENTS] = { 0 };
+    double waves[PD_MAX_SEGMENTS] = { 0 };
     float lowest = own_misfit;
     for (int fruitless = 0; 3 * fruitless < comparison->count;) {
         int next = 0;
         double urgency = 0;
         for (int i = 0; i < comparison->count; i++) {
-            const double own = fabs(step[i] - median) / (abs(waves[comparison->seen[i]]) + 0.5);
+            const double own = fabs(step[i] - median) / (fabs(waves[comparison->seen[i]]) + 0.5);
             next = own > urgency ? i : next;
             urgency = fmax(urgency, own);
         }
-        int *wave = &waves[comparison->seen[next]];
-        if (!(urgency > 0) || abs(*wave) == MAX_WAVES_AT_ONCE)
+        double *wave = &waves[comparison->seen[next]];
+        if (!(urgency > 0) || fabs(*wave) >= MAX_WAVES_AT_ONCE)
             break;
         *wave += step[next] > median ? 1 : -1;
         float misfit;
         PD_TRY(judge(comparison, waves, true, &misfit, err));
         fruitless = misfit < lowest ? 0 : fruitless + 1;
         lowest = fminf(lowest, misfit);
+    }
+    return PD_OK;
+}
+
+/* A segment that is out by more than the coherence length makes no fringes where the frames have them, so a wave either
+ * way means little to it. It is tried all about the others, in half waves, since the fringes' sidelobes alternate. */
+static enum pd_status try_lost(struct comparison *comparison, const double *curvatures, struct pd_error *err)
+{
+    const struct pd_problem *problem = comparison->minimiser->problem;
+    double pistons_waves[PD_MAX_SEGMENTS], waves[PD_MAX_SEGMENTS] = { 0 }, mean = 0;
+    int lost = 0;
+    for (int i = 0; i < comparison->count; i++) {
+        lost = curvatures[i] < curvatures[lost] ? i : lost;
+        mean += curvatures[i] / comparison->count;
+    }
+    if (curvatures[lost] > LOST_CURVATURE_SHARE * mean)
+        return PD_OK;
+    find_pistons(problem, comparison->minimiser->here->x, pistons_waves);
+    const int k = comparison->seen[lost], centre = (int)lround(-2 * pistons_waves[k]);
+    for (int halves = centre - 2 * LOST_REACH_WAVES; halves <= centre + 2 * LOST_REACH_WAVES; halves++) {
+        float misfit;
+        waves[k] = halves / 2.0;
+        if (fabs(waves[k]) > 1)
+            PD_TRY(judge(comparison, waves, true, &misfit, err));
     }
     return PD_OK;
 }
@@ -222,9 +246,10 @@ enum pd_status pd_compare_waves(const struct pd_minimiser *minimiser, float *x, 
             comparison.seen[comparison.count++] = k;
 
     float own_misfit;
-    double step[PD_MAX_SEGMENTS], median = 0;
-    PD_TRY(judge(&comparison, (const int[PD_MAX_SEGMENTS]){ 0 }, false, &own_misfit, err));
-    PD_TRY(try_singly(&comparison, step, err));
+    double step[PD_MAX_SEGMENTS] = { 0 }, curvatures[PD_MAX_SEGMENTS] = { 0 }, median = 0;
+    PD_TRY(judge(&comparison, (const double[PD_MAX_SEGMENTS]){ 0 }, false, &own_misfit, err));
+    PD_TRY(try_singly(&comparison, own_misfit, step, curvatures, err));
+    PD_TRY(try_lost(&comparison, curvatures, err));
     solve_step(&comparison, step);
     PD_TRY(try_levels(&comparison, step, &median, err));
     if (comparison.best_misfit < own_misfit)

@@ -20,6 +20,7 @@
 /* A measured tip or tilt has noise of about this share, which would be all that is left to fit. */
 #define MIN_SHARE_OF_TILT 0.02
 #define MIN_SHARE_OF_PISTON 1e-5 /* below this, a shape is float32's rounding */
+#define MIN_MAPPED_AMPLITUDE 0.25
 
 typedef double amplitudes[2 * GRID_REACH + 1];
 
@@ -185,4 +186,27 @@ bool pd_basis_values(const struct pd_basis_table *basis, double x, double y, dou
         modes[i] = plane->factor * (modes[i] - plane->piston - plane->tip * x - plane->tilt * y);
     }
     return is_covered;
+}
+
+enum pd_status pd_basis_map(const struct pd_settings *settings, uint16_t modes[PD_BASIS_MAP_PX][PD_BASIS_MAP_PX],
+                            struct pd_error *err)
+{
+    const double radius_px = PD_BASIS_MAP_PX / 2.0;
+    struct pd_pupil pupil;
+    struct pd_basis_table basis;
+    PD_TRY(pd_pupil_init(&pupil, settings, err));
+    const enum pd_status status = pd_basis_init(&basis, &pupil, err);
+    for (int i = 0; i < PD_BASIS_MAP_PX * PD_BASIS_MAP_PX && status == PD_OK; i++) {
+        const int column = i % PD_BASIS_MAP_PX, row = i / PD_BASIS_MAP_PX;
+        const double x_px = column + 0.5 - radius_px, y_px = row + 0.5 - radius_px;
+        double values[PD_MAX_MODE + 1];
+        pd_basis_values(&basis, x_px / radius_px, y_px / radius_px, 1 / radius_px, values);
+        int most = PD_FIRST_BASIS_MODE;
+        for (int k = 0; k < basis.cube.plane_count + basis.segments.count; k++)
+            most = fabs(values[PD_FIRST_BASIS_MODE + k]) > fabs(values[most]) ? PD_FIRST_BASIS_MODE + k : most;
+        modes[row][column] =
+            (uint16_t)(pd_pupil_amplitude(&pupil, radius_px, x_px, y_px) > MIN_MAPPED_AMPLITUDE ? most : 0);
+    }
+    pd_basis_free(&basis);
+    return status;
 }

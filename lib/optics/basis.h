@@ -36,6 +36,13 @@ static inline bool pd_basis_is_zernike(const struct pd_basis_table *basis)
 bool pd_basis_values(const struct pd_basis_table *basis, double x, double y, double width,
                      double values[PD_MAX_MODE + 1]);
 
+#define PD_BASIS_MAP_PX 64
+
+/* For a picture of a segmented mirror or of actuators. Writes, for each pixel of a square round the pupil on the
+ * sensor's axes, the piston or actuator that moves it most, or 0 where there is no light. */
+enum pd_status pd_basis_map(const struct pd_settings *settings, uint16_t modes[PD_BASIS_MAP_PX][PD_BASIS_MAP_PX],
+                            struct pd_error *err);
+
 /* Sums over the pupil run over a grid of this many samples to the radius, so that they are the same for any frame. */
 #define PD_BASIS_GRID_RADIUS 64
 

@@ -222,10 +222,32 @@ static int basis_count(const struct pd_fitted_modes *modes)
     return modes->basis.last_mode - PD_FIRST_MODE + 1;
 }
 
+/* Segments that tilt can make a plane, as Z2 and Z3 do. Those take it, so that the segments' slopes average zero. */
+static void level_segments(const struct pd_fitted_modes *modes, double *coefficients)
+{
+    const struct pd_segments *segments = &modes->basis.segments;
+    for (int axis = 0; axis < TILTS && segments->has_tilts; axis++) {
+        double *tilts = coefficients + (ptrdiff_t)(axis + 1) * segments->count, seen = 0, slope = 0, centre = 0;
+        for (int k = 0; k < segments->count; k++) {
+            const double weight = !modes->is_hidden[TILTS + k];
+            seen += weight;
+            slope += weight * tilts[k] * segments->segments[k].inverse_rms[axis];
+            centre += weight * segments->segments[k].centre[axis];
+        }
+        for (int k = 0; k < segments->count; k++) {
+            if (modes->is_hidden[TILTS + k])
+                continue;
+            tilts[k] -= slope / seen / segments->segments[k].inverse_rms[axis];
+            coefficients[k] -= slope / seen * (segments->segments[k].centre[axis] - centre / seen);
+        }
+    }
+}
+
 static void write_matrices(const struct workspace *work, struct pd_fitted_modes *modes)
 {
     const ptrdiff_t pitch = basis_count(modes);
     modes->last_mode = PD_FIRST_BASIS_MODE - 1 + work->rank;
+    find_unseen(work, modes->unseen + TILTS, modes->is_hidden + TILTS);
     memcpy(modes->pistons + TILTS, work->rigid[0], (size_t)work->modes * sizeof *modes->pistons);
     for (int axis = 0; axis < TILTS; axis++) {
         modes->to_basis[axis * pitch + axis] = modes->to_fitted[axis * pitch + axis] = 1;
@@ -234,15 +256,17 @@ static void write_matrices(const struct workspace *work, struct pd_fitted_modes 
     }
     for (int i = 0; i < work->rank; i++) {
         float *to_basis = modes->to_basis + (TILTS + i) * pitch, *to_fitted = modes->to_fitted + (TILTS + i) * pitch;
-        double coefficients[PD_MAX_BASIS_PLANES];
+        double coefficients[PD_MAX_BASIS_PLANES] = { 0 };
+        for (int j = 0; j < work->modes; j++)
+            coefficients[j] = work->inverse[j * work->rank + i] * work->scales[j];
+        level_segments(modes, coefficients);
         for (int j = 0; j < work->modes; j++) {
-            to_basis[TILTS + j] = (float)(coefficients[j] = work->inverse[j * work->rank + i] * work->scales[j]);
+            to_basis[TILTS + j] = (float)coefficients[j];
             to_fitted[TILTS + j] = (float)(factor_row(work, i)[j] / work->scales[j]);
         }
         for (int axis = 0; axis < TILTS; axis++)
             to_basis[axis] = (float)-dot(coefficients, work->rigid[1 + axis], work->modes);
     }
-    find_unseen(work, modes->unseen + TILTS, modes->is_hidden + TILTS);
 }
 
 static enum pd_status combine(struct workspace *work, const struct pd_pupil *pupil, struct pd_fitted_modes *modes,
@@ -325,13 +349,7 @@ void pd_fitted_modes_segment_slopes(const struct pd_fitted_modes *modes, float s
     const struct pd_segments *segments = &modes->basis.segments;
     for (int i = 0; segments->count > 0 && i <= modes->last_mode - PD_FIRST_BASIS_MODE; i++) {
         const float *coefficients = modes->to_basis + (ptrdiff_t)(TILTS + i) * basis_count(modes);
-        for (int axis = 0; axis < TILTS; axis++) {
-            double slope = coefficients[axis];
-            for (int k = 0; k < segments->count && segments->has_tilts; k++)
-                slope += coefficients[TILTS + (axis + 1) * segments->count + k] *
-                         segments->segments[k].inverse_rms[axis] / (2 * segments->count);
-            slopes[i][axis] = (float)slope;
-        }
+        memcpy(slopes[i], coefficients, sizeof slopes[i]);
     }
 }
 

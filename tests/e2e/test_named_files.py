@@ -77,7 +77,7 @@ class Loading(NamedFilesCase):
             ("flat", fitsfile.primary(CUBE), "a cube of 6 planes"),
             ("flat", fitsfile.primary(fitsfile.filled(100, 128, 1)), "128 x 100"),
             ("map", fitsfile.primary(fitsfile.filled(128, 128, 1), 8), "A good pixel is 0"),
-            ("basis", fitsfile.primary(CUBE), "nothing but piston, tip and tilt"),
+            ("basis", fitsfile.primary(drawn(lambda x, y: 1 + x)), "nothing but piston, tip and tilt"),
             ("basis", fitsfile.primary(fitsfile.Image((32, 32, 6), CUBE.values)), "NumPy's first"),
         ]:
             with self.subTest(cause):
@@ -133,6 +133,9 @@ class Loading(NamedFilesCase):
         factors = dict(re.findall(r"M(\d+) ([\d.]+)", self.check(config(estimator=BASIS)).stdout))
         self.assertEqual(list(factors), list("45678"))
         self.assert_close([float(factors[mode]) for mode in "456"], [4, 4, math.sqrt(24)], 0.02)
+
+    def test_check_names_a_plane_that_holds_no_shape(self):
+        self.assertRegex(self.check(config(estimator='basis_file = "cube.fits";')).stdout, r"unseen .*:\n +M4\n")
 
     def test_planes_that_are_not_fitted_still_show_where_the_mirror_is(self):
         halves = [drawn(lambda x, y: max(x, 0) ** 2), drawn(lambda x, y: min(x, 0) ** 2)]

@@ -1,7 +1,7 @@
 /* Modes from a cube, against the shapes that the cube was drawn from. */
 #include <string.h>
 
-#include "lib/optics/basis.h"
+#include "lib/optics/fitted_modes.h"
 #include "tests/support/bench.h"
 #include "tests/support/oracle.h"
 
@@ -168,6 +168,58 @@ START_TEST(unused_planes_mark_out_the_mirror_and_may_be_anything)
 }
 END_TEST
 
+/* Plane 2 is piston alone, and plane 7 a combination of others. */
+START_TEST(dependent_planes_are_fitted_in_orthonormal_combinations)
+{
+    static struct pd_fitted_modes modes;
+    struct pd_pupil pupil;
+    draw(actuator, 64, 1, NAN);
+    for (int i = 0; i < 64 * 64; i++) {
+        plane_at(2)[i] = 0 * plane_at(2)[i] + 0.1F;
+        plane_at(7)[i] = plane_at(1)[i] - 2 * plane_at(4)[i];
+    }
+    bench.settings.influence_nm = _i ? 3 : 0;
+    ck_assert_ok(pd_pupil_init(&pupil, &bench.settings, &err));
+    ck_assert_ok(pd_fitted_modes_init(&modes, &pupil, &err));
+    ck_assert_int_eq(modes.last_mode, 3 + PLANES - 2);
+
+    /* Any coefficients make the wavefront of their fitted modes, whose norm is its RMS. */
+    float given[PD_MAX_MODE] = { 0 }, fitted_nm[PD_MAX_MODE], smallest[PD_MAX_MODE];
+    for (int j = 0; j < PLANES + 2; j++)
+        given[j] = sinf((float)(j * j + 1));
+    pd_modes_to_fitted(&modes, given, PLANES + 2, fitted_nm);
+    pd_modes_to_basis(&modes, fitted_nm, smallest);
+    double count = 0, sums[3] = { 0 }, squares[3] = { 0 }, norm2 = 0;
+    for (int i = 0; i < 100 * 100; i++) {
+        const int row = i / 100;
+        const double x = (i % 100 + 0.5) / 50 - 1, y = (row + 0.5) / 50 - 1;
+        double own[PD_MAX_MODE + 1], fitted[PD_MAX_MODE + 1], paths[3] = { 0 };
+        if (hypot(x, y) > 1)
+            continue;
+        pd_basis_values(&modes.basis, x, y, 0, own);
+        pd_fitted_modes_values(&modes, x, y, 0, fitted);
+        for (int mode = PD_FIRST_MODE; mode <= 3 + PLANES; mode++) {
+            const double part = mode <= modes.last_mode ? fitted_nm[mode - PD_FIRST_MODE] * fitted[mode] : 0;
+            paths[0] += mode >= 4 ? part : 0;
+            paths[1] += given[mode - PD_FIRST_MODE] * own[mode] - part;
+            paths[2] += smallest[mode - PD_FIRST_MODE] * own[mode] - part;
+        }
+        count++;
+        for (int k = 0; k < 3; k++) {
+            sums[k] += paths[k];
+            squares[k] += paths[k] * paths[k];
+        }
+    }
+    for (int mode = 4; mode <= modes.last_mode; mode++)
+        norm2 += pow(fitted_nm[mode - PD_FIRST_MODE], 2);
+    for (int k = 0; k < 3; k++)
+        ck_assert_double_eq_tol((squares[k] / count - pow(sums[k] / count, 2)) / norm2, k == 0, k ? 1e-6 : 0.01);
+    ck_assert_float_eq_tol(smallest[2 + 2], 0, 1e-3);
+    ck_assert(modes.unseen[2 + 7] > 0 && !modes.is_hidden[2 + 7]);
+    pd_fitted_modes_free(&modes);
+}
+END_TEST
+
 /* Then draws a good cube for the next fault. */
 static void assert_refused(const char *cause, const char *remedy)
 {
@@ -214,6 +266,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, the_sensor_recovers_mixed_zernikes);
     tcase_add_test(tests, the_sensor_recovers_actuators_behind_an_obscuration);
     tcase_add_test(tests, unused_planes_mark_out_the_mirror_and_may_be_anything);
+    tcase_add_loop_test(tests, dependent_planes_are_fitted_in_orthonormal_combinations, 0, 2);
     tcase_add_test(tests, what_cannot_be_fitted_is_refused_with_its_plane_and_a_remedy);
     return suite;
 }

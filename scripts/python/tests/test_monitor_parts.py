@@ -91,7 +91,7 @@ def levels_of(picture):
 def test_the_map_has_y_up_and_the_colours_of_its_bar():
 
     coma_y = phasediv.decode(handmade.result(values=(0, 0, 0, 0, 0, 100) + (1,) * 6))
-    picture = wavefront.Mapper().draw(coma_y, 0.0)
+    picture = wavefront.Mapper().draw(coma_y, {"obscuration": 0.0})
     stops_nm = np.linspace(-1, 1, len(wavefront.COLOURS)) * picture.facts["limit_nm"]
     radius = 1 - 1 / wavefront.SIDE_PX
     rim_nm = 100 * math.sqrt(8) * (3 * radius**3 - 2 * radius)

@@ -9,6 +9,7 @@
 
 #define NOTABLE_ANGLE_DEG 1.0
 #define NOTABLE_GAIN_ERROR 0.15
+#define MIN_SEEN_SHARE 0.5
 #define MIN_DIAGONAL_FRACTION 0.7 /* of a poke's whole response */
 
 /* A wrong sign reads every wavefront as its twin, the diversity included. */
@@ -184,7 +185,8 @@ bool pupil_check_report(struct advice *advice, const struct pd_pupil_match *matc
     return sign_is_wrong || needed_orientation(match);
 }
 
-void pupil_check_basis(struct advice *advice, const struct pd_response *response, const int *modes)
+void pupil_check_basis(struct advice *advice, const struct pd_response *response, const struct pd_fitted_modes *fitted,
+                       const int *modes)
 {
     const int commands = response->command_count, end_mode = PD_FIRST_MODE + response->mode_count;
     if (!modes && commands != end_mode - PD_FIRST_BASIS_MODE)
@@ -194,10 +196,17 @@ void pupil_check_basis(struct advice *advice, const struct pd_response *response
         const int own = modes ? modes[k] : PD_FIRST_BASIS_MODE + k;
         if (response->is_held[k] || own < PD_FIRST_BASIS_MODE || own >= end_mode)
             continue;
-        double norm_nm = 0;
+        double seen_share = 0, norm_nm = 0; /* a poke of a dependent mode is shared with the others */
+        for (int i = PD_FIRST_BASIS_MODE - PD_FIRST_MODE; i <= fitted->last_mode - PD_FIRST_MODE; i++) {
+            const int entry = i * response->mode_count + own - PD_FIRST_MODE;
+            seen_share += (double)fitted->to_basis[entry] * fitted->to_fitted[entry];
+        }
+        if (seen_share < MIN_SEEN_SHARE)
+            continue;
         for (int mode = PD_FIRST_BASIS_MODE; mode < end_mode; mode++)
             norm_nm = hypot(norm_nm, response->matrix_nm[(mode - PD_FIRST_MODE) * commands + k]);
-        if (response->matrix_nm[(own - PD_FIRST_MODE) * commands + k] < MIN_DIAGONAL_FRACTION * norm_nm)
+        if (response->matrix_nm[(own - PD_FIRST_MODE) * commands + k] <
+            MIN_DIAGONAL_FRACTION * sqrt(seen_share) * norm_nm)
             first_mismatch = mismatch_count++ ? first_mismatch : k;
     }
     if (mismatch_count)
@@ -205,6 +214,6 @@ void pupil_check_basis(struct advice *advice, const struct pd_response *response
             advice,
             "WARNING: if the columns are the basis's own modes, %d of them read negated or as other modes, the "
             "first being column %d. The sign of the defocus or the pupil's orientation is then wrong: find out "
-            "which with Zernike pokes, and a config without estimator.basis_file.",
+            "which with Zernike pokes, and a config without estimator.basis_file or segments_file.",
             mismatch_count, first_mismatch + 1);
 }

@@ -15,13 +15,14 @@
 #define NOTABLE_SCATTER 3.0  /* times the error bars */
 #define MOTION_SIGMA_PX 0.05 /* the tracker gives no error bar of its own */
 
-enum { OPTION_POKES = 0x100, OPTION_ZERNIKE, OPTION_CUTOFF };
+enum { OPTION_POKES = 0x100, OPTION_ZERNIKE, OPTION_CUTOFF, OPTION_NO_TILT };
 enum product { PRODUCT_RESPONSE, PRODUCT_MATRIX, PRODUCT_REST, PRODUCTS };
 
 struct job {
     struct calibration calibration;
     int first_zernike; /* 0 unless given */
     double relative_cutoff;
+    bool leaves_out_tilt;
 
     struct poke_table pokes;
     struct pd_sensor *sensor;
@@ -32,6 +33,7 @@ struct job {
     struct pd_response response;
     struct pd_response with_swapped; /* also has the pairs whose only fault is that they look swapped */
     struct pd_inversion inversion;
+    double rest_rms_nm;
     double *inverse;
     float *pixels;
     struct calibration_file files[PRODUCTS];
@@ -52,6 +54,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         return 0;
     case OPTION_CUTOFF:
         job->relative_cutoff = command_parse_real(state, "--cutoff", arg, 1e-6, 0.99);
+        return 0;
+    case OPTION_NO_TILT:
+        job->leaves_out_tilt = true;
         return 0;
     case ARGP_KEY_END:
         if (!job->calibration.pokes_path)
@@ -171,7 +176,7 @@ static enum pd_status measure(struct job *job, struct pd_error *err)
     pd_sensor_set_unknown(job->sensor, PD_UNKNOWN_SIGN);
     calibration->progress = progress_start("pairs", job->pokes.row_count);
     calibration->pair_set.backend = calibration->instrument.backend.name;
-    const bool takes_motion = calibration->instrument.config.output.takes_motion;
+    const bool takes_motion = calibration->instrument.config.output.takes_motion && !job->leaves_out_tilt;
     struct pd_result result = { .valid = false }, last_valid = result;
     uint32_t first_reference = 0;
     for (int row = 0; row < job->pokes.row_count; row++) {
@@ -180,6 +185,9 @@ static enum pd_status measure(struct job *job, struct pd_error *err)
         /* After a refusal the next poke is not held against the last, but what was learnt of the instrument stays. */
         const struct pd_request request = { .next_field = !result.valid };
         PD_TRY(pd_sensor_estimate(job->sensor, &pair, &request, &result, err));
+        pd_result_in_fitted_modes(&job->sensor->problem, &job->sensor->errors, &result);
+        for (int axis = 0; axis < 2 && job->leaves_out_tilt; axis++)
+            result.coefficients_nm[axis] = result.provisional_nm[axis] = result.sigma_nm[axis] = 0;
         job->valid_count += result.valid;
         job->swapped_count += !!(result.flags & PD_FLAG_CHANNELS_SWAPPED);
         if (result.flags == PD_FLAG_CHANNELS_SWAPPED && !takes_motion) { /* it has no error bars of its own */
@@ -216,13 +224,16 @@ static enum pd_status write_values(struct job *job, enum product product, const 
 
 static enum pd_status invert_and_write(struct job *job, struct pd_error *err)
 {
-    const struct pd_response *response = &job->response;
+    struct pd_response *response = &job->response;
     const int modes = response->mode_count, commands = response->command_count;
     job->inverse = malloc(sizeof *job->inverse * modes * commands);
     job->pixels = malloc(sizeof *job->pixels * modes * commands);
     if (!job->inverse || !job->pixels)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory");
     PD_TRY(pd_response_invert(response, job->relative_cutoff, job->inverse, &job->inversion, err));
+    for (int mode = PD_FIRST_BASIS_MODE; mode < PD_FIRST_MODE + modes; mode++)
+        job->rest_rms_nm = hypot(job->rest_rms_nm, response->rest_nm[mode - PD_FIRST_MODE]);
+    pd_response_to_basis(response, job->inverse, &job->sensor->problem.sampler.modes);
     PD_TRY(write_values(job, PRODUCT_RESPONSE, NULL, "nm RMS for a command of 1; rows are modes from 2",
                         response->matrix_nm, commands, modes, err));
     PD_TRY(write_values(job, PRODUCT_RESPONSE, "SIGMA", "the uncertainty of each entry", response->sigma_nm, commands,
@@ -240,9 +251,7 @@ static void describe_files(struct job *job)
     struct advice *advice = &job->calibration.advice;
     const struct pd_response *response = &job->response;
     const struct poke_table *pokes = &job->pokes;
-    double rest_nm = 0, min = INFINITY, max = -INFINITY;
-    for (int noll = 4; noll < PD_FIRST_MODE + response->mode_count; noll++)
-        rest_nm = hypot(rest_nm, response->rest_nm[noll - PD_FIRST_MODE]);
+    double min = INFINITY, max = -INFINITY;
     for (int k = 0; k < pokes->column_count; k++) {
         min = fmin(min, pokes->rest[k]);
         max = fmax(max, pokes->rest[k]);
@@ -252,7 +261,10 @@ static void describe_files(struct job *job)
         "%s has the response to %d commands, from %" PRId64
         " pairs. %s has the wavefront at rest, with each command at its median: %.1f nm RMS from mode 4 on.",
         job->files[PRODUCT_RESPONSE].path, response->command_count, response->pair_count, job->files[PRODUCT_REST].path,
-        rest_nm);
+        job->rest_rms_nm);
+    if (job->leaves_out_tilt)
+        advice_add_finding(advice,
+                           "Tip and tilt were left out: the matrix neither corrects them nor avoids making them.");
     if (min != 0 || max != 0)
         advice_add_finding(advice, "Those medians are from %g to %g, and the matrix gives changes from them.", min,
                            max);
@@ -306,15 +318,17 @@ static enum pd_status check_pupil(struct job *job, bool *changes_readings, struc
     struct advice *advice = &job->calibration.advice;
     const struct pd_config *config = &job->calibration.instrument.config;
     const struct pd_settings *settings = &config->settings;
-    if (!job->pokes.are_zernikes || settings->basis.planes) {
+    if (!job->pokes.are_zernikes || !pd_has_noll_modes(settings)) {
         advice_add_finding(
             advice, "No verdict on the sign or the pupil: that takes pokes of Zernike terms, named so in the table or "
-                    "by --zernike, and a config without estimator.basis_file.");
-        if (settings->basis.planes)
-            pupil_check_basis(advice, &job->response, job->pokes.are_zernikes ? job->pokes.nolls : NULL);
+                    "by --zernike, and a config without estimator.basis_file or segments_file.");
+        if (!pd_has_noll_modes(settings))
+            pupil_check_basis(advice, &job->response, &job->sensor->problem.sampler.modes,
+                              job->pokes.are_zernikes ? job->pokes.nolls : NULL);
         return PD_OK;
     }
-    const bool has_tilts = settings->object == PD_OBJECT_POINT || config->output.takes_motion;
+    const bool has_tilts =
+        (settings->object == PD_OBJECT_POINT || config->output.takes_motion) && !job->leaves_out_tilt;
     const struct pd_pupil_match match = pd_match_pupil(&job->response, job->pokes.nolls, has_tilts ? PD_FIRST_MODE : 4);
     *changes_readings = pupil_check_report(advice, &match) && job->inversion.kept > 0;
     return *changes_readings ? pupil_check_correct(advice, settings, &match, &job->calibration.pair_set, err) : PD_OK;
@@ -393,6 +407,8 @@ int calibrate_response(int argc, char **argv)
           "The columns are Zernike terms, from Noll index J on. A heading such as 'Z4 Z7 Z8' says the same", 0 },
         { "cutoff", OPTION_CUTOFF, "SHARE", 0,
           "The inverse leaves out singular values under this share of the largest (default: 0.02)", 0 },
+        { "no-tilt", OPTION_NO_TILT, 0, 0,
+          "Leave out tip and tilt, as when the source wanders or another mirror corrects them", 0 },
         { 0 },
     };
     static const struct argp_child children[] = { { .argp = &calibration_argp },

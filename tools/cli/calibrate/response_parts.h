@@ -48,6 +48,7 @@ enum pd_status pupil_check_correct(struct advice *advice, const struct pd_settin
 
 /* Warns if pokes that may be of a basis's own modes do not read as themselves. `modes` has each command's number, or is
  * NULL if the table names none. */
-void pupil_check_basis(struct advice *advice, const struct pd_response *response, const int *modes);
+void pupil_check_basis(struct advice *advice, const struct pd_response *response, const struct pd_fitted_modes *fitted,
+                       const int *modes);
 
 #endif

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "config/keys.h"
-#include "lib/optics/basis.h"
+#include "lib/optics/fitted_modes.h"
 #include "lib/pipeline/renderer.h"
 #include "proto/control/endpoints.h"
 #include "proto/control/json.h"
@@ -56,7 +56,8 @@ static void print_pupil(struct sheet *sheet, const struct pd_config *config)
         sheet_say(sheet, "obscuration %g{obscuration}\n", config->settings.obscuration);
         return;
     }
-    sheet_say(sheet, "from %s{file}\n", config->files[PD_FILE_PUPIL].path);
+    sheet_say(sheet, "from %s{file}\n",
+              config->files[config->files[PD_FILE_PUPIL].path ? PD_FILE_PUPIL : PD_FILE_SEGMENTS].path);
     sheet_line(
         sheet, "",
         "%d{side_px} x %d pixels, %.0f{open_percent}%% open, flip %s{flip}, then rotation %g{rotation_deg} degrees\n",
@@ -90,24 +91,37 @@ static void print_optics(struct sheet *sheet, const struct pd_config *config)
                geometry->grid_px);
 }
 
-static enum pd_status print_basis_factors(struct sheet *sheet, const struct pd_settings *settings, struct pd_error *err)
+static void print_basis_factors(struct sheet *sheet, const struct pd_basis_table *table)
 {
     enum { PER_LINE = 6 };
-    struct pd_pupil pupil;
-    struct pd_basis_table table;
-    PD_TRY(pd_pupil_init(&pupil, settings, err));
-    const enum pd_status status = pd_basis_init(&table, &pupil, err);
-    pd_basis_free(&table); /* the factors stay */
-    PD_TRY(status);
     json_t *basis = sheet->object;
     sheet_line(sheet, "factors", "1 nm of a mode is this many nm times its plane, less piston, tip and tilt:");
-    for (int plane = 0; plane <= settings->last_mode - PD_FIRST_BASIS_MODE; plane++) {
+    for (int plane = 0; plane < table->cube.plane_count; plane++) {
         sheet_enter_item(sheet, basis, "factors");
         sheet_say(sheet, "%sM%d{mode} %#.5g{factor}", plane % PER_LINE ? ", " : "\n              ",
-                  PD_FIRST_BASIS_MODE + plane, table.planes[plane].factor);
+                  PD_FIRST_BASIS_MODE + plane, table->planes[plane].factor);
     }
     sheet_say(sheet, "\n");
-    return PD_OK;
+}
+
+static void print_combinations(struct sheet *sheet, const struct pd_fitted_modes *modes)
+{
+    enum { PER_LINE = 16 };
+    sheet_enter(sheet, "modes");
+    sheet_line(sheet, "fitted",
+               "%d{fitted_combinations} independent combinations of %d modes; the prior holds any others at zero\n",
+               modes->last_mode - PD_FIRST_BASIS_MODE + 1, modes->basis.last_mode - PD_FIRST_BASIS_MODE + 1);
+    json_t *parent = sheet->object;
+    int count = 0;
+    for (int mode = PD_FIRST_BASIS_MODE; mode <= modes->basis.last_mode; mode++) {
+        if (!modes->is_hidden[mode - PD_FIRST_MODE])
+            continue;
+        if (count == 0)
+            sheet_line(sheet, "unseen", "these modes make next to no wavefront beyond piston, tip and tilt:");
+        sheet_enter_item(sheet, parent, "unseen");
+        sheet_say(sheet, "%sM%d{mode}", count++ % PER_LINE ? ", " : "\n              ", mode);
+    }
+    sheet_say(sheet, "%s", count ? "\n" : "");
 }
 
 static void print_object(struct sheet *sheet, const struct pd_config *config)
@@ -130,20 +144,32 @@ static void print_object(struct sheet *sheet, const struct pd_config *config)
                    settings->omits_halo ? "without" : "with");
 }
 
-static enum pd_status print_modes(struct sheet *sheet, const struct pd_config *config, struct pd_error *err)
+static void print_segments(struct sheet *sheet, const struct pd_config *config)
+{
+    const struct pd_segment_image *segments = &config->settings.segments;
+    const int last_piston = PD_FIRST_BASIS_MODE - 1 + segments->count;
+    sheet_enter(sheet, "segments");
+    sheet_line(sheet, "segments", "%d{count} in %s{file}; sent as %s{label}\n", segments->count,
+               config->files[PD_FILE_SEGMENTS].path, label_text(&config->basis_file).text);
+    sheet_line(sheet, "", "pistons are modes %d{first_piston_mode} to %d", PD_FIRST_BASIS_MODE, last_piston);
+    if (segments->has_tilts)
+        sheet_say(sheet, ", tips follow from %d{first_tip_mode} and tilts from %d{first_tilt_mode}", last_piston + 1,
+                  last_piston + segments->count + 1);
+    if (config->last_zernike)
+        sheet_say(sheet, ", Z4 to Z%d{last_zernike} follow from %d{first_zernike_mode}", config->last_zernike,
+                  config->settings.last_mode - config->last_zernike + PD_FIRST_BASIS_MODE);
+    sheet_say(sheet, "\n");
+    if (sheet_flag(sheet, "wrapped", config->geometry.pistons_wrap))
+        sheet_line(sheet, "", "pistons are known only within a wave, %g nm; %s\n", config->settings.wavelength_nm,
+                   segments->is_within_wave ? "estimator.whole_waves is off" : "whole waves need a passband");
+    else
+        sheet_line(sheet, "", "whole waves of piston are searched for\n");
+}
+
+static void print_cube(struct sheet *sheet, const struct pd_config *config, const struct pd_basis_table *table)
 {
     const struct pd_settings *settings = &config->settings;
     const struct pd_config_file *basis = &config->files[PD_FILE_BASIS];
-    const bool is_point = settings->object == PD_OBJECT_POINT;
-    sheet_enter(sheet, "modes");
-    sheet_set(sheet, "first_mode", json_integer(is_point ? PD_FIRST_MODE : 4));
-    if (!basis->path) {
-        sheet_line(sheet, "modes", "Z%d to Z%d{last_mode} (this pupil supports up to Z%d{max_mode})\n",
-                   is_point ? PD_FIRST_MODE : 4, settings->last_mode, config->geometry.max_mode);
-        return PD_OK;
-    }
-    sheet_line(sheet, "modes", "%s4 to %d{last_mode} (this pupil supports up to %d{max_mode})\n",
-               is_point ? "Z2, Z3, and " : "", settings->last_mode, config->geometry.max_mode);
     sheet_enter(sheet, "basis");
     sheet_line(sheet, "basis", "planes %d{first_plane} to %d{last_plane} of the %d{stored_planes} in %s{file}\n",
                basis->first_plane + 1, basis->first_plane + basis->plane_count, basis->stored_plane_count, basis->path);
@@ -151,7 +177,40 @@ static enum pd_status print_modes(struct sheet *sheet, const struct pd_config *c
                "%d{side_px} x %d pixels, flip %s{flip}, then rotation %g{rotation_deg} degrees; sent as %s{label}\n",
                basis->width_px, basis->height_px, config->pupil_flip, settings->pupil.rotation_deg,
                label_text(&config->basis_file).text);
-    return print_basis_factors(sheet, settings, err);
+    if (table->is_commands)
+        sheet_line(sheet, "",
+                   "modes are the mirror's commands, and a value of 1 in a plane is %g{influence_nm} nm of path\n",
+                   settings->influence_nm);
+    else
+        print_basis_factors(sheet, table);
+}
+
+static enum pd_status print_modes(struct sheet *sheet, const struct pd_config *config, struct pd_error *err)
+{
+    const struct pd_settings *settings = &config->settings;
+    const bool is_point = settings->object == PD_OBJECT_POINT;
+    sheet_enter(sheet, "modes");
+    sheet_set(sheet, "first_mode", json_integer(is_point ? PD_FIRST_MODE : 4));
+    if (pd_has_noll_modes(settings)) {
+        sheet_line(sheet, "modes", "Z%d to Z%d{last_mode} (this pupil supports up to Z%d{max_mode})\n",
+                   is_point ? PD_FIRST_MODE : 4, settings->last_mode, config->geometry.max_mode);
+        return PD_OK;
+    }
+    sheet_line(sheet, "modes", "%s4 to %d{last_mode} (this pupil supports up to %d{max_mode})\n",
+               is_point ? "Z2, Z3, and " : "", settings->last_mode, config->geometry.max_mode);
+    struct pd_pupil pupil;
+    struct pd_fitted_modes modes;
+    PD_TRY(pd_pupil_init(&pupil, settings, err));
+    const enum pd_status status = pd_fitted_modes_init(&modes, &pupil, err);
+    if (status == PD_OK) {
+        if (settings->segments.count > 0)
+            print_segments(sheet, config);
+        else
+            print_cube(sheet, config, &modes.basis);
+        print_combinations(sheet, &modes);
+    }
+    pd_fitted_modes_free(&modes);
+    return status;
 }
 
 static void print_detector(struct sheet *sheet, const struct pd_config *config)

@@ -61,9 +61,7 @@ static json_t *json_label(const struct pd_label *label)
 
 static json_t *json_basis(int basis)
 {
-    return basis == PD_BASIS_NOLL   ? json_string("noll")
-           : basis == PD_BASIS_FILE ? json_string("file")
-                                    : json_sprintf("basis_%d", basis);
+    return pd_basis_name(basis) ? json_string(pd_basis_name(basis)) : json_sprintf("basis_%d", basis);
 }
 
 static json_t *json_output(const struct pd_output *output)
@@ -178,7 +176,7 @@ static enum pd_status print_json(const struct pd_result *result, const struct pd
     return PD_OK;
 }
 
-static void print_modes(const struct pd_result *result, int basis, double wavelength_nm)
+static void print_modes(const struct pd_result *result, int basis, const struct report_context *context)
 {
     double variance_nm2 = 0, error_nm2 = 0;
     struct shown_modes shown;
@@ -188,8 +186,11 @@ static void print_modes(const struct pd_result *result, int basis, double wavele
     snprintf(heading, sizeof heading, "name, in %s order", pd_orders[order_chosen()].title);
     printf("  %-5s %-26s %9s %8s\n", "mode", is_noll ? "name" : heading, shown.unit, "+/-");
     for (const struct shown_mode *row = shown.modes; row < shown.modes + shown.count; row++)
-        printf("  %-5s %-26s %9.2f %8.2f\n", row->text.index, row->text.name,
-               row->scale * result->coefficients_nm[row->slot], row->scale * result->sigma_nm[row->slot]);
+        printf("  %-5s %-26s %9s %8s\n", row->text.index,
+               context->config ? mode_name_in(&context->config->settings, result->first_mode + row->slot).text
+                               : row->text.name,
+               coefficient_text(basis, row->scale * result->coefficients_nm[row->slot]).text,
+               coefficient_text(basis, row->scale * result->sigma_nm[row->slot]).text);
     const double rest_nm = shown_modes_rest_nm(&shown, result->first_mode, result->coefficients_nm, result->mode_count);
     if (rest_nm > 0)
         printf("  %-32s %9.2f\n", "RMS of modes outside that set", rest_nm);
@@ -201,11 +202,12 @@ static void print_modes(const struct pd_result *result, int basis, double wavele
             error_nm2 += sigma_nm * sigma_nm;
         }
     }
-    printf("  %-32s %9.2f %8.2f   (%.3f rad)\n",
-           !is_noll                 ? "total RMS, less tip and tilt"
-           : basis == PD_BASIS_NOLL ? "total, Z4 and up"
-                                    : "root sum of squares, M4 and up",
-           sqrt(variance_nm2), sqrt(error_nm2), 2 * M_PI * sqrt(variance_nm2) / wavelength_nm);
+    if (basis == PD_BASIS_NOLL || basis == PD_BASIS_FILE) /* the others' modes have no unit RMS */
+        printf("  %-32s %9.2f %8.2f   (%.3f rad)\n",
+               !is_noll                 ? "total RMS, less tip and tilt"
+               : basis == PD_BASIS_NOLL ? "total, Z4 and up"
+                                        : "root sum of squares, M4 and up",
+               sqrt(variance_nm2), sqrt(error_nm2), 2 * M_PI * sqrt(variance_nm2) / context->wavelength_nm);
     if (pd_calibration_is_fitted(&result->calibration))
         printf("  %-32s %9.2f\n", "tail, beyond the last mode", result->tail_rms_nm);
     for (int c = 1; c < result->channel_count; c++)
@@ -217,12 +219,13 @@ static void print_modes(const struct pd_result *result, int basis, double wavele
 /* In another layout than a valid result's table, so that neither a reader nor a script takes it for one. */
 static void print_provisional(const struct pd_result *result, int basis)
 {
+    const bool is_commands = basis == PD_BASIS_COMMANDS;
     struct shown_modes shown;
     shown_modes_list(&shown, basis, result->first_mode, result->mode_count, result->has_tip_tilt);
     printf("  fitted in %s, NOT to steer by:", shown.unit);
     for (int i = 0; i < shown.count; i++)
-        printf("%s %4s=%+-7.1f", i % PROVISIONAL_IN_LINE ? "" : "\n   ", shown.modes[i].text.index,
-               shown.modes[i].scale * result->provisional_nm[shown.modes[i].slot]);
+        printf(is_commands ? "%s %4s=%+-9.3g" : "%s %4s=%+-7.1f", i % PROVISIONAL_IN_LINE ? "" : "\n   ",
+               shown.modes[i].text.index, shown.modes[i].scale * result->provisional_nm[shown.modes[i].slot]);
     putchar('\n');
 }
 
@@ -266,7 +269,7 @@ static void print_table(const struct pd_result *result, const struct pd_coeffici
     if (!result->valid && context->config)
         print_far_findings(result, context->config);
     if (result->valid)
-        print_modes(result, message->coefficients.basis, context->wavelength_nm);
+        print_modes(result, message->coefficients.basis, context);
     else if (message->provisional.count)
         print_provisional(result, message->coefficients.basis);
     for (enum image_metric metric = 0; metric < IMAGE_METRICS; metric++) {

@@ -41,7 +41,7 @@ enum pd_status order_check_basis(int basis, struct pd_error *err)
 void shown_modes_list(struct shown_modes *shown, int basis, int first_mode, int count, bool with_tip_tilt)
 {
     const int last = order == PD_ORDER_NOLL ? PD_MAX_MODE : pd_orders[order].last;
-    shown->unit = pd_orders[order].is_rms ? "nm RMS" : "nm peak";
+    shown->unit = basis == PD_BASIS_COMMANDS ? "command" : pd_orders[order].is_rms ? "nm RMS" : "nm peak";
     shown->count = 0;
     for (int index = pd_orders[order].piston; index <= last; index++) {
         const int mode = pd_order_to_noll(order, index), slot = mode - first_mode;

@@ -9,11 +9,35 @@
 
 struct mode_text mode_text(int basis, int mode)
 {
-    const bool is_zernike = basis == PD_BASIS_NOLL || (basis == PD_BASIS_FILE && mode < 4);
+    const bool is_zernike = basis == PD_BASIS_NOLL || (pd_basis_name(basis) && mode < PD_FIRST_BASIS_MODE);
     const char *name = is_zernike ? pd_mode_name(mode) : NULL;
     struct mode_text mode_label = { .name = name ? name : "" };
     snprintf(mode_label.index, sizeof mode_label.index, "%c%d", is_zernike ? 'Z' : 'M', mode);
     return mode_label;
+}
+
+struct text_line mode_name_in(const struct pd_settings *settings, int mode)
+{
+    static const char *const kinds[] = { "piston", "tip x", "tilt y" };
+    const int segments = settings->segments.count, own = mode - PD_FIRST_BASIS_MODE;
+    const int noll = own < 0 ? mode : mode - segments * (settings->segments.has_tilts ? 3 : 1);
+    struct text_line name = { "" };
+    if (own >= 0 && noll < PD_FIRST_BASIS_MODE && segments > 0)
+        snprintf(name.text, sizeof name.text, "segment %d %s", own % segments + 1, kinds[own / segments]);
+    else if (own >= 0 && segments > 0)
+        snprintf(name.text, sizeof name.text, "Z%d %s", noll, pd_mode_name(noll) ? pd_mode_name(noll) : "");
+    else if (own >= 0 && settings->influence_nm != 0)
+        snprintf(name.text, sizeof name.text, "actuator %d", own + 1);
+    else if ((own < 0 || pd_has_noll_modes(settings)) && pd_mode_name(mode))
+        snprintf(name.text, sizeof name.text, "%s", pd_mode_name(mode));
+    return name;
+}
+
+struct text_line coefficient_text(int basis, double value)
+{
+    struct text_line line;
+    snprintf(line.text, sizeof line.text, basis == PD_BASIS_COMMANDS ? "%.3g" : "%.2f", value);
+    return line;
 }
 
 __attribute__((format(printf, 1, 2))) static struct text_line formatted(const char *format, ...)

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "phasediv/message.h"
+#include "phasediv/settings.h"
 
 struct mode_text {
     char index[16];   /* "Z4", or "M4" for a mode that is not Zernike's */
@@ -19,6 +20,12 @@ struct text_line {
 };
 
 struct text_line label_text(const struct pd_label *label);
+
+/* What a mode is, such as "coma x", "segment 3 piston" or "actuator 17"; empty if it has no name. */
+struct text_line mode_name_in(const struct pd_settings *settings, int mode);
+
+/* Commands come in any unit, so they get significant digits, where nm get two decimals. */
+struct text_line coefficient_text(int basis, double value);
 
 enum result_remark { REMARK_BASIS, REMARK_POINT, REMARK_PIXELS, REMARK_OUTPUT, RESULT_REMARKS };
 

@@ -14,6 +14,7 @@
 #include "tools/cli/common/instrument.h"
 #include "tools/cli/common/shown_modes.h"
 #include "tools/cli/common/simulate_plane.h"
+#include "tools/cli/common/text.h"
 #include "tools/cli/simulate/parts.h"
 
 #define DEFAULT_RMS_WAVES 0.1
@@ -291,7 +292,9 @@ static enum pd_status write_file(struct job *job, struct pd_error *err)
     };
     PD_TRY(pd_fits_begin_table(job->writer, "TRUTH", sizeof columns / sizeof *columns, columns, err));
     PD_TRY(pd_fits_key_integer(job->writer, "FIRSTMOD", PD_FIRST_MODE, "Noll index of the first coefficient", err));
-    PD_TRY(pd_fits_key_text(job->writer, "BASIS", job->config.settings.basis.planes ? "cube" : "zernike",
+    PD_TRY(pd_fits_key_text(job->writer, "BASIS",
+                            (const char *[PD_KNOWN_BASES]){ NULL, "zernike", "cube", "segments",
+                                                            "commands" }[pd_config_basis(&job->config)],
                             "of the modes from 4 on", err));
     PD_TRY(for_each_pair(job, "rows", write_truth, err));
 
@@ -338,16 +341,20 @@ static void print_summary(const struct job *job)
            options->image_path ? options->image_path : simulate_scene_name(options->scene));
     if (options->scene >= SIMULATE_DARK)
         return;
-    const bool has_basis = job->config.settings.basis.planes;
-    printf("pair 0 has %.1f nm %s", rms_nm, has_basis ? "in the norm of its basis's modes" : "RMS from Z4 on");
+    const int basis = pd_config_basis(&job->config);
+    const bool has_basis = basis != PD_BASIS_NOLL, is_commands = basis == PD_BASIS_COMMANDS;
+    printf(is_commands ? "pair 0 has %.3g %s" : "pair 0 has %.1f nm %s", rms_nm,
+           has_basis ? "in the norm of its basis's modes" : "RMS from Z4 on");
     if (options->drift_nm > 0)
-        printf(", and each pair drifts %.1f nm from the last", options->drift_nm);
-    printf("\n\n mode  %-20s %9s\n", "name", "truth, nm");
+        printf(is_commands ? ", and each pair drifts %.3g from the last"
+                           : ", and each pair drifts %.1f nm from the last",
+               options->drift_nm);
+    printf("\n\n mode  %-20s %9s\n", "name", is_commands ? "truth" : "truth, nm");
     for (int mode = PD_FIRST_MODE; mode <= PD_MAX_MODE; mode++) {
         const bool is_zernike = !has_basis || mode < PD_FIRST_BASIS_MODE;
         if (first.coefficients_nm[mode] != 0)
-            printf(" %c%-4d %-20s %9.2f\n", is_zernike ? 'Z' : 'M', mode,
-                   is_zernike && pd_mode_name(mode) ? pd_mode_name(mode) : "", first.coefficients_nm[mode]);
+            printf(" %c%-4d %-20s %9s\n", is_zernike ? 'Z' : 'M', mode, mode_name_in(&job->config.settings, mode).text,
+                   coefficient_text(basis, first.coefficients_nm[mode]).text);
     }
 }
 

@@ -63,9 +63,9 @@ static void put_modes(struct screen *screen, const char *style, const struct pd_
                 snprintf(end, room, "%-*s %8s %6s  ", name_width + 5,
                          order_chosen() == PD_ORDER_NOLL ? "mode" : pd_orders[order_chosen()].title, shown.unit, "+/-");
             else
-                snprintf(end, room, "%-4s %-*.*s %8.2f %6.2f  ", cell->text.index, name_width, name_width,
-                         cell->text.name, cell->scale * modes->nm[cell->slot],
-                         cell->scale * result->sigma_nm[cell->slot]);
+                snprintf(end, room, "%-4s %-*.*s %8.12s %6.12s  ", cell->text.index, name_width, name_width,
+                         cell->text.name, coefficient_text(modes->basis, cell->scale * modes->nm[cell->slot]).text,
+                         coefficient_text(modes->basis, cell->scale * result->sigma_nm[cell->slot]).text);
         }
         put_line(screen, style, "%s", line);
     }
@@ -81,12 +81,14 @@ static void put_result(struct screen *screen, const struct live_view *view)
     for (int i = 0; i < result->coefficients.count; i++)
         if (result->coefficients.first_mode + i >= 4)
             variance_nm2 += (double)result->coefficients.nm[i] * result->coefficients.nm[i];
+    char size[48];
+    snprintf(size, sizeof size, result->coefficients.basis > PD_BASIS_FILE ? "norm %.3g" : "%.1f nm RMS",
+             sqrt(variance_nm2));
     if (view->stale)
         put_line(screen, BOLD, "STALE: the result below is %.0f s old", (double)view->result_age_ns / 1e9);
-    put_line(screen, style, "result %" PRIu64 "%s: %s, %s, %.1f nm RMS, misfit %.2f, latency %s",
-             result->stamp.sequence, result->stamp.replayed ? " (replayed)" : "",
-             result->stamp.valid ? "valid" : "INVALID", pd_lock_name(result->lock), sqrt(variance_nm2), result->misfit,
-             duration_text(report_latency_ns(result)).text);
+    put_line(screen, style, "result %" PRIu64 "%s: %s, %s, %s, misfit %.2f, latency %s", result->stamp.sequence,
+             result->stamp.replayed ? " (replayed)" : "", result->stamp.valid ? "valid" : "INVALID",
+             pd_lock_name(result->lock), size, result->misfit, duration_text(report_latency_ns(result)).text);
     for (int bit = 0; pd_flag_text(bit); bit++)
         if (result->stamp.flags >> bit & 1)
             put_line(screen, style, "  %s: %s", pd_flag_text(bit)->name, pd_flag_text(bit)->meaning);

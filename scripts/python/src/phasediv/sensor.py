@@ -40,7 +40,7 @@ class Settings:
     obscuration: float
     frame_shape: tuple[int, int]  # the rows and columns that are analysed
     object: str  # "extended" or "point"
-    basis: str  # "noll" or "file"
+    basis: str  # "noll", "file", "segments" or "commands"
     modes: range
     output_count: int
     coadd: int  # the exposures of which each frame must be the mean

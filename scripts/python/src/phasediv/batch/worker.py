@@ -16,7 +16,7 @@ from typing import BinaryIO
 from distributed import Status, get_worker
 
 from ..errors import Error
-from ..names import FIRST_MODE
+from ..names import BASES, FIRST_MODE
 from . import program
 from .channels import ADVICE
 from .jobs import Failure, FileStamp, Installation, Job, Outcome, Setup, WorkerFault
@@ -71,7 +71,7 @@ def _command(setup: Setup, job: Job) -> list[str | Path]:
 
 
 def _summary_from(line: Line) -> Summary:
-    if line["first_mode"] != FIRST_MODE or line["basis"] not in ("noll", "file"):
+    if line["first_mode"] != FIRST_MODE or line["basis"] not in BASES.values():
         raise ValueError(f"the basis {line['basis']} from mode {line['first_mode']} is newer than this Python package")
     label = line["basis_file"] or {"name": "", "checksum": ""}
     return Summary(

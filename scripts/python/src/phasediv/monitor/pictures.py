@@ -87,11 +87,13 @@ class SteadyScale:
     def __init__(self) -> None:
         self._limit = 1.0
 
-    def limit_for(self, peak: float) -> float:
-        """A round number that is no less than the peak, nor than 1."""
+    def limit_for(self, peak: float, least: float = 1) -> float:
+        """A round number that is no less than the peak, nor than `least`."""
         limit = self._limit
         if not limit / 2 <= peak <= limit:
-            wanted = max(_HEADROOM * peak, 1)
+            wanted = max(_HEADROOM * peak, least)
             decade = 10.0 ** math.floor(math.log10(wanted))
-            limit = self._limit = next(step * decade for step in _ROUND_STEPS if step * decade >= wanted)
+            limit = self._limit = next(
+                float(f"{step * decade:.3g}") for step in _ROUND_STEPS if step * decade >= wanted
+            )
         return limit

@@ -12,7 +12,7 @@ from .images import ImageFollower, PairPictures
 from .pictures import Picture, SteadyScale
 from .results import Published, ResultFollower
 from .status import Status, StatusFollower
-from .wavefront import FIRST_SHAPE_MODE, Mapper, fitted_nm, has_fit
+from .wavefront import FIRST_SHAPE_MODE, Mapper, fitted_nm, has_fit, least_limit
 
 Json = dict[str, Any]
 
@@ -31,7 +31,7 @@ def _describe_modes(result: Result, scale: SteadyScale) -> Json:
         rows.append({"name": name, "nm": None if is_tilt and not result.has_tip_tilt else nm, "sigma_nm": sigma_nm})
         if not is_tilt:  # a star's can dwarf the rest
             reach_nm = max(reach_nm, abs(nm) + sigma_nm)
-    return {"rows": rows, "limit_nm": scale.limit_for(reach_nm)}
+    return {"rows": rows, "limit_nm": scale.limit_for(reach_nm, least_limit(result))}
 
 
 def _describe_result(result: Result, scale: SteadyScale) -> Json:
@@ -131,10 +131,12 @@ class View:
     def _describe_map(self, result: Result, status: Status, have: Collection[str]) -> Json:
         if not has_fit(result):
             return {"absent": "The result is invalid"}
-        if result.basis != "noll":
+        config = status.reply["config"]
+        is_mapped = config.get("mirror") and (config["basis"], config["last_mode"]) == (result.basis, result.modes[-1])
+        if result.basis != "noll" and not is_mapped:
             source = result.basis_file.name if result.basis_file else result.basis
             return {"absent": f"No map: the modes are those of {source}, which only the daemon has"}
-        return _with_png("wavefront", self._mapper.draw(result, status.reply["config"]["obscuration"]), have)
+        return _with_png("wavefront", self._mapper.draw(result, config), have)
 
     def _describe_history(self, span_s: int, status: Status | None, now_s: float) -> Json:
         bins = self._results.describe_history(span_s, now_s)

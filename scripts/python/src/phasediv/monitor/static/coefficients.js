@@ -1,6 +1,6 @@
 // A row for each mode: its name, its value, and a bar with the error bar on it.
 
-import { number, setAbsent, setFitTitle, setRows, setText } from "./text.js";
+import { number, rounded, setAbsent, setFitTitle, setRows, setText } from "./text.js";
 
 const panel = document.getElementById("coefficients");
 
@@ -24,7 +24,8 @@ function showBar(track, { nm, sigma_nm }, limitNm) {
 
 function valueText({ nm, sigma_nm }, digits) {
   if (nm === null) return "not measured";
-  return sigma_nm ? `${number(nm, digits)} ± ${number(sigma_nm, digits)}` : number(nm, digits);
+  const text = digits === null ? rounded : (value) => number(value, digits);
+  return sigma_nm ? `${text(nm)} ± ${text(sigma_nm)}` : text(nm);
 }
 
 export function showCoefficients({ result }) {
@@ -32,7 +33,9 @@ export function showCoefficients({ result }) {
   setAbsent(panel, result?.modes ? null : result ? "The result is invalid" : "No result", Boolean(result));
   const modes = result?.modes?.rows ?? [];
   const digits = modes.some((mode) => mode.sigma_nm > 0 && mode.sigma_nm < 0.1) ? 2 : 1;
-  const texts = modes.map((mode) => [mode.name, valueText(mode, digits)]);
+  const isCommands = result?.basis === "commands";
+  const texts = modes.map((mode) => [mode.name, valueText(mode, isCommands ? null : digits)]);
+  setText(panel.querySelector(".scale").children[1], `${isCommands ? "command" : "nm RMS"} ± 1σ`);
   const rows = setRows(panel.querySelector(".modes"), ["span", "span", "span"], texts);
   if (!modes.length) return;
 

@@ -21,7 +21,7 @@ export function showFigures({ result, status }) {
   // A file's modes need not be at right angles, and the norm of their coefficients is then not the RMS.
   const rmsName = result && result.basis !== "noll" ? "Norm from mode 4" : "RMS from Z4";
   showFacts(document.querySelector("#figures dl"), [
-    [rmsName, or(result?.rms_nm, (nm) => `${rounded(nm)} nm`)],
+    [rmsName, or(result?.rms_nm, (nm) => rounded(nm) + (result.basis === "commands" ? "" : " nm"))],
     ["Tail RMS", or(result?.tail_rms_nm, (nm) => `${rounded(nm)} nm`)],
     status?.config.object === "point" && ["Strehl ratio", or(result?.strehl, (ratio) => number(ratio, 3))],
     ["Lock", result?.lock ?? NOTHING, result?.lock === "none"],

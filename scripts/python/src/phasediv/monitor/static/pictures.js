@@ -31,11 +31,13 @@ function showFrameFacts(panel, { size_px, counts, logarithmic, limit_sigmas, rep
   panel.querySelector(".picture").classList.toggle("replayed", replayed);
 }
 
-function showMapFacts(panel, { limit_nm, peak_to_valley_nm, colours, obscuration }) {
+function showMapFacts(panel, { limit_nm, peak_to_valley_nm, colours, obscuration, basis }) {
+  const unit = basis === "commands" ? "" : " nm";
   const [bar, ...labels] = panel.querySelector(".colour-bar").children;
   bar.style.background = `linear-gradient(to top, ${colours.map((colour) => `rgb(${colour})`)})`;
-  [`+${limit_nm}`, "0 nm", `−${limit_nm}`].forEach((text, index) => setText(labels[index], text));
-  setText(panel.querySelector(".caption"), `${rounded(peak_to_valley_nm)} nm peak to valley · no tip or tilt`);
+  [`+${limit_nm}`, `0${unit}`, `−${limit_nm}`].forEach((text, index) => setText(labels[index], text));
+  const note = { noll: "no tip or tilt", commands: "each actuator's command" }[basis] ?? "without Z2 and Z3";
+  setText(panel.querySelector(".caption"), `${rounded(peak_to_valley_nm)}${unit} peak to valley · ${note}`);
 
   // Zero is nearly as dark as the panel, so the pupil's edges are drawn.
   const context = panel.querySelector("canvas").getContext("2d");
