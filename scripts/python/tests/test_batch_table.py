@@ -40,7 +40,7 @@ def results_of(folder, *files):
 
 def rows_of(line, *coefficients_nm, **members):
     lines = [line | {"coefficients_nm": each, "sigma_nm": [1] * len(each)} | members for each in coefficients_nm]
-    return to_rows(lines, len(coefficients_nm[0]))
+    return to_rows(lines, len(coefficients_nm[0]), 2)
 
 
 def write(folder, results):

@@ -129,7 +129,7 @@ def test_a_failed_send_loses_its_pair_and_keeps_the_mirror_change(camera, contex
     camera.mirror_moved([10, 20], first_mode=4)
     with pytest.raises(phasediv.InputError):
         camera.send(RAMP, None)
-    for change in ([np.nan], [2e6], np.zeros(120), [[1, 2]]):
+    for change in ([np.nan], [2e6], np.zeros(503), [[1, 2]]):
         with pytest.raises(phasediv.InputError, match="mirror change"):
             camera.mirror_moved(change)
 

@@ -60,7 +60,7 @@ def test_a_night_fills_no_more_than_the_bins():
         (2.9, Recent(8000, 0, 0), 0, "LIVE"),
         (0, Recent(8000, 1, 5), 0, "SOME INVALID: 1 of the last 8000"),
         (0, Recent(8000, 0, 5), 0, "LATE: 5 of the last 8000"),
-        (0, Recent(8000, 0, 0), 1 << 12, "FLAGGED: The frames fit a far smaller wavefront"),
+        (0, Recent(8000, 0, 0), 1 << 12, "FLAGGED: The frames fit far better"),
         (0, Recent(8000, 0, 0), 1 << 30, "FLAGGED: Flag 30"),
         (3.1, Recent(0, 0, 0), 0, "STALE: The daemon drops frames without a partner"),
     ],

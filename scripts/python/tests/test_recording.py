@@ -93,7 +93,7 @@ def test_a_later_writers_additions_are_skipped_and_its_omissions_are_zero(hdus, 
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("PDVERS", "2", "format 2"),
+        ("PDVERS", "3", "format 3"),
         ("PDFORMAT", "'other'", "not a recording"),
         ("NMODES", "99", "wrong type, scale or length"),
         ("NMODES", "1e9", "NMODES"),

@@ -56,7 +56,7 @@ def test_a_star_and_its_output_come_from_text_with_a_file_beside_it(tmp_path):
     (tmp_path / "star.cfg").write_text(text)
     star = programs.simulate(tmp_path / "star.cfg", tmp_path / "star.fits", "--zernike=2=20,4=40")
     with phasediv.Sensor(tmp_path / "unwritten.cfg", text="\ufeff" + text.replace("\n", "\r\n")) as sensor:
-        assert sensor.settings == phasediv.Settings(630, 2, 0, (48, 48), "point", "noll", range(2, 12), 3, 1)
+        assert sensor.settings == phasediv.Settings(630, 2, 0, (48, 48), "point", "noll", range(2, 12), 3, 1, 2, 0)
         assert sensor.settings.mode_names[-1] == "Z11 spherical"
         result = sensor.solve(*star.pairs[0])
     assert_same(result, programs.json_lines("solve", "-c", star.config, star.path)[0])

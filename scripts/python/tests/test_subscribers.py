@@ -62,7 +62,7 @@ def test_newest_gives_the_last_and_only_once(publisher, subscribe):
     ("fields", "words", "options"),
     [
         ({60: ("I", 1), 64: ("B", 0)}, r"invalid \(no_light\)", None),
-        ({144: ("3H", 3, 2, 3)}, "basis_3", None),
+        ({144: ("3H", 99, 2, 3)}, "basis_99", None),
         ({60: ("I", 1 << 10)}, "late", {"accept_late": True}),
         ({65: ("B", 1)}, "replayed", {"accept_replayed": True}),
     ],
@@ -78,6 +78,14 @@ def test_an_unusable_result_is_given_only_on_request(publisher, subscribe, field
         return "no usable" in str(failure.value) and failure
 
     wait_until(objection, "the result").match(words)
+
+
+def test_an_invalid_result_is_given_for_its_dither(publisher, subscribe):
+    results = subscribe(publisher)
+    dither = handmade.block(11, struct.pack("<3H2x3f4x", 1, 2, 3, 0, 0, 20))
+    publisher.send(handmade.result(fields={60: ("I", 1 << 25), 64: ("B", 0)}, blocks=dither, values=(0,) * 6))
+    result = results.newest(PATIENCE_S)
+    assert (result.flags, result.residual_nm, list(result.dither_nm)) == (("no_diversity",), None, [0, 0, 20])
 
 
 def test_an_old_result_is_dropped_by_newest_and_given_by_receive(publisher, subscribe):
