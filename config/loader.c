@@ -385,8 +385,7 @@ static enum pd_status check_together(const struct loader *loader, const config_s
     if (config->mirror_frames && strcmp(config->object, "point") != 0)
         return REFUSE(loader, find(root, "estimator", "mirror_frames"),
                       "estimator.mirror_frames is only for a star, fibre or bead; set estimator.object = \"point\"");
-    if (config->mirror_frames && config_setting_get_member(root, PD_CHANNELS_GROUP) &&
-        config->settings.channel_count > 1)
+    if (config->mirror_frames && config->settings.channel_count > 1)
         return REFUSE(
             loader, find(root, "estimator", "mirror_frames"),
             "estimator.mirror_frames takes the frames of one camera, and channels has %d; keep only the first",
@@ -417,6 +416,8 @@ static enum pd_status load_tree(const struct loader *loader, const config_settin
                           describe(setting).text, group, pd_key_find(group, NULL)->name);
     }
     PD_TRY(check_complete(loader, root));
+    if (!config_setting_get_member(root, PD_CHANNELS_GROUP)) /* the mirror is the diversity */
+        loader->config->settings.channel_count = 1;
     PD_TRY(check_together(loader, root));
     if (loader->config->files[PD_FILE_BASIS].path && !find(root, "estimator", "last_mode"))
         loader->config->settings.last_mode = 0; /* the basis decides */

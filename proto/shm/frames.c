@@ -230,7 +230,7 @@ static bool add_change(struct pd_modes *sum, const struct pd_modes *change, cons
  * inherit nothing from each other. Returns whether the sum tells all that the mirror did. */
 static bool inherit_changes(const struct pd_lane *lane, struct loan loan, bool is_replayed, struct pd_modes *sum)
 {
-    struct pd_lane_delivery overtaken;
+    struct pd_lane_delivery overtaken = { 0 };
     struct pd_message message;
     if (read_slot(lane, loan, &overtaken, NULL) != PD_OK ||
         pd_wire_is_replayed(overtaken.bytes, overtaken.size) != is_replayed)

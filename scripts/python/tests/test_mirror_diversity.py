@@ -166,6 +166,16 @@ def test_solve_and_replay_take_the_mirrors_moves_from_a_file(start_daemon, expos
         assert cause in subprocess.run(command, capture_output=True, text=True).stderr
 
 
+def test_its_camera_can_be_calibrated_but_not_its_optics(tmp_path):
+    config, darks = tmp_path / "sensor.cfg", tmp_path / "darks.fits"
+    config.write_text(CONFIG)
+    programs.run_phasediv("simulate", "-c", config, "--scene=dark", "--pairs=20", darks)
+    assert "dark_file" in programs.run_phasediv("calibrate", "detector", "-c", config, darks)
+    assert fits.getdata(tmp_path / "sensor-dark0.fits").mean() == pytest.approx(100, abs=0.2)
+    command = [programs.BIN / "phasediv", "calibrate", "optics", "-c", config, darks]
+    assert "do not say how it moved" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
 def test_the_recipe_closes_a_loop(start_daemon, expose, monkeypatch):
     recipe = (programs.ROOT / "docs/recipes.md").read_text().partition("## Non-common-path errors")[2]
     config, loop = re.findall(r"```(?:python)?\n(.*?)```", recipe, re.DOTALL)[:2]

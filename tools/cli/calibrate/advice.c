@@ -25,9 +25,11 @@ enum pd_status advice_open(struct advice *advice, const char *config_path, struc
     enum pd_status status = command_read_text(&text, config_path, PD_CONFIG_MAX_FILE_BYTES, err);
     if (status == PD_OK)
         status = pd_source_clean(&clean, config_path, text, err);
-    if (status == PD_OK &&
-        !(config_read_string(&advice->tree, clean) && config_lookup(&advice->tree, PD_CHANNELS_GROUP)))
+    if (status == PD_OK && !(config_read_string(&advice->tree, clean) && config_lookup(&advice->tree, "optics")))
         status = pd_fail(err, PD_ERR_CONFIG, "%s: cannot be read a second time; give a file, not a pipe", config_path);
+    if (status == PD_OK && !config_lookup(&advice->tree, PD_CHANNELS_GROUP)) /* one camera may go unmentioned */
+        config_setting_add(config_setting_add(config_root_setting(&advice->tree), PD_CHANNELS_GROUP, CONFIG_TYPE_LIST),
+                           NULL, CONFIG_TYPE_GROUP);
     free(clean);
     free(text);
     return status;
