@@ -15,10 +15,10 @@ struct pd_object_traits {
     /* The cost is built from the frames themselves. Their weights then need renewing, their noise adds to the normal
      * matrix, their sharpness tells one object from another, and two that merely match can pass for a fit. */
     bool is_self_referenced;
-    /* Above these RMS the tail's own minima are too many to stay in the right one, and for a search to find it. */
-    float max_tail_rad, max_searched_tail_rad;
-    int min_votes;         /* descents that must agree on a minimum at the noise */
-    int hopeless_attempts; /* after which a search whose best misfit is still too high gives up */
+    float max_tail_rad;          /* above this RMS the tail's own minima are too many to stay in the right one */
+    float max_searched_tail_rad; /* above this, wrong ones fit down to the noise, and a search cannot tell them */
+    int min_votes;               /* descents that must agree on a minimum at the noise */
+    int hopeless_attempts;       /* after which a search whose best misfit is still too high gives up */
 };
 
 struct pd_problem {

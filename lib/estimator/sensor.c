@@ -196,8 +196,12 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
         result->flags |= PD_FLAG_UNCONVERGED;
         pd_fit_scale_sigma(fit, hypotf(1, fit->error_rad / fit->sigma_rad));
     }
-    /* The error bars are linear. What the pair leaves unresolved adds an error of about its square. */
-    pd_fit_scale_sigma(fit, hypotf(1, fit->spread_rad * fit->spread_rad / fit->sigma_rad));
+    /* The error bars are linear. What the pair leaves unresolved adds an error of about its square. A tail that leaves
+     * a misfit is unresolved too: it only stands in for something rougher, such as a turned edge. */
+    const float unfitted_share = fminf(fmaxf(fit->misfit - (float)problem->settings.gates.trusted_misfit, 0), 1);
+    const float unresolved_rad2 =
+        fit->spread_rad * fit->spread_rad + sqrtf(unfitted_share) * fit->tail_rad * fit->tail_rad;
+    pd_fit_scale_sigma(fit, hypotf(1, unresolved_rad2 / fit->sigma_rad));
     if (pd_tail_mimics_amplitude(problem, wide_blocks)) /* the reported modes may then be off by as much as it is */
         pd_fit_scale_sigma(fit, hypotf(1, fit->tail_rad / fit->sigma_rad));
     result->valid = true;
@@ -299,7 +303,8 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
     else if (pd_channels_are_swapped(problem, fit,
                                      memory->slew_limit.has_accepted ? memory->slew_limit.accepted_x : NULL))
         failed |= PD_FLAG_CHANNELS_SWAPPED;
-    if (memory->search.vouching_misfit == 0 && fit->tail_rad > problem->traits->max_searched_tail_rad)
+    if (memory->search.vouching_misfit == 0 && fit->tail_rad > problem->traits->max_searched_tail_rad &&
+        fit->misfit <= problem->settings.gates.trusted_misfit)
         failed |= PD_FLAG_TURBULENT;
     pd_track_begin(&memory->track, problem, fit);
     if (problem->settings.mirror_is_diversity && !failed)

@@ -104,6 +104,22 @@ START_TEST(modes_past_the_last_are_published_as_the_tail)
 }
 END_TEST
 
+/* High Zernike orders are steep at the rim, and throw light out of the frame. */
+START_TEST(a_wavefront_rougher_than_the_tail_is_within_the_error_bars)
+{
+    bench_use_star();
+    const struct pd_settings told = bench.settings;
+    bench.settings.last_mode = 60;
+    for (int noll = 22; noll <= 60; noll++)
+        bench.exposure.coefficients_nm[noll] = 0.1 * BENCH_NM_PER_RAD * sin(noll * noll);
+    bench_expose();
+    bench.settings = told;
+    const struct pd_result result = bench_estimate(NULL);
+    ck_assert(result.valid);
+    ck_assert_double_lt(bench_error_nm(&result), 3 * bench_sigma_nm(&result));
+}
+END_TEST
+
 START_TEST(a_pair_that_comes_again_is_no_new_evidence)
 {
     bench_lock();
@@ -179,6 +195,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_uneven_channel_is_measured_on_the_first_pair);
     tcase_add_test(tests, a_stuck_stage_is_named_on_a_star);
     tcase_add_test(tests, modes_past_the_last_are_published_as_the_tail);
+    tcase_add_test(tests, a_wavefront_rougher_than_the_tail_is_within_the_error_bars);
     tcase_add_test(tests, a_pair_that_comes_again_is_no_new_evidence);
     tcase_add_loop_test(tests, a_mirrored_channel_is_named, 0, 2);
     tcase_add_test(tests, a_second_star_is_named);
