@@ -7,6 +7,20 @@
 #include "config/keys.h"
 #include "daemon/system.h"
 
+struct held_config *held_config_share(struct held_config *held)
+{
+    atomic_fetch_add(&held->holder_count, 1);
+    return held;
+}
+
+void held_config_release(struct held_config *held)
+{
+    if (!held || atomic_fetch_sub(&held->holder_count, 1) > 1)
+        return;
+    pd_config_release(&held->config);
+    free(held);
+}
+
 static void note_image_change(const struct pd_key *key, int channel, void *is_same)
 {
     (void)channel;
@@ -48,6 +62,9 @@ static enum pd_status build(struct generation *generation, const struct pd_confi
                             const struct generation *former, struct pd_error *err)
 {
     struct pd_pipeline *pipeline = &generation->pipeline;
+    if (!(generation->held_config = calloc(1, sizeof *generation->held_config)))
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a config");
+    pd_config_share(&held_config_share(generation->held_config)->config, config);
     for (int s = 0; former && s < INTAKE_SOURCES; s++)
         PD_TRY(pairing_create(&generation->pairings[s], config, err));
     PD_TRY(former ? pd_pipeline_configure_beside(pipeline, config, &former->pipeline, err)
@@ -101,6 +118,7 @@ void generation_destroy(struct generation **generation, const struct generation 
         free(old->standby);
     for (int s = 0; s < INTAKE_SOURCES; s++)
         pairing_destroy(&old->pairings[s]);
+    held_config_release(old->held_config);
     free(old);
     *generation = NULL;
 }

@@ -16,9 +16,20 @@ struct standby {
     char memory[];
 };
 
+/* A generation's config, for the recorder, which may need it for longer. It is too large to copy with each state. */
+struct held_config {
+    atomic_int holder_count;
+    struct pd_config config;
+};
+
+/* Any thread may call these. The last release frees it. */
+struct held_config *held_config_share(struct held_config *held);
+void held_config_release(struct held_config *held);
+
 struct generation {
     uint32_t number; /* from 1 */
     struct pd_pipeline pipeline;
+    struct held_config *held_config;
     struct renderer *renderer;                /* NULL without images */
     struct standby *standby;                  /* goes with the sensor */
     struct pairing *pairings[INTAKE_SOURCES]; /* for the intake, which swaps them for those that it had */

@@ -88,8 +88,7 @@ static size_t slot_bytes_for(const struct pd_config *config)
     const int count = pd_camera_channels(&config->settings);
     for (int c = 0; c < count; c++)
         side_px = larger(side_px, longer_side_px(&config->settings, c));
-    const size_t wanted = pd_lane_pair_bytes(config->pairing.mode == PD_PAIRING_SPLIT ? PD_CHANNELS : count, side_px),
-                 max_bytes = (size_t)config->max_message_bytes;
+    const size_t wanted = pd_lane_pair_bytes(count, side_px), max_bytes = (size_t)config->max_message_bytes;
     return wanted < max_bytes ? wanted : max_bytes;
 }
 

@@ -72,7 +72,7 @@ static enum pd_status add_state(struct capture *capture, const struct generation
     }
     if (generation->pipeline.sensor)
         PD_TRY(pd_pipeline_save_state(&generation->pipeline, entry->state, state_bytes, err));
-    pd_config_share(&entry->config, &generation->pipeline.config);
+    entry->held = held_config_share(generation->held_config);
     entry->follows_on = capture->follows_on;
     entry->last_receipt_ns = capture->last_receipt_ns;
     entry->state_bytes = state_bytes;

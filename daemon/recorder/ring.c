@@ -83,6 +83,6 @@ void ring_drop_to(struct ring *ring, uint64_t position)
     uint64_t tail = atomic_load(&ring->tail);
     for (const struct entry *entry; (entry = ring_next(ring, &tail, position));)
         if (entry->kind == ENTRY_STATE)
-            pd_config_release(&((struct state_entry *)entry)->config);
+            held_config_release(((const struct state_entry *)entry)->held);
     atomic_store(&ring->tail, tail);
 }

@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "config/config.h"
+#include "daemon/generation.h"
 #include "proto/recording/recording.h"
 
 enum entry_kind { ENTRY_FILLER, ENTRY_STATE, ENTRY_PAIR };
@@ -19,9 +19,9 @@ struct entry {
 /* All that a file needs to start with the next pair. */
 struct state_entry {
     struct entry entry;
-    struct pd_config config; /* shared, until the entry is dropped */
-    bool follows_on;         /* no pair is missing since the last pair entry */
-    int64_t last_receipt_ns; /* of that pair */
+    struct held_config *held; /* shared, until the entry is dropped */
+    bool follows_on;          /* no pair is missing since the last pair entry */
+    int64_t last_receipt_ns;  /* of that pair */
     size_t state_bytes;
     char state[];
 };

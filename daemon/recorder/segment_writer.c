@@ -67,7 +67,7 @@ static enum pd_status begin_file(struct segment_writer *writer, const struct pd_
 static bool is_file_over(const struct segment_writer *writer, const struct segment_step *step)
 {
     return !writer->file || writer->generation != step->pair->pair.result.stamp.config_generation ||
-           (double)pd_recording_bytes(writer->file) >= step->state->config.recording.file_mb * 1e6;
+           (double)pd_recording_bytes(writer->file) >= step->state->held->config.recording.file_mb * 1e6;
 }
 
 static enum pd_status write_step(struct segment_writer *writer, const struct segment_step *step, bool *began_file,
@@ -83,7 +83,7 @@ static enum pd_status write_step(struct segment_writer *writer, const struct seg
     }
     if (*began_file) {
         PD_TRY(pd_recording_finish(&writer->file, err));
-        return begin_file(writer, &state->config, &pair, err);
+        return begin_file(writer, &state->held->config, &pair, err);
     }
     PD_TRY(check_space(writer->folder, writer->min_free_mb, err));
     return pd_recording_append(writer->file, &pair, err);
