@@ -9,7 +9,7 @@
 BUILD ?= build
 
 # Installing and packaging take the options of the last build, since sudo hides the environment and perhaps nvcc.
-OPTIONS := CC CPPFLAGS CFLAGS LDFLAGS PKG_CONFIG_PATH NVCC NVCCFLAGS CUDA CUDA_ARCHS FFTW WERROR SANITIZE
+OPTIONS := CC CPPFLAGS CFLAGS LDFLAGS PKG_CONFIG_PATH NVCC NVCCFLAGS CUDAHOSTCXX CUDA CUDA_ARCHS FFTW WERROR SANITIZE
 ifeq ($(filter-out install deb,$(or $(MAKECMDGOALS),all)),)
 $(eval $(file <$(BUILD)/options))
 endif
@@ -20,8 +20,12 @@ pkg_config = $(shell PKG_CONFIG_PATH=$(call quoted,$(PKG_CONFIG_PATH)) pkg-confi
 NVCC ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc))
 CUDA ?= $(if $(NVCC),1,0)
 FFTW ?= 1
-# Machine code for each of these, and PTX of the last for newer cards.
-CUDA_ARCHS ?= 75 80 90
+# Machine code for each of these that the toolkit knows, and PTX of the last for newer cards. Code for one card runs on
+# the later ones of its generation, but not on a Jetson: 87 is Orin and 110 is Thor.
+ifeq ($(CUDA)$(origin CUDA_ARCHS),1undefined)
+CUDA_ARCHS := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)), \
+	$(if $(filter aarch64-%,$(shell $(CC) -dumpmachine)),75 80 87 90 100 110 120,75 80 90 100 120))
+endif
 
 CFLAGS ?= -O3 -g
 NVCCFLAGS ?= -O3 -lineinfo
@@ -42,6 +46,9 @@ ALL_CFLAGS := -std=c11 $(DEFINES) $(PACKAGE_CFLAGS) $(WARNINGS) $(SANITIZERS) -f
 ALL_NVCCFLAGS := -std=c++17 -Xfatbin -compress-all $(DEFINES) -Xcompiler -fPIC,-Wall,-Wextra $(if $(WERROR),-Werror all-warnings) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS)) $(NVCCFLAGS)
+ifdef CUDAHOSTCXX
+ALL_NVCCFLAGS += -ccbin $(CUDAHOSTCXX)
+endif
 LIBS := -Wl,--as-needed $(if $(filter 1,$(FFTW)),-lfftw3f_threads) $(call pkg_config,--libs $(PACKAGES)) -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '$(2)'))
@@ -54,7 +61,9 @@ ifeq ($(CUDA),1)
 LIBRARY_SOURCES += $(call sources,kernels,*.cu)
 BENCH_SOURCES += $(call sources,tools/bench,*.cu)
 # The runtime is linked statically and cuFFT is opened on demand, so the programs start where CUDA is not installed.
-LIBS += -L$(dir $(realpath $(NVCC)))../lib64 -lcudart_static -lstdc++ -ldl -lrt
+# Each distributor puts it elsewhere, and nvcc knows where.
+LIBS += $(filter-out %/stubs,$(shell $(NVCC) --dryrun any.o 2>&1 | sed -n 's/"//g; s/^.. LIBRARIES=//p'))
+LIBS += -lcudart_static -lstdc++ -ldl -lrt
 endif
 
 # The programs and the tests link this, since they also call what the shared library keeps to itself.
@@ -143,7 +152,7 @@ keep = mkdir -p $(@D) && { printf '%s\n' $(1) | cmp -s - $@ || printf '%s\n' $(1
 
 # A change here rebuilds everything.
 $(BUILD)/flags: FORCE | $(BUILD)/options
-	@$(call keep,$(call quoted,$(CC) $(ALL_CFLAGS) $(ALL_NVCCFLAGS) $(LDFLAGS)))
+	@$(call keep,$(call quoted,$(CC) $(ALL_CFLAGS) $(if $(filter 1,$(CUDA)),$(NVCC) $(ALL_NVCCFLAGS)) $(LDFLAGS)))
 
 # In make's syntax. Each gives way to the command line and the environment.
 $(BUILD)/options: FORCE

@@ -11,19 +11,26 @@
 namespace pd
 {
 
+#if CUDART_VERSION >= 12030
+#define PD_STORE_CELL ".reg .b128 cell; mov.b128 cell, {value, %3}; st.relaxed.gpu.global.b128 [%0], cell;"
+#define PD_LOAD_CELL ".reg .b128 cell; ld.relaxed.gpu.global.b128 cell, [%3]; mov.b128 {value, %2}, cell;"
+#else
+/* Older PTX has no 128-bit type. An aligned pair of words becomes the same single instruction. */
+#define PD_STORE_CELL "st.relaxed.gpu.global.v2.b64 [%0], {value, %3};"
+#define PD_LOAD_CELL "ld.relaxed.gpu.global.v2.b64 {value, %2}, [%3];"
+#endif
+
 __device__ __forceinline__ void send(Cell *d_cell, pd_complex value, unsigned long long call)
 {
-    asm volatile("{ .reg .b64 value; .reg .b128 cell; mov.b64 value, {%1, %2}; mov.b128 cell, {value, %3};"
-                 "st.relaxed.gpu.global.b128 [%0], cell; }" ::"l"(d_cell),
-                 "f"(value.re), "f"(value.im), "l"(call)
+    asm volatile("{ .reg .b64 value; mov.b64 value, {%1, %2};" PD_STORE_CELL "}" ::"l"(d_cell), "f"(value.re),
+                 "f"(value.im), "l"(call)
                  : "memory");
 }
 
 __device__ __forceinline__ Cell peek(const Cell *d_cell)
 {
     Cell cell;
-    asm volatile("{ .reg .b64 value; .reg .b128 cell; ld.relaxed.gpu.global.b128 cell, [%3];"
-                 "mov.b128 {value, %2}, cell; mov.b64 {%0, %1}, value; }"
+    asm volatile("{ .reg .b64 value;" PD_LOAD_CELL "mov.b64 {%0, %1}, value; }"
                  : "=f"(cell.value.re), "=f"(cell.value.im), "=l"(cell.call)
                  : "l"(d_cell)
                  : "memory");

@@ -55,22 +55,49 @@ cudaError_t Gpu::update_field(cudaGraphExec_t graph, cudaGraphNode_t node, State
     return cudaGraphExecKernelNodeSetParams(graph, node, &parameters);
 }
 
+/* Within a major version of CUDA, any driver runs any toolkit's machine code. */
+static pd_status refuse_driver(pd_error *err)
+{
+    constexpr int major = CUDART_VERSION / 1000, first_driver = major == 12 ? 525 : 580;
+    int version = 0;
+    if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
+        return pd_fail(err, PD_ERR_DEVICE, "no NVIDIA driver is installed; install version %d or later", first_driver);
+    return pd_fail(err, PD_ERR_DEVICE,
+                   "the NVIDIA driver is for CUDA %d.%d, and this build has CUDA %d; install driver %d or later%s",
+                   version / 1000, version % 1000 / 10, major, first_driver,
+                   version >= 12000 ? ", or build with CUDA 12" : "");
+}
+
+static pd_status refuse_card(const cudaDeviceProp &card, cudaError_t loaded, pd_error *err)
+{
+    const char *cause = report(loaded);
+    const int arch = 10 * card.major + card.minor;
+    if (arch < 75)
+        return pd_fail(err, PD_ERR_DEVICE, "%s has compute capability %d.%d; use a card of 7.5 (Turing) or later",
+                       card.name, card.major, card.minor);
+    if (loaded == cudaErrorNoKernelImageForDevice || loaded == cudaErrorInvalidDeviceFunction ||
+        loaded == cudaErrorUnsupportedPtxVersion || loaded == cudaErrorJitCompilerNotFound)
+        return pd_fail(err, PD_ERR_DEVICE, "this build has no code for %s; build with CUDA_ARCHS=%d", card.name, arch);
+    return pd_fail(err, PD_ERR_DEVICE, "%s: %s; see with nvidia-smi what else is using it", card.name, cause);
+}
+
 pd_status Gpu::probe(char *device, size_t device_bytes, pd_error *err)
 {
     int count = 0;
     const cudaError_t found = cudaGetDeviceCount(&count);
     if (found == cudaErrorInsufficientDriver)
-        return pd_fail(err, PD_ERR_DEVICE, "no usable GPU (the NVIDIA driver is missing or too old)");
+        return refuse_driver(err);
     if (found != cudaSuccess || count == 0)
-        return pd_fail(err, PD_ERR_DEVICE, "no usable GPU (%s)", cudaGetErrorString(found));
+        return pd_fail(err, PD_ERR_DEVICE,
+                       "%s; check that nvidia-smi lists the GPU, for this user and in this container",
+                       cudaGetErrorString(found));
 
     cudaDeviceProp properties;
     PD_CUDA(cudaGetDeviceProperties(&properties, 0));
     cudaFuncAttributes attributes;
     const cudaError_t loaded = cudaFuncGetAttributes(&attributes, field_kernel);
     if (loaded != cudaSuccess)
-        return pd_fail(err, PD_ERR_DEVICE, "%s (compute capability %d.%d): %s", properties.name, properties.major,
-                       properties.minor, report(loaded));
+        return refuse_card(properties, loaded, err);
     if (!properties.cooperativeLaunch || !properties.unifiedAddressing)
         return pd_fail(err, PD_ERR_DEVICE, "%s lacks cooperative launches or unified addressing", properties.name);
     snprintf(device, device_bytes, "%s", properties.name);

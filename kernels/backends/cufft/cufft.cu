@@ -187,7 +187,11 @@ struct Cufft : Gpu {
         cudaStreamCaptureStatus status;
         const cudaGraphNode_t *nodes = nullptr;
         size_t count = 0;
+#if CUDART_VERSION >= 13000
         PD_CUDA(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, nullptr, &count));
+#else
+        PD_CUDA(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count));
+#endif
         if (count != 1)
             return pd_fail(err, PD_ERR_DEVICE, "a captured step ends in %zu nodes; expected one", count);
         *node = nodes[0];
@@ -196,7 +200,11 @@ struct Cufft : Gpu {
 
     cudaError_t follow(cudaGraphNode_t node, unsigned how) const
     {
+#if CUDART_VERSION >= 13000
         return cudaStreamUpdateCaptureDependencies(stream, &node, nullptr, 1, how);
+#else
+        return cudaStreamUpdateCaptureDependencies(stream, &node, 1, how);
+#endif
     }
 
     template <class Enqueue>

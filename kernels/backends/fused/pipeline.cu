@@ -154,8 +154,9 @@ pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *max_blocks, pd_e
 cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks)
 {
     const void *arguments[] = { &gpu.arrays, &workspace, &call };
-    return cudaLaunchCooperativeKernel(kernel_for(gpu.arrays.shape, shortcut_for(call.schedule)), blocks,
-                                       pipeline_threads, const_cast<void **>(arguments),
+    const auto kernel = kernel_for(gpu.arrays.shape, shortcut_for(call.schedule));
+    return cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(kernel), blocks, pipeline_threads,
+                                       const_cast<void **>(arguments),
                                        all_twiddles(gpu.arrays.shape) * sizeof(pd_complex), gpu.stream);
 }
 
