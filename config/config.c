@@ -70,6 +70,23 @@ void pd_config_set_coadd(struct pd_config *config, int coadd)
     config->settings.read_noise_electrons = config->read_noise_electrons * sqrt(coadd);
 }
 
+/* Segment 0 of a mirror that is numbered from there is lost among the gaps, and leaves a hole opposite another. */
+static bool lacks_a_segment(const struct pd_config *config)
+{
+    const struct pd_config_file *file = &config->files[PD_FILE_SEGMENTS];
+    const int side_px = file->width_px, area = side_px * side_px, reach_px = 1 + side_px / 64; /* past any gap */
+    int open_px = 0, unmatched_px = 0;
+    for (int i = reach_px * side_px; i < area - reach_px * side_px && config->settings.pupil.amplitude == file->mask;
+         i++) {
+        const float *opposite = &file->mask[area - 1 - i];
+        const ptrdiff_t rows = (ptrdiff_t)reach_px * side_px;
+        const float near = opposite[0] + opposite[-reach_px] + opposite[reach_px] + opposite[-rows] + opposite[rows];
+        open_px += file->mask[i] > 0;
+        unmatched_px += file->mask[i] > 0 && near == 0;
+    }
+    return 3.0 * unmatched_px * config->settings.segments.count > open_px;
+}
+
 void pd_config_list_warnings(const struct pd_config *config, void (*report)(const char *warning, void *listener),
                              void *listener)
 {
@@ -89,6 +106,13 @@ void pd_config_list_warnings(const struct pd_config *config, void (*report)(cons
                  "%s: the open part spans only %.0f%% of the image's width, but the sampling and the modes take the "
                  "whole width as the diameter. Crop the image to the aperture, or they are wrong",
                  pupil_path, 100 * geometry->pupil_span_share);
+        report(warning, listener);
+    }
+    if (lacks_a_segment(config)) {
+        snprintf(warning, sizeof warning,
+                 "%s: a segment has none opposite it. If they are numbered from 0, that one counts as a gap: number "
+                 "them from 1. If the mirror is lopsided, give its outline as optics.pupil_file",
+                 pupil_path);
         report(warning, listener);
     }
     if (config->pairing.mode == PD_PAIRING_ALTERNATE && config->pairing.max_skew_us == 0)

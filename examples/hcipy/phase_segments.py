@@ -34,17 +34,12 @@ def close_loop(arguments: argparse.Namespace) -> None:
             result = sensor.solve(*telescope.expose(pistons_nm), mirror_change_nm=change_nm, first_mode=FIRST_PISTON)
             change_nm = -result.coefficients_nm[FIRST_PISTON - result.first_mode :].astype(float)  # zeros if invalid
             pistons_nm += gains * change_nm
-            steps.append(
-                {
-                    "before_nm": before_nm,
-                    "lock": result.lock if result.valid else "invalid: " + ", ".join(result.flags),
-                    "after_nm": float(pistons_nm.std()),
-                }
-            )
+            lock = result.lock if result.valid else "invalid: " + ", ".join(result.flags)
+            steps.append((before_nm, lock, float(pistons_nm.std())))
     if arguments.json:
-        print(json.dumps(steps))
+        print(json.dumps([dict(zip(("before_nm", "lock", "after_nm"), step, strict=True)) for step in steps]))
     else:
-        rows = [(command.figure(step["before_nm"]), step["lock"], command.figure(step["after_nm"])) for step in steps]
+        rows = [(command.figure(before), lock, command.figure(after)) for before, lock, after in steps]
         command.print_table(("RMS piston before, nm", "Lock", "After, nm"), rows)
 
 

@@ -23,7 +23,7 @@
 /* A combination is fitted if it makes this share of what a typical mode does. A measured plane has noise of about the
  * first. An actuator's stroke is dear, and a weaker one would be driven far by what the mirror cannot correct. */
 #define MIN_SHARE 0.02
-#define MIN_ACTUATOR_SHARE 0.05
+#define MIN_ACTUATOR_SHARE 0.1
 #define MAX_UNSEEN_SHARE 0.9
 
 /* Terms are piston, Z2, Z3, the basis's modes from 4 on, and the guides. */

@@ -21,6 +21,7 @@
 /* A step throws light much further than a smooth mode does. */
 #define SAMPLES_ACROSS_LOCAL_MODE 5
 #define SAMPLES_ACROSS_SEGMENT 10
+#define MIN_SAMPLED_SEGMENTS 12 /* a few petals have edges as long as this many segments */
 
 /* Gauss-Legendre quadrature. Across a band of relative width b, the ring at r lambda/D runs through r b periods, and n
  * nodes follow it up to r = 0.4 n / b. Two more nodes for each 10% keep that past 10 lambda/D. */
@@ -73,8 +74,9 @@ static double pupil_needed_px(int last_mode, double obscuration)
 static double local_pupil_needed_px(const struct pd_settings *settings, double obscuration)
 {
     const double open_area = M_PI / 4 * (1 - obscuration * obscuration);
+    const int segments = settings->segments.count > 0 ? (int)fmax(settings->segments.count, MIN_SAMPLED_SEGMENTS) : 0;
     return fmax(SAMPLES_ACROSS_LOCAL_MODE * sqrt((settings->last_mode - 3) / open_area),
-                SAMPLES_ACROSS_SEGMENT * sqrt(settings->segments.count / open_area));
+                SAMPLES_ACROSS_SEGMENT * sqrt(segments / open_area));
 }
 
 int pd_finest_point_mode(const struct pd_pupil *pupil)

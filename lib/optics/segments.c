@@ -124,7 +124,7 @@ enum pd_status pd_segments_init(struct pd_segments *segments, const struct pd_se
         return pd_fail(err, PD_ERR_CONFIG, "the segments' image has no pixels");
     int count = 0;
     PD_TRY(pd_segments_count(image->labels, image->side_px, &count, err));
-    if (count != image->count)
+    if (count < 1 || count != image->count)
         return pd_fail(err, PD_ERR_CONFIG, "the segments' count is %d; set it to their image's highest number, %d",
                        image->count, count);
     const int side_px = image->side_px;

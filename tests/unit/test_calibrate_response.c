@@ -120,7 +120,7 @@ START_TEST(a_transformed_mode_has_at_each_transformed_point_the_value_that_it_ha
     pd_zernike_values(PD_MAX_MODE, x, y, before);
     pd_isometry_apply(isometry, &x, &y);
     pd_zernike_values(PD_MAX_MODE, x, y, after);
-    for (int noll = 2; noll <= PD_MAX_MODE; noll++) {
+    for (int noll = 2; noll <= PD_MAX_ZERNIKE; noll++) {
         double same, other;
         const int partner = pd_isometry_apply_to_mode(isometry, noll, &same, &other);
         ck_assert_double_eq_tol(same * after[noll] + other * after[partner], before[noll], 1e-9);

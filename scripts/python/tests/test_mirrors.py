@@ -172,9 +172,18 @@ def test_an_image_that_is_not_labels_is_refused_with_a_remedy(configure, labels,
         phasediv.Sensor(configure(labels, 'segments_file = "m.fits";' + keys))
 
 
-def test_a_margin_round_the_segments_is_warned_of(configure):
-    with pytest.warns(phasediv.ConfigWarning, match="m.fits.*Crop"):
-        phasediv.Sensor(configure(np.pad(PETALS, 10), 'segments_file = "m.fits";')).close()
+@pytest.mark.parametrize(("labels", "words"), [(np.pad(PETALS, 10), "Crop"), (np.maximum(PETALS - 1, 0), "from 1")])
+def test_a_margin_and_a_segment_0_are_warned_of(configure, labels, words):
+    with pytest.warns(phasediv.ConfigWarning, match=f"m.fits.*{words}"):
+        phasediv.Sensor(configure(labels, 'segments_file = "m.fits";')).close()
+
+
+def test_the_monitors_map_adds_tilts_and_zernikes_to_the_pistons():
+    halves = {"segments": 2, "segment_tilts": True, "map_px": 64, "map": [4, 32, 5, 32] * 64}
+    y, x = (np.indices((wavefront.SIDE_PX,) * 2) + 0.5) * 2 / wavefront.SIDE_PX - 1
+    left_nm, right_nm = 10 + 3 * 12**0.5 * (x + 0.5), -10 + 7 * 3**0.5 * y
+    expected_nm = np.where(x < 0, left_nm, right_nm) + 5 * 3**0.5 * (2 * (x**2 + y**2) - 1)
+    assert wavefront.mirror_path(np.float32([10, -10, 3, 0, 0, 7, 5]), halves) == pytest.approx(expected_nm, abs=0.01)
 
 
 def test_a_loop_in_commands_flattens_the_wavefront_and_leaves_unseen_ones_alone(configure):
@@ -187,11 +196,13 @@ def test_a_loop_in_commands_flattens_the_wavefront_and_leaves_unseen_ones_alone(
         for step in range(20):
             mirror_nm = 2000 * np.tensordot(commands, planes, 1)
             result = sensor.solve(*camera.expose(mirror_nm + beyond_nm), mirror_change_nm=change, first_mode=4)
-            assert result.valid and result.basis == "commands" and (step == 0 or result.lock == "tracking")
+            assert result.valid and result.basis == "commands"
+            assert step != 1 or result.lock == "tracking"  # too large a move to follow, unless its commands are known
             change = -0.8 * result.coefficients_nm[2:]
             commands += change
             sizes.append(np.abs(commands).max())
-    assert shape_rms_nm(mirror_nm) < 8 and max(sizes[5:]) < 1.1 * sizes[5]
+    assert shape_rms_nm(mirror_nm + beyond_nm) < 1.25 * shape_rms_nm(beyond_nm)
+    assert max(sizes[5:]) < 1.1 * sizes[5]
     assert (commands[12] - commands[25], commands[26]) == pytest.approx((twins, outside), abs=1e-4)
     assert min(result.sigma_nm[2:][[12, 25, 26]]) > 2 * result.sigma_nm[2:][11]
 

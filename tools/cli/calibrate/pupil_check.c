@@ -17,7 +17,7 @@ static void change_diversity(config_setting_t *channel, bool negates_even, struc
 {
     double before_nm[PD_MAX_MODE + 1], after_nm[PD_MAX_MODE + 1] = { 0 };
     channel_get_terms(channel, before_nm);
-    for (int noll = PD_FIRST_MODE; noll <= PD_MAX_MODE; noll++) {
+    for (int noll = PD_FIRST_MODE; noll <= PD_MAX_ZERNIKE; noll++) {
         double same, other;
         const int partner = pd_isometry_apply_to_mode(turn, noll, &same, &other);
         const double nm = negates_even && pd_zernike_order(noll) % 2 == 0 ? -before_nm[noll] : before_nm[noll];

@@ -104,13 +104,13 @@ static void print_basis_factors(struct sheet *sheet, const struct pd_basis_table
     sheet_say(sheet, "\n");
 }
 
-static void print_combinations(struct sheet *sheet, const struct pd_fitted_modes *modes)
+static void print_combinations(struct sheet *sheet, int fitted_count, const struct pd_fitted_modes *modes)
 {
     enum { PER_LINE = 16 };
     sheet_enter(sheet, "modes");
     sheet_line(sheet, "fitted",
                "%d{fitted_combinations} independent combinations of %d modes; the prior holds any others at zero\n",
-               modes->last_mode - PD_FIRST_BASIS_MODE + 1, modes->basis.last_mode - PD_FIRST_BASIS_MODE + 1);
+               fitted_count, modes->basis.last_mode - PD_FIRST_BASIS_MODE + 1);
     json_t *parent = sheet->object;
     int count = 0;
     for (int mode = PD_FIRST_BASIS_MODE; mode <= modes->basis.last_mode; mode++) {
@@ -207,7 +207,7 @@ static enum pd_status print_modes(struct sheet *sheet, const struct pd_config *c
             print_segments(sheet, config);
         else
             print_cube(sheet, config, &modes.basis);
-        print_combinations(sheet, &modes);
+        print_combinations(sheet, config->geometry.fitted_modes, &modes);
     }
     pd_fitted_modes_free(&modes);
     return status;

@@ -63,11 +63,11 @@ def of_daemon(
         return Banner("warning", "SOME INVALID", f"{recent.invalid} of the last {recent.read} results")
     if recent.late:
         return Banner("warning", "LATE", f"{recent.late} of the last {recent.read} results missed the budget")
-    if result.flags:
+    if set(result.flags) - {"wrapped"}:  # which is of the config, and never passes
         return Banner("warning", "FLAGGED", reasons)
     if result.replayed:
         return Banner("replay", "REPLAY", "Valid results, from frames that are not from a live camera")
-    return Banner("live", "LIVE", "Valid results")
+    return Banner("live", "LIVE", reasons if result.flags else "Valid results")
 
 
 def notices(status: Status, last: Published | None, headline: Banner, now_s: float) -> list[Banner]:

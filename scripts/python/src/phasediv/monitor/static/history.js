@@ -4,13 +4,16 @@
 // missing between them, and lanes below mark the results that were not as they should be.
 
 import { Chart } from "./chart.js";
+import { setText } from "./text.js";
 
 const LANES = [["invalid", "bad"], ["late", "warn"], ["lost", "text"], ["replayed", "replay"]];
 const TICKS = { 60: [10, 1, "s"], 900: [180, 60, "min"], 14400: [3600, 3600, "h"] }; // by span: step and unit in seconds
 
 const canvas = document.querySelector("#history canvas");
 
-export function showHistory({ history }, elapsedS) {
+export function showHistory({ history, status }, elapsedS) {
+  const title = { segments: "Norm over time, nm", commands: "Norm over time" }[status?.config.basis];
+  setText(document.querySelector("#history .title"), title ?? "RMS over time, nm");
   const { span_s, bin_s, limit_nm, restart_ages_s } = history;
   const bins = history.bins.filter((bin) => bin.age_s + elapsedS <= span_s);
   const chart = new Chart(canvas);

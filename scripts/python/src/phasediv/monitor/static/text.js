@@ -12,7 +12,7 @@ const formats = [];
 /** To about three figures. */
 export function rounded(value) {
   const size = Math.abs(value);
-  if (size > 0 && size < 0.01) return value.toPrecision(2).replace("-", "−");
+  if (size > 0 && size < 0.1) return value.toPrecision(2).replace("-", "−");
   return number(value, size >= 100 || size === 0 ? 0 : size >= 10 ? 1 : 2);
 }
 
