@@ -51,8 +51,11 @@ static enum pd_status derive_sampling(struct pd_config *config, struct pd_error 
     const struct pd_key *key = pd_key_find("optics", "sampling");
     if (!(settings->sampling >= key->min && settings->sampling <= key->max))
         return pd_fail(err, PD_ERR_CONFIG,
-                       "%s gives a sampling of %.4g pixels per lambda/D at %g nm; expected %s. Check the units",
-                       given_by, settings->sampling, settings->wavelength_nm, pd_key_expectation(key).text);
+                       "%s gives a sampling of %.4g pixels per lambda/D at %g nm; expected %s. Check the units%s",
+                       given_by, settings->sampling, settings->wavelength_nm, pd_key_expectation(key).text,
+                       has_pitch && settings->numerical_aperture > 0
+                           ? ": on a microscope, pixel_um is the camera's pitch over the magnification"
+                           : "");
     return PD_OK;
 }
 

@@ -231,6 +231,13 @@ __attribute__((nonnull)) static enum pd_status load_value(const struct loader *l
 static enum pd_status refuse_unknown(const struct loader *loader, const config_setting_t *setting, const char *group)
 {
     const char *name = config_setting_name(setting);
+    /* The nearest key would be in another unit, or be the step in place of the start. */
+    if (group && strcmp(group, PD_CHANNELS_GROUP) == 0 &&
+        (strncmp(name, "start", 5) == 0 || strncmp(name, "step", 4) == 0))
+        return REFUSE(loader, setting,
+                      "unknown key '%s.%.80s'; a stack starts at its defocus, as in { count = 7; defocus_um = -3.0; "
+                      "step_um = 1.0; }, or the same with _mm, _waves_pv or _nm_rms",
+                      group, name);
     bool is_group = false;
     const struct pd_key *key = pd_key_nearest(group, name, &is_group);
     return REFUSE(loader, setting, "unknown key '%s%s%.80s'; the nearest known key is '%s%s%s'%s", group ? group : "",

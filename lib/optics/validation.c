@@ -69,6 +69,11 @@ static enum pd_status check_ranges(const struct pd_settings *settings, struct pd
             settings->sampling, PD_MIN_SAMPLING, PD_MIN_POINT_SAMPLING);
     PD_TRY(check_range("the obscuration", settings->obscuration, 0, 0.9, err));
     PD_TRY(check_range("the refractive index", settings->refractive_index, 1, 5, err));
+    if (settings->numerical_aperture > settings->refractive_index)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "the numerical aperture is %g, which a medium of index %g cannot have; give the immersion's as "
+                       "optics.refractive_index, such as 1.333 for water or 1.518 for oil",
+                       settings->numerical_aperture, settings->refractive_index);
     PD_TRY(check_range("the numerical aperture", settings->numerical_aperture, 0, settings->refractive_index, err));
     PD_TRY(check_range("the frame size", settings->frame_px, 1, PD_MAX_FRAME_PX, err));
     PD_TRY(check_range("the frame's height", pd_frame_height_px(settings), 1, PD_MAX_FRAME_PX, err));
@@ -344,13 +349,16 @@ enum pd_status pd_settings_check_frame(const struct pd_settings *settings, int c
     if (!pd_pixel_bytes(frame->type))
         return pd_fail(err, PD_ERR_INPUT, "channel %d: unknown pixel type %d", channel, (int)frame->type);
     if (frame->width_px < width_px || frame->height_px < height_px)
-        return pd_fail(err, PD_ERR_INPUT, "channel %d: the frame is %d x %d px, smaller than the configured %d x %d",
+        return pd_fail(err, PD_ERR_INPUT,
+                       "channel %d: the frame is %d x %d px, smaller than the configured %d x %d; lower frame.size",
                        channel, frame->width_px, frame->height_px, width_px, height_px);
     if (known->has_origin &&
         (known->origin_x_px > frame->width_px - width_px || known->origin_y_px > frame->height_px - height_px))
         return pd_fail(err, PD_ERR_INPUT,
-                       "channel %d: the frame is %d x %d px, too small for %d x %d from the origin (%d, %d)", channel,
-                       frame->width_px, frame->height_px, width_px, height_px, known->origin_x_px, known->origin_y_px);
+                       "channel %d: the frame is %d x %d px, too small for %d x %d from the origin (%d, %d), which is "
+                       "the cut's corner; move that, or lower frame.size",
+                       channel, frame->width_px, frame->height_px, width_px, height_px, known->origin_x_px,
+                       known->origin_y_px);
     PD_TRY(check_match(settings, channel, frame, "dark", &known->dark, err));
     PD_TRY(check_match(settings, channel, frame, "flat", &known->flat, err));
     return check_match(settings, channel, frame, "bad-pixel map", &known->bad_pixels, err);

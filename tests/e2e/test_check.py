@@ -33,6 +33,17 @@ class Check(CommandCase):
         self.write("fringe.fits", fitsfile.primary(fitsfile.Image((len(fringe_nm),), list(fringe_nm))))
         return self.write("a.cfg", MICROSCOPE)
 
+    def test_a_microscopists_mistakes_are_refused_with_the_line_that_mends_them(self):
+        self.write_microscope()
+        for right, wrong, remedy in [
+            ("refractive_index = 1.333;", "", "optics.refractive_index, such as 1.333"),
+            ("pixel_um = 0.08", "pixel_um = 6.5", "over the magnification"),
+            ("defocus_um", "start_um", "defocus_um = -3.0; step_um = 1.0;"),
+            ("step_um = 0.5", "step_nm = 500", "defocus_um = -3.0; step_um = 1.0;"),
+        ]:
+            with self.subTest(wrong):
+                self.assert_refused(["check", "-c", self.write("b.cfg", MICROSCOPE.replace(right, wrong))], remedy)
+
     def test_json_has_every_figure_of_the_text(self):
         for config in ("sensor.cfg", self.write_microscope()):
             (found,) = self.json_lines("check", "-c", config, "--json")

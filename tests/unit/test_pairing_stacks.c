@@ -209,6 +209,26 @@ START_TEST(a_history_ends_at_a_lost_frame_or_a_pause_but_not_for_a_slow_camera)
     ck_assert(bench.context.moves.has_gap == fourth_frames[_i].is_gap);
 }
 
+/* A frame to try the camera, a loop, another lone frame, and a loop again. */
+START_TEST(a_history_does_not_keep_a_lone_frame_from_before_a_pause)
+{
+    static const struct {
+        int64_t now_ms;
+        bool is_gap;
+    } frames[] = { { 100, false },  { 60000, false }, { 60100, true }, { 60200, false },
+                   { 70000, true }, { 80000, false }, { 80100, true }, { 80200, false },
+                   { 90000, true }, { 90100, false }, { 90200, false } };
+    bench = (struct pairing_bench){ 0 };
+    pairing_bench_config(&bench.config, "", "");
+    bench.config.settings.mirror_is_diversity = true;
+    pairing_bench_start(&bench);
+    for (int i = 0; i < (int)(sizeof frames / sizeof *frames); i++) {
+        bench.context.moves.has_gap = false;
+        ck_assert(gives_pair(single_frame(0, i + 1, 0), i, frames[i].now_ms));
+        ck_assert_msg(bench.context.moves.has_gap == frames[i].is_gap, "frame %d", i);
+    }
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("pairing stacks");
@@ -224,6 +244,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, other_channels_than_the_configs_are_dropped, 0, 2);
     tcase_add_loop_test(tests, a_history_ends_at_a_lost_frame_or_a_pause_but_not_for_a_slow_camera, 0,
                         sizeof fourth_frames / sizeof *fourth_frames);
+    tcase_add_test(tests, a_history_does_not_keep_a_lone_frame_from_before_a_pause);
     tcase_set_timeout(tests, 60);
     suite_add_tcase(suite, tests);
     return suite;

@@ -260,18 +260,26 @@ static int64_t period_ns(const struct pairing *pairing, const struct pd_frames_m
     return interval_ns > duration_ns ? interval_ns : duration_ns;
 }
 
+static bool is_pause(int64_t interval_ns, int64_t pace_ns, int64_t wait_ns)
+{
+    return pace_ns > 0 && interval_ns / PAUSE_INTERVALS > pace_ns && interval_ns > wait_ns;
+}
+
 /* The frames of a history must see one wavefront, but for the announced changes. A pause is a gap only if it also
- * breaks the camera's pace, since a science camera may be slow and state no times. */
+ * breaks the camera's pace, since a science camera may be slow and state no times. The first interval, and the one
+ * after a pause, have no pace to break, and are judged by the next. */
 static void look_for_gap(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery)
 {
     const struct pd_exposure *exposure = &delivery->frames->notes.exposures[0];
     const int64_t now_ns = exposure->start_ns > 0 ? exposure->start_ns : delivery->waiting_since_ns;
     const int64_t interval_ns = pairing->last_ns ? now_ns - pairing->last_ns : 0;
-    const bool is_pause = pairing->last_interval_ns > 0 && interval_ns / PAUSE_INTERVALS > pairing->last_interval_ns &&
-                          interval_ns > due_ns(pairing, 0, exposure);
-    context->moves.has_gap |= is_pause || interval_ns < 0 || has_counter_gap(pairing, context, exposure);
+    const int64_t before_ns = pairing->last_interval_ns, wait_ns = due_ns(pairing, 0, exposure);
+    const bool pauses = is_pause(interval_ns, before_ns, wait_ns) || interval_ns < 0;
+    const bool had_paused = !pairing->has_pace && is_pause(before_ns, interval_ns, wait_ns);
+    context->moves.has_gap |= pauses || had_paused || has_counter_gap(pairing, context, exposure);
     pairing->last_ns = now_ns;
-    pairing->last_interval_ns = interval_ns;
+    pairing->last_interval_ns = pauses ? 0 : interval_ns;
+    pairing->has_pace = before_ns > 0;
 }
 
 bool pairing_take(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery,

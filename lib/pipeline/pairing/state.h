@@ -37,6 +37,7 @@ struct pairing {
     struct pd_frame_notes sum_notes;                    /* of the sum so far */
     struct pd_exposure last_exposures[PD_MAX_CHANNELS]; /* for a sum or a history */
     int64_t last_ns, last_interval_ns;                  /* for a history */
+    bool has_pace;                                      /* that interval was judged against the one before */
     int64_t sum_due_ns;                                 /* when its next pair is too late */
     struct arrival single;                              /* a pair on its way into the sum; on a socket */
     struct queue queues[];                              /* one a channel */
