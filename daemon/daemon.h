@@ -20,7 +20,8 @@ enum pd_status options_load_config(const struct options *options, struct pd_conf
 struct components {
     const struct options *options;
     struct endpoints endpoints;
-    const char *backend;                  /* NULL under the null solver */
+    const char *backend; /* NULL under the null solver */
+    struct pd_backend_choice choice;
     struct pd_lane lanes[ENDPOINT_ROLES]; /* closed where the endpoint is a socket */
     /* The command thread's, while that runs. The control thread reads these two under the lock. */
     struct generation *generation;

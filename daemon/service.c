@@ -14,6 +14,7 @@
 #include "daemon/control.h"
 #include "daemon/reference.h"
 #include "daemon/system.h"
+#include "kernels/backends/choose.h"
 #include "proto/client/socket.h"
 
 #define MAX_TICK_MS 50
@@ -47,7 +48,7 @@ static void log_warning(const char *warning, void *unused)
 
 static void log_settings(const struct pd_config *config, const struct pd_backend_choice *choice)
 {
-    log_line(LOG_INFO, "backend %s: %s", choice->name, choice->reason);
+    log_line(pd_backend_warning(choice) ? LOG_WARNING : LOG_INFO, "backend %s: %s", choice->name, choice->reason);
     const struct pd_settings *settings = &config->settings;
     log_line(LOG_INFO, "%s in frames of %d x %d px, modes %d to %d",
              settings->object == PD_OBJECT_POINT ? "a point" : "a scene", settings->frame_px,
@@ -123,6 +124,7 @@ static enum pd_status build_components(struct components *components, const stru
         PD_TRY(pd_backend_choose(config->backend, &choice, err));
         components->backend = choice.name;
     }
+    components->choice = choice;
     log_settings(config, &choice);
     PD_TRY(generation_create(&components->generation, config, components->backend, NULL, err));
     components_show_generation(components, components->generation);

@@ -8,6 +8,7 @@
 
 #include "daemon/record_commands.h"
 #include "daemon/system.h"
+#include "kernels/backends/choose.h"
 #include "lib/optics/optics.h"
 #include "lib/pipeline/findings.h"
 #include "phasediv/clock.h"
@@ -195,6 +196,8 @@ void status_describe(const struct status *status, struct components *components,
                          "reference", describe_reference(&components->generation->pipeline.config.output)));
     json_object_set_new(reply, "calibration", describe_calibration(components));
     pthread_mutex_unlock(&components->generation_lock);
+    const char *warning = pd_backend_warning(&components->choice);
+    json_object_set_new(reply, "backend_warning", warning ? json_string(warning) : json_null());
     json_object_set_new(reply, "clock_ns", json_integer(now_ns));
     record_commands_describe(components->sensing.recorder, reply);
     json_object_update_new(reply, describe_traffic(counters, &status->window, now_ns));

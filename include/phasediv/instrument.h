@@ -23,6 +23,9 @@ enum pd_status pd_instrument_parse(struct pd_instrument **instrument, const char
                                    size_t text_bytes, struct pd_error *err);
 void pd_instrument_destroy(struct pd_instrument **instrument);
 
+/* The name of each key that a config may have, from index 0, and its group; static. NULL past the last. */
+const char *pd_instrument_key(size_t index, const char **group);
+
 /* For pd_sensor_create or a simulator. They last as long as the instrument. */
 const struct pd_settings *pd_instrument_settings(const struct pd_instrument *instrument);
 
@@ -56,6 +59,8 @@ void pd_solver_destroy(struct pd_solver **solver);
 
 /* "fused", "cufft" or "cpu"; static. */
 const char *pd_solver_backend(const struct pd_solver *solver);
+/* NULL, unless "auto" came to cpu though the machine has an NVIDIA GPU: then the cause and its remedy. */
+const char *pd_solver_warning(const struct pd_solver *solver);
 
 enum pd_solver_option {
     PD_SOLVE_COLD = 1 << 0, /* start from zero; image motion keeps its reference */
@@ -72,6 +77,18 @@ enum pd_status pd_solver_answer(struct pd_solver *solver, const void *frames, si
  * lasts until the next call on the solver. */
 enum pd_status pd_solver_restore(struct pd_solver *solver, const void *frames, size_t frames_bytes, const void *answer,
                                  size_t answer_bytes, const void **image, size_t *image_bytes, struct pd_error *err);
+
+enum pd_map {
+    PD_MAP_WAVEFRONT, /* the optical path of the modes from 4 on, in nm, where the pupil is sampled; NaN outside it */
+    PD_MAP_FRAMES,    /* as they were fitted: cut, turned and corrected, in counts; NaN for a pixel left out */
+    PD_MAP_MODEL,     /* a point's frames as the fit models them */
+    PD_MAP_RESIDUAL,  /* as pd_sensor_residual, without its zeros */
+};
+
+/* One of enum pd_map for the last answer's fit, as [plane][row][column], whose three lengths go to `shape`. It lasts
+ * until the next call on the solver. A pair that was refused before any fit has none: PD_ERR_INPUT. */
+enum pd_status pd_solver_map(struct pd_solver *solver, int map, const float **values, int32_t *shape,
+                             struct pd_error *err);
 
 #ifdef __cplusplus
 }

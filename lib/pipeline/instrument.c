@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/keys.h"
+#include "kernels/backends/choose.h"
+#include "lib/estimator/maps.h"
 #include "lib/pipeline/formats.h"
 #include "lib/pipeline/pipeline.h"
 #include "phasediv/clock.h"
@@ -95,6 +98,14 @@ void pd_instrument_destroy(struct pd_instrument **instrument)
     *instrument = NULL;
 }
 
+const char *pd_instrument_key(size_t index, const char **group)
+{
+    if (index >= pd_key_count)
+        return NULL;
+    *group = pd_keys[index].group;
+    return pd_keys[index].name;
+}
+
 const struct pd_settings *pd_instrument_settings(const struct pd_instrument *instrument)
 {
     return &instrument->config.settings;
@@ -129,8 +140,9 @@ void pd_instrument_summarise(const struct pd_instrument *instrument, struct pd_i
 
 struct pd_solver {
     struct pd_pipeline pipeline;
+    struct pd_backend_choice choice;
     uint64_t sequence;
-    uint8_t *reply; /* the message last returned */
+    uint8_t *reply; /* the message or map last returned */
     size_t reply_capacity;
 };
 
@@ -139,9 +151,8 @@ static enum pd_status start(struct pd_solver *solver, const struct pd_instrument
 {
     if (!solver)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a solver");
-    struct pd_backend_choice choice;
-    PD_TRY(pd_backend_choose(backend ? backend : instrument->config.backend, &choice, err));
-    return pd_pipeline_configure(&solver->pipeline, &instrument->config, choice.name, err);
+    PD_TRY(pd_backend_choose(backend ? backend : instrument->config.backend, &solver->choice, err));
+    return pd_pipeline_configure(&solver->pipeline, &instrument->config, solver->choice.name, err);
 }
 
 enum pd_status pd_solver_create(struct pd_solver **solver, const struct pd_instrument *instrument, const char *backend,
@@ -169,6 +180,11 @@ const char *pd_solver_backend(const struct pd_solver *solver)
     return solver->pipeline.backend;
 }
 
+const char *pd_solver_warning(const struct pd_solver *solver)
+{
+    return pd_backend_warning(&solver->choice);
+}
+
 static enum pd_status decode_as(enum pd_message_type type, const void *bytes, size_t size, struct pd_message *message,
                                 struct pd_error *err)
 {
@@ -191,17 +207,21 @@ static enum pd_status decode_pair(const struct pd_solver *solver, const void *by
     return PD_OK;
 }
 
+static enum pd_status make_room(struct pd_solver *solver, size_t bytes, struct pd_error *err)
+{
+    if (bytes <= solver->reply_capacity)
+        return PD_OK;
+    free(solver->reply);
+    solver->reply = malloc(bytes);
+    solver->reply_capacity = solver->reply ? bytes : 0;
+    return solver->reply ? PD_OK : pd_fail(err, PD_ERR_NOMEM, "no memory for a reply of %zu bytes", bytes);
+}
+
 static enum pd_status encode_reply(struct pd_solver *solver, const struct pd_message *message, const void **bytes,
                                    size_t *size, struct pd_error *err)
 {
     PD_TRY(pd_message_measure(message, size, err));
-    if (*size > solver->reply_capacity) {
-        free(solver->reply);
-        solver->reply = malloc(*size);
-        solver->reply_capacity = solver->reply ? *size : 0;
-        if (!solver->reply)
-            return pd_fail(err, PD_ERR_NOMEM, "no memory for a message of %zu bytes", *size);
-    }
+    PD_TRY(make_room(solver, *size, err));
     *bytes = solver->reply;
     return pd_message_encode(message, solver->reply, solver->reply_capacity, size, err);
 }
@@ -275,4 +295,31 @@ enum pd_status pd_solver_restore(struct pd_solver *solver, const void *frames, s
     PD_TRY(encode_reply(solver, &reply, image, image_bytes, err));
     void *pixels = solver->reply + pd_message_plane_offset(&reply, 0);
     return pd_pipeline_restore(pipeline, &pair, &result, pixels, err);
+}
+
+enum pd_status pd_solver_map(struct pd_solver *solver, int map, const float **values, int32_t *shape,
+                             struct pd_error *err)
+{
+    const struct pd_settings *settings = &solver->pipeline.config.settings;
+    struct pd_sensor *sensor = solver->pipeline.sensor;
+    const bool is_pupil = map == PD_MAP_WAVEFRONT;
+    shape[0] = is_pupil ? 1 : settings->channel_count;
+    shape[1] = is_pupil ? pd_sensor_pupil_px(sensor) : pd_frame_height_px(settings);
+    shape[2] = is_pupil ? pd_sensor_pupil_px(sensor) : settings->frame_px;
+    PD_TRY(make_room(solver, (size_t)shape[0] * (size_t)shape[1] * (size_t)shape[2] * sizeof **values, err));
+    float *planes = (void *)solver->reply;
+    *values = planes;
+    switch (map) {
+    case PD_MAP_WAVEFRONT:
+        return pd_sensor_map_wavefront(sensor, planes, err);
+    case PD_MAP_FRAMES:
+        return pd_sensor_map_frames(sensor, planes, err);
+    case PD_MAP_MODEL:
+        return pd_sensor_map_model(sensor, planes, err);
+    case PD_MAP_RESIDUAL:
+        shape[0] = pd_residual_planes(settings);
+        return pd_sensor_residual(sensor, planes, err);
+    default:
+        return pd_fail(err, PD_ERR_INPUT, "map %d; expected 0 to %d", map, PD_MAP_RESIDUAL);
+    }
 }

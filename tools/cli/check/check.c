@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "config/keys.h"
+#include "kernels/backends/choose.h"
 #include "lib/optics/fitted_modes.h"
 #include "lib/pipeline/renderer.h"
 #include "proto/control/endpoints.h"
@@ -473,6 +474,8 @@ static enum pd_status check(struct sheet *sheet, const struct arguments *argumen
     sheet_flag(sheet, "valid", true);
     sheet_set(sheet, "warnings", json_array());
     pd_config_list_warnings(config, add_warning, json_object_get(sheet->root, "warnings"));
+    if (pd_backend_warning(&instrument.backend))
+        add_warning(instrument.backend.reason, json_object_get(sheet->root, "warnings"));
     print_optics(sheet, config);
     print_object(sheet, config);
     PD_TRY(print_modes(sheet, config, err));

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/backends/choose.h"
 #include "tools/cli/common/command.h"
 
 static void release_at_exit(int exit_status, void *config)
@@ -22,6 +23,15 @@ void instrument_warn(const struct pd_config *config, const char *config_path)
     pd_config_list_warnings(config, warn, (void *)config_path);
 }
 
+void instrument_warn_of_backend(const struct pd_backend_choice *choice)
+{
+    static bool has_warned;
+    if (has_warned || !pd_backend_warning(choice))
+        return;
+    command_warn("%s", choice->reason);
+    has_warned = true;
+}
+
 enum pd_status instrument_load(struct instrument *instrument, const char *config_path, const char *backend,
                                struct pd_error *err)
 {
@@ -39,6 +49,7 @@ enum pd_status instrument_load(struct instrument *instrument, const char *config
     if (pd_backend_choose(backend ? backend : config->backend, &instrument->backend, &cause) != PD_OK)
         return backend ? pd_fail(err, cause.status, "--backend: %s", cause.message)
                        : pd_fail(err, cause.status, "%s: compute.backend: %s", config_path, cause.message);
+    instrument_warn_of_backend(&instrument->backend);
     return PD_OK;
 }
 

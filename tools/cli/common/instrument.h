@@ -17,6 +17,8 @@ enum pd_status instrument_load(struct instrument *instrument, const char *config
 
 /* Those warnings, for a command that loads the config itself. */
 void instrument_warn(const struct pd_config *config, const char *config_path);
+/* Of a GPU that goes unused; once in a process. */
+void instrument_warn_of_backend(const struct pd_backend_choice *choice);
 
 /* Fails if `output` is the config or a file that it names. */
 enum pd_status instrument_protect_files(const char *output, const struct pd_config *config, const char *config_path,

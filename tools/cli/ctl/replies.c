@@ -89,6 +89,8 @@ static void print_status(const json_t *status)
         printf(", last pair %s ago", duration_text(llround(number(status, "last_pair_age_s") * 1e9)).text);
     printf("\ndaemon     %s on %s, up %.0f s\n", TEXT(status, "version"), TEXT(status, "backend"),
            number(status, "uptime_s"));
+    if (TEXT(status, "backend_warning")[0])
+        printf("WARNING    %s\n", TEXT(status, "backend_warning"));
     printf("config     %s, generation %.0f%s\n", TEXT(config, "path"), number(config, "generation"),
            json_is_true(json_object_get(config, "accept_replayed")) ? ", accepts replayed frames" : "");
     printf("reference  %s", TEXT(reference, "source"));

@@ -10,6 +10,7 @@
 #include "lib/pipeline/pipeline.h"
 #include "proto/control/json.h"
 #include "tools/cli/common/command.h"
+#include "tools/cli/common/instrument.h"
 
 #define REPEAT_TOLERANCE_SIGMAS 0.01
 
@@ -38,8 +39,10 @@ static enum pd_status choose_backend(const struct run *run, const char *recorded
     if (is_free && pd_backend_choose(recorded, choice, NULL) == PD_OK)
         return PD_OK;
     struct pd_error cause;
-    const enum pd_status status = pd_backend_choose(wanted, choice, &cause);
-    return status == PD_OK ? PD_OK : pd_fail(err, status, "--backend: %s", cause.message);
+    if (pd_backend_choose(wanted, choice, &cause) != PD_OK)
+        return pd_fail(err, cause.status, "--backend: %s", cause.message);
+    instrument_warn_of_backend(choice);
+    return PD_OK;
 }
 
 static enum pd_status use_config(struct run *run, const struct pd_config *config, struct pd_error *err)

@@ -5,6 +5,7 @@ Only opaque handles and encoded messages cross over, and the library is told the
 
 import ctypes
 import functools
+import importlib.util
 import os
 import shutil
 import weakref
@@ -31,11 +32,14 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "pd_instrument_load": (c_int, _OUT, c_char_p, _ERROR),
     "pd_instrument_parse": (c_int, _OUT, c_char_p, *_BYTES, _ERROR),
     "pd_instrument_destroy": (None, _OUT),
+    "pd_instrument_key": (c_char_p, c_size_t, POINTER(c_char_p)),
     "pd_instrument_warning": (c_char_p, c_void_p, c_size_t),
     "pd_instrument_summarise": (None, c_void_p, *_BYTES),
     "pd_solver_create": (c_int, _OUT, c_void_p, c_char_p, _ERROR),
     "pd_solver_destroy": (None, _OUT),
     "pd_solver_backend": (c_char_p, c_void_p),
+    "pd_solver_warning": (c_char_p, c_void_p),
+    "pd_solver_map": (c_int, c_void_p, c_int, _OUT, POINTER(ctypes.c_int32), _ERROR),
     "pd_solver_answer": (c_int, c_void_p, *_BYTES, ctypes.c_uint32, _OUT, _SIZE_OUT, _ERROR),
     "pd_solver_restore": (c_int, c_void_p, *_BYTES, *_BYTES, _OUT, _SIZE_OUT, _ERROR),
     "pd_camera_open": (c_int, _OUT, c_char_p, _ERROR),
@@ -55,6 +59,8 @@ def _candidates() -> Iterator[str]:
     if named := os.environ.get("PHASEDIV_LIBRARY"):
         yield named  # and no other, which might be another version
         return
+    if (native := importlib.util.find_spec("phasediv_native")) and native.origin:  # the whole wheel has its own
+        yield str(Path(native.origin).with_name("lib") / SONAME)
     yield SONAME
     if program := shutil.which("phasediv"):
         prefix = Path(program).resolve().parents[1]
@@ -76,8 +82,8 @@ def load() -> ctypes.CDLL:
         else:
             return library
     raise LibraryError(
-        f"cannot load libphasediv ({'; '.join(causes)}). Install phasediv, put the `phasediv` program on the PATH, "
-        f"or set PHASEDIV_LIBRARY to the path of {SONAME}"
+        f"cannot load libphasediv ({'; '.join(causes)}). Install phasediv whole, with pip from the root of its "
+        f"sources, put the `phasediv` program on the PATH, or set PHASEDIV_LIBRARY to the path of {SONAME}"
     )
 
 

@@ -2,12 +2,14 @@
 
 import ctypes
 import itertools
+import math
 import os
 import threading
 import warnings
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from . import frames, library, names
@@ -17,10 +19,15 @@ from .messages import Floats, Image, Result
 
 _Reply = TypeVar("_Reply", Result, Image)
 _SOLVE_COLD = 1
+_MAPS = "wavefront", "frames", "model", "residual"
 
 
 class ConfigWarning(UserWarning):
     """Something doubtful in a config, such as a narrow scene."""
+
+
+class DeviceWarning(UserWarning):
+    """The machine has a GPU, but it cannot be used, so the cpu backend runs."""
 
 
 class _Summary(ctypes.Structure):
@@ -103,6 +110,8 @@ class Sensor(Closing):
         self.backend: str = library.load().pd_solver_backend(self._solver.pointer).decode()
         self._lock = threading.Lock()
         self._motion_epoch = 0
+        if warning := library.load().pd_solver_warning(self._solver.pointer):
+            warnings.warn(warning.decode(errors="replace"), DeviceWarning, stacklevel=2)
 
     def close(self) -> None:
         with self._lock:
@@ -115,6 +124,14 @@ class Sensor(Closing):
             reply = decode(ctypes.string_at(address, size.value))
         assert isinstance(reply, expected)
         return reply
+
+    def _map(self, name: str) -> Floats:
+        """Of the last solve's fit, as [plane, row, column]."""
+        address, shape = ctypes.c_void_p(), (ctypes.c_int32 * 3)()
+        with self._lock:
+            library.call("pd_solver_map", self._solver.pointer, _MAPS.index(name), address, shape)
+            values = ctypes.string_at(address, math.prod(shape) * ctypes.sizeof(ctypes.c_float))
+        return np.frombuffer(values, np.float32).reshape(tuple(shape))
 
     def solve(
         self,
