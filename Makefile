@@ -68,6 +68,8 @@ endif
 
 # The programs and the tests link this, since they also call what the shared library keeps to itself.
 ARCHIVE := $(BUILD)/lib/libphasediv.a
+# The bridges that need no other library. Tests and the benchmark take parts of them too.
+BRIDGES := $(BUILD)/lib/libbridges.a
 PROGRAMS := $(BUILD)/bin/phasedivd $(BUILD)/bin/phasediv $(BUILD)/bin/phasediv-bench
 HEADERS := $(sort $(wildcard include/phasediv/*.h))
 VERSION := $(shell sed -n 's/^.define PD_VERSION "\(.*\)"$$/\1/p' include/phasediv/version.h)
@@ -86,6 +88,7 @@ all: $(PROGRAMS) $(BUILD)/lib/libphasediv.so $(BUILD)/lib/libphasediv-client.so
 tests: $(TESTS) $(patsubst tests/preload/%.c,$(BUILD)/tests/%.so,$(wildcard tests/preload/*.c))
 
 $(ARCHIVE): $(call objects,$(LIBRARY_SOURCES))
+$(BRIDGES): $(call objects,$(call sources,$(addprefix tools/bridges/,common bridge loop) tools/cli/common,*.c))
 $(BUILD)/lib/libtest-support.a: $(call objects,$(wildcard tests/support/*.c))
 $(BUILD)/lib/%.a:
 	@mkdir -p $(@D)
@@ -115,13 +118,13 @@ $(BUILD)/lib/libphasediv.so $(BUILD)/lib/libphasediv-client.so:
 	ln -sf $(<F) $@
 
 $(BUILD)/bin/phasedivd: $(call objects,$(call sources,daemon,*.c)) $(ARCHIVE)
-$(BUILD)/bin/phasediv: $(call objects,$(call sources,tools/cli,*.c)) $(ARCHIVE)
-$(BUILD)/bin/phasediv-bench: $(call objects,$(BENCH_SOURCES)) $(ARCHIVE)
+$(BUILD)/bin/phasediv: $(call objects,$(call sources,tools/cli,*.c)) $(BRIDGES) $(ARCHIVE)
+$(BUILD)/bin/phasediv-bench: $(call objects,$(BENCH_SOURCES)) $(BRIDGES) $(ARCHIVE)
 $(PROGRAMS):
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
-$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(BUILD)/lib/libtest-support.a $(ARCHIVE)
+$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(BUILD)/lib/libtest-support.a $(BRIDGES) $(ARCHIVE)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $(LDFLAGS) -o $@ $^ $(call pkg_config,--libs check) $(LIBS)
 
@@ -130,7 +133,7 @@ $(BUILD)/tests/%.so: $(BUILD)/obj/tests/preload/%.c.o
 	$(CC) -shared $(SANITIZERS) $(LDFLAGS) -o $@ $^ -ldl -pthread
 
 # For scripts/fuzz, which gives the options.
-$(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.c.o $(ARCHIVE)
+$(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.c.o $(BRIDGES) $(ARCHIVE)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(LIBS)
 

@@ -19,6 +19,8 @@ int main(int argc, char **argv)
             { "replay", "Send frames in FITS files or TIFFs to the daemon", command_replay },
             { "watch", "Show the daemon's results as they come", command_watch },
             { "ctl", "See and change what the daemon does", command_ctl },
+            { "bridge", "Pass frames and results through ImageStreamIO streams", command_bridge },
+            { "loop", "Steer a mirror's stream by the daemon's results", command_loop },
             { "check", "Check a config, and print what follows from it", command_check },
             { "calibrate", "Measure the instrument, and print lines for its config", command_calibrate },
             { "simulate", "Write frame pairs with a known wavefront", command_simulate },

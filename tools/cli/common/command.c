@@ -153,7 +153,7 @@ enum pd_status command_find_program(const char *name, char path[PATH_MAX], struc
     return PD_OK;
 }
 
-static volatile sig_atomic_t deferred_signal;
+static _Atomic int deferred_signal; /* any thread may ask */
 
 static void defer_signal(int number)
 {

@@ -59,7 +59,7 @@ int command_finish(enum pd_status status, const struct pd_error *err);
 
 /* ---- menu.c ---- */
 
-#define MENU_MAX_ITEMS 12
+#define MENU_MAX_ITEMS 16
 
 /* Picks one of several commands by the first argument, and hands it the rest. */
 struct menu {
