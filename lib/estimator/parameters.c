@@ -82,6 +82,7 @@ void pd_parameters_init(struct pd_parameters *parameters, const struct pd_shape 
         const struct pd_block *block = &parameters->blocks[b];
         const uint32_t slow_bit = block->prior == PD_PRIOR_SLOW ? 1u << b : 0;
         parameters->quick_blocks |= block->first >= amplitude ? slow_bit : 0;
+        parameters->outline_blocks |= block->first == pupil || block->first == amplitude + 3 ? slow_bit : 0;
         parameters->frame_blocks |= block->first < pupil && !shape->is_point ? slow_bit : 0;
         for (int index = block->first; index < block->first + block->count; index++) {
             const bool is_level =

@@ -38,6 +38,7 @@ struct pd_parameters {
     int fast_indices[PD_MAX_PARAMETERS];                     /* the others but the residual, in order */
     uint32_t quick_blocks;   /* a bit for each slow block whose tables are remade in microseconds, with no new load */
     uint32_t frame_blocks;   /* likewise for each that is no part of the pupil, and so hardly mimics a wavefront */
+    uint32_t outline_blocks; /* likewise for the radius and the beam's shape, which a rim of another form mimics */
     uint32_t unknown_blocks; /* likewise for each that stays wide, since the config is not believed */
     bool sign_is_unknown;    /* of the diversity, so that no pair is refused for it */
     float step_weights[PD_MAX_PARAMETERS]; /* 1 in a nonlinear block, shared out over the legs; else 0 */

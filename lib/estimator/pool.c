@@ -28,6 +28,8 @@
 #define LONE_FOCUS_CHANCE 0.07
 /* The fit leaves the config's diversity once the valley gives it this chance of being wrong. */
 #define MOVING_CHANCE 0.7
+/* Of their own values, for the blocks that stand in for another outline. */
+#define OUTLINE_DOUBT 0.5
 /* The fit takes up a further block, or gives one up, only for this much more evidence, so that it does not flicker. */
 #define HYSTERESIS 1
 /* A choice that is less likely than this, beside the likeliest, adds nothing to the error bars. */
@@ -344,6 +346,12 @@ struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct 
         *variance += valley;
     else if (*variance < valley) /* the choices have the same doubt, as far as a Gaussian sees it */
         *variance = valley;
+    /* No beam has much of a shape. A clipped stop has, and a weak scene shows only a part of what that does. */
+    if (table->frame_blocks &&
+        (old_blocks & table->outline_blocks & ~table->unknown_blocks) >> table->slow_blocks[diversity - 1] & 1)
+        for (int i = 0; i < n; i++)
+            if (table->outline_blocks >> table->slow_blocks[i] & 1)
+                moment[i][i] += total * pow(OUTLINE_DOUBT * old.mean[i], 2);
     struct pd_slow_estimate estimate = { 0 };
     for (int i = 0; i < n; i++) {
         const double moved = chosen.mean[i] - old.mean[i];

@@ -12,12 +12,12 @@ struct pd_likelihood {
 
 /* On a weak scene the diversity's scale trades with the focus along a valley, which curves too much for a Gaussian. So
  * searches measure their chi-square at these points of it, half of them on each side of the config's scale. */
-#define PD_VALLEY_POINTS 6
+#define PD_VALLEY_POINTS 4
 
 static inline float pd_valley_scale(int point)
 {
     const int steps = point - PD_VALLEY_POINTS / 2 + (point >= PD_VALLEY_POINTS / 2);
-    return 0.07f * (float)steps;
+    return 0.1f * (float)steps;
 }
 
 struct pd_valley {

@@ -196,9 +196,12 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
         result->flags |= PD_FLAG_UNCONVERGED;
         pd_fit_scale_sigma(fit, hypotf(1, fit->error_rad / fit->sigma_rad));
     }
-    /* The error bars are linear. What the pair leaves unresolved adds an error of about its square. A tail that leaves
-     * a misfit is unresolved too: it only stands in for something rougher, such as a turned edge. */
-    const float unfitted_share = fminf(fmaxf(fit->misfit - (float)problem->settings.gates.trusted_misfit, 0), 1);
+    /* The error bars are linear. What the pair leaves unresolved adds an error of about its square. Where a misfit
+     * remains beside a pupil that seems to differ, so does the tail: both stand in for something rougher, such as a
+     * turned edge, which throws the rim's light out of the frame. */
+    const float unfitted_share = wide_blocks & problem->parameters.outline_blocks
+                                     ? fminf(fmaxf(fit->misfit - (float)problem->settings.gates.trusted_misfit, 0), 1)
+                                     : 0;
     const float unresolved_rad2 =
         fit->spread_rad * fit->spread_rad + sqrtf(unfitted_share) * fit->tail_rad * fit->tail_rad;
     pd_fit_scale_sigma(fit, hypotf(1, unresolved_rad2 / fit->sigma_rad));

@@ -10,13 +10,14 @@
 #include "lib/estimator/calibration.h"
 
 /* No fit is needed where the normal matrix gives the nearest points this chi-square. */
-#define STIFF_CHI2 50
+#define STIFF_CHI2 100
 /* Nor once the pool has left the whole valley no more than this chance. */
 #define MIN_CHANCE 1e-5
 /* A walk ends where the floor has risen by this chi-square. */
 #define RISEN_CHI2 3
 
-/* Minus twice the logarithm of a fit's posterior, with the reported modes under the prior that they would teach. */
+/* Minus twice the logarithm of a fit's evidence, in Laplace's approximation, with the reported modes under the prior
+ * that they would teach. The determinant matters: at one end of the valley more modes are free to fit the noise. */
 static double chi2_of(const struct pd_problem *problem, const struct pd_linearisation *linearisation,
                       const struct pd_fit *fit)
 {
@@ -30,6 +31,8 @@ static double chi2_of(const struct pd_problem *problem, const struct pd_linearis
     for (int i = 0; i < linearisation->parameters; i++)
         if (precision[i] > 0)
             chi2 += precision[i] * (pow(fit->x[i] - linearisation->prior_mean[i], 2) + variance[i]) - log(precision[i]);
+    for (int i = 0; i < linearisation->factor.unknowns; i++)
+        chi2 -= 2 * log(linearisation->factor.inverse_diagonal[i]);
     return chi2;
 }
 

@@ -109,7 +109,7 @@ static void apply_slow(const struct pd_sampler *sampler, const float *slow, int 
         float log_amplitude = 0;
         for (size_t term = PD_PUPIL_LOG_AMPLITUDE; term < PD_PUPIL_DIVERSITY; term++)
             log_amplitude += slow[term] * planes[term * samples + i];
-        optics->amplitude[i] = sampler->open_shares[i] * expf(log_amplitude);
+        optics->amplitude[i] = sampler->open_shares[i] * (log_amplitude == 0 ? 1 : expf(log_amplitude));
         power += (double)optics->amplitude[i] * optics->amplitude[i];
         for (size_t channel = 0; channel < (size_t)sampler->settings.channel_count; channel++)
             optics->diversity_rad[channel * samples + i] =

@@ -76,10 +76,10 @@ END_TEST
 START_TEST(the_valley_moves_the_diversity_until_repeats_deny_it)
 {
     set_up();
-    const float chi2[PD_VALLEY_POINTS] = { 50, 50, 50, 50, -16, 50 };
+    const float chi2[PD_VALLEY_POINTS] = { 50, 50, -16, 50 };
     pd_pool_add_valley(&pool, chi2);
     double chances[PD_VALLEY_POINTS];
-    const double odds = 0.07 * density(0.14, 0.15, 0) / sqrt(2 * M_PI) * exp(8 - 2.5);
+    const double odds = 0.1 * density(0.1, 0.15, 0) / sqrt(2 * M_PI) * exp(8 - 2.5);
     ck_assert_double_eq_tol(pd_pool_valley_chances(&pool, &table, 0, chances), odds / (1 + odds), 1e-4);
     uint32_t wide_blocks = 0;
     pd_pool_choose(&pool, &table, 0, &wide_blocks);
