@@ -1,7 +1,7 @@
 """What phasedivd publishes, seen by a client that knows only docs/protocol.md."""
 
 import math
-import re
+import runpy
 import struct
 import time
 import unittest
@@ -61,8 +61,7 @@ class Results(DaemonCase):
     def test_the_example_in_the_manual_works(self):
         (pair,), (truth,) = self.simulate_pairs()
         self.start_daemon()
-        example = {}
-        exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.S)[1], example)
+        example = runpy.run_path(str(ROOT / "examples/python/client.py"))
         planes = [struct.pack(f"<{SIZE * SIZE}H", *map(int, plane.values)) for plane in pair]
         by_mode = example["measure"](str(self.run_dir), *planes, SIZE, SIZE)
         self.assert_close([by_mode[noll] for noll in range(2, 12)], truth["coefficients_nm"], TRUE_NM)

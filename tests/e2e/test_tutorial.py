@@ -94,7 +94,7 @@ class Manual(unittest.TestCase):
 
     def test_the_example_message_is_the_fixture_and_means_what_the_page_says(self):
         raw = (ROOT / "tests/fixtures/frames-1.bin").read_bytes()
-        (dump,) = blocks("protocol.md", "hex")
+        (dump,) = blocks("../tests/fixtures/README.md", "hex")
         for line in dump.splitlines():
             offset, digits = re.match(r" *(\d+)  ((?:[0-9a-f]{2} )+)", line).groups()
             self.assertTrue(raw.startswith(bytes.fromhex(digits), int(offset)), line)

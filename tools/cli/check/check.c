@@ -493,13 +493,32 @@ static enum pd_status check(struct sheet *sheet, const struct arguments *argumen
     return PD_OK;
 }
 
+/* Shorter than a refusal's words, which have to stand alone. */
+static struct pd_key_text list_values(const struct pd_key *key)
+{
+    struct pd_key_text words = pd_key_expectation(key);
+    const char *kind = key->type == PD_KEY_FILE       ? "image"
+                       : key->type == PD_KEY_PATH     ? "path"
+                       : key->type == PD_KEY_BOOLEAN  ? "boolean"
+                       : key->type != PD_KEY_ENDPOINT ? NULL
+                       : key->takes_lane              ? "endpoint or lane"
+                                                      : "endpoint";
+    if (kind)
+        snprintf(words.text, sizeof words.text, "%s", kind);
+    else if (key->type == PD_KEY_REAL)
+        snprintf(words.text, sizeof words.text, "%g to %g", key->min, key->max);
+    else if (key->type == PD_KEY_INTEGER)
+        snprintf(words.text, sizeof words.text, "whole, %.0f to %.0f", key->min, key->max);
+    return words;
+}
+
 static enum pd_status list_keys(struct sheet *sheet)
 {
     sheet_say(sheet, "| Key | Default | Values | Meaning |\n|---|---|---|---|\n");
     for (const struct pd_key *key = pd_keys; key < pd_keys + pd_key_count; key++) {
         sheet_enter_item(sheet, sheet->root, "keys");
         sheet_say(sheet, "| `%s{group}%s.%s{name}` | %s{default} | %s{values} | %s{meaning} |\n", key->group,
-                  key->channel_stride ? "[]" : "", key->name, pd_key_default(key).text, pd_key_expectation(key).text,
+                  key->channel_stride ? "[]" : "", key->name, pd_key_default(key).text, list_values(key).text,
                   key->doc);
     }
     return PD_OK;
