@@ -189,6 +189,11 @@ class Planes(CommandCase):
         for text in ("0,1", "1:3", "", "1,", "1-", "1-4-0", "2.5", "99999999999999999999"):
             self.assert_refused([*solve, f"--planes={text}"], "count them from 1", status=2)
 
+    def test_an_output_that_is_named_as_a_tiff_is_refused(self):
+        solve = ["solve", "-c", "sensor.cfg", self.write("a.tif", from_imagej(self.pairs[0], "slices=2"))]
+        self.assert_refused([*solve, "--restored", "sharp.TIF"], "name it .fits")
+        self.assertFalse(list(self.folder.glob("sharp*")))
+
     def test_a_config_s_images_may_be_tiffs(self):
         dark = np.random.default_rng(2).integers(0, 3000, (32, 32), dtype="u2")
         self.write("dark.tif", from_imagej(dark + 100))

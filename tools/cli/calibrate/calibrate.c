@@ -17,7 +17,7 @@ int command_calibrate(int argc, char **argv)
                 "  phasediv calibrate response -c sensor.cfg --pokes pokes.txt poked.fits",
         .items = {
             { "detector", "Master darks, flats and bad pixels; bias, noise and gain", calibrate_detector },
-            { "geometry", "Channel 1's orientation, shift, scale and rotation", calibrate_geometry },
+            { "geometry", "Each channel's orientation, shift, scale and rotation", calibrate_geometry },
             { "optics", "The true defocus and sampling", calibrate_optics },
             { "response", "The mirror's response matrix; the sign and the pupil's orientation", calibrate_response },
         },

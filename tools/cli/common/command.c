@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -80,6 +81,9 @@ bool command_may_overwrite(void)
 
 enum pd_status command_create_fits(struct pd_fits_writer **writer, const char *path, struct pd_error *err)
 {
+    const char *suffix = strrchr(path, '.');
+    if (suffix && (strcasecmp(suffix, ".tif") == 0 || strcasecmp(suffix, ".tiff") == 0))
+        return pd_fail(err, PD_ERR_INPUT, "%s: it would be written as FITS, not as a TIFF; name it .fits", path);
     command_defer_signals();
     return pd_fits_create(writer, path, may_overwrite, err);
 }

@@ -84,21 +84,22 @@ static const struct argp_option option_table[] = {
     { 0 },
 };
 
-static const char help[] = "Write frame pairs of the configured instrument, with a known wavefront.\v"
-                           "The frames are the primary image of OUT.fits, as pairs x 2 x rows x columns, and the "
-                           "wavefronts are its table TRUTH. The same options give the same frames.\n\n"
-                           "Examples:\n"
-                           "  phasediv simulate -c solar.cfg --zernike 4=50,8=-30 pair.fits\n"
-                           "  phasediv solve -c solar.cfg pair.fits\n\n"
-                           "  phasediv simulate -c solar.cfg --pairs 100 --drift 10 run.fits\n"
-                           "  phasediv simulate -c bench.cfg --image target.png --rms 80 --json out.fits\n\n"
-                           "  # A star behind adaptive optics, on a flawed detector\n"
-                           "  phasediv simulate -c star.cfg --halo 0.8 --cosmic-rays 3 star.fits\n\n"
-                           "  # Frames to calibrate with\n"
-                           "  phasediv simulate -c star.cfg --scene dark --pairs 20 dark.fits\n"
-                           "  phasediv simulate -c star.cfg --scene flat --pairs 20 flat.fits\n"
-                           "  phasediv simulate -c star.cfg --rms 40 rest.fits\n"
-                           "  phasediv simulate -c star.cfg --rms 40 --zernike 6=30 --noise-seed 6 z6.fits";
+static const char help[] =
+    "Write frame pairs of the configured instrument, with a known wavefront.\v"
+    "The frames are the primary image of OUT.fits, as pairs x channels x rows x columns, and the "
+    "wavefronts are its table TRUTH. The same options give the same frames.\n\n"
+    "Examples:\n"
+    "  phasediv simulate -c solar.cfg --zernike 4=50,8=-30 pair.fits\n"
+    "  phasediv solve -c solar.cfg pair.fits\n\n"
+    "  phasediv simulate -c solar.cfg --pairs 100 --drift 10 run.fits\n"
+    "  phasediv simulate -c bench.cfg --image target.png --rms 80 --json out.fits\n\n"
+    "  # A star behind adaptive optics, on a flawed detector\n"
+    "  phasediv simulate -c star.cfg --halo 0.8 --cosmic-rays 3 star.fits\n\n"
+    "  # Frames to calibrate with\n"
+    "  phasediv simulate -c star.cfg --scene dark --pairs 20 dark.fits\n"
+    "  phasediv simulate -c star.cfg --scene flat --pairs 20 flat.fits\n"
+    "  phasediv simulate -c star.cfg --rms 40 rest.fits\n"
+    "  phasediv simulate -c star.cfg --rms 40 --zernike 6=30 --noise-seed 6 z6.fits";
 
 static const char *const scene_names[] = {
     [PD_SCENE_SUNSPOT] = "sunspot",   [PD_SCENE_GRANULATION] = "granulation",
