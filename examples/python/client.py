@@ -5,6 +5,7 @@ import time
 
 import zmq
 
+
 def measure(run_dir: str, focused: bytes, defocused: bytes, width: int, height: int) -> dict[int, float] | None:
     """Takes little-endian uint16 pixels. Returns nm RMS by Noll index, or None for an invalid pair."""
     with zmq.Context() as context, context.socket(zmq.PUSH) as camera, context.socket(zmq.SUB) as results:
