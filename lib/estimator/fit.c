@@ -227,13 +227,16 @@ void pd_response_to_slow(const struct pd_linearisation *linearisation, const str
 }
 
 /* Adds to the fast parameters' variances what the doubt about the slow ones brings. */
-static void add_doubt(struct pd_linearisation *linearisation)
+static void add_doubt(struct pd_linearisation *linearisation, const struct pd_shape *shape)
 {
     double spreads[PD_MAX_PARAMETERS];
     pd_solve_spreads(&linearisation->factor, linearisation->fast_count, linearisation->slow.doubt, spreads);
-    for (int i = 0; i < linearisation->fast_count; i++)
-        linearisation->variance[linearisation->indices[i]] +=
-            (float)((spreads[i] < 0 ? 0 : spreads[i]) / linearisation->prior.noise_scale);
+    for (int i = 0; i < linearisation->fast_count; i++) {
+        const int index = linearisation->indices[i];
+        const float doubt = (float)((spreads[i] < 0 ? 0 : spreads[i]) / linearisation->prior.noise_scale);
+        linearisation->variance[index] += doubt;
+        linearisation->doubt += index >= shape->mode_index && index < shape->tail_index ? doubt : 0;
+    }
 }
 
 /* Returns whether the pair agrees with the pool. */
@@ -254,6 +257,7 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
     learnt->concentration = is_clean ? measured : fminf(measured, learnt->concentration);
     learnt->noise_scale = noise_scale(linearisation, problem, step.cost, learnt->concentration);
     memset(linearisation->variance, 0, sizeof linearisation->variance);
+    linearisation->doubt = 0;
     if (!linearisation->is_full)
         return true;
 
@@ -284,7 +288,7 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
         const uint32_t allowed_blocks = step.drop > step.cost / 2 ? learnt->wide_blocks : UINT32_MAX;
         linearisation->slow = pd_pool_choose(&learnt->pool, table, allowed_blocks, &learnt->wide_blocks);
     }
-    add_doubt(linearisation);
+    add_doubt(linearisation, &problem->optics.shape);
     return agrees;
 }
 
@@ -428,6 +432,7 @@ void pd_fit_scale_sigma(struct pd_fit *fit, float factor)
     for (int i = 0; i < fit->parameters; i++)
         fit->sigma[i] *= factor;
     fit->sigma_rad *= factor;
+    fit->scatter_rad *= factor;
 }
 
 void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
@@ -448,7 +453,8 @@ void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_p
     }
     fit->parameters = linearisation->parameters;
     fit->sigma_rad = sqrtf(reported);
-    fit->spread_rad = sqrtf(spread);
+    fit->scatter_rad = sqrtf(fabsf(reported - scale * linearisation->doubt));
+    fit->spread_rad = sqrtf(fabsf(spread - scale * linearisation->doubt));
     fit->tail_rad = pd_tail_rms_rad(problem, fit->x, fit->parameters);
     fit->step_rad = sqrtf(squares);
     fit->gain_per_mode =

@@ -31,7 +31,8 @@ struct pd_linearisation {
 
     /* These are from the last time that it learnt. */
     float variance[PD_MAX_PARAMETERS]; /* marginal, over the noise scale */
-    struct pd_prior learnt;            /* with this pair in its pool */
+    float doubt;            /* of their sum over the reported modes, the part that is doubt about the slow parameters */
+    struct pd_prior learnt; /* with this pair in its pool */
     struct pd_slow_estimate slow;
 };
 
@@ -45,8 +46,9 @@ struct pd_fit {
     float x[PD_MAX_PARAMETERS];
     int parameters;
     float sigma[PD_MAX_PARAMETERS];
-    float sigma_rad;          /* the norm over the reported modes */
-    float spread_rad;         /* and over the tail too */
+    float sigma_rad; /* the norm over the reported modes */
+    /* The same without the doubt about the slow parameters, which all pairs share, and then over the tail too. */
+    float scatter_rad, spread_rad;
     float tail_rad;           /* the RMS of the fitted tail */
     float step_rad;           /* the length of the step that led here */
     float gain_per_mode;      /* by which that lowers the objective, as a chi-square */

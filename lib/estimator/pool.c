@@ -281,27 +281,28 @@ bool pd_pool_valley_has_moved(const struct pd_pool *pool, const struct pd_parame
     return pool->valley.pairs > 0 && pd_pool_valley_chances(pool, table, wide_blocks, chances) > MOVING_CHANCE;
 }
 
-/* The variance that the valley gives the diversity's scale, about a fit that has it at `scale`. If that block is wide,
- * the prior on the modes has mostly found it, and a lone focus error deceives that. It then stays in doubt until pairs
- * without the prior bear it out. */
+/* The variance that the valley gives the diversity's scale, about a fit that has it at `scale`.
+ *
+ * If that block is wide, the prior on the modes has mostly found it, and a lone focus error deceives that. It then
+ * stays in doubt until pairs without the prior bear it out. And a fit may slide away from where the valley has put it,
+ * since it knows nothing of the determinant. */
 static double valley_variance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
                               double scale)
 {
     const uint32_t block = 1u << table->slow_blocks[pd_diversity_slow(table)];
     if (!table->frame_blocks || block & table->unknown_blocks)
         return 0;
-    if (wide_blocks & block) {
-        const double log_odds = posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -
-                                posterior_of(&pool->repeats, table, wide_blocks & ~block).log_evidence;
-        return LONE_FOCUS_CHANCE / (1 + exp(log_odds)) * scale * scale;
-    }
-    if (pool->valley.pairs == 0)
-        return 0;
-    double chances[PD_VALLEY_POINTS], variance = 0;
-    pd_pool_valley_chances(pool, table, wide_blocks, chances);
+    double chances[PD_VALLEY_POINTS] = { 0 }, variance = 0;
+    const double chance = pool->valley.pairs > 0 ? pd_pool_valley_chances(pool, table, wide_blocks, chances) : 0;
+    const double resolution = wide_blocks & block ? pd_valley_scale(PD_VALLEY_POINTS / 2) / 3 : 0;
     for (int point = 0; point < PD_VALLEY_POINTS; point++)
-        variance += chances[point] * pow(pd_valley_scale(point), 2);
-    return variance;
+        variance += chances[point] * pow(fmax(fabs(pd_valley_scale(point) - scale) - resolution, 0), 2);
+    if (!(wide_blocks & block))
+        return variance;
+    const double log_odds = posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -
+                            posterior_of(&pool->repeats, table, wide_blocks & ~block).log_evidence;
+    const double false_chance = fmax(LONE_FOCUS_CHANCE / (1 + exp(log_odds)), chance > MOVING_CHANCE ? 1 - chance : 0);
+    return (chance > MOVING_CHANCE ? variance : 0) + false_chance * scale * scale;
 }
 
 struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,

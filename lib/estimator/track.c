@@ -275,8 +275,8 @@ enum pd_status pd_track_step(struct pd_track *track, struct pd_problem *problem,
         pd_fit_scale_sigma(fit, fit->variance_inflation = track->variance_inflation);
         /* Two fits differ by their errors too, but not by those that a jump's own misfit adds. */
         const float spread_rad = fminf(fit->spread_rad, PD_PLAUSIBLE_MISFIT_FACTOR * track->spread_rad);
-        const float sigma_rad = fit->sigma_rad * spread_rad / fit->spread_rad;
-        if (!(pd_modes_distance_rad(problem, start, fit->x) <= hypotf(max_step_rad, 3 * sigma_rad) &&
+        const float scatter_rad = fit->scatter_rad * spread_rad / fit->spread_rad;
+        if (!(pd_modes_distance_rad(problem, start, fit->x) <= hypotf(max_step_rad, 3 * scatter_rad) &&
               fit->step_rad <= max_step_rad + 4 * spread_rad))
             return PD_OK;
         /* A step leaves about its own square, and the share by which the last pair's matrix is off for this one. */

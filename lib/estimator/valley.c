@@ -46,6 +46,7 @@ static void hold_diversity(const struct pd_minimiser *minimiser, float scale)
     trial->prior.pool = (struct pd_pool){ 0 };
     trial->prior_mean[table->slow_indices[pd_diversity_slow(table)]] = scale;
     trial->learnt.concentration = here->learnt.concentration;
+    trial->doubt = here->doubt;
     memcpy(trial->variance, here->variance, sizeof trial->variance);
 }
 
