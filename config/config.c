@@ -115,6 +115,14 @@ void pd_config_list_warnings(const struct pd_config *config, void (*report)(cons
                  pupil_path);
         report(warning, listener);
     }
+    const struct pd_config_file *basis = &config->files[PD_FILE_BASIS];
+    if (!config->basis_planes[0] && basis->plane_count < basis->stored_plane_count) {
+        snprintf(warning, sizeof warning,
+                 "%s: only %d of its %d planes are fitted, up to mode %d. To fit them all, remove estimator.last_mode; "
+                 "if that is meant, name them with estimator.basis_planes",
+                 basis->path, basis->plane_count, basis->stored_plane_count, config->settings.last_mode);
+        report(warning, listener);
+    }
     if (config->pairing.mode == PD_PAIRING_ALTERNATE && config->pairing.max_skew_us == 0)
         report("alternating frames see the wavefront at two times, and a change between them does not show in the "
                "misfit. Set pairing.max_skew_us to the time for which it holds still",

@@ -18,6 +18,9 @@ static enum pd_status check_square(const struct pd_config_file *file, struct pd_
                        file->height_px,
                        file->stored_plane_count == file->height_px
                            ? ", with the modes along the last FITS axis, which is NumPy's first"
+                       : file->stored_plane_count == 1 &&
+                               (file->width_px > 4 * file->height_px || file->height_px > 4 * file->width_px)
+                           ? "; if it is a matrix of flattened images, reshape it to (modes, rows, columns)"
                            : "");
     return PD_OK;
 }
@@ -48,6 +51,11 @@ static enum pd_status choose_basis_planes(struct pd_config *config, struct pd_co
         return pd_fail(err, PD_ERR_CONFIG,
                        "estimator.last_mode is %d, but the basis ends at mode %d, its first plane being mode %d",
                        *last_mode, PD_FIRST_BASIS_MODE - 1 + offered, PD_FIRST_BASIS_MODE);
+    if (file->plane_count < offered && config->settings.influence_nm != 0)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "estimator.last_mode = %d would leave out the last %d of its %d actuators, the first being mode "
+                       "%d; remove last_mode",
+                       *last_mode, offered - file->plane_count, offered, PD_FIRST_BASIS_MODE);
     file->spare_plane_count = usable > file->plane_count ? usable - file->plane_count : 0;
     return PD_OK;
 }

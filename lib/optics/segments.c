@@ -59,7 +59,7 @@ enum pd_status pd_segments_count(const float *labels, int side_px, int *count, s
     if (side_px < PD_MIN_PUPIL_IMAGE_PX || side_px > PD_MAX_PUPIL_IMAGE_PX)
         return pd_fail(err, PD_ERR_CONFIG, "the segments' image is %d px a side; draw it with %d to %d", side_px,
                        PD_MIN_PUPIL_IMAGE_PX, PD_MAX_PUPIL_IMAGE_PX);
-    float highest = 0;
+    float highest = 0, lowest = INFINITY;
     bool has_nan = false, has_zero = false;
     for (int i = 0; i < side_px * side_px; i++) {
         const float label = labels[i];
@@ -76,11 +76,16 @@ enum pd_status pd_segments_count(const float *labels, int side_px, int *count, s
                 "the segments' image is %g at column %d, row %d (from 0), which is no segment's number; " SHARP_EDGES,
                 label, i % side_px, i / side_px);
         highest = fmaxf(highest, rintf(label));
+        lowest = label > 0.5f ? fminf(lowest, rintf(label)) : lowest;
     }
     if (has_nan && has_zero)
         return pd_fail(err, PD_ERR_CONFIG,
                        "the segments' image has both NaN and 0, so 0 may be a segment or a gap; number the segments "
                        "from 1, and set all else to 0");
+    if (lowest == highest)
+        return pd_fail(err, PD_ERR_CONFIG,
+                       "the segments' image is a mask, with %g on all of them; give each a number of its own, from 1",
+                       highest);
     if (highest < 2 || highest > PD_MAX_SEGMENTS)
         return pd_fail(err, PD_ERR_CONFIG,
                        "the highest number in the segments' image is %g; give each of 2 to %d segments a number of its "

@@ -162,6 +162,7 @@ def smoothed(labels):
         (smoothed(PETALS), "", "nearest-neighbour"),
         (np.rint(smoothed(5 * PETALS)), "", "nearest-neighbour"),
         (np.sign(PETALS), "", "a number of its own"),
+        (255 * np.sign(PETALS), "", "a number of its own"),
         (60 * PETALS, "segment_tilts = true;", "number them without gaps"),
         (np.array([PETALS == 1, PETALS == 2], np.int16), "", "make one image"),
         (PETALS, "last_mode = 21;", "last_zernike"),
@@ -215,6 +216,24 @@ def test_all_of_a_long_basis_is_fitted_and_a_longer_one_is_refused(configure):
     assert 15 <= found["modes"]["fitted_combinations"] <= 20
     with pytest.raises(phasediv.ConfigError, match="501 planes.*basis_planes"):
         phasediv.Sensor(configure(np.ones((501, 16, 16), np.float32), 'basis_file = "m.fits";'))
+
+
+def test_no_plane_is_left_out_in_silence(configure):
+    planes = actuators()
+    keys = f'basis_file = "m.fits"; last_mode = {len(planes)};'  # as if the first were mode 1
+    with pytest.raises(phasediv.ConfigError, match=f"last 3 of its {len(planes)} actuators.*remove last_mode"):
+        phasediv.Sensor(configure(planes, keys + "influence_nm = 2000;"))
+    with pytest.warns(phasediv.ConfigWarning, match=f"only {len(planes) - 3} of its {len(planes)} planes"):
+        phasediv.Sensor(configure(planes, keys)).close()
+    with pytest.raises(phasediv.ConfigError, match="reshape it"):
+        phasediv.Sensor(configure(planes.reshape(len(planes), -1), 'basis_file = "m.fits";'))
+
+
+def test_the_simulators_default_aberration_is_within_range_in_commands_too(configure, tmp_path):
+    config = configure(actuators(), 'basis_file = "m.fits"; influence_nm = 2000;')
+    (truth,) = programs.json_lines("simulate", "-c", config, tmp_path / "pair.fits")
+    assert np.linalg.norm(truth["coefficients_nm"]) * 2000 * actuators().max() == pytest.approx(WAVE_NM / 10, rel=0.01)
+    assert programs.json_lines("solve", "-c", config, tmp_path / "pair.fits")[0]["valid"]
 
 
 def test_segments_pass_through_check_simulate_solve_a_daemon_and_a_recording(configure, start_daemon, tmp_path):

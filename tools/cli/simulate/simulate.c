@@ -92,6 +92,18 @@ static double bias_counts_of(const struct pd_settings *settings, int channel)
     return count > 0 ? sum / count : settings->bias_counts;
 }
 
+/* The path of a coefficient of 1. For a mirror's commands, that at the peak of its strongest actuator. */
+static double nm_per_unit(const struct pd_settings *settings)
+{
+    if (settings->influence_nm == 0)
+        return 1;
+    const struct pd_basis_cube *cube = &settings->basis;
+    float peak = 0;
+    for (size_t i = 0; i < (size_t)cube->plane_count * (size_t)cube->side_px * (size_t)cube->side_px; i++)
+        peak = fmaxf(peak, fabsf(cube->planes[i]));
+    return peak * fabs(settings->influence_nm);
+}
+
 /* Fills in what the options left to the config. */
 static enum pd_status apply_config(struct job *job, struct pd_error *err)
 {
@@ -106,8 +118,9 @@ static enum pd_status apply_config(struct job *job, struct pd_error *err)
                        simulate_scene_name(options->scene));
     PD_TRY(order_check_basis(pd_config_basis(&job->config), err));
     if (options->rms_nm < 0)
-        options->rms_nm =
-            options->last_term || options->scene >= SIMULATE_DARK ? 0 : DEFAULT_RMS_WAVES * settings->wavelength_nm;
+        options->rms_nm = options->last_term || options->scene >= SIMULATE_DARK
+                              ? 0
+                              : DEFAULT_RMS_WAVES * settings->wavelength_nm / nm_per_unit(settings);
     if (!options->last_mode)
         options->last_mode = settings->last_mode;
     job->truth_count = (int)fmax(fmax(options->last_mode, options->last_term), settings->last_mode) - PD_FIRST_MODE + 1;
