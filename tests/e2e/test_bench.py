@@ -205,6 +205,19 @@ class InProcess(BenchCase):
         self.assert_refused(["bench", *SMALL, "none.fits"], "none.fits")
 
 
+class Bridge(BenchCase):
+    def test_it_is_timed_beside_a_copy_and_leaves_nothing(self):
+        figures = self.report("bridge", *SMALL)["bridge"]
+        alone, bridged = figures["routes"]
+        self.assert_times(figures["copy"])
+        for way in "in", "out":
+            self.assert_times(bridged[way])
+            medians = bridged[way]["median_us"], alone[way]["median_us"]
+            added = self.summary[f"bridge_{way}"]["measured"]
+            self.assertAlmostEqual(added, medians[0] - medians[1], delta=1e-4 * max(medians))
+        self.assertEqual(list(self.temporary.iterdir()), [])
+
+
 class Service(BenchCase):
     def start_on_shm(self) -> tuple[subprocess.Popen, str, int]:
         """A run that has reached the shared-memory lane, the name of its segments, and its daemon's PID."""

@@ -32,6 +32,14 @@ class UnitFile(DaemonCase):
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         self.assertFalse({"PrivateDevices", "MemoryDenyWriteExecute", "ProcSubset"} & set(SETTINGS))
 
+    @unittest.skipUnless(shutil.which("systemd-analyze"), "systemd is not installed")
+    def test_the_units_of_the_bridges_and_the_loop_are_accepted_and_hardened(self):
+        for name in "bridge", "loop", "pyrtc":
+            unit = (ROOT / f"systemd/phasediv-{name}@.service").read_text()
+            for arguments in ("verify", "--recursive-errors=no"), ("security", "--offline=true", "--threshold=30"):
+                done = self.analyse(unit.replace("=phasedivd@%i.service", "=network.target"), *arguments)
+                self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+
     def test_its_command_starts_the_daemon_and_a_bad_config_is_not_restarted(self):
         def arguments(key):
             return (

@@ -37,6 +37,6 @@ struct section {
 };
 
 extern const struct section section_kernels, section_paper, section_scan, section_instruments, section_channels,
-    section_sensor, section_service, section_operators;
+    section_sensor, section_service, section_bridge, section_operators;
 
 #endif

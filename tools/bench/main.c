@@ -10,7 +10,7 @@
 #include "tools/cli/common/command.h"
 
 #define PATH_PAIRS 12
-#define SECTION_NAMES "kernels, paper, scan, instruments, channels, sensor, service and operators"
+#define SECTION_NAMES "kernels, paper, scan, instruments, channels, sensor, service, bridge and operators"
 
 const char *argp_program_version = "phasediv " PD_VERSION;
 
@@ -21,8 +21,8 @@ static const char standard_config[] = "optics = { wavelength_nm = 630.0; samplin
                                       "estimator = { last_mode = 36; };\n";
 
 static const struct section *const sections[] = {
-    &section_kernels, &section_paper,     &section_scan, &section_instruments, &section_channels, &section_sensor,
-    &section_service, &section_operators, NULL,
+    &section_kernels, &section_paper,   &section_scan,   &section_instruments, &section_channels,
+    &section_sensor,  &section_service, &section_bridge, &section_operators,   NULL,
 };
 static const char *const backend_names[BENCH_MAX_BACKENDS] = { "fused", "cufft", "cpu" };
 
@@ -271,6 +271,7 @@ int main(int argc, char **argv)
                "  channels     time and memory for 1 to 25 channels; on cpu, up to 3\n"
                "  sensor       cold starts, tracking, memory and allocations\n"
                "  service      latency and rate of a private phasedivd, on ZeroMQ and shm\n"
+               "  bridge       what phasediv bridge adds in and out, beside one copy\n"
                "  operators    image operators against the CPU, a copy and NPP, by size and\n"
                "               block: up to 4096 px on a GPU, and 512 px without\n\n"
                "The summary's star is the one whose error bars are like the scene's. The bright star's are "

@@ -130,9 +130,10 @@ static enum pd_status write_config(const struct private_daemon *daemon, const st
 }
 
 /* The child is in a group of its own, so that Ctrl-C reaches it only through this process, and never outlives it. */
-static enum pd_status spawn(struct private_daemon *daemon, const char *const *arguments, struct pd_error *err)
+static enum pd_status spawn(const struct private_daemon *daemon, const char *const *arguments, pid_t *pid,
+                            struct pd_error *err)
 {
-    const int log = open(file_of(daemon, "log").text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    const int log = open(file_of(daemon, "log").text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     const pid_t parent = getpid(), child = log < 0 ? -1 : fork();
     if (child == 0) {
         setpgid(0, 0);
@@ -146,7 +147,7 @@ static enum pd_status spawn(struct private_daemon *daemon, const char *const *ar
         close(log);
     if (child < 0)
         return pd_fail(err, PD_ERR_SYSTEM, "cannot start %s: %s", arguments[0], strerror(failure));
-    daemon->pid = child;
+    *pid = child;
     return PD_OK;
 }
 
@@ -166,7 +167,19 @@ enum pd_status private_daemon_start(struct private_daemon *daemon, const struct 
         program.text, "-c", path.text, "--run-dir", daemon->directory, backend ? "--backend" : "--null-solver",
         backend,      NULL,
     };
-    return spawn(daemon, arguments, err);
+    return spawn(daemon, arguments, &daemon->pid, err);
+}
+
+enum pd_status private_daemon_start_bridge(struct private_daemon *daemon, const char *const *arguments,
+                                           struct pd_error *err)
+{
+    struct path program;
+    PD_TRY(command_find_program("phasediv", program.text, err));
+    const struct path path = file_of(daemon, "sensor.cfg");
+    const char *all[2 * PD_MAX_CHANNELS] = { program.text, "bridge", "-c", path.text, "--run-dir", daemon->directory };
+    for (int i = 6; i < COUNT(all) - 1 && *arguments; i++)
+        all[i] = *arguments++;
+    return spawn(daemon, all, &daemon->bridge_pid, err);
 }
 
 /* Leaves the last line in `line`. */
@@ -216,6 +229,8 @@ static int remove_entry(const char *path, const struct stat *found, int kind, st
 
 void private_daemon_stop(struct private_daemon *daemon)
 {
+    if (daemon->bridge_pid > 0)
+        end_process(daemon->bridge_pid);
     if (daemon->pid > 0)
         end_process(daemon->pid);
     for (int role = 0; role < ENDPOINT_ROLES; role++)

@@ -36,12 +36,16 @@ enum lane { LANE_IPC, LANE_SHM, LANES };
 struct private_daemon {
     char directory[ENDPOINT_BYTES];
     struct endpoints endpoints;
-    pid_t pid;
+    pid_t pid, bridge_pid;
 };
 
 /* Does not wait for it to be ready. A NULL `backend` is the null solver. */
 enum pd_status private_daemon_start(struct private_daemon *daemon, const struct bench *bench, const struct cores *cores,
                                     enum lane lane, const char *backend, struct pd_error *err);
+
+/* Runs phasediv bridge for it, until it is stopped. `arguments` ends with NULL. */
+enum pd_status private_daemon_start_bridge(struct private_daemon *daemon, const char *const *arguments,
+                                           struct pd_error *err);
 
 /* Fails, with the last line of its log, if it has ended. */
 enum pd_status private_daemon_check(struct private_daemon *daemon, struct pd_error *err);

@@ -143,11 +143,17 @@ enum pd_status stream_open(struct stream *stream, const char *name, struct pd_er
     return status;
 }
 
+/* From CLOCK_MONOTONIC. It is read again if the thread was held up between the two clocks. */
 static int64_t offset_ns(clockid_t clock)
 {
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * SECOND_NS + now.tv_nsec - pd_monotonic_ns();
+    for (int64_t allowed_ns = 2000;; allowed_ns *= 2) {
+        struct timespec now;
+        const int64_t before_ns = pd_monotonic_ns();
+        clock_gettime(clock, &now);
+        const int64_t taken_ns = pd_monotonic_ns() - before_ns;
+        if (taken_ns < allowed_ns)
+            return now.tv_sec * SECOND_NS + now.tv_nsec - before_ns - taken_ns / 2;
+    }
 }
 
 static struct stream_time time_of(int64_t ns)
