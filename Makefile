@@ -2,7 +2,7 @@
 #
 # make [all|tests|clean] [BUILD=build] [CUDA=0|1] [FFTW=0|1] [WERROR=1] [SANITIZE=address,undefined]
 # make install|uninstall [PREFIX=/usr/local] [LIBDIR=PREFIX/lib] [DESTDIR=]
-# make deb
+# make deb|wheel
 #
 # Sources are found by folder. Each tests/unit/test_*.c is one Check program.
 
@@ -10,7 +10,7 @@ BUILD ?= build
 
 # Installing and packaging take the options of the last build, since sudo hides the environment and perhaps nvcc.
 OPTIONS := CC CPPFLAGS CFLAGS LDFLAGS PKG_CONFIG_PATH NVCC NVCCFLAGS CUDAHOSTCXX CUDA CUDA_ARCHS FFTW WERROR SANITIZE
-ifeq ($(filter-out install deb,$(or $(MAKECMDGOALS),all)),)
+ifeq ($(filter-out install deb wheel,$(or $(MAKECMDGOALS),all)),)
 $(eval $(file <$(BUILD)/options))
 endif
 
@@ -22,8 +22,8 @@ CUDA ?= $(if $(NVCC),1,0)
 FFTW ?= 1
 # Machine code for each of these that the toolkit knows, and PTX of the last for newer cards. Code for one card runs on
 # the later ones of its generation, but not on a Jetson: 87 is Orin and 110 is Thor.
-ifeq ($(CUDA)$(origin CUDA_ARCHS),1undefined)
-CUDA_ARCHS := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)), \
+ifeq ($(CUDA)$(CUDA_ARCHS),1)
+override CUDA_ARCHS := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)), \
 	$(if $(filter aarch64-%,$(shell $(CC) -dumpmachine)),75 80 87 90 100 110 120,75 80 90 100 120))
 endif
 
@@ -81,7 +81,7 @@ CLIENT_SOURCES := $(call sources,proto/client proto/shm proto/wire,*.c)
 CLIENT_HEADERS := $(patsubst %,include/phasediv/%.h,client client_bytes clock error message types)
 TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 
-.PHONY: all tests install uninstall deb clean print-cflags FORCE
+.PHONY: all tests install uninstall deb wheel wheel-files clean print-cflags FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(PROGRAMS) $(BUILD)/lib/libphasediv.so $(BUILD)/lib/libphasediv-client.so
@@ -155,6 +155,10 @@ keep = mkdir -p $(@D) && { printf '%s\n' $(1) | cmp -s - $@ || printf '%s\n' $(1
 
 # A change here rebuilds everything.
 $(BUILD)/flags: FORCE | $(BUILD)/options
+ifeq ($(CUDA),1)
+	@! $(NVCC) --version | grep -E 'release (([0-9]|1[01])\.|12\.0,)' || \
+		{ echo "$(NVCC) is older than CUDA 12.1; set NVCC to a newer one, or CUDA=0 for no GPU" >&2; exit 1; }
+endif
 	@$(call keep,$(call quoted,$(CC) $(ALL_CFLAGS) $(if $(filter 1,$(CUDA)),$(NVCC) $(ALL_NVCCFLAGS)) $(LDFLAGS)))
 
 # In make's syntax. Each gives way to the command line and the environment.
@@ -174,6 +178,14 @@ uninstall:
 
 deb: all
 	@$(for_packaging) packaging/deb
+
+wheel: all
+	@$(foreach name,BUILD $(OPTIONS),$(name)=$(call quoted,$($(name)))) packaging/wheel/pack
+
+# For pip, through packaging/wheel/hooks.py.
+wheel-files: $(PROGRAMS) $(BUILD)/lib/$(SONAME)
+	@install -Ds -t $(call quoted,$(DESTDIR)/bin) $(PROGRAMS)
+	@install -Ds -t $(call quoted,$(DESTDIR)/lib) $(BUILD)/lib/$(SONAME)
 
 print-cflags:
 	@echo $(ALL_CFLAGS)

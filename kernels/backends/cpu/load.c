@@ -46,7 +46,8 @@ PD_VECTORISED static struct pd_frame_stats load_row(const struct pd_cpu *cpu, co
 PD_VECTORISED static void mark_row(const struct pd_detector *detector, struct pd_plane loaded, float ceiling_counts,
                                    int y, float *marked)
 {
-    const int width_px = loaded.width_px;
+    /* It is never wider, but gcc 11 warns unless it can see that. */
+    const int width_px = loaded.width_px < PD_MAX_FRAME_PX ? loaded.width_px : PD_MAX_FRAME_PX;
     const float *row = loaded.values + (ptrdiff_t)y * width_px;
     int above[PD_MAX_FRAME_PX] = { 0 }, below[PD_MAX_FRAME_PX] = { 0 };
     for (int i = 0; i < 25; i++) {

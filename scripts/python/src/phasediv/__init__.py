@@ -13,6 +13,7 @@ from .daemon import Daemon, connect
 from .decoding import decode
 from .endpoints import default_run_dir, in_run_dir
 from .errors import ConfigError, DeviceError, Error, InputError, LibraryError, NoDaemon, Refused, Timeout, Unanswered
+from .fit import Fit, solve
 from .messages import (
     SLOW_PARAMETERS,
     Calibration,
@@ -30,7 +31,7 @@ from .messages import (
 from .names import FLAG_MEANINGS, flag_names, mode_name
 from .orders import from_order, to_order
 from .recording import Recording, is_recording
-from .sensor import ConfigWarning, Sensor, Settings
+from .sensor import ConfigWarning, DeviceWarning, Sensor, Settings
 from .subscribers import Heartbeats, Images, Pairs, Residuals, Results
 from .version import __version__
 
@@ -42,9 +43,11 @@ __all__ = [
     "Control",
     "Daemon",
     "DeviceError",
+    "DeviceWarning",
     "Error",
     "Exposure",
     "FLAG_MEANINGS",
+    "Fit",
     "Heartbeat",
     "Heartbeats",
     "Image",
@@ -78,5 +81,6 @@ __all__ = [
     "in_run_dir",
     "is_recording",
     "mode_name",
+    "solve",
     "to_order",
 ]

@@ -61,7 +61,7 @@ def _as_float32(frame: Pixels, channel: int) -> Pixels:
     return frame.astype("<f4")
 
 
-def _plane(frame: ArrayLike, channel: int) -> Pixels:
+def plane_of(frame: ArrayLike, channel: int) -> Pixels:
     plane = np.asarray(frame)
     if plane.dtype.kind not in "iuf":
         raise InputError(f"channel {channel} has pixels of type {plane.dtype}; expected integers or floats")
@@ -98,7 +98,7 @@ def _mirror_block(notes: Notes) -> bytes:
 def encode(frames: Sequence[ArrayLike], notes: Notes) -> bytearray:
     """uint8, uint16 and float32 go as they are, whatever their layout and byte order; any other type as float32."""
     sent_ns = time.monotonic_ns()
-    planes = [_plane(frame, channel) for channel, frame in enumerate(frames, notes.first_channel)]
+    planes = [plane_of(frame, channel) for channel, frame in enumerate(frames, notes.first_channel)]
     exposures = [Exposure()] * len(planes) if notes.exposures is None else notes.exposures
     if len(exposures) != len(planes):
         raise ValueError(f"{len(exposures)} exposures for {len(planes)} frames; expected one each")

@@ -1,5 +1,6 @@
 """Solving arrays in this process, with the daemon's own estimator in libphasediv."""
 
+import contextlib
 import ctypes
 import itertools
 import math
@@ -85,6 +86,12 @@ def _load(path: str | os.PathLike[str] | None, text: str | None) -> library.Hand
     if path is None:
         raise TypeError("a Sensor needs the path of a config, or its `text`")
     return library.Handle("pd_instrument_load", "pd_instrument_destroy", library.c_text(path))
+
+
+def settings_of(text: str) -> Settings:
+    """Of a config, without the cost of making its Sensor."""
+    with contextlib.closing(_load(None, text)) as instrument:
+        return _settings(instrument)
 
 
 class Sensor(Closing):

@@ -1,0 +1,126 @@
+"""phasediv.solve: frames and keywords in, a fit and its pictures out."""
+
+import numpy as np
+import programs
+import pytest
+from astropy import units
+from astropy.io import fits
+
+import phasediv
+from phasediv.monitor.wavefront import _zernike
+
+OPTICS = {"wavelength_nm": 630, "sampling": 2, "last_mode": 11, "backend": programs.BACKEND}
+STACK = OPTICS | {"defocus_waves_pv": [-0.5, 0, 0.5]}
+PAIR = OPTICS | {"defocus_waves_pv": (0, 1)}
+TRUTH_NM = np.array([0, 30, 0, -25, 0, 0, 0, 15])  # from Z4
+STAR = """
+optics = { wavelength_nm = 630; sampling = 2; obscuration = 0.3; };
+frame = { size = [48, 40]; };
+channels = ( { defocus_waves_pv = -0.5; count = 3; step_waves_pv = 0.5; } );
+detector = { bias = 100; electrons_per_count = 5; read_noise = 3; };
+estimator = { object = "point"; last_mode = 11; };
+"""
+
+
+def simulate_star(folder, *options):
+    (folder / "star.cfg").write_text(STAR)
+    flaws = "--zernike=5=30,7=-25,11=15", "--electrons=2e5"
+    programs.run_phasediv("simulate", "-c", folder / "star.cfg", folder / "star.fits", *flaws, *options)
+    return np.squeeze(fits.getdata(folder / "star.fits", memmap=False))
+
+
+@pytest.fixture(scope="module")
+def star(tmp_path_factory):
+    return simulate_star(tmp_path_factory.mktemp("star"))
+
+
+@pytest.fixture(scope="module")
+def fit(star):
+    return phasediv.solve(star, **STACK, obscuration=0.3)
+
+
+def assert_right(fit, tolerance_nm=1):
+    assert fit.valid, fit.flags
+    np.testing.assert_allclose(fit.coefficients_nm[2:], TRUTH_NM, atol=tolerance_nm)
+
+
+def test_a_star_is_known_for_one_and_its_gain_is_measured(fit):
+    assert_right(fit)
+    assert fit.keys["object"] == "point" and fit.keys["size"] == [48, 40]
+    assert fit.keys["electrons_per_count"] == pytest.approx(5, rel=0.3)
+
+
+def test_the_pictures_are_those_of_the_fit(fit, star):
+    side = len(fit.wavefront_nm)
+    y, x = np.indices((side, side)) - side // 2
+    inside = np.isfinite(fit.wavefront_nm)
+    assert not inside[side // 2, side // 2] and not inside[0, 0]
+    radius = np.hypot(x, y) / np.sqrt(inside.sum() / np.pi / (1 - 0.3**2))
+    true_nm = sum(nm * _zernike(noll, radius, np.arctan2(y, x)) for noll, nm in enumerate(TRUTH_NM, 4))
+    assert np.std((fit.wavefront_nm - true_nm)[inside & (radius < 0.9)]) < 0.15 * np.linalg.norm(TRUTH_NM)
+
+    np.testing.assert_array_equal(fit.frames, star)
+    variance = ((fit.model - 100).clip(0) * 5 + 3**2) / 5**2 + 1 / 12
+    assert np.mean((fit.model - star) ** 2 / variance) == pytest.approx(1, abs=0.2)
+    assert fit.residual.shape == star.shape and fit.residual.std() == pytest.approx(1, abs=0.2)
+
+
+def test_frames_without_noise_and_on_any_scale(tmp_path):
+    frames = simulate_star(tmp_path, "--no-noise") - 100
+    assert_right(phasediv.solve(frames / frames.sum(), **STACK, obscuration=0.3))
+
+
+def test_keys_as_people_give_them(star, tmp_path):
+    y, x = np.indices((128, 128)) / 63.5 - 1
+    pupil = (np.hypot(x, y) < 1) & (np.hypot(x, y) > 0.3)
+    known = {"object": "point", "electrons_per_count": np.float32(5), "read_noise": 3, "obscuration": None}
+    steps = OPTICS | {"defocus_waves_pv": -0.5, "step_waves_pv": 0.5}
+    assert_right(phasediv.solve(list(star), **steps, **known, pupil_file=pupil))
+
+    dark = tmp_path / 'the "dark"; é\\.fits'
+    fits.writeto(dark, np.full((40, 48), 100.0))
+    turned = [star[0], np.ma.masked_greater(star[1], star[1].max() - 1), star[2][:, ::-1]]
+    keys = {"flip_x": [None, False, True], "dark_file": dark, "zernike_nm": [{5: 10}] * 3, "obscuration": 0.3}
+    fit = phasediv.solve(turned, **STACK, **known | keys)
+    assert fit.coefficients_nm[3] == pytest.approx(20, abs=1) and np.isnan(fit.frames[1]).sum() == 1
+    np.testing.assert_array_equal(fit.frames[2], star[2] - 100.0)
+
+
+def test_a_scene_has_its_restored_image_for_a_model(simulation, tmp_path):
+    fit = phasediv.solve(simulation.pairs[0], **PAIR, bias=100)
+    np.testing.assert_allclose(fit.coefficients_nm, simulation.truths[0]["coefficients_nm"], atol=3)
+    assert fit.keys["object"] == "extended" and fit.model.shape == fit.residual.shape == (1, 128, 128)
+    assert fit.model.std() > fit.frames[0].std()
+    titles = [axes.get_title() for axes in fit.plot(tmp_path / "fit.png").axes if axes.get_visible()]
+    assert {"Wavefront", "Channel 1", "Model: the restored scene", "Residual"} <= set(titles)
+
+
+def test_it_plots_a_fit_and_a_refusal(fit, tmp_path):
+    shown = [axes.images[0].get_array() for axes in fit.plot(tmp_path / "fit.png").axes if axes.get_title() == "Model"]
+    np.testing.assert_array_equal(shown, fit.model)
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    dark = phasediv.solve(np.zeros((2, 128, 128)), **PAIR)
+    assert not dark.valid and dark.wavefront_nm is None and dark.residual is None
+    assert "no_light" in dark.plot(tmp_path / "dark.png").get_suptitle()
+
+
+@pytest.mark.parametrize(
+    ("keys", "error", "words"),
+    [
+        ({"wavelength": 630}, TypeError, "did you mean wavelength_nm"),
+        ({"wavelength_nm": None}, phasediv.ConfigError, "^optics.wavelength_nm"),
+        ({"wavelength_nm": 630 * units.nm}, phasediv.ConfigError, "a plain number"),
+        ({"sampling": float("nan")}, phasediv.ConfigError, "sampling has nan"),
+        ({"sampling": '2; obscuration = "'}, phasediv.ConfigError, "^optics.sampling is"),
+        ({"defocus_waves_pv": [0, 1]}, phasediv.ConfigError, "a list of 2; expected an entry for each frame, 3"),
+        ({"size": 64}, phasediv.InputError, "at least the size, 64"),
+    ],
+)
+def test_a_bad_key_is_named(star, keys, error, words):
+    with pytest.raises(error, match=words):
+        phasediv.solve(star, **STACK | keys)
+
+
+def test_several_exposures_are_not_taken_for_one(star):
+    with pytest.raises(phasediv.InputError, match="expected one exposure"):
+        phasediv.solve(np.stack([star] * 3), **STACK)
