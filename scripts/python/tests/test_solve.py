@@ -55,9 +55,15 @@ def test_the_pictures_are_those_of_the_fit(fit, star):
     y, x = np.indices((side, side)) - side // 2
     inside = np.isfinite(fit.wavefront_nm)
     assert not inside[side // 2, side // 2] and not inside[0, 0]
-    radius = np.hypot(x, y) / np.sqrt(inside.sum() / np.pi / (1 - 0.3**2))
-    true_nm = sum(nm * _zernike(noll, radius, np.arctan2(y, x)) for noll, nm in enumerate(TRUTH_NM, 4))
-    assert np.std((fit.wavefront_nm - true_nm)[inside & (radius < 0.9)]) < 0.15 * np.linalg.norm(TRUTH_NM)
+    x, y, path_nm = x[inside], y[inside], fit.wavefront_nm[inside]
+    plane = np.stack([x, y, np.ones(len(x))], axis=1)  # coma has some tilt on this pupil
+
+    def error_nm(radius_px):
+        radius, angle = np.hypot(x, y) / radius_px, np.arctan2(y, x)
+        difference = path_nm - sum(nm * _zernike(noll, radius, angle) for noll, nm in enumerate(TRUTH_NM, 4))
+        return np.std(difference - plane @ np.linalg.lstsq(plane, difference, rcond=None)[0])
+
+    assert min(map(error_nm, x.max() + np.linspace(-1, 0.5, 16))) < 2  # the rim lies within the last samples
 
     np.testing.assert_array_equal(fit.frames, star)
     variance = ((fit.model - 100).clip(0) * 5 + 3**2) / 5**2 + 1 / 12
