@@ -180,11 +180,14 @@ deb: all
 	@$(for_packaging) packaging/deb
 
 wheel: all
-	@$(foreach name,BUILD $(OPTIONS),$(name)=$(call quoted,$($(name)))) packaging/wheel/pack
+	@$(foreach name,BUILD $(OPTIONS),$(name)=$(call quoted,$($(name)))) \
+		WHEEL_PROGRAMS='$(PROGRAMS)' packaging/wheel/pack
 
-# For pip, through packaging/wheel/hooks.py.
-wheel-files: $(PROGRAMS) $(BUILD)/lib/$(SONAME)
-	@install -Ds -t $(call quoted,$(DESTDIR)/bin) $(PROGRAMS)
+# For pip, through packaging/wheel/hooks.py. A wheel for other machines leaves Aravis out, since auditwheel would add
+# one half of GLib to it and take the other from the system.
+WHEEL_PROGRAMS ?= $(PROGRAMS) $(ARAVIS_PROGRAMS)
+wheel-files: $(WHEEL_PROGRAMS) $(BUILD)/lib/$(SONAME)
+	@install -Ds -t $(call quoted,$(DESTDIR)/bin) $(WHEEL_PROGRAMS)
 	@install -Ds -t $(call quoted,$(DESTDIR)/lib) $(BUILD)/lib/$(SONAME)
 
 print-cflags:

@@ -11,7 +11,7 @@ from programs import PATIENCE_S, ROOT
 
 import phasediv
 
-LOOP, SENDING, CONTROL, SOLVING, RECORDINGS = re.findall(
+ONE_WAVEFRONT, LOOP, SENDING, CONTROL, SOLVING, RECORDINGS = re.findall(
     r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
 )
 
@@ -58,6 +58,17 @@ def residual_nm(request, default_daemon, truth_nm):
         with phasediv.connect(timeout_s=PATIENCE_S) as daemon:
             daemon.reload()
     return truth_nm - request.param * (np.arange(2, 12) == 4)
+
+
+def test_one_wavefront_in_five_lines(scope, tmp_path):
+    point = programs.CONFIG.replace("last_mode", 'object = "point"; last_mode').replace(
+        "bias", "electrons_per_count = 1; bias"
+    )
+    (tmp_path / "star.cfg").write_text(point.replace("128", "48"))
+    (truth,) = programs.json_lines("simulate", "-c", "star.cfg", "star.fits")
+    exec(ONE_WAVEFRONT, scope)
+    assert len([line for line in ONE_WAVEFRONT.splitlines() if line]) <= 5 and (tmp_path / "fit.png").exists()
+    np.testing.assert_allclose(scope["fit"].coefficients_nm[2:10], truth["coefficients_nm"][2:], atol=2)
 
 
 def test_the_loop_of_five_lines(scope, simulation, residual_nm):

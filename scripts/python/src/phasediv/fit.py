@@ -48,11 +48,13 @@ class Fit(Result):
 
 def _channels(frames: Any) -> list[Any]:
     channels = list(frames) if isinstance(frames, list | tuple) or np.ndim(frames) > 2 else [frames]
+    if len(channels) == 1 and np.ndim(channels[0]) == 3:  # a file of one pair
+        channels = list(channels[0])
     for channel, frame in enumerate(channels):
         if np.ndim(frame) != 2:
             raise InputError(
                 f"channel {channel} has the shape {np.shape(frame)}; expected one exposure, as an array of "
-                "[channel, row, column] or a list of [row, column] arrays"
+                "[channel, row, column] or a list of [row, column] arrays. Of several, give frames[0]"
             )
     return list(unstacked(channels))
 
