@@ -1,6 +1,9 @@
 """phasediv loop: its steps, its limits, when it holds, and what the sensor is told of its moves."""
 
+import contextlib
 import math
+import os
+import signal
 import struct
 import time
 import zlib
@@ -9,6 +12,7 @@ import fitsfile
 import streams
 import wire
 from bridge_case import MODES, STAR, BridgeCase
+from command_case import PHASEDIV
 from daemon_case import PATIENCE_S, QUICK_HEARTBEAT
 
 LIMITS = ("--mirror", "dm", "--stroke", "100", "--slew", "30", "--settle", "0", "--max-age", "60000")
@@ -105,6 +109,20 @@ class Steps(LoopCase):
             self.sequence += 1  # a result that was passed over had the other sign
             self.assertEqual(self.step(modes(), valid=False, flags=["no_diversity"], blocks=dither), modes(z4=wanted))
 
+    def test_a_full_log_holds_up_neither_a_step_nor_a_stop(self):
+        ends = os.pipe2(os.O_NONBLOCK)
+        for end in ends:
+            self.addCleanup(os.close, end)
+        with contextlib.suppress(BlockingIOError):
+            while os.write(ends[1], bytes(4096)):
+                pass
+        os.set_blocking(ends[1], True)
+        loop = self.spawn(PHASEDIV, "loop", "-c", "sensor.cfg", *self.place, *LIMITS, "--mirror=./dm", stderr=ends[1])
+        self.greet()
+        self.assert_close([self.step(modes(z4=20))[2] for _ in range(2)], [-10, -19.99], 1e-4)
+        loop.terminate()
+        self.assertEqual(loop.wait(PATIENCE_S), -signal.SIGTERM)
+
     def test_what_cannot_work_is_named(self):
         loop = ["loop", "-c", "sensor.cfg", *self.place]
         self.assert_refused([*loop, "--mirror", "./dm", "--stroke", "1"], "--slew", status=2)
@@ -173,11 +191,11 @@ class Announcing(LoopCase):
 
 
 class WithTheDaemon(BridgeCase):
-    """A mirror of two actuators in front of a star."""
+    """A mirror in front of a star. Each test sets `wavefront`, which its commands give."""
 
     def light(self, commands: list[float]) -> list[int]:
-        z4, z6 = 30 + 100 * commands[0] + 20 * commands[1], -20 + 80 * commands[1]
-        pair = self.simulate_pairs(f"--zernike=4={z4},6={z6}", f"--noise-seed={self.camera.count + 1}")[0][0]
+        terms = ",".join(f"{noll}={nm}" for noll, nm in self.wavefront(commands).items())
+        pair = self.simulate_pairs(f"--zernike={terms}", f"--noise-seed={self.camera.count + 1}")[0][0]
         return [int(value) for plane in pair for value in plane.values]
 
     def expose(self) -> None:
@@ -191,6 +209,7 @@ class WithTheDaemon(BridgeCase):
     def test_its_pokes_give_the_matrix_that_closes_it(self):
         self.configure(QUICK_HEARTBEAT + "images = { rate_hz = 1000; };", STAR)
         self.mirror, self.camera = self.make("dm", (2, 1), "f"), self.make("cam", (64, 64, 2), "H")
+        self.wavefront = lambda commands: {4: 30 + 100 * commands[0] + 20 * commands[1], 6: -20 + 80 * commands[1]}
         daemon = self.start_daemon()
         self.start_reading({"cam": self.camera}, "--exposure", "0.1")
         limits = ["--mirror", "dm", "--stroke=-0.4:1", "--slew", "0.3", "--max-age", "60000"]
@@ -210,3 +229,23 @@ class WithTheDaemon(BridgeCase):
         count = self.mirror.count
         self.wait_until(lambda: self.mirror.count >= count + 5 or self.expose(), "five steps")
         self.assert_close(self.mirror.read(), [-0.35, 0.25], 0.02)
+
+    def test_it_closes_on_one_camera_with_the_mirror_as_the_diversity(self):
+        self.configure(QUICK_HEARTBEAT, ONE_CAMERA)
+        self.mirror, self.camera = self.make("dm", (MODES, 1), "f"), self.make("cam", (64, 64), "H")
+        static = modes(z4=-35, z6=30, z7=20)
+        self.wavefront = lambda commands: dict(enumerate(map(sum, zip(static, commands, strict=True)), 2))
+        self.start_daemon()
+        self.start_reading({"cam": self.camera}, "--exposure", "0.1")
+        self.start("loop", *LIMITS)
+        self.results = self.subscribe(self.endpoint("coefficients"))
+        valid_count = 0
+
+        def is_flat():
+            nonlocal valid_count
+            while self.results.poll(0):
+                valid_count += getattr(wire.decode(self.results.recv()), "valid", False)
+            left = self.wavefront(self.mirror.read())
+            return valid_count >= 6 and abs(left.pop(4)) < 25 and max(map(abs, left.values())) < 3  # Z4 is dithered
+
+        self.wait_until(lambda: is_flat() or self.expose(), "a flat wavefront")

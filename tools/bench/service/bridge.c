@@ -144,7 +144,8 @@ static enum pd_status time_pair(struct run *run, uint64_t step, struct pd_error 
         return pd_fail(err, PD_ERR_INPUT, "the bridge's stream does not hold the daemon's result");
     const struct pd_result whole = pd_result_from_message(result);
     PD_TRY(workload_check(workload, index, &whole, "the daemon", err));
-    latency_add(&run->in, result->stamp.receipt_ns - whole_ns);
+    /* Up to the sending: a daemon that is still preparing for this pair would hide the bridge's share. */
+    latency_add(&run->in, result->stamp.receipt_ns - 1000 * (int64_t)result->stamp.waited_us - whole_ns);
     latency_add(&run->out, answer_ns - result->stamp.publication_ns);
     return PD_OK;
 }
@@ -223,7 +224,7 @@ static void print(const json_t *figures)
     static const struct column in[] = { { "route", "route" }, TIMES_COLUMNS("in"), { 0 } };
     static const struct column out[] = { { "route", "route" }, TIMES_COLUMNS("out"), { 0 } };
     const json_t *rows = json_object_get(figures, "routes");
-    figure_print_table("Streams in, in us: whole frames in their streams to the daemon's receipt", in, rows);
+    figure_print_table("Streams in, in us: whole frames in their streams to their sending on the lane", in, rows);
     figure_print_table("Streams out, in us: publication to a subscriber, or to a reader of the bridge's stream", out,
                        rows);
 }

@@ -166,8 +166,11 @@ static enum pd_status run(struct sender *sender, const struct bridge *bridge, st
     PD_TRY(pd_camera_open(&sender->camera, bridge->link.endpoints.of[ENDPOINT_FRAMES], err));
     while (bridge_goes_on(bridge))
         PD_TRY(take_turn(sender, err));
-    command_note("sent %" PRIu64 " messages; dropped %" PRIu64 " torn frames, and %" PRIu64 " without a partner",
-                 sender->sent_count, sender->torn_count, sender->unmatched_count);
+    char totals[160];
+    snprintf(totals, sizeof totals,
+             "sent %" PRIu64 " messages; dropped %" PRIu64 " torn frames, and %" PRIu64 " without a partner",
+             sender->sent_count, sender->torn_count, sender->unmatched_count);
+    notice_tell(&(struct notice){ 0 }, "", totals);
     return PD_OK;
 }
 

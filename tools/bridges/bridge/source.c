@@ -13,6 +13,8 @@ static enum pd_status attach(struct source *source, struct pd_error *err)
     source->has_mark = source->has_frame = source->is_stuck = false;
     source->end_ns = source->period_ns = 0;
     const enum pd_status status = stream_open(&source->stream, source->name, err);
+    if (status == PD_ERR_TIMEOUT)
+        source->seen_ns = source->checked_ns;
     if (status != PD_OK && status != PD_ERR_CONFIG)
         notice_tell(&source->notice, "waiting: ", err->message);
     return status == PD_ERR_CONFIG ? status : PD_OK;

@@ -1,8 +1,10 @@
 /* Options, start and end of a bridge, and its verdict on a result. */
 #include "tools/bridges/common/link.h"
 
+#include <poll.h>
 #include <string.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include "phasediv/clock.h"
 #include "tools/cli/common/command.h"
@@ -72,6 +74,9 @@ void notice_tell(struct notice *notice, const char *prefix, const char *text)
     if (strcmp(notice->text, text) == 0 || (notice->told_ns && pd_monotonic_ns() - notice->told_ns < NOTICE_NS))
         return;
     notice->told_ns = pd_monotonic_ns();
+    /* A log that nobody reads must hold up neither the work nor a stop. */
+    if (poll(&(struct pollfd){ .fd = STDERR_FILENO, .events = POLLOUT }, 1, 0) != 1)
+        return;
     snprintf(notice->text, sizeof notice->text, "%s", text);
-    command_note("%s%s", prefix, text);
+    fprintf(stderr, "phasediv: %s%s\n", prefix, text);
 }

@@ -1,8 +1,10 @@
 /* The log of a loop's moves: writing it, and matching exposures to it. */
 #include "tools/bridges/common/moves.h"
 
+#include <libgen.h>
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "phasediv/clock.h"
 
@@ -122,6 +124,9 @@ enum pd_status moves_keep_log(struct moves *moves, enum pd_basis basis, int mode
             stream_close(&moves->log);
             return pd_fail(err, PD_ERR_SYSTEM, "another loop is steering by this sensor; stop that one first");
         }
+        char folder[sizeof moves->path];
+        if (access(dirname(memcpy(folder, moves->path, sizeof folder)), F_OK) != 0)
+            return pd_fail(err, PD_ERR_TIMEOUT, "the daemon's run directory has gone");
         PD_TRY(stream_create(&moves->log, moves->path, log_shape, err));
         moves->last = (struct move){ .basis = basis, .mode_count = mode_count };
         moves_begin(moves);

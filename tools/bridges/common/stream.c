@@ -420,6 +420,8 @@ void stream_end(struct stream *stream, int64_t acquisition_ns)
 
 void stream_write(struct stream *stream, const float *values, int64_t acquisition_ns)
 {
+    if (!is_as_opened(stream))
+        return;
     void *slice = stream_begin(stream);
     if (stream->layout.shape.type == STREAM_F32)
         memcpy(slice, values, stream->layout.slice_bytes);

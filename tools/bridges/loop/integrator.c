@@ -116,18 +116,16 @@ static enum pd_status take_turn(struct integrator *integrator, struct pd_error *
     integrator->result_ns = result ? now_ns : integrator->result_ns;
     const bool is_quiet = now_ns - integrator->result_ns > QUIET_NS;
 
-    /* The log lies in the daemon's folder, which may have gone with it. */
-    if (!pd_subscriber_daemon(loop->results)) {
-        if (is_quiet)
-            notice_tell(&loop->notice, "holding: ", link_objection(loop->results, NULL));
+    if (!link_is_serving(loop->results)) {
+        const bool is_paused = pd_subscriber_daemon(loop->results);
+        if (is_paused || is_quiet)
+            notice_tell(&loop->notice, is_paused ? "open: " : "holding: ", link_objection(loop->results, NULL));
         return PD_OK;
     }
     const enum pd_status followed = mirror_follow(&loop->mirror, err);
     if (followed != PD_OK && followed != PD_ERR_TIMEOUT)
         return followed;
-    if (!link_is_serving(loop->results)) {
-        notice_tell(&loop->notice, "open: ", link_objection(loop->results, NULL));
-    } else if (followed != PD_OK) {
+    if (followed != PD_OK) {
         if (now_ns > loop->mirror.moves.usable_ns)
             notice_tell(&loop->notice, "holding: ", err->message);
     } else if (result && start_ns >= loop->mirror.settled_ns) {

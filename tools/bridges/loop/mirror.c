@@ -112,7 +112,7 @@ enum pd_status mirror_follow(struct mirror *mirror, struct pd_error *err)
     const int excess = limits_find_excess(&mirror->limits, mirror->commands, mirror->count);
     if (excess >= 0)
         return pd_fail(err, PD_ERR_TIMEOUT,
-                       "%s: command %d (from 0) is %g, outside the stroke of %g to %g; flatten the mirror",
+                       "%s: command %d (from 0) is %.9g, outside the stroke of %g to %g; flatten the mirror",
                        mirror->stream.path, excess, mirror->commands[excess], mirror->limits.low, mirror->limits.high);
     return PD_OK;
 }
