@@ -21,6 +21,9 @@
 /* A step throws light much further than a smooth mode does. */
 #define SAMPLES_ACROSS_LOCAL_MODE 5
 #define SAMPLES_ACROSS_SEGMENT 10
+#define MIN_SEGMENTED_PUPIL_PX 48 /* however few they are, their gaps are as thin */
+/* Past this many samples across its ring, a pupil is too slow to be finer than it must be. */
+#define AFFORDABLE_PUPIL_PX 128
 #define MIN_SAMPLED_SEGMENTS 12 /* a few petals have edges as long as this many segments */
 
 /* Gauss-Legendre quadrature. Across a band of relative width b, the ring at r lambda/D runs through r b periods, and n
@@ -63,11 +66,18 @@ void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *setting
 }
 
 /* High orders are steep at the rim, and throw light far out that a short grid folds back into the frame. With this many
- * samples across the open ring, the error from that is once or twice the noise of 10^7 photons. A file's planes count
- * as Zernike modes. */
+ * samples across the open ring, the error from that is up to twice the noise of 10^7 photons. A file's planes count as
+ * Zernike modes. */
 static double pupil_needed_px(int last_mode, double obscuration)
 {
     return 8.8 * (pd_zernike_order(last_mode) - 4) / (1 - obscuration);
+}
+
+/* That error falls with the square of the samples or faster, and with this many it is under the noise. */
+static double pupil_wanted_px(int last_mode, double obscuration)
+{
+    const double fine_px = fmin(17.6 * (pd_zernike_order(last_mode) - 5.5), AFFORDABLE_PUPIL_PX);
+    return fmax(fine_px / (1 - obscuration), pupil_needed_px(last_mode, obscuration));
 }
 
 /* Actuators and segments share the pupil evenly, and have no such rim. */
@@ -111,7 +121,7 @@ static int padded_length(const struct pd_settings *settings)
     struct pd_pupil pupil;
     const double obscuration = pd_pupil_init(&pupil, settings, NULL) == PD_OK ? pd_ring_obscuration(&pupil) : 0;
     const double pupil_px = fmax(pd_has_local_modes(settings) ? local_pupil_needed_px(settings, obscuration)
-                                                              : pupil_needed_px(settings->last_mode, obscuration),
+                                                              : pupil_wanted_px(settings->last_mode, obscuration),
                                  subsamples > 1 ? MIN_SUBSAMPLED_PUPIL_PX : 0);
     return pd_next_length((int)fmax(by_frame, fmin(pupil_px * subsamples * settings->sampling, PD_MAX_LENGTH)));
 }

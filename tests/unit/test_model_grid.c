@@ -164,6 +164,22 @@ START_TEST(high_orders_are_right_on_a_narrow_frame)
 }
 END_TEST
 
+START_TEST(a_bright_star_with_even_high_orders_is_within_its_error_bars)
+{
+    unsigned short seed[3] = { 7, 8, 9 };
+    bench.settings.sampling = 2;
+    bench.settings.frame_px = 64;
+    bench.settings.last_mode = pd_zernike_last_of_order(10);
+    bench.simulation.scene.total_electrons = 5e6;
+    for (int noll = 4; noll <= bench.settings.last_mode; noll++)
+        bench.exposure.coefficients_nm[noll] = (erand48(seed) < 0.5 ? 0.06 : -0.06) * BENCH_NM_PER_RAD;
+    expose_by_oracle(seed);
+    const struct pd_result result = bench_estimate(NULL);
+    ck_assert(result.valid);
+    ck_assert_double_lt(bench_error_nm(&result), 1.4 * bench_sigma_nm(&result));
+}
+END_TEST
+
 static int number_after(const char *words)
 {
     const char *place = strstr(refusal.message, words);
@@ -211,6 +227,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, one_saturated_pixel_is_masked);
     tcase_add_test(tests, what_coarse_pixels_cannot_do_is_refused);
     tcase_add_test(tests, high_orders_are_right_on_a_narrow_frame);
+    tcase_add_test(tests, a_bright_star_with_even_high_orders_is_within_its_error_bars);
     tcase_add_loop_test(tests, each_remedy_for_too_many_modes_works, 0, 4);
     tcase_add_test(tests, no_larger_frame_is_advised_where_none_would_do);
     return suite;
