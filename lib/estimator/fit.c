@@ -43,6 +43,7 @@ void pd_linearisation_set_full(struct pd_linearisation *linearisation, const str
     memset(linearisation->prior_excess, 0, pd_used_bytes(problem));
     linearisation->is_full = true;
     linearisation->pooling = PD_POOLING_NEW;
+    linearisation->may_widen = true;
     linearisation->mimicry = PD_MIMICRY;
     linearisation->expected_cost = weighting->expected_cost;
 }
@@ -285,7 +286,8 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
             pair.unresolved_rad2 += variance[i] * (1 - pair.mimicked_share);
         agrees = pd_pool_add(&learnt->pool, table, &pair);
         /* Far from a minimum, any block would take up what is not linear. */
-        const uint32_t allowed_blocks = step.drop > step.cost / 2 ? learnt->wide_blocks : UINT32_MAX;
+        const uint32_t allowed_blocks =
+            step.drop > step.cost / 2 || !linearisation->may_widen ? learnt->wide_blocks : UINT32_MAX;
         linearisation->slow = pd_pool_choose(&learnt->pool, table, allowed_blocks, &learnt->wide_blocks);
     }
     add_doubt(linearisation, &problem->optics.shape);

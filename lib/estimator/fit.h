@@ -16,6 +16,7 @@ struct pd_linearisation {
     int parameters;          /* the state is zero from here on */
     bool is_full;            /* else it has no tail, and only the noise scale is learnt */
     enum pd_pooling pooling; /* with none, `slow` is an input */
+    bool may_widen;          /* a slow block */
     float mimicry;
     float expected_cost;
     struct pd_prior prior;

@@ -25,14 +25,17 @@
 #define PLATEAU_STEPS 12
 
 static enum pd_status linearise(struct pd_minimiser *minimiser, const struct pd_goal *goal,
-                                const struct pd_prior *prior, struct pd_linearisation *linearisation,
+                                const struct pd_descent *descent, struct pd_linearisation *linearisation,
                                 struct pd_error *err)
 {
+    const struct pd_prior *prior = &descent->prior;
     if (!goal->keeps_tables)
         PD_TRY(pd_tabulate_quick_blocks(minimiser->problem, linearisation->x, prior->wide_blocks, err));
     pd_linearisation_set_full(linearisation, minimiser->problem, prior, minimiser->weighting);
     linearisation->is_full = goal->parameters == 0;
     linearisation->parameters = linearisation->is_full ? linearisation->parameters : goal->parameters;
+    /* A block can have the evidence to be wide where it is narrow, and not where it is wide. That would never end. */
+    linearisation->may_widen = !goal->starts_at_minimum || descent->steps < PLATEAU_STEPS;
     linearisation->mimicry = goal->mimicry;
     linearisation->expected_cost = goal->expected_cost;
     return pd_linearise(minimiser->problem, linearisation, LEARNING_ROUNDS, minimiser->budget, err);
@@ -67,7 +70,7 @@ enum pd_status pd_descend(struct pd_minimiser *minimiser, const struct pd_goal *
     const struct pd_problem *problem = minimiser->problem;
     descent->damping = descent->damping > 0 ? descent->damping : FIRST_DAMPING;
     memcpy(minimiser->here->x, descent->x, sizeof descent->x);
-    PD_TRY(linearise(minimiser, goal, &descent->prior, minimiser->here, err));
+    PD_TRY(linearise(minimiser, goal, descent, minimiser->here, err));
 
     for (;; descent->steps++) {
         struct pd_linearisation *here = minimiser->here, *trial = minimiser->trial;
@@ -99,7 +102,7 @@ enum pd_status pd_descend(struct pd_minimiser *minimiser, const struct pd_goal *
             return PD_OK;
         }
 
-        PD_TRY(linearise(minimiser, goal, &descent->prior, trial, err));
+        PD_TRY(linearise(minimiser, goal, descent, trial, err));
         /* A longer tail is worth taking up even from a step that gains nothing. */
         const double slack = trial->parameters > here->parameters ? here->prior.noise_scale : 0;
         if (pd_objective(here, problem, trial) < pd_objective(here, problem, here) + slack) {
