@@ -24,8 +24,8 @@
 /* Of the light, or of the pupil's radius. A bright source shows smaller flaws, the model's own among them, but they
  * move no mode by a nanometre. */
 #define MIN_FLAW_SHARE 0.004
-/* Where the error bars already allow for uneven light, the rim may be out of shape by this share of its radius. */
-#define UNEVEN_RIM_SHARE 0.03
+/* A rough pupil looks less like a second source than like the other rivals, so only this share of it counts there. */
+#define SOURCE_SHARE 0.4
 /* Nearer than this, in lambda/D, a second source is a blur along one axis, which is fitted. */
 #define RESOLVED_LAMBDA_D 1.5
 
@@ -49,6 +49,18 @@ size_t pd_diagnosis_scratch_floats(const struct pd_problem *problem)
 static bool explains(double chi2, double excess)
 {
     return chi2 > fmax(EXPLAINED_SHARE * excess, CHANCE_CHI2);
+}
+
+/* The noise is known only to a few percent, which over a point's dark pixels can hide all of the excess cost. But what
+ * the model lacks is smooth, so the products of neighbouring residuals add up to most of it, whatever the noise is.
+ * Those on a diagonal share no row's or column's noise. */
+static double smooth_cost(const struct pd_problem *problem, const float *residual)
+{
+    const int lag = problem->optics.shape.width_px + 1;
+    double sum = 0;
+    for (int i = lag; i < problem->settings.channel_count * pd_frame_pixels(&problem->optics.shape); i++)
+        sum += residual[i] * residual[i - lag];
+    return sum;
 }
 
 static double raw_pixel(const struct pd_roi *roi, int x, int y)
@@ -111,13 +123,13 @@ static double copy_chi2(const struct pd_problem *problem, const float *residual,
 }
 
 /* A matched filter, tried round the shift that takes the model's peak to the brightest spot of the residual. */
-static enum pd_status find_second_source(const struct diagnosis *diagnosis, bool *found, struct pd_error *err)
+static enum pd_status find_second_source(const struct diagnosis *diagnosis, const float *residual, bool *found,
+                                         struct pd_error *err)
 {
     struct pd_problem *problem = diagnosis->problem;
     const struct pd_shape *shape = &problem->optics.shape;
     const int pixels = pd_frame_pixels(shape), width = shape->width_px;
-    float *residual = problem->scratch[0], *model = problem->scratch[1], background[PD_MAX_CHANNELS] = { 0 };
-    PD_TRY(pd_problem_read_residual(problem, residual, err));
+    float *model = problem->scratch[1], background[PD_MAX_CHANNELS] = { 0 };
     int peak = 0;
     for (int number = 0, i = 0; number < problem->leg_count; number++) {
         const struct pd_leg *leg = &problem->legs[number];
@@ -209,9 +221,7 @@ static enum pd_status find_other_outline(const struct diagnosis *diagnosis, bool
         double squares = 0;
         for (int i = known; i < unknowns; i++)
             squares += v[i] * v[i];
-        const bool is_allowed_for = pd_tail_mimics_amplitude(problem, diagnosis->suspect->prior.wide_blocks);
-        *found =
-            explains(chi2, diagnosis->excess) && sqrt(squares) > (is_allowed_for ? UNEVEN_RIM_SHARE : MIN_FLAW_SHARE);
+        *found = explains(chi2, diagnosis->excess) && sqrt(squares) > MIN_FLAW_SHARE;
     }
     return PD_OK;
 }
@@ -315,7 +325,8 @@ static enum pd_status fits_better(const struct diagnosis *diagnosis, bool keeps_
     const double per_chi2 = minimiser.here->prior.concentration / weighting.expected_cost;
     *better |= minimiser.here->solvable &&
                diagnosis->score - pd_evidence_score(minimiser.here, &fit) > RIVAL_CHI2 * per_chi2 &&
-               diagnosis->misfit - fit.misfit > EXPLAINED_SHARE * (diagnosis->misfit - 1);
+               diagnosis->misfit - fit.misfit >
+                   EXPLAINED_SHARE * diagnosis->excess / diagnosis->minimiser.weighting->expected_cost;
     return PD_OK;
 }
 
@@ -450,8 +461,14 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
         *flag |= has_lost_rows(problem, &rois[channel], channel) ? PD_FLAG_BAD_PIXELS : 0;
     if (*flag)
         return PD_OK;
-    if (problem->optics.shape.is_point)
-        PD_TRY(find_second_source(&diagnosis, &has_companion, err));
+    if (problem->optics.shape.is_point) {
+        float *residual = problem->scratch[0];
+        PD_TRY(pd_problem_read_residual(problem, residual, err));
+        const double smooth = smooth_cost(problem, residual);
+        diagnosis.excess = fmax(diagnosis.excess, SOURCE_SHARE * smooth);
+        PD_TRY(find_second_source(&diagnosis, residual, &has_companion, err));
+        diagnosis.excess = fmax(diagnosis.excess, smooth);
+    }
     PD_TRY(find_other_outline(&diagnosis, &is_clipped, err));
     if (problem->settings.channel_count > PD_CHANNELS && !problem->settings.mirror_is_diversity &&
         pd_judged_misfit(problem, diagnosis.misfit, &suspect->prior) > problem->settings.gates.trusted_misfit)

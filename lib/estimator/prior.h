@@ -31,9 +31,9 @@ static inline void pd_prior_take_variances(struct pd_prior *prior, const struct 
     prior->wide_blocks = from->wide_blocks;
 }
 
-/* Whether a stack has shown light that is uneven in the last terms of the pupil's amplitude. There are then surely
- * further ones, as in most microscopes, and the tail mimics them: steep phases throw a part of the pupil's light away.
- */
+/* Whether a stack has shown light that is uneven in the last terms of the pupil's amplitude. Such a pupil is rougher
+ * than either model: a real one had a turned edge, a speck and a mirror's print-through. Tail and amplitude then mimic
+ * each other, since steep phases throw a part of the pupil's light away. */
 bool pd_tail_mimics_amplitude(const struct pd_problem *problem, uint32_t wide_blocks);
 
 /* Writes the inverse variance of the first `parameters`, by parameter. The pool is not in it. */
