@@ -66,7 +66,7 @@ void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *setting
 }
 
 /* High orders are steep at the rim, and throw light far out that a short grid folds back into the frame. With this many
- * samples across the open ring, the error from that is up to twice the noise of 10^7 photons. A file's planes count as
+ * samples across the open ring, the error from that can be thrice the noise of 10^7 photons. A file's planes count as
  * Zernike modes. */
 static double pupil_needed_px(int last_mode, double obscuration)
 {
