@@ -1,6 +1,6 @@
 # Builds, installs and packages phasediv.
 #
-# make [all|tests|clean] [BUILD=build] [CUDA=0|1] [FFTW=0|1] [WERROR=1] [SANITIZE=address,undefined]
+# make [all|tests|clean] [BUILD=build] [CUDA=0|1] [FFTW=0|1] [ARAVIS=0|1] [WERROR=1] [SANITIZE=address,undefined]
 # make install|uninstall [PREFIX=/usr/local] [LIBDIR=PREFIX/lib] [DESTDIR=]
 # make deb|wheel
 #
@@ -86,6 +86,7 @@ TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*
 .DELETE_ON_ERROR:
 all: $(PROGRAMS) $(BUILD)/lib/libphasediv.so $(BUILD)/lib/libphasediv-client.so
 tests: $(TESTS) $(patsubst tests/preload/%.c,$(BUILD)/tests/%.so,$(wildcard tests/preload/*.c))
+include tools/bridges/aravis.mk
 
 $(ARCHIVE): $(call objects,$(LIBRARY_SOURCES))
 $(BRIDGES): $(call objects,$(call sources,$(addprefix tools/bridges/,common bridge loop) tools/cli/common,*.c))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import fitsfile
 import wire
+from camera_case import needs_aravis, take_camera_port
 from command_case import BACKEND, PHASEDIV, ROOT, TIMEOUT_S, CommandCase
 
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -37,7 +38,7 @@ def coefficients_nm(table: str) -> dict[int, float]:
 class Tutorial(CommandCase):
     def shell(self, commands: str) -> str:
         """Also ends any daemon that a failing command leaves behind."""
-        environment = {**os.environ, "PATH": f"{PHASEDIV.parent}:{os.environ['PATH']}"}
+        environment = {**os.environ, "PATH": f"{PHASEDIV.parent}:{os.environ['PATH']}", "TMPDIR": str(self.folder)}
         output = self.folder / "output"
         with output.open("w") as file:
             options = {"cwd": self.folder, "env": environment, "stdout": file, "stderr": subprocess.STDOUT}
@@ -58,8 +59,18 @@ class Tutorial(CommandCase):
         for noll, nm in expected.items():
             self.assertAlmostEqual(found[noll], nm, delta=2)
 
+    @needs_aravis
+    def test_the_loop_closes(self):
+        take_camera_port(self)
+        (self.folder / "examples").mkdir()
+        config = (ROOT / "examples/loop.cfg").read_text()
+        self.write("examples/loop.cfg", f'{config}compute = {{ backend = "{BACKEND}"; }};\n')
+        strehls = re.findall(r"Strehl ratio (\S+)", self.shell(blocks("tutorial.md", "sh")[1]))
+        self.assertAlmostEqual(float(strehls[0]), 0.3, delta=0.005)
+        self.assertGreaterEqual(float(strehls[-1]), 0.99)
+
     def test_the_steps_give_what_the_page_shows(self):
-        demo, check, known, own, invalid, daemon = blocks("tutorial.md", "sh")
+        demo, _, check, known, own, invalid, daemon = blocks("tutorial.md", "sh")
         config, solved, refused = blocks("tutorial.md", "")
         self.assertEqual(demo, "scripts/demo\nexport PATH=$PWD/build/demo/bin:$PATH\n", "test_demo.py runs this step")
         self.write("sensor.cfg", f'{config}compute = {{ backend = "{BACKEND}"; }};\n')

@@ -34,7 +34,7 @@ class UnitFile(DaemonCase):
 
     @unittest.skipUnless(shutil.which("systemd-analyze"), "systemd is not installed")
     def test_the_units_of_the_bridges_and_the_loop_are_accepted_and_hardened(self):
-        for name in "bridge", "loop", "pyrtc":
+        for name in "camera", "bridge", "loop", "pyrtc":
             unit = (ROOT / f"systemd/phasediv-{name}@.service").read_text()
             for arguments in ("verify", "--recursive-errors=no"), ("security", "--offline=true", "--threshold=30"):
                 done = self.analyse(unit.replace("=phasedivd@%i.service", "=network.target"), *arguments)

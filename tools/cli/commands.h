@@ -6,6 +6,8 @@ int command_solve(int argc, char **argv);
 int command_replay(int argc, char **argv);
 int command_watch(int argc, char **argv);
 int command_ctl(int argc, char **argv);
+int command_camera(int argc, char **argv);
+int command_testbed(int argc, char **argv);
 int command_bridge(int argc, char **argv);
 int command_loop(int argc, char **argv);
 int command_check(int argc, char **argv);
