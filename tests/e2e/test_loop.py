@@ -99,6 +99,7 @@ class Steps(LoopCase):
         self.assert_holds("not those of the loop's config", [20.0] * 14)
         self.beat(wire.PAUSED)
         self.assert_holds("open: the sensor is paused", modes(z5=20))
+        self.publish(modes(), valid=False, flags=["no_light"])  # in place of any that is still on its way
         self.beat(wire.RUNNING)
         self.assertEqual(self.step(modes(z4=20)), modes(z4=-20))
 
@@ -143,14 +144,16 @@ class Announcing(LoopCase):
 
     def expose(self, time_ns: int | None = None):
         self.camera.write([1] * 12, time_ns=time_ns)
-        return wire.decode(self.frames.recv())
+        return self.receive(wire.FRAMES, lambda got: got.tag == self.camera.count, self.frames)
+
+    def soon_after_the_move_ns(self) -> int:
+        time.sleep(0.002)
+        return self.mirror.get("q", 200) * 10**9 + self.mirror.get("q", 208) + 10**6
 
     def await_still_frames(self) -> None:
         time.sleep(0.1)  # for the bridge to find the log
         while self.next_frames(lambda: self.camera.write([1] * 12)).settling:
             pass
-        while self.frames.poll(100):
-            self.frames.recv()
 
     def change_of(self, message) -> list[float]:
         self.assertFalse(message.settling)
@@ -160,15 +163,15 @@ class Announcing(LoopCase):
     def test_a_clipped_move_rides_on_the_first_exposure_that_saw_it(self):
         output = self.use_matrix([modes(z4=0.5, z5=0.5), modes(z4=0.5, z5=-0.5)])
         self.start_camera(2)
-        self.start_loop("--stroke", "10", "--gain", "1")
+        self.start_loop("--stroke", "10", "--gain", "1", "--settle", "50")
         self.assertEqual(self.step(modes(), blocks=output(0, 0)), [0, 0])
         self.await_still_frames()
         before_ns = streams.tai_ns()
         self.assertEqual(self.step(modes(z4=20, z5=12), blocks=output(16, 4)), [-10, -4])
-        written_ns = self.mirror.get("q", 200) * 10**9 + self.mirror.get("q", 208)
+        moving_ns = self.soon_after_the_move_ns()
         self.step(modes(), blocks=output(0, 0))  # so the move before it is in the log
         self.assertEqual(self.change_of(self.expose(before_ns)), modes())  # exposed before, and sent after
-        self.assertTrue(self.expose(written_ns).settling)
+        self.assertTrue(self.expose(moving_ns).settling)
         while (got := self.expose()).settling:
             pass
         self.assert_close(self.change_of(got), modes(z4=-14, z5=-6), 1e-4)
@@ -177,14 +180,14 @@ class Announcing(LoopCase):
     def test_frames_of_a_move_are_withheld_where_the_mirror_is_the_diversity(self):
         self.configure("", ONE_CAMERA)
         self.start_camera(1)
-        self.start_loop("--settle", "500")
+        self.start_loop("--settle", "50")
         self.step(modes())
         self.await_still_frames()
         last = self.expose()
         self.step(modes(z4=20))
-        self.camera.write([1] * 12, time_ns=self.mirror.get("q", 200) * 10**9 + self.mirror.get("q", 208) + 10**5)
+        self.camera.write([1] * 12, time_ns=self.soon_after_the_move_ns())
         self.wait_until(lambda: not self.camera.posts(9), "the bridge to wake")
-        time.sleep(0.7)
+        time.sleep(1)
         got = self.expose()
         self.assertEqual((self.change_of(got), got.tag - last.tag), (modes(z4=-10), 2))
         self.assertEqual(got.counter0 - last.counter0, 1)

@@ -25,6 +25,7 @@ struct run {
     int channel_count;
     struct private_daemon daemon;
     struct stream cameras[PD_MAX_CHANNELS], modes;
+    struct stream sources[PD_MAX_CHANNELS]; /* the cameras, as the copier has them open */
     struct pd_subscriber *results;
     struct pd_camera *camera;
     pthread_t copier;
@@ -36,7 +37,7 @@ struct run {
 static void *copy_frames(void *argument)
 {
     struct run *run = argument;
-    struct stream *last = &run->cameras[run->channel_count - 1];
+    struct stream *last = &run->sources[run->channel_count - 1];
     struct pd_frame_notes notes = { 0 };
     while (run->copies) {
         void *pixels[PD_MAX_CHANNELS];
@@ -51,7 +52,7 @@ static void *copy_frames(void *argument)
             continue;
         const int64_t start_ns = pd_monotonic_ns();
         for (int c = 0; c < run->channel_count; c++)
-            memcpy(pixels[c], stream_slice(&run->cameras[c], 0), run->cameras[c].layout.slice_bytes);
+            memcpy(pixels[c], stream_slice(&run->sources[c], 0), run->sources[c].layout.slice_bytes);
         const int64_t copy_ns = pd_monotonic_ns() - start_ns;
         if (pd_camera_commit(run->camera, &notes, 0, NULL) == PD_OK)
             latency_add(&run->copy, copy_ns);
@@ -74,6 +75,7 @@ static enum pd_status start(struct run *run, struct pd_error *err)
         snprintf(path, sizeof path, "%s/camera%d", daemon->directory, c);
         PD_TRY(stream_create(&run->cameras[c], path,
                              (struct stream_shape){ type, frame->width_px, frame->height_px, 1, false }, err));
+        PD_TRY(stream_open(&run->sources[c], path, err));
         arguments[count++] = run->cameras[c].path;
     }
     arguments[count] = run->cores->spin ? "--spin" : NULL;
@@ -189,8 +191,10 @@ static enum pd_status time_route(const struct bench *bench, const struct cores *
     pd_camera_close(&run->camera);
     pd_subscriber_close(&run->results);
     stream_close(&run->modes);
-    for (int c = 0; c < run->channel_count; c++)
+    for (int c = 0; c < run->channel_count; c++) {
         stream_close(&run->cameras[c]);
+        stream_close(&run->sources[c]);
+    }
     private_daemon_stop(&run->daemon);
     free(run);
     return status;

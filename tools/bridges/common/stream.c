@@ -13,6 +13,11 @@
 
 #include "phasediv/clock.h"
 
+/* ThreadSanitizer does not model fences. These order what passes between processes, which it does not see either. */
+#if defined(__SANITIZE_THREAD__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
 #define ENDING ".im.shm"
 #define SEMAPHORES 10
 #define TRACES 10
@@ -21,7 +26,7 @@
 #define SECOND_NS INT64_C(1000000000)
 #define MIN_DATE_S 1000000000 /* an earlier time counts from a camera's power-up */
 #define MAX_DATE_S 9000000000
-#define MAX_MAPPINGS 64
+#define MAX_MAPPINGS 80 /* both ends of every channel's, and some */
 
 /* The one keyword of a stream that was made here. */
 static const struct keyword {
