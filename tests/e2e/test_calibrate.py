@@ -210,12 +210,17 @@ class Optics(CalibrationCase):
         self.assert_inconclusive(["optics", "pair.fits"], "do not give the defocus")
 
     def test_a_sampling_under_the_sensors_least_gives_no_lines(self):
-        self.write("true.cfg", star_config("sampling = 3.6;", size="128"))
+        self.write("true.cfg", star_config("sampling = 2.55;", size="72"))
         self.simulate("fine.fits", config="true.cfg")
         fine = fitsfile.read_primary(self.folder / "fine.fits")[0].values
-        every_other = [fine[row * 128 + x] for row in range(0, 256, 2) for x in range(0, 128, 2)]
-        self.write("pair.fits", fitsfile.primary(fitsfile.Image((2, 64, 64), every_other)))
-        self.write("sensor.cfg", star_config("sampling = 2;"))
+        binned = [
+            sum(fine[(row + y) * 72 + column + x] - 100 for y in range(3) for x in range(3)) + 100
+            for row in range(0, 144, 3)
+            for column in range(0, 72, 3)
+        ]
+        self.write("pair.fits", fitsfile.primary(fitsfile.Image((2, 24, 24), binned)))
+        detector = "bias = 100; electrons_per_count = 2; read_noise = 9;"
+        self.write("sensor.cfg", star_config("sampling = 0.92;", size="24", detector=detector))
         self.assert_inconclusive(["optics", "pair.fits"], "at a bound")
 
     def test_darks_give_no_lines(self):
