@@ -143,7 +143,11 @@ enum pd_status device_open(struct device *device, struct pd_error *err)
     device->stamps = (struct stamps){ 0 };
     device->incomplete_run = 0;
     device->wall_offset_ns = wall_offset_ns();
-    PD_TRY(connect_camera(device, err));
+    static GMutex parser; /* Aravis reads every camera's XML with one static state */
+    g_mutex_lock(&parser);
+    const enum pd_status connected = connect_camera(device, err);
+    g_mutex_unlock(&parser);
+    PD_TRY(connected);
     const enum pd_status status = configure(device, err);
     /* A setting that failed because the camera went is not the user's fault. */
     PD_TRY(ask(device, err));
