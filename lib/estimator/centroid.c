@@ -106,10 +106,10 @@ struct pd_spot pd_find_spot(struct pd_problem *problem, int channel, const float
     const double gain = problem->settings.electrons_per_count, read_noise = problem->settings.read_noise_electrons;
     const double cell_variance =
         fmax(spot.background_variance, fmax(read_noise * read_noise, 1.0 / cell_px) / (gain * gain)) / cell_px;
-    double peak = 0, trough = 0;
+    float peak = 0, trough = 0; /* as doubles they crash the vectoriser of gcc 12 for aarch64 */
     for (int cell = 0; cell < cell_count; cell++) {
-        peak = fmax(peak, cells.means[cell] - level);
-        trough = fmax(trough, level - cells.means[cell]);
+        peak = fmaxf(peak, cells.means[cell] - level);
+        trough = fmaxf(trough, level - cells.means[cell]);
     }
     spot.wing_counts = fmax(0, trough - MIN_CELL_SNR * sqrt(cell_variance));
     /* The noise was measured under the median, where coarse pixels gather enough of the wings to have less. */
