@@ -284,6 +284,7 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
         const bool is_biased = problem->optics.shape.is_point || pair.pooling == PD_POOLING_REPEAT;
         for (int i = problem->optics.shape.mode_index; i < linearisation->parameters && is_biased; i++)
             pair.unresolved_rad2 += variance[i] * (1 - pair.mimicked_share);
+        pair.tail_rad2 = is_biased && !problem->optics.shape.is_point ? learnt->tail_variance : 0;
         agrees = pd_pool_add(&learnt->pool, table, &pair);
         /* Far from a minimum, any block would take up what is not linear. */
         const uint32_t allowed_blocks =

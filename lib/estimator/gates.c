@@ -29,11 +29,11 @@ uint32_t pd_gate_pixels(const struct pd_problem *problem)
 
 /* Error bars near the size of the diversity understate the error. Where that is the mirror's, they are compared with
  * the twin's distance too, and can come nearer. */
-bool pd_is_too_uncertain(const struct pd_problem *problem, const struct pd_fit *fit)
+bool pd_is_too_uncertain(const struct pd_problem *problem, float sigma_rad)
 {
     const double share = problem->settings.mirror_is_diversity ? 1 : 0.5;
-    return !(fit->sigma_rad <= fmin(problem->settings.gates.max_sigma_rad,
-                                    share * problem->diversity.even_difference_nm / pd_problem_nm_per_rad(problem)));
+    return !(sigma_rad <= fmin(problem->settings.gates.max_sigma_rad,
+                               share * problem->diversity.even_difference_nm / pd_problem_nm_per_rad(problem)));
 }
 
 uint32_t pd_gate_unexplained(const struct pd_problem *problem, const struct pd_weighting *weighting, float misfit)
@@ -118,7 +118,7 @@ uint32_t pd_gate_fit(const struct pd_problem *problem, const struct pd_weighting
             flags |= PD_FLAG_MISCALIBRATED;
     if (fit->tail_rad > problem->traits->max_tail_rad)
         flags |= PD_FLAG_TURBULENT;
-    if (pd_is_too_uncertain(problem, fit))
+    if (pd_is_too_uncertain(problem, fit->sigma_rad))
         flags |= PD_FLAG_UNCERTAIN;
     else if (problem->settings.channel_count == 1
                  ? twin_is_as_likely(problem, fit)

@@ -13,7 +13,7 @@ uint32_t pd_gate_pixels(const struct pd_problem *problem);
 
 /* Two scenes that share one large feature correlate well, but leave far more of their contrast unexplained. */
 uint32_t pd_gate_unexplained(const struct pd_problem *problem, const struct pd_weighting *weighting, float misfit);
-bool pd_is_too_uncertain(const struct pd_problem *problem, const struct pd_fit *fit);
+bool pd_is_too_uncertain(const struct pd_problem *problem, float sigma_rad);
 uint32_t pd_gate_fit(const struct pd_problem *problem, const struct pd_weighting *weighting, const struct pd_fit *fit);
 
 /* `expected` is the last valid state, or NULL. */

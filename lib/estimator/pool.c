@@ -15,7 +15,10 @@
 /* The wavefront that a pair leaves unresolved scatters light, which the fitted one does not. The slow parameters mimic
  * that, by their blocks' `mimicked` at this variance. */
 #define MIMICKED_RAD2 0.12
-/* They also take up more of an unexplained cost than a mode does. With this, a block must explain a tenth of it. */
+/* From this variance on, a tail pulls each of a scene's repeats the same way by about its error bar. */
+#define PULLING_TAIL_RAD2 0.01
+/* The slow parameters also take up more of an unexplained cost than a mode does. With this, a block must explain a
+ * tenth of it. */
 #define SLOW_MIMICRY 3
 /* The chi-square of a pair against the pool that chance reaches once in a million pairs. */
 #define CONFLICT_CHI2 50
@@ -105,8 +108,8 @@ static struct pd_likelihood discounted(const struct pd_pair_evidence *pair, cons
                                        double worth)
 {
     const int n = table->slow_count;
-    struct pd_likelihood left =
-        combine(1 / (1 + SLOW_MIMICRY * pair->mimicked_share * worth), &pair->likelihood, 0, &pair->likelihood);
+    const double bias_sigmas2 = SLOW_MIMICRY * pair->mimicked_share + fmin(pair->tail_rad2 / PULLING_TAIL_RAD2, 1);
+    struct pd_likelihood left = combine(1 / (1 + bias_sigmas2 * worth), &pair->likelihood, 0, &pair->likelihood);
     if (!(pair->unresolved_rad2 > 0))
         return left;
     double root[PD_MAX_SLOW * PD_MAX_SLOW], inverses[PD_MAX_SLOW];

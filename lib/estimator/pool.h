@@ -44,6 +44,7 @@ struct pd_pair_evidence {
     struct pd_likelihood likelihood;
     double
         unresolved_rad2;   /* the variance of the wavefront that noise leaves unresolved, or 0 if that biases nothing */
+    double tail_rad2;      /* the variance of the tail, or 0 if that biases nothing */
     double mimicked_share; /* of its noise scale, that stands for what the model lacks */
     enum pd_pooling pooling;
 };

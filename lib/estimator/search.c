@@ -292,7 +292,7 @@ static enum pd_status end_attempt(struct run *run, bool is_full, bool converged,
     /* A fit at the noise whose error bars are too wide cannot be bettered, and the gates will refuse it. */
     const bool is_hopeless = is_full && here->solvable &&
                              run->fit->misfit <= run->problem->settings.gates.trusted_misfit &&
-                             pd_is_too_uncertain(run->problem, run->fit);
+                             pd_is_too_uncertain(run->problem, run->fit->scatter_rad);
     if (trusted && is_full && converged && rank != PD_RANK_WORSE)
         return accept(run, err);
     const int next = search->attempt < PD_ATTEMPT_FIRST_COLD ? PD_ATTEMPT_FIRST_COLD : search->attempt + 1;

@@ -147,7 +147,7 @@ enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err)
     return pd_apply_weighting(&sensor->problem, &memory->weighting, err);
 }
 
-/* A refused pair never seeds the next. */
+/* Such a pair does not seed the next. */
 static void refuse(struct pd_sensor *sensor, uint32_t flags, struct pd_result *result)
 {
     sensor->memory.lock_state = PD_LOCK_STATE_IDLE;
@@ -178,8 +178,12 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
     failed |= pd_gate_fit(problem, &memory->weighting, fit);
     if (!failed)
         failed = pd_slew_limit_check(&memory->slew_limit, problem, fit->x);
-    if (failed) {
+    /* Only further pairs can lift a scene's doubt about the instrument, so that refuses the pair but keeps the lock. */
+    const bool is_in_doubt = failed == PD_FLAG_UNCERTAIN && problem->traits->is_self_referenced &&
+                             !pd_is_too_uncertain(problem, fit->scatter_rad);
+    if (failed)
         report_provisional(sensor, fit->x, result);
+    if (failed && !is_in_doubt) {
         refuse(sensor, failed, result);
         return;
     }
@@ -191,6 +195,10 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
     memory->lock_state = PD_LOCK_STATE_FITTED;
     memcpy(memory->x, fit->x, pd_used_bytes(problem));
     memory->misfit = fit->misfit;
+    result->lock = lock;
+    result->flags |= failed;
+    if (failed)
+        return;
 
     if (fit->error_rad > 0) {
         result->flags |= PD_FLAG_UNCONVERGED;
@@ -208,7 +216,6 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
     if (pd_tail_mimics_amplitude(problem, wide_blocks)) /* the reported modes may then be off by as much as it is */
         pd_fit_scale_sigma(fit, hypotf(1, fit->tail_rad / fit->sigma_rad));
     result->valid = true;
-    result->lock = lock;
     result->flags |= pd_pistons_wrap(&problem->settings) ? PD_FLAG_WRAPPED : 0;
     pd_coefficients_of(problem, fit->x, result->coefficients_nm);
     pd_error_bars_of(problem, &sensor->errors, fit, result->sigma_nm);
@@ -314,7 +321,7 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
         PD_TRY(pd_allow_for_twin(problem, &memory->weighting, &learning.prior, &sensor->work[1], fit, &failed, err));
     memory->track.next_pooling = memory->search.vouching_misfit > 0 ? PD_POOLING_REPEAT : PD_POOLING_NEW;
     report_fit(sensor, fit, PD_LOCK_ACQUIRED, learning.prior.wide_blocks, failed, result);
-    if (result->valid) {
+    if (memory->lock_state == PD_LOCK_STATE_FITTED) {
         take_learning(sensor, &learning);
         memory->diagnosed_blocks = learning.prior.wide_blocks;
     }

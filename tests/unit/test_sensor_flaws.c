@@ -36,6 +36,20 @@ START_TEST(a_wrong_defocus_on_a_weak_scene_is_within_the_first_error_bars)
 }
 END_TEST
 
+START_TEST(doubt_about_the_defocus_refuses_a_pair_but_keeps_the_lock)
+{
+    bench_change_scene(PD_SCENE_GRANULATION, 1);
+    bench_aberrate(0.25, 2);
+    bench_expose();
+    bench.settings.channels[1].zernike_nm[4] /= 1.18;
+    bench.settings.gates.max_sigma_rad = 0.06;
+    const struct pd_result result = bench_estimate(NULL);
+    assert_refused_as(result, PD_FLAG_UNCERTAIN);
+    ck_assert_int_eq(result.lock, PD_LOCK_ACQUIRED);
+    ck_assert_int_eq(bench_estimate(NULL).lock, PD_LOCK_TRACKING);
+}
+END_TEST
+
 /* A dead actuator, or a command that was announced twice. */
 START_TEST(a_move_that_the_mirror_did_not_make_is_not_reported)
 {
@@ -190,6 +204,7 @@ Suite *test_suite(void)
     TCase *tests = bench_case(&suite, "sensor_flaws");
     tcase_add_loop_test(tests, a_wrong_defocus_is_measured, 0, 2);
     tcase_add_loop_test(tests, a_wrong_defocus_on_a_weak_scene_is_within_the_first_error_bars, 0, 6);
+    tcase_add_test(tests, doubt_about_the_defocus_refuses_a_pair_but_keeps_the_lock);
     tcase_add_test(tests, a_move_that_the_mirror_did_not_make_is_not_reported);
     tcase_add_test(tests, a_steady_focus_error_is_not_taken_for_a_wrong_defocus);
     tcase_add_test(tests, an_uneven_channel_is_measured_on_the_first_pair);
