@@ -133,6 +133,49 @@ START_TEST(a_file_that_is_cut_short_during_a_copy_spoils_only_that_copy)
 }
 END_TEST
 
+#define PAUSE_US 50000
+
+static char new_file[4096];
+
+static void *make_anew_in_place(void *unused)
+{
+    usleep(PAUSE_US);
+    return pwrite(writer.fd, new_file, writer.layout.file_bytes, 0) > 0 ? unused : new_file;
+}
+
+static void *write_after_a_pause(void *unused)
+{
+    usleep(PAUSE_US);
+    stream_write(&writer, &(float){ 1 }, 0);
+    return unused;
+}
+
+/* As when a camera's program restarts, if it keeps the file and starts its semaphores afresh. */
+START_TEST(a_write_wakes_a_reader_that_slept_while_the_stream_was_made_anew)
+{
+    ck_assert_ok(stream_create(&writer, path, (struct stream_shape){ STREAM_F32, 1, 1, 1, false }, &err));
+    ck_assert_int_eq(pread(writer.fd, new_file, sizeof new_file, 0), (intmax_t)writer.layout.file_bytes);
+    new_file[offsetof(struct stream_header, creation)] ^= 1;
+    ck_assert_ok(stream_open(&reader, path, &err));
+    pthread_t thread;
+    void *failure;
+    ck_assert_int_eq(pthread_create(&thread, NULL, make_anew_in_place, NULL), 0);
+    while (stream_is_current(&reader))
+        stream_wait(&reader, pd_monotonic_ns() + INT64_C(4000) * PAUSE_US);
+    pthread_join(thread, &failure);
+    ck_assert_ptr_null(failure);
+
+    ck_assert_ok(stream_open(&writer, path, &err));
+    ck_assert_ok(stream_open(&reader, path, &err));
+    const int64_t deadline_ns = pd_monotonic_ns() + INT64_C(20000000000);
+    ck_assert_int_eq(pthread_create(&thread, NULL, write_after_a_pause, NULL), 0);
+    while (reader.header->cnt0 == 0)
+        stream_wait(&reader, deadline_ns);
+    pthread_join(thread, NULL);
+    ck_assert_msg(pd_monotonic_ns() < deadline_ns, "it slept until its deadline");
+}
+END_TEST
+
 START_TEST(times_come_back_on_the_monotonic_clock)
 {
     ck_assert_ok(stream_create(&writer, path, (struct stream_shape){ STREAM_F64, 1, 1, 1, false }, &err));
@@ -194,6 +237,7 @@ Suite *test_suite(void)
     }
     tcase_add_loop_test(all, a_frame_that_is_kept_is_whole_and_has_its_own_count, 0, 4);
     tcase_add_test(all, a_file_that_is_cut_short_during_a_copy_spoils_only_that_copy);
+    tcase_add_test(all, a_write_wakes_a_reader_that_slept_while_the_stream_was_made_anew);
     tcase_add_test(all, times_come_back_on_the_monotonic_clock);
     tcase_add_test(all, no_step_passes_the_stroke_or_the_slew);
     suite_add_tcase(suite, all);

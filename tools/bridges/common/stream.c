@@ -354,7 +354,10 @@ int64_t stream_monotonic_ns(struct stream_time time, int64_t after_ns)
     return tai_ns > 0 ? tai_ns : 1;
 }
 
-/* From the last, since readers that claim none use the first few. */
+/* From the last, since readers that claim none use the first few.
+ *
+ * A sem_t counts its sleepers. One whose wait ends after the file was made anew in place takes that count below zero,
+ * and no later post wakes anybody. So it starts afresh, with one post that stands for any that it had. */
 static void claim_semaphore(struct stream *stream)
 {
     for (int i = stream->layout.semaphore_count - 1; i >= 0 && stream->semaphore < 0; i--) {
@@ -363,6 +366,8 @@ static void claim_semaphore(struct stream *stream)
             atomic_compare_exchange_strong(reader_of(stream, i), &holder, stream->pid))
             stream->semaphore = i;
     }
+    if (stream->semaphore >= 0)
+        sem_init((sem_t *)part(stream, stream->layout.semaphores) + stream->semaphore, 1, 1);
 }
 
 void stream_wait(struct stream *stream, int64_t deadline_ns)
