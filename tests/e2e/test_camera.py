@@ -8,6 +8,8 @@ import shutil
 import signal
 import subprocess
 import unittest
+from contextlib import suppress
+from pathlib import Path
 
 import wire
 from camera_case import ADDRESS, LOOP_CONFIG, CameraCase, needs_aravis
@@ -58,6 +60,17 @@ class Camera(CameraCase):
             self.valid_result()
         camera.terminate()
         self.assertLess(camera.wait(PATIENCE_S), 0)
+
+    def test_a_cameras_thread_takes_the_fault_of_a_stream_that_is_cut_short(self):
+        self.start_testbed()
+        camera = self.start_camera()
+        self.await_output("camera", "no daemon is taking frames")
+        masks = []
+        for task in Path(f"/proc/{camera.pid}/task").iterdir():
+            with suppress(OSError):  # it has just ended
+                masks += [int(mask, 16) for mask in re.findall(r"SigBlk:\s*(\w+)", (task / "status").read_text())]
+        blocked = [(mask >> signal.SIGTERM - 1 & 1, mask >> signal.SIGBUS - 1 & 1) for mask in masks]
+        self.assertIn((1, 0), blocked)
 
     def test_its_unit_starts_it(self):
         unit = (ROOT / "systemd/phasediv-camera@.service").read_text()

@@ -264,6 +264,7 @@ static enum pd_status start_feeds(struct bridge *bridge, struct pd_error *err)
 {
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* if it is blocked, a log of moves that is cut short ends the program */
     pthread_sigmask(SIG_BLOCK, &all, &before);
     int failure = 0;
     for (struct feed *feed = bridge->feeds; feed < bridge->feeds + bridge->feed_count && !failure; feed++) {
