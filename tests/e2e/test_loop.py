@@ -103,6 +103,13 @@ class Steps(LoopCase):
         self.beat(wire.RUNNING)
         self.assertEqual(self.step(modes(z4=20)), modes(z4=-20))
 
+    def test_it_holds_without_the_output_that_a_reload_gave_the_daemon(self):
+        self.start_loop()
+        output = wire.block(wire.OUTPUT, struct.pack(f"<IB131x{MODES}f", MODES, 1, *modes(z4=8)))
+        self.assertEqual(self.step(modes(z4=20), blocks=output, config_generation=2), modes(z4=-4))
+        self.assert_holds("motion is lost", modes(z4=20), config_generation=2)
+        self.assertEqual(self.step(modes(z4=20), config_generation=3), modes(z4=-14))
+
     def test_it_adds_the_dither_of_an_invalid_result_to_and_fro(self):
         self.start_loop()
         dither = wire.block(DITHER, struct.pack(f"<HHH2x{MODES}f", 1, 2, MODES, *modes(z4=20)))

@@ -14,6 +14,8 @@ struct integrator {
     int64_t light_end_ns, result_ns; /* of the last result */
     struct pd_modes dither;          /* the last that was added */
     uint64_t dither_sequence;
+    uint64_t output_run_id, output_generation; /* of the last result that had an output */
+    bool has_seen_output;
 };
 
 /* A sender that states no exposures may have begun one as soon as the one before had ended. */
@@ -48,6 +50,20 @@ static bool is_for_config(const struct drive *drive, const struct pd_coefficient
         return !config->output.count || config->output.takes_motion;
     return output->matrix.checksum == config->output.matrix.checksum &&
            (int)output->count == (drive->response ? config->output.count : drive->mode_count);
+}
+
+/* A reload may have given the daemon an output that the loop's config lacks. */
+static bool lacks_output(struct integrator *integrator, const struct pd_coefficients_message *result)
+{
+    const struct pd_stamp *stamp = &result->stamp;
+    if (!result->output.count)
+        return integrator->loop->link.config.output.count ||
+               (integrator->has_seen_output && stamp->run_id == integrator->output_run_id &&
+                stamp->config_generation == integrator->output_generation);
+    integrator->has_seen_output = true;
+    integrator->output_run_id = stamp->run_id;
+    integrator->output_generation = stamp->config_generation;
+    return false;
 }
 
 static void add_correction(const struct loop *loop, const struct pd_coefficients_message *result, double *wanted)
@@ -86,10 +102,11 @@ static const char *step(struct integrator *integrator, const struct pd_coefficie
 {
     struct loop *loop = integrator->loop;
     struct mirror *mirror = &loop->mirror;
+    const bool is_motion_lost = lacks_output(integrator, result);
     if (!is_for_config(&loop->drive, result))
         return "the daemon's modes or matrix are not those of the loop's config; restart the loop with the daemon's";
     const char *objection = link_objection(loop->results, result);
-    if (!objection && !result->output.count && loop->link.config.output.count)
+    if (!objection && is_motion_lost)
         objection = "the image's motion is lost";
     double wanted[PD_MAX_OUTPUTS];
     for (int k = 0; k < mirror->count; k++)
