@@ -299,7 +299,8 @@ static double valley_variance(const struct pd_pool *pool, const struct pd_parame
     const double chance = pool->valley.pairs > 0 ? pd_pool_valley_chances(pool, table, wide_blocks, chances) : 0;
     const double resolution = wide_blocks & block ? pd_valley_scale(PD_VALLEY_POINTS / 2) / 3 : 0;
     for (int point = 0; point < PD_VALLEY_POINTS; point++)
-        variance += chances[point] * pow(fmax(fabs(pd_valley_scale(point) - scale) - resolution, 0), 2);
+        if (chances[point] > MIN_CHANCE)
+            variance += chances[point] * pow(fmax(fabs(pd_valley_scale(point) - scale) - resolution, 0), 2);
     if (!(wide_blocks & block))
         return variance;
     const double log_odds = posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -

@@ -82,7 +82,12 @@ enum pd_status pd_allow_for_twin(struct pd_problem *problem, const struct pd_wei
             break;
         pd_fit_step(scratch, problem, NULL, true, &twin);
         lead_chi2 = (twin.misfit - fit->misfit) * weighting->expected_cost / prior->noise_scale;
-        if (lead_chi2 > TOLD_CHI2 || pd_modes_distance_rad(problem, fit->x, twin.x) < 2 * fit->sigma_rad)
+        const float distance_rad = pd_modes_distance_rad(problem, fit->x, twin.x);
+        /* Between the two lie wavefronts with only some signs changed, so no error bar is narrower than the parabola
+         * through the twin. */
+        if (lead_chi2 > TOLD_CHI2)
+            pd_fit_scale_sigma(fit, fmaxf(distance_rad / sqrtf(lead_chi2) / fit->sigma_rad, 1));
+        if (lead_chi2 > TOLD_CHI2 || distance_rad < 2 * fit->sigma_rad)
             return PD_OK;
         if (pd_modes_distance_rad(problem, scratch->x, twin.x) < fit->sigma_rad)
             break;

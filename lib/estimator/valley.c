@@ -30,7 +30,8 @@ static double chi2_of(const struct pd_problem *problem, const struct pd_linearis
     double chi2 = (double)fit->misfit * linearisation->expected_cost / prior.noise_scale;
     for (int i = 0; i < linearisation->parameters; i++)
         if (precision[i] > 0)
-            chi2 += precision[i] * (pow(fit->x[i] - linearisation->prior_mean[i], 2) + variance[i]) - log(precision[i]);
+            chi2 +=
+                precision[i] * (pow(fit->x[i] - linearisation->prior_mean[i], 2) + variance[i]) - logf(precision[i]);
     for (int i = 0; i < linearisation->factor.unknowns; i++)
         chi2 -= 2 * log(linearisation->factor.inverse_diagonal[i]);
     return chi2;

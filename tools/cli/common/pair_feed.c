@@ -49,7 +49,7 @@ static enum pd_status read_packed(struct pair_source *source, struct packed_pair
     const size_t bytes = count_px * pd_pixel_bytes(type);
     if (!packed->pixels || bytes > packed->bytes) {
         free(packed->pixels);
-        packed->pixels = malloc(bytes);
+        packed->pixels = malloc(bytes); // NOLINT(clang-analyzer-optin.portability.UnixAPI): there is a channel
         packed->bytes = bytes;
         if (!packed->pixels)
             return pd_fail(err, PD_ERR_NOMEM, "no memory for a pair of %zu bytes", bytes);
