@@ -130,7 +130,8 @@ uint32_t pd_gate_fit(const struct pd_problem *problem, const struct pd_weighting
 /* With two channels swapped, or an evenly spaced stack in reverse, the frames fit exactly as well: the wavefront is
  * then the twin of this one plus the first and the last diversity. Only its size can tell, or its distance from the
  * wavefront that is expected. */
-bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_fit *fit, const float *expected)
+bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_fit *fit, const float *expected,
+                             bool were_swapped)
 {
     const struct pd_moments *moments = problem->moments;
     const struct pd_shape *shape = &problem->optics.shape;
@@ -140,8 +141,9 @@ bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_f
     const float from_flat =
         pd_wavefront_rms_rad(moments, PD_PART_SHAPE, modes_rad, 0) /
         hypotf(pd_wavefront_rms_rad(moments, PD_PART_SHAPE, modes_rad, diversity_scale(problem, fit)), fit->sigma_rad);
+    const float factor = were_swapped ? 1 : SWAP_FACTOR;
     if (!expected)
-        return from_flat > SWAP_FACTOR;
+        return from_flat > factor;
     float change_rad[PD_MAX_MODE], sum_rad[PD_MAX_MODE];
     for (int i = 0; i < shape->tail_index - shape->mode_index; i++) {
         change_rad[i] = modes_rad[i] - expected[shape->mode_index + i];
@@ -150,5 +152,5 @@ bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_f
     const float from_expected =
         pd_wavefront_rms_rad(moments, PD_PART_EVEN, change_rad, 0) /
         hypotf(pd_wavefront_rms_rad(moments, PD_PART_EVEN, sum_rad, diversity_scale(problem, fit)), fit->sigma_rad);
-    return fminf(from_flat, from_expected) > 1 && fmaxf(from_flat, from_expected) > SWAP_FACTOR;
+    return fminf(from_flat, from_expected) > 1 && fmaxf(from_flat, from_expected) > factor;
 }

@@ -16,7 +16,9 @@ uint32_t pd_gate_unexplained(const struct pd_problem *problem, const struct pd_w
 bool pd_is_too_uncertain(const struct pd_problem *problem, float sigma_rad);
 uint32_t pd_gate_fit(const struct pd_problem *problem, const struct pd_weighting *weighting, const struct pd_fit *fit);
 
-/* `expected` is the last valid state, or NULL. */
-bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_fit *fit, const float *expected);
+/* `expected` is the last valid state, or NULL. Channels that were swapped stay so until the right order is the
+ * likelier. */
+bool pd_channels_are_swapped(const struct pd_problem *problem, const struct pd_fit *fit, const float *expected,
+                             bool were_swapped);
 
 #endif

@@ -9,7 +9,7 @@
 #include "lib/estimator/sensor.h"
 
 /* Of the layout, or of a field's meaning under the same name. */
-#define STATE_VERSION 11
+#define STATE_VERSION 12
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define MEMBER(name) ((struct pd_memory *)0)->name
@@ -58,6 +58,7 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(learning.slow.sigma),
     FIELD(learning.slow.doubt),
     FIELD(diagnosed_blocks),
+    FIELD(were_swapped),
     FIELD(pooled.fingerprints),
     RANGED(pooled.next, 0, PD_POOLED_PAIRS - 1),
     FIELD(calibration.values),

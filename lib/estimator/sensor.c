@@ -30,6 +30,7 @@ static void forget(struct pd_sensor *sensor)
     sensor->memory.learning = (struct pd_learning){ .prior = pd_prior_initial(&sensor->problem) };
     sensor->memory.pooled = (struct pd_pooled){ 0 };
     sensor->memory.diagnosed_blocks = 0;
+    sensor->memory.were_swapped = false;
 }
 
 /* Writes the slow parameters that have been learnt into a state. */
@@ -311,7 +312,8 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
     if (lacks_diversity)
         failed |= PD_FLAG_AMBIGUOUS;
     else if (pd_channels_are_swapped(problem, fit,
-                                     memory->slew_limit.has_accepted ? memory->slew_limit.accepted_x : NULL))
+                                     memory->slew_limit.has_accepted ? memory->slew_limit.accepted_x : NULL,
+                                     memory->were_swapped))
         failed |= PD_FLAG_CHANNELS_SWAPPED;
     if (memory->search.vouching_misfit == 0 && fit->tail_rad > problem->traits->max_searched_tail_rad &&
         fit->misfit <= problem->settings.gates.trusted_misfit)
@@ -321,6 +323,7 @@ static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *roi
         PD_TRY(pd_allow_for_twin(problem, &memory->weighting, &learning.prior, &sensor->work[1], fit, &failed, err));
     memory->track.next_pooling = memory->search.vouching_misfit > 0 ? PD_POOLING_REPEAT : PD_POOLING_NEW;
     report_fit(sensor, fit, PD_LOCK_ACQUIRED, learning.prior.wide_blocks, failed, result);
+    memory->were_swapped = !result->valid && (memory->were_swapped || failed & PD_FLAG_CHANNELS_SWAPPED);
     if (memory->lock_state == PD_LOCK_STATE_FITTED) {
         take_learning(sensor, &learning);
         memory->diagnosed_blocks = learning.prior.wide_blocks;

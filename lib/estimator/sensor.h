@@ -28,6 +28,7 @@ struct pd_memory {
     struct pd_calibration calibration; /* the same, as results give it */
     struct pd_pooled pooled;
     uint32_t diagnosed_blocks; /* wide ones that no other flaw has been found to mimic */
+    bool were_swapped;         /* the channels, in a search since the last valid one */
     struct pd_weighting weighting;
     struct pd_search search;
     struct pd_track track;

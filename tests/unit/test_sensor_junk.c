@@ -210,6 +210,19 @@ START_TEST(a_bare_limb_is_refused)
 END_TEST
 
 /* As after a lost frame. */
+/* A focus error against the diversity makes the two orders' wavefronts nearly of one size. */
+START_TEST(swapped_channels_stay_refused_when_a_later_pair_hardly_shows_it)
+{
+    for (int pair = 0; pair < 2; pair++) {
+        bench.exposure.coefficients_nm[4] = -0.75 * pair * BENCH_NM_PER_RAD;
+        bench_expose();
+        bench.pair = (struct pd_pair){ { bench.pair.frames[1], bench.pair.frames[0] } };
+        ck_assert_uint_eq(bench_estimate(NULL).flags, PD_FLAG_CHANNELS_SWAPPED);
+    }
+    assert_right(bench_step(NULL));
+}
+END_TEST
+
 START_TEST(a_pair_swapped_in_mid_stream_is_refused)
 {
     bench_lock();
@@ -274,6 +287,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, two_exposures_in_focus_are_refused, 0, PD_SCENE_IMAGE);
     tcase_add_loop_test(tests, two_faint_sunspots_are_not_one_scene, 0, 4);
     tcase_add_test(tests, a_bare_limb_is_refused);
+    tcase_add_test(tests, swapped_channels_stay_refused_when_a_later_pair_hardly_shows_it);
     tcase_add_test(tests, a_pair_swapped_in_mid_stream_is_refused);
     tcase_add_test(tests, a_stated_saturation_level_is_counted_against_its_share);
     tcase_add_loop_test(tests, each_gate_on_the_fit_has_its_flag, 0, 3);

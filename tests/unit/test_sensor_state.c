@@ -220,6 +220,7 @@ START_TEST(every_member_of_the_memory_is_one_field)
     bytes[i] = 0
     CLEAR_AFTER(mirror_rad, _Alignof(struct pd_learning));
     CLEAR_AFTER(calibration, _Alignof(struct pd_pooled));
+    CLEAR_AFTER(were_swapped, _Alignof(struct pd_weighting));
     CLEAR_AFTER(weighting.noise_is_floor, _Alignof(float));
     CLEAR_AFTER(weighting, _Alignof(struct pd_search));
     CLEAR_AFTER(slew_limit, _Alignof(struct pd_memory));
