@@ -211,7 +211,8 @@ class Bridge(BenchCase):
         alone, bridged = figures["routes"]
         self.assert_times(figures["copy"])
         for way in "in", "out":
-            self.assert_times(bridged[way])
+            for route in bridged, *figures["slow_routes"]:
+                self.assert_times(route[way])
             medians = bridged[way]["median_us"], alone[way]["median_us"]
             added = self.summary[f"bridge_{way}"]["measured"]
             self.assertAlmostEqual(added, medians[0] - medians[1], delta=1e-4 * max(medians))

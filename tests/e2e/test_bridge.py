@@ -43,7 +43,7 @@ class Frames(BridgeCase):
 
     def test_a_stream_that_is_cut_short_in_place_is_followed(self):
         self.make("cam", (4, 3), "H")
-        bridge = self.start("bridge", "cam", "--spin")
+        bridge = self.start("bridge", "cam", "--wait=spin")
         self.wait_until(lambda: "reading" in self.said("bridge"), "the bridge")
         os.truncate(self.path("cam"), 0)
         self.wait_until(lambda: "no stream's header" in self.said("bridge") or bridge.poll(), "the bridge to notice")
@@ -114,6 +114,7 @@ class Frames(BridgeCase):
         self.configure("")
         self.assert_refused(["bridge", "-c", "sensor.cfg", *self.place, "./a", "./b", "./c"], "3 streams", status=78)
         self.assert_refused(["bridge", "-c", "sensor.cfg", "./a", "./a"], "named twice", status=2)
+        self.assert_refused(["bridge", "-c", "sensor.cfg", "./a", "--wait=poll"], "auto, spin or block", status=2)
         self.path("cam").write_bytes(streams.empty((4, 3), "H") + bytes(8))
         self.start("bridge", "cam")
         self.wait_until(lambda: "where its header implies" in self.said("bridge"), "the size to be refused")

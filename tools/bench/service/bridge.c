@@ -1,4 +1,6 @@
-/* What phasediv bridge adds on the way in and out, over a thread that only copies the streams' frames into the lane. */
+/* What phasediv bridge adds on the way in and out, over a thread that only copies the streams' frames into the lane.
+ *
+ * The bridge waits as it does by default, unless --wait is given. That depends on the pace, so there are two. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,9 +20,15 @@
 
 enum route { ROUTE_COPY, ROUTE_BRIDGE, ROUTES };
 
+static const struct pace {
+    const char *key, *name;
+    int64_t period_ns;
+} paces[] = { { "routes", "each pair after the last answer", 0 }, { "slow_routes", "at up to 100 Hz", 10000000 } };
+
 struct run {
     const struct bench *bench;
     const struct cores *cores;
+    const struct pace *pace;
     enum route route;
     int channel_count;
     struct private_daemon daemon;
@@ -39,6 +47,7 @@ static void *copy_frames(void *argument)
     struct run *run = argument;
     struct stream *last = &run->sources[run->channel_count - 1];
     struct pd_frame_notes notes = { 0 };
+    cores_take(run->cores, CORE_SUBSCRIBER, NULL);
     while (run->copies) {
         void *pixels[PD_MAX_CHANNELS];
         if (last->header->cnt0 == notes.tag) {
@@ -64,6 +73,7 @@ static enum pd_status start(struct run *run, struct pd_error *err)
 {
     const struct private_daemon *daemon = &run->daemon;
     PD_TRY(private_daemon_start(&run->daemon, run->bench, run->cores, LANE_SHM, run->bench->backends[0], err));
+    cores_release(run->cores); /* the bridge counts its cores, and keeps off the daemon's by itself */
     char path[PATH_MAX];
     const char *arguments[PD_MAX_CHANNELS + 5] = { "--max-age=600000", "--out", path };
     int count = 3;
@@ -78,7 +88,7 @@ static enum pd_status start(struct run *run, struct pd_error *err)
         PD_TRY(stream_open(&run->sources[c], path, err));
         arguments[count++] = run->cameras[c].path;
     }
-    arguments[count] = run->cores->spin ? "--spin" : NULL;
+    arguments[count] = run->bench->wait == BENCH_WAIT_AUTO ? NULL : run->cores->spin ? "--wait=spin" : "--wait=block";
     snprintf(path, sizeof path, "%s/out", daemon->directory);
     PD_TRY(pd_subscriber_open(&run->results, daemon->endpoints.of[ENDPOINT_COEFFICIENTS], err));
     pd_subscriber_set_wait(run->results, run->cores->spin ? PD_WAIT_SPIN : PD_WAIT_BLOCK);
@@ -165,9 +175,14 @@ static enum pd_status time_pair(struct run *run, uint64_t step, struct pd_error 
 static enum pd_status time_pairs(struct run *run, struct pd_error *err)
 {
     PD_TRY(start(run, err));
-    int64_t start_ns = pd_monotonic_ns();
+    PD_TRY(cores_take(run->cores, CORE_CAMERA, err));
+    int64_t start_ns = pd_monotonic_ns(), due_ns = start_ns;
     for (uint64_t step = 0;; step++) {
         const bool had_begun = run->in.count;
+        while (pd_monotonic_ns() < due_ns)
+            if (!run->cores->spin)
+                stream_wait(&(struct stream){ 0 }, due_ns);
+        due_ns = pd_monotonic_ns() + run->pace->period_ns;
         PD_TRY(timing_check_interrupt(err));
         PD_TRY(time_pair(run, step, err));
         const int64_t now_ns = pd_monotonic_ns();
@@ -179,24 +194,25 @@ static enum pd_status time_pairs(struct run *run, struct pd_error *err)
     }
 }
 
-static enum pd_status time_route(const struct bench *bench, const struct cores *cores, enum route route,
-                                 json_t *figures, struct pd_error *err)
+static enum pd_status time_route(const struct bench *bench, const struct cores *cores, const struct pace *pace,
+                                 enum route route, json_t *figures, struct pd_error *err)
 {
     struct run *run = calloc(1, sizeof *run);
     if (!run)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory");
     run->bench = bench;
     run->cores = cores;
+    run->pace = pace;
     run->route = route;
     run->channel_count = pd_camera_channels(&bench->workload.settings);
     const enum pd_status status = time_pairs(run, err);
     if (atomic_exchange(&run->copies, false))
         pthread_join(run->copier, NULL);
     if (status == PD_OK)
-        json_array_append_new(json_object_get(figures, "routes"),
+        json_array_append_new(json_object_get(figures, pace->key),
                               json_pack("{ss so so}", "route", route == ROUTE_COPY ? "copy alone" : "bridge", "in",
                                         figure_times(&run->in), "out", figure_times(&run->out)));
-    if (status == PD_OK && route == ROUTE_COPY)
+    if (status == PD_OK && route == ROUTE_COPY && pace == paces)
         json_object_set_new(figures, "copy", figure_times(&run->copy));
     pd_camera_close(&run->camera);
     pd_subscriber_close(&run->results);
@@ -218,15 +234,18 @@ static double added_us(const json_t *figures, const char *path)
 
 static enum pd_status measure(struct bench *bench, json_t *figures, struct pd_error *err)
 {
-    struct cores cores;
     PD_TRY(workload_solve(&bench->workload, bench->reference, err));
-    PD_TRY(cores_reserve(&cores, bench->wait, err));
-    json_object_update_new(figures, json_pack("{ss s[]}", "wait", cores.spin ? "spin" : "block", "routes"));
-    enum pd_status status = PD_OK;
-    for (enum route route = 0; route < ROUTES && status == PD_OK; route++)
-        status = time_route(bench, &cores, route, figures, err);
-    cores_release(&cores);
-    PD_TRY(status);
+    for (const struct pace *pace = paces; pace < paces + COUNT(paces); pace++) {
+        json_object_set_new(figures, pace->key, json_array());
+        for (enum route route = 0; route < ROUTES; route++) {
+            struct cores cores;
+            PD_TRY(cores_reserve(&cores, bench->wait, err));
+            json_object_set_new(figures, "wait", json_string(cores.spin ? "spin" : "block"));
+            const enum pd_status status = time_route(bench, &cores, pace, route, figures, err);
+            cores_release(&cores);
+            PD_TRY(status);
+        }
+    }
     summary_set(&bench->summary, SUMMARY_BRIDGE_COPY, figure_at(figures, "copy.median_us"));
     summary_set(&bench->summary, SUMMARY_BRIDGE_IN, added_us(figures, "in.median_us"));
     summary_set(&bench->summary, SUMMARY_BRIDGE_OUT, added_us(figures, "out.median_us"));
@@ -237,10 +256,15 @@ static void print(const json_t *figures)
 {
     static const struct column in[] = { { "route", "route" }, TIMES_COLUMNS("in"), { 0 } };
     static const struct column out[] = { { "route", "route" }, TIMES_COLUMNS("out"), { 0 } };
-    const json_t *rows = json_object_get(figures, "routes");
-    figure_print_table("Streams in, in us: whole frames in their streams to their sending on the lane", in, rows);
-    figure_print_table("Streams out, in us: publication to a subscriber, or to a reader of the bridge's stream", out,
-                       rows);
+    for (const struct pace *pace = paces; pace < paces + COUNT(paces); pace++) {
+        const json_t *rows = json_object_get(figures, pace->key);
+        char title[160];
+        snprintf(title, sizeof title, "Streams in, %s, in us: whole frames to their sending on the lane", pace->name);
+        figure_print_table(title, in, rows);
+        snprintf(title, sizeof title, "Streams out, %s, in us: publication to a subscriber, or the stream's reader",
+                 pace->name);
+        figure_print_table(title, out, rows);
+    }
 }
 
 const struct section section_bridge = { "bridge", measure, print, true };

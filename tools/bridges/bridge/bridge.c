@@ -5,7 +5,17 @@
 #include "tools/bridges/bridge/parts.h"
 #include "tools/cli/commands.h"
 
-enum { OPTION_OUT = 0x100, OPTION_EXPOSURE, OPTION_MAX_AGE, OPTION_SPIN };
+enum { OPTION_OUT = 0x100, OPTION_EXPOSURE, OPTION_MAX_AGE, OPTION_WAIT };
+
+static enum vigil_policy parse_wait(const char *text, const struct argp_state *state)
+{
+    static const char *const names[] = { [VIGIL_AUTO] = "auto", [VIGIL_SPIN] = "spin", [VIGIL_BLOCK] = "block" };
+    for (enum vigil_policy policy = VIGIL_AUTO; policy <= VIGIL_BLOCK; policy++)
+        if (strcmp(text, names[policy]) == 0)
+            return policy;
+    argp_error(state, "--wait is '%s'; expected auto, spin or block", text);
+    return VIGIL_AUTO;
+}
 
 static error_t parse_option(int key, char *arg, struct argp_state *state)
 {
@@ -23,8 +33,8 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
     case OPTION_MAX_AGE:
         bridge->max_age_ms = (int)command_parse_integer(state, "--max-age", arg, 1, 600000);
         return 0;
-    case OPTION_SPIN:
-        bridge->spins = true;
+    case OPTION_WAIT:
+        bridge->wait = parse_wait(arg, state);
         return 0;
     case ARGP_KEY_ARG:
         if (bridge->input_count == PD_MAX_CHANNELS)
@@ -51,18 +61,23 @@ static const struct argp argp = {
               "How long before a frame's time its light begins (default: the frame period)", 0 },
             { "max-age", OPTION_MAX_AGE, "MS", 0,
               "Write no result of older light (default: 100, and the bench's own pace)", 0 },
-            { "spin", OPTION_SPIN, NULL, 0, "Keep a core busy for each direction, to save the time of waking", 0 },
+            { "wait", OPTION_WAIT, "HOW", 0,
+              "'spin' keeps a core busy for each direction, and 'block' none, but takes time to wake (default: auto)",
+              0 },
             { 0 },
         },
     .parser = parse_option,
     .args_doc = "[STREAM...]",
-    .doc = "Joins phasedivd to ImageStreamIO streams, as cacao and MagAO-X have them: frames in, and results out.\v"
-           "Name one stream that has all the channels, or one for each. A stream is a path, or a name in "
-           "$MILK_SHM_DIR, else /milk/shm, else /tmp. Only NAME_status is written for a result that is invalid or "
-           "old.\n\n"
-           "Examples:\n"
-           "  phasediv bridge -c sensor.cfg camsci1 camsci2 --out fpwfs\n"
-           "  phasediv bridge -c split.cfg --run-dir /run/phasediv/bench camlowfs",
+    .doc =
+        "Joins phasedivd to ImageStreamIO streams, as cacao and MagAO-X have them: frames in, and results out.\v"
+        "Name one stream that has all the channels, or one for each. A stream is a path, or a name in "
+        "$MILK_SHM_DIR, else /milk/shm, else /tmp. Only NAME_status is written for a result that is invalid or "
+        "old.\n\n"
+        "'auto' spins while frames flow at over 20 Hz, or else when one is due. It only sleeps if it may use under six "
+        "cores, has a real-time priority, or finds that others need its core.\n\n"
+        "Examples:\n"
+        "  phasediv bridge -c sensor.cfg camsci1 camsci2 --out fpwfs\n"
+        "  phasediv bridge -c split.cfg --run-dir /run/phasediv/bench camlowfs",
     .children = (const struct argp_child[]){ { .argp = &link_argp }, { .argp = &command_overwrite_argp }, { 0 } },
 };
 
@@ -83,6 +98,7 @@ static void *run_outward(void *argument)
 static enum pd_status run(struct bridge *bridge, struct pd_error *err)
 {
     PD_TRY(link_open(&bridge->link, err));
+    bridge->wait = vigil_settle(bridge->wait, bridge->link.config.realtime.cpu);
     if (!bridge->input_count || !bridge->prefix)
         return bridge->prefix ? results_run(bridge, err) : frames_run(bridge, err);
     struct outward outward = { .bridge = bridge };

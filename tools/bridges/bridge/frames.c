@@ -5,18 +5,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "phasediv/clock.h"
 #include "tools/bridges/bridge/source.h"
 #include "tools/bridges/common/moves.h"
 
 struct sender {
-    const struct bridge *bridge;
     const struct pd_config_pairing *rules;
     int channel_count, source_count;
     struct source sources[PD_MAX_CHANNELS];
     struct pd_camera *camera;
     struct moves moves;
     struct pd_frame_notes notes;
-    struct notice notice;
+    struct vigil vigil;
+    struct notice notice, rest_notice;
     uint64_t sent_count, torn_count, unmatched_count;
     int unmatched_run; /* in a row */
 };
@@ -114,6 +115,15 @@ static enum pd_status send_frames(struct sender *sender, struct pd_error *err)
     return PD_OK;
 }
 
+static void await_frame(struct sender *sender, struct source *source)
+{
+    const int64_t now_ns = pd_monotonic_ns();
+    const int64_t until_ns = source->stream.header ? vigil_sleep_until_ns(&sender->vigil, now_ns) : INT64_MAX;
+    bridge_tell_of_rest(&sender->rest_notice, &sender->vigil, now_ns);
+    if (until_ns > now_ns)
+        source_wait(source, until_ns);
+}
+
 static enum pd_status take_turn(struct sender *sender, struct pd_error *err)
 {
     struct source *awaited = NULL;
@@ -122,8 +132,7 @@ static enum pd_status take_turn(struct sender *sender, struct pd_error *err)
         awaited = awaited || one->has_frame ? awaited : one;
     }
     if (awaited) {
-        if (!sender->bridge->spins || !awaited->stream.header)
-            source_wait(awaited);
+        await_frame(sender, awaited);
         return PD_OK;
     }
     struct source *laggard = find_laggard(sender);
@@ -138,6 +147,7 @@ static enum pd_status take_turn(struct sender *sender, struct pd_error *err)
         return PD_OK;
     }
     sender->unmatched_run = 0;
+    vigil_note_arrival(&sender->vigil, pd_monotonic_ns());
     const enum pd_status status = send_frames(sender, err);
     for (int i = 0; i < sender->source_count; i++)
         sender->sources[i].has_frame = false;
@@ -150,7 +160,7 @@ static enum pd_status take_turn(struct sender *sender, struct pd_error *err)
 static enum pd_status run(struct sender *sender, const struct bridge *bridge, struct pd_error *err)
 {
     const struct pd_config *config = &bridge->link.config;
-    sender->bridge = bridge;
+    sender->vigil.policy = bridge->wait;
     sender->rules = &config->pairing;
     sender->channel_count = pd_camera_channels(&config->settings);
     sender->source_count = bridge->input_count;

@@ -20,7 +20,8 @@ struct writer {
     int counts[PRODUCTS]; /* 0: there is no such stream */
     double status[STATUS_VALUES];
     int64_t checked_ns, expiry_ns; /* the last result is too old from then on */
-    struct notice notice;
+    struct vigil vigil;
+    struct notice notice, rest_notice;
 };
 
 /* A stream that fits is kept, since its readers would go on waiting on the old one. */
@@ -110,11 +111,22 @@ static void withdraw(struct writer *writer, int state)
     write_status(writer, 0);
 }
 
+static enum pd_status await_result(struct writer *writer, struct pd_message *message, struct pd_error *err)
+{
+    const int64_t now_ns = pd_monotonic_ns();
+    const int64_t sleep_ms = (vigil_sleep_until_ns(&writer->vigil, now_ns) - now_ns) / 1000000;
+    bridge_tell_of_rest(&writer->rest_notice, &writer->vigil, now_ns);
+    pd_subscriber_set_wait(writer->results, sleep_ms ? PD_WAIT_BLOCK : PD_WAIT_SPIN);
+    const int timeout_ms = !sleep_ms ? VIGIL_SPIN_MS : sleep_ms < WAIT_MS ? (int)sleep_ms : WAIT_MS;
+    PD_TRY(pd_subscriber_newest(writer->results, PD_MESSAGE_COEFFICIENTS, timeout_ms, message, err));
+    vigil_note_arrival(&writer->vigil, pd_monotonic_ns());
+    return PD_OK;
+}
+
 static enum pd_status take_turn(struct writer *writer, struct pd_error *err)
 {
     struct pd_message message;
-    const enum pd_status status =
-        pd_subscriber_newest(writer->results, PD_MESSAGE_COEFFICIENTS, WAIT_MS, &message, err);
+    const enum pd_status status = await_result(writer, &message, err);
     if (status != PD_OK && status != PD_ERR_TIMEOUT && status != PD_ERR_INPUT)
         return status;
     if (status == PD_OK)
@@ -137,7 +149,6 @@ static enum pd_status run(struct writer *writer, struct pd_error *err)
     writer->counts[STATUS] = STATUS_VALUES;
     PD_TRY(check_streams(writer, err));
     PD_TRY(link_subscribe(&bridge->link, &writer->results, bridge->max_age_ms, err));
-    pd_subscriber_set_wait(writer->results, bridge->spins ? PD_WAIT_SPIN : PD_WAIT_BLOCK);
     writer->expiry_ns = pd_monotonic_ns();
     withdraw(writer, 0); /* a bridge that was killed has left its last word */
     enum pd_status status = PD_OK;
@@ -151,7 +162,7 @@ static enum pd_status run(struct writer *writer, struct pd_error *err)
 
 enum pd_status results_run(const struct bridge *bridge, struct pd_error *err)
 {
-    struct writer writer = { .bridge = bridge };
+    struct writer writer = { .bridge = bridge, .vigil.policy = bridge->wait };
     const enum pd_status status = run(&writer, err);
     pd_subscriber_close(&writer.results);
     for (enum product product = 0; product < PRODUCTS; product++)

@@ -89,8 +89,9 @@ enum pd_status source_poll(struct source *source, struct pd_error *err)
     return PD_OK;
 }
 
-void source_wait(struct source *source)
+void source_wait(struct source *source, int64_t deadline_ns)
 {
     const bool is_brief = source->stream.header && (!source->is_timed || source->stream.header->write);
-    stream_wait(&source->stream, is_brief ? pd_monotonic_ns() + BRIEF_NS : source->checked_ns + STREAM_CHECK_NS);
+    const int64_t look_ns = is_brief ? pd_monotonic_ns() + BRIEF_NS : source->checked_ns + STREAM_CHECK_NS;
+    stream_wait(&source->stream, look_ns < deadline_ns ? look_ns : deadline_ns);
 }

@@ -26,7 +26,7 @@ struct source {
  * name that no stream can have. */
 enum pd_status source_poll(struct source *source, struct pd_error *err);
 
-/* Until there may be a new frame, or it is time to look again. */
-void source_wait(struct source *source);
+/* Until there may be a new frame, it is time to look again, or the deadline. */
+void source_wait(struct source *source, int64_t deadline_ns);
 
 #endif
