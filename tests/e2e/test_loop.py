@@ -1,10 +1,12 @@
 """phasediv loop: its steps, its limits, when it holds, and what the sensor is told of its moves."""
 
 import contextlib
+import itertools
 import math
 import os
 import signal
 import struct
+import subprocess
 import time
 import zlib
 
@@ -81,6 +83,13 @@ class Steps(LoopCase):
         self.mirror = self.make("dm", (MODES, 1), "f")
         self.assertEqual(self.step(wavefront)[2], 30)
 
+    def test_it_never_writes_to_a_stream_that_was_replaced(self):
+        self.start_loop()
+        self.step(modes(z4=20))
+        for _ in range(5):
+            old, self.mirror = self.mirror, self.make("dm", (MODES, 1), "f")
+            self.assertEqual((self.step(modes(z4=20)), old.count), (modes(z4=-10), 1))
+
     def test_it_leaves_a_mirror_alone_that_no_step_brings_within_both_limits(self):
         self.start_loop()
         for value in 150, math.nan:
@@ -144,10 +153,10 @@ class Steps(LoopCase):
 
 
 class Announcing(LoopCase):
-    def start_camera(self, channels: int) -> None:
+    def start_camera(self, channels: int, options=("--exposure", "0.001")) -> subprocess.Popen:
         self.take_frames()
         self.camera = self.make("cam", (4, 3, channels), "H")
-        self.start_reading({"cam": self.camera}, "--exposure", "0.001")
+        return self.start_reading({"cam": self.camera}, *options)
 
     def expose(self, time_ns: int | None = None):
         self.camera.write([1] * 12, time_ns=time_ns)
@@ -184,12 +193,53 @@ class Announcing(LoopCase):
         self.assert_close(self.change_of(got), modes(z4=-14, z5=-6), 1e-4)
         self.assertEqual(self.change_of(self.expose()), modes())
 
+    def start_still(self) -> subprocess.Popen:
+        loop = self.start_loop("--settle", "50")
+        self.step(modes())
+        self.await_still_frames()
+        return loop
+
+    def test_a_move_is_marked_to_its_end_also_if_the_loop_has_gone(self):
+        bridge = self.start_camera(2)
+        loop = self.start_still()
+        self.step(modes(z4=20))
+        times_ns = itertools.count(self.soon_after_the_move_ns(), 1000)
+        loop.kill()
+        loop.wait()
+        time.sleep(0.1)  # for the bridge to notice
+        self.assertEqual([self.expose(next(times_ns)).settling for _ in range(3)], [True] * 3)
+        bridge.kill()
+        bridge.wait()
+        self.start_reading({"cam": self.camera}, "--exposure", "0.001")
+        self.assertTrue(self.next_frames(lambda: self.camera.write([1] * 12, time_ns=next(times_ns))).settling)
+        self.assertFalse(self.expose().settling)
+
+    def test_a_frame_may_have_been_exposed_since_the_one_before(self):
+        self.start_camera(2, options=())
+        self.start_still()
+        before_ns = streams.tai_ns()
+        time.sleep(0.002)
+        for frame in range(3):
+            self.assertFalse(self.expose(before_ns + frame * 100000).settling)
+        self.step(modes(z4=20))
+        time.sleep(0.1)
+        self.assertTrue(self.expose().settling)
+        self.assertEqual(self.change_of(self.expose()), modes(z4=-10))
+
+    def test_a_frame_without_a_time_may_have_ended_as_late_as_it_was_found(self):
+        bridge = self.start_camera(2)
+        self.start_still()
+        bridge.send_signal(signal.SIGSTOP)
+        os.waitpid(bridge.pid, os.WUNTRACED)
+        self.step(modes(z4=20))
+        self.camera.write([1] * 12, time_ns=0)
+        bridge.send_signal(signal.SIGCONT)
+        self.assertTrue(self.receive(wire.FRAMES, lambda got: got.tag == self.camera.count, self.frames).settling)
+
     def test_frames_of_a_move_are_withheld_where_the_mirror_is_the_diversity(self):
         self.configure("", ONE_CAMERA)
         self.start_camera(1)
-        self.start_loop("--settle", "50")
-        self.step(modes())
-        self.await_still_frames()
+        self.start_still()
         last = self.expose()
         self.step(modes(z4=20))
         self.camera.write([1] * 12, time_ns=self.soon_after_the_move_ns())

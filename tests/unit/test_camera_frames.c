@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "phasediv/clock.h"
 #include "tests/support/suite.h"
 #include "tools/bridges/camera/sender.h"
 #include "tools/bridges/camera/stamps.h"
@@ -136,6 +137,8 @@ END_TEST
 static char folder[sizeof "/tmp/pd-camera-XXXXXX"];
 static struct link two_cameras;
 static struct sender sender;
+static struct moves loop;
+static int64_t duration_ms;
 static void *context, *daemon_socket;
 
 static void open_sender(const char *pairing)
@@ -151,6 +154,7 @@ static void open_sender(const char *pairing)
     ck_assert_ok(endpoints_resolve(&two_cameras.endpoints, NULL, folder, ENDPOINTS_FOR_CLIENT, &err));
     daemon_socket = zmq_socket(context = zmq_ctx_new(), ZMQ_PULL);
     ck_assert_int_eq(zmq_bind(daemon_socket, two_cameras.endpoints.of[ENDPOINT_FRAMES]), 0);
+    duration_ms = 4;
     ck_assert_ok(sender_open(&sender, &two_cameras, 2, &err));
     for (int camera = 0; camera < 2; camera++)
         ck_assert_ok(sender_begin(&sender, camera, 2, 1, &err));
@@ -161,6 +165,9 @@ static void open_sender(const char *pairing)
 static void close_sender(void)
 {
     sender_close(&sender);
+    if (loop.log.header)
+        unlink(loop.log.path);
+    moves_close(&loop);
     zmq_close(daemon_socket);
     zmq_ctx_term(context);
     pd_config_release(&two_cameras.config);
@@ -171,11 +178,11 @@ static void close_sender(void)
 static void take(int camera, uint8_t counter, int64_t start_ms)
 {
     const struct raw_frame frame = { pixel_format_find(0x01080001), (uint8_t[]){ counter, (uint8_t)camera }, 2, 1, 0 };
-    sender_take(&sender, camera, &frame, &(struct pd_exposure){ counter, start_ms * MS, 4 * MS });
+    sender_take(&sender, camera, &frame, &(struct pd_exposure){ counter, start_ms * MS, duration_ms * MS });
 }
 
-/* The next message has a frame with each of these counters. */
-static void expect(int first_channel, int count, const int *counters)
+/* The next message has a frame with each of these counters. Returns whether it is settling. */
+static bool expect(int first_channel, int count, const int *counters)
 {
     static _Alignas(PD_PIXEL_ALIGNMENT) uint8_t bytes[1024];
     static struct pd_message message;
@@ -189,6 +196,7 @@ static void expect(int first_channel, int count, const int *counters)
         ck_assert_uint_eq(frames->notes.exposures[i].counter, counters[i]);
         ck_assert_int_eq(memcmp(frames->frames[i].pixels, pixels, sizeof pixels), 0);
     }
+    return frames->notes.settling;
 }
 
 START_TEST(only_frames_of_one_moment_go_together)
@@ -229,6 +237,43 @@ START_TEST(frames_that_the_daemon_pairs_go_as_their_channel)
 }
 END_TEST
 
+/* Two cameras with a period of 20 ms, of which `lagging` is `lag_ms` behind. A move of 1 ms begins in their third. */
+static const struct {
+    int lagging;
+    int64_t lag_ms, duration_ms, move_ms;
+    bool is_settling;
+} moves[] = {
+    { 1, 3, 4, 5, true },   /* in the light of channel 1 alone */
+    { 0, 3, 4, 1, true },   /* likewise */
+    { 1, 8, 4, 5, true },   /* between the partners */
+    { 0, 8, 4, 5, true },   /* likewise */
+    { 1, 3, 0, -10, true }, /* cameras that state no exposure time */
+    { 1, 8, 4, -5, false }, /* between two pairs */
+};
+
+START_TEST(a_move_in_either_cameras_light_marks_the_pair)
+{
+    open_sender("mode = \"counter\";");
+    duration_ms = moves[_i].duration_ms;
+    loop = (struct moves){ 0 };
+    ck_assert_ok(moves_init(&loop, &two_cameras, &err));
+    ck_assert_int_eq(moves_keep_log(&loop, PD_BASIS_NOLL, 1, NULL), PD_ERR_TIMEOUT);
+    const int64_t first_ms = pd_monotonic_ns() / MS + 1000, begun_ns = (first_ms + 40 + moves[_i].move_ms) * MS;
+    moves_begin(&loop);
+    moves_end(&loop, (double[]){ 10 }, begun_ns, begun_ns + MS);
+    for (int counter = 1; counter <= 4; counter++) {
+        bool is_settling = false;
+        for (int late = 0; late < 2; late++) {
+            const int camera = late ? moves[_i].lagging : !moves[_i].lagging;
+            take(camera, (uint8_t)counter, first_ms + 20 * (counter - 1) + late * moves[_i].lag_ms);
+            is_settling |= expect(camera, 1, &counter);
+        }
+        if (counter > 2) /* the first whose light is known tells the sensor that a loop has begun */
+            ck_assert_int_eq(is_settling, counter == 3 && moves[_i].is_settling);
+    }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("camera frames");
@@ -244,6 +289,7 @@ Suite *test_suite(void)
     tcase_add_test(sending, only_frames_of_one_moment_go_together);
     tcase_add_test(sending, a_wide_skew_is_still_under_half_a_period);
     tcase_add_test(sending, frames_that_the_daemon_pairs_go_as_their_channel);
+    tcase_add_loop_test(sending, a_move_in_either_cameras_light_marks_the_pair, 0, sizeof moves / sizeof *moves);
     tcase_set_timeout(frames, 60);
     tcase_set_timeout(sending, 60);
     suite_add_tcase(suite, frames);

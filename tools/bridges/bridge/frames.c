@@ -82,11 +82,13 @@ static enum pd_status send_frames(struct sender *sender, struct pd_error *err)
     for (int i = 1; i < sender->source_count; i++)
         type = sender->sources[i].stream.layout.shape.type == first->type ? type : PD_PIXEL_F32;
     struct pd_frame shapes[PD_MAX_CHANNELS];
+    struct light light = sender->sources[0].light;
     for (int c = 0; c < count; c++) {
         const struct source *source = &sender->sources[is_stack ? 0 : c];
         shapes[c] =
             (struct pd_frame){ NULL, type, source->stream.layout.shape.width, source->stream.layout.shape.height };
         sender->notes.exposures[c] = source->exposure;
+        light = light_join(light, source->light);
     }
 
     void *pixels[PD_MAX_CHANNELS];
@@ -109,7 +111,7 @@ static enum pd_status send_frames(struct sender *sender, struct pd_error *err)
         }
     }
     sender->notes.tag = sender->sources[0].mark.count;
-    PD_TRY(moves_commit(&sender->moves, sender->camera, &sender->notes, count, err));
+    PD_TRY(moves_commit(&sender->moves, sender->camera, &sender->notes, count, light, err));
     sender->sent_count++;
     notice_tell(&sender->notice, "", "sending frames");
     return PD_OK;

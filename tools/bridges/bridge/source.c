@@ -46,6 +46,18 @@ static void date_frame(struct source *source, const struct stream_mark *mark, in
     source->exposure = (struct pd_exposure){ mark->count, end_ns - span_ns, span_ns };
 }
 
+/* For all that a stream tells, a frame was lit since the one before had ended, however long ago that was. */
+static void bound_light(struct source *source, const struct stream_mark *mark, int64_t earliest_end_ns,
+                        int64_t latest_end_ns)
+{
+    int64_t span_ns = source->exposure_ns ? source->exposure_ns : earliest_end_ns;
+    if (!source->exposure_ns && source->end_ns && earliest_end_ns >= source->earliest_end_ns &&
+        mark->count > source->mark.count)
+        span_ns = (int64_t)((uint64_t)(earliest_end_ns - source->earliest_end_ns) / (mark->count - source->mark.count));
+    source->light = (struct light){ earliest_end_ns - span_ns, latest_end_ns };
+    source->earliest_end_ns = earliest_end_ns;
+}
+
 static void take_mark(struct source *source, const struct stream_mark *mark, int64_t now_ns)
 {
     const int64_t stated_ns = stream_monotonic_ns(mark->time, source->seen_ns);
@@ -57,8 +69,10 @@ static void take_mark(struct source *source, const struct stream_mark *mark, int
                                          : stated_ns > source->seen_ns;
     source->has_frame = is_new && mark->count != 0;
     source->is_stuck = !is_new && source->has_mark && mark->count != 0;
-    if (source->has_frame)
+    if (source->has_frame) {
         date_frame(source, mark, end_ns);
+        bound_light(source, mark, stated_ns ? stated_ns : source->seen_ns, stated_ns ? stated_ns : pd_monotonic_ns());
+    }
     if (source->is_stuck) {
         char text[sizeof source->notice.text];
         snprintf(text, sizeof text, "%.900s: its counter goes on, but its time stands still", source->stream.path);

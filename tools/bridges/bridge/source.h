@@ -2,7 +2,7 @@
 #ifndef PD_BRIDGES_BRIDGE_SOURCE_H
 #define PD_BRIDGES_BRIDGE_SOURCE_H
 
-#include "tools/bridges/common/link.h"
+#include "tools/bridges/common/moves.h"
 #include "tools/bridges/common/stream.h"
 
 /* It starts as zeros, but for the first two. */
@@ -17,9 +17,11 @@ struct source {
     struct stream_mark mark; /* of the newest frame that was seen */
     int64_t seen_ns;         /* any frame after that one was written since */
     int64_t end_ns, period_ns;
+    int64_t earliest_end_ns;
 
     bool has_frame; /* that one is new, and yet to be sent; the caller clears this */
     struct pd_exposure exposure;
+    struct light light;
 };
 
 /* Follows the stream as it comes, goes and is made anew, and looks for a frame. Fails only for a

@@ -133,6 +133,7 @@ static enum pd_status begin(struct feed *feed, struct pd_error *err)
 {
     const struct raw_frame *shape = &feed->device.shape;
     pthread_mutex_lock(&feed->bridge->lock);
+    feed->bridge->sender.cameras[feed->channel].varies_exposure = feed->device.has_auto_exposure;
     const enum pd_status status =
         sender_begin(&feed->bridge->sender, feed->channel, shape->width_px, shape->height_px, err);
     if (status == PD_OK)

@@ -62,9 +62,10 @@ enum pd_status sender_begin(struct sender *sender, int camera, int width_px, int
         if (!(own->pixels = malloc((size_t)width_px * height_px * sizeof *own->pixels)))
             return pd_fail(err, PD_ERR_NOMEM, "no memory for a frame of %d x %d pixels", width_px, height_px);
         own->frame = (struct pd_frame){ own->pixels, PD_PIXEL_U16, width_px, height_px };
-        own->exposure = (struct pd_exposure){ 0 };
-        own->period_ns = 0;
     }
+    own->exposure = (struct pd_exposure){ 0 };
+    own->light = (struct light){ 0 };
+    own->period_ns = 0;
     struct sender_camera *sending = sender->groups ? sender->cameras : own;
     if (sending->sent)
         pd_camera_close(&sending->client);
@@ -77,6 +78,36 @@ static void count_outcome(struct sender *sender, struct sender_camera *camera, e
     camera->sent += status == PD_OK;
     camera->unsent += status != PD_OK;
     camera->waits = false;
+}
+
+static void note_exposure(struct sender_camera *camera, const struct pd_exposure *exposure)
+{
+    const struct pd_exposure *last = &camera->exposure;
+    if (last->start_ns && exposure->counter > last->counter)
+        camera->period_ns = (exposure->start_ns - last->start_ns) / (int64_t)(exposure->counter - last->counter);
+    /* An exposure of unknown length may have begun when the last one ended. */
+    const bool is_sure = exposure->duration_ns > 0 && !camera->varies_exposure;
+    const int64_t start_ns =
+        is_sure || exposure->start_ns < camera->light.end_ns ? exposure->start_ns : camera->light.end_ns;
+    camera->light = (struct light){ start_ns, exposure->start_ns + exposure->duration_ns };
+    camera->exposure = *exposure;
+}
+
+static int64_t midpoint_ns(const struct sender_camera *camera)
+{
+    return camera->exposure.start_ns + camera->exposure.duration_ns / 2;
+}
+
+/* A camera's light, with that of any earlier frames that the daemon may pair it with: a move between two partners
+ * spoils them too. */
+static struct light light_of_pair(const struct sender *sender, const struct sender_camera *own)
+{
+    struct light light = own->light;
+    for (const struct sender_camera *one = sender->cameras; one < sender->cameras + sender->camera_count; one++)
+        if (one->exposure.start_ns &&
+            (!own->period_ns || llabs(midpoint_ns(one) - midpoint_ns(own)) < own->period_ns / 2))
+            light = light_join(light, one->light);
+    return light;
 }
 
 static enum pd_status send_alone(struct sender *sender, int camera, const struct raw_frame *frame,
@@ -92,13 +123,11 @@ static enum pd_status send_alone(struct sender *sender, int camera, const struct
     void *pixels;
     PD_TRY(pd_camera_acquire_channel(client, camera, &shape, &pixels, &sender->problem));
     raw_frame_unpack(frame, shape.type, pixels);
-    return camera == 0 ? moves_commit(&sender->moves, client, &notes, 1, &sender->problem)
-                       : pd_camera_commit(client, &notes, 0, &sender->problem);
-}
-
-static int64_t midpoint_ns(const struct sender_camera *camera)
-{
-    return camera->exposure.start_ns + camera->exposure.duration_ns / 2;
+    const struct light light = light_of_pair(sender, &sender->cameras[camera]);
+    if (camera == 0)
+        return moves_commit(&sender->moves, client, &notes, 1, light, &sender->problem);
+    notes.settling = moves_overlap(&sender->moves, light);
+    return pd_camera_commit(client, &notes, 0, &sender->problem);
 }
 
 static int64_t window_ns(const struct sender *sender)
@@ -118,7 +147,9 @@ static enum pd_status send_group(struct sender *sender)
     const int count = sender->camera_count;
     struct pd_frame frames[PD_MAX_CHANNELS] = { 0 };
     struct pd_frame_notes notes = { .tag = cameras[0].exposure.counter, .exposure_clock = PD_CLOCK_MONOTONIC };
+    struct light light = cameras[0].light;
     for (int c = 0; c < count; c++) {
+        light = light_join(light, cameras[c].light);
         frames[c] = cameras[c].frame;
         notes.exposures[c] = cameras[c].exposure;
     }
@@ -126,7 +157,7 @@ static enum pd_status send_group(struct sender *sender)
     PD_TRY(pd_camera_acquire_frames(cameras[0].client, frames, count, pixels, &sender->problem));
     for (int c = 0; c < count; c++)
         memcpy(pixels[c], frames[c].pixels, (size_t)frames[c].width_px * frames[c].height_px * sizeof(uint16_t));
-    return moves_commit(&sender->moves, cameras[0].client, &notes, count, &sender->problem);
+    return moves_commit(&sender->moves, cameras[0].client, &notes, count, light, &sender->problem);
 }
 
 static void send_group_if_whole(struct sender *sender)
@@ -156,17 +187,14 @@ static void send_group_if_whole(struct sender *sender)
 void sender_take(struct sender *sender, int camera, const struct raw_frame *frame, const struct pd_exposure *exposure)
 {
     struct sender_camera *own = &sender->cameras[camera];
+    note_exposure(own, exposure);
     if (!sender->cameras[sender->groups ? 0 : camera].client) { /* another camera's sender_begin has failed */
         own->unsent++;
     } else if (!sender->groups) {
         count_outcome(sender, own, send_alone(sender, camera, frame, exposure));
     } else {
         give_up_waiting(own);
-        if (own->exposure.start_ns && exposure->counter > own->exposure.counter)
-            own->period_ns =
-                (exposure->start_ns - own->exposure.start_ns) / (int64_t)(exposure->counter - own->exposure.counter);
         raw_frame_unpack(frame, PD_PIXEL_U16, own->pixels);
-        own->exposure = *exposure;
         own->waits = true;
         send_group_if_whole(sender);
     }

@@ -15,7 +15,9 @@ struct sender {
         struct pd_camera *client; /* only the first, when they are grouped */
         uint16_t *pixels;         /* of the frame that waits for its partners; owned */
         struct pd_frame frame;
-        struct pd_exposure exposure;
+        struct pd_exposure exposure; /* of the last frame */
+        struct light light;
+        bool varies_exposure; /* by itself, so the stated time is not to be trusted; the caller sets this */
         bool waits;
         int64_t period_ns;
         uint64_t sent, unmatched, unsent;

@@ -26,34 +26,50 @@ void moves_close(struct moves *moves)
     stream_close(&moves->log);
 }
 
-static bool is_check_due(struct moves *moves)
+static bool is_log(const struct stream *log)
 {
-    const int64_t now_ns = pd_monotonic_ns();
-    if (moves->checked_ns && now_ns - moves->checked_ns < STREAM_CHECK_NS)
-        return false;
-    moves->checked_ns = now_ns;
-    return true;
+    return log->header && log->layout.slice_bytes == sizeof(struct move) &&
+           log->layout.shape.slice_count == LOGGED_MOVES;
 }
 
 static bool is_live_log(const struct stream *log)
 {
-    return stream_is_current(log) && log->layout.slice_bytes == sizeof(struct move) &&
-           log->layout.shape.slice_count == LOGGED_MOVES && stream_is_locked_by_another(log);
+    return is_log(log) && stream_is_current(log) && stream_is_locked_by_another(log);
+}
+
+/* The mirror goes on moving after its loop has ended, and the frames that saw that come later still. The slice after
+ * the last has any move in which the loop was killed. A time that is too far ahead is from before a reboot. */
+static void leave_log(struct moves *moves)
+{
+    const int64_t latest_ns = pd_monotonic_ns() + MOVES_MAX_SETTLE_MS * INT64_C(1000000);
+    for (uint64_t ahead = 0; ahead < 2 && is_log(&moves->log); ahead++) {
+        const struct move *move = stream_slice(&moves->log, (int)((moves->log.header->cnt1 + ahead) % LOGGED_MOVES));
+        const double settled_ns = move->settled_ns;
+        if (settled_ns > (double)moves->quiet_ns && settled_ns <= (double)latest_ns)
+            moves->quiet_ns = (int64_t)settled_ns;
+    }
+    stream_close(&moves->log);
 }
 
 static void follow_log(struct moves *moves)
 {
-    if (!is_check_due(moves) || is_live_log(&moves->log))
+    const int64_t now_ns = pd_monotonic_ns();
+    if (moves->checked_ns && now_ns - moves->checked_ns < STREAM_CHECK_NS)
+        return;
+    moves->checked_ns = now_ns;
+    if (is_live_log(&moves->log))
         return;
     moves->has_gap |= moves->log.header != NULL;
     moves->last.mode_count = 0;
+    leave_log(moves);
     if (stream_open(&moves->log, moves->path, NULL) == PD_OK && !is_live_log(&moves->log))
-        stream_close(&moves->log);
+        leave_log(moves);
 }
 
 /* The last move before the light began. False if the mirror may have moved in that light. */
-static bool find_move(const struct stream *log, double start_ns, double end_ns, struct move *found)
+static bool find_move(const struct stream *log, struct light light, struct move *found)
 {
+    const double start_ns = (double)light.start_ns, end_ns = (double)light.end_ns;
     struct stream_mark mark;
     if (!stream_look(log, &mark))
         return false;
@@ -90,19 +106,27 @@ static bool state_change(struct pd_modes *change, const struct move *from, const
     return true;
 }
 
-enum pd_status moves_commit(struct moves *moves, struct pd_camera *camera, struct pd_frame_notes *notes, int count,
-                            struct pd_error *err)
+/* If not, and there is a log, `seen` is the last move before the light. */
+static bool may_have_moved(struct moves *moves, struct light light, struct move *seen)
 {
     follow_log(moves);
-    double start_ns = INFINITY, end_ns = 0;
-    for (struct pd_exposure *one = notes->exposures; one < notes->exposures + count; one++) {
-        start_ns = fmin(start_ns, (double)one->start_ns);
-        end_ns = fmax(end_ns, (double)one->start_ns + (double)one->duration_ns);
-        one->counter -= one->counter > moves->withheld_count ? moves->withheld_count : 0;
-    }
+    return (moves->quiet_ns && light.start_ns < moves->quiet_ns) ||
+           (moves->log.header && !find_move(&moves->log, light, seen));
+}
+
+bool moves_overlap(struct moves *moves, struct light light)
+{
     struct move seen;
-    const bool is_still = moves->log.header && find_move(&moves->log, start_ns, end_ns, &seen);
-    const bool is_moving = moves->log.header && !is_still;
+    return may_have_moved(moves, light, &seen);
+}
+
+enum pd_status moves_commit(struct moves *moves, struct pd_camera *camera, struct pd_frame_notes *notes, int count,
+                            struct light light, struct pd_error *err)
+{
+    struct move seen;
+    const bool is_moving = may_have_moved(moves, light, &seen), is_still = moves->log.header && !is_moving;
+    for (struct pd_exposure *one = notes->exposures; one < notes->exposures + count; one++)
+        one->counter -= one->counter > moves->withheld_count ? moves->withheld_count : 0;
     if (is_moving && moves->withholds) {
         moves->withheld_count++;
         return PD_OK;
@@ -119,7 +143,7 @@ enum pd_status moves_commit(struct moves *moves, struct pd_camera *camera, struc
 
 enum pd_status moves_keep_log(struct moves *moves, enum pd_basis basis, int mode_count, struct pd_error *err)
 {
-    if (is_check_due(moves) && !stream_is_current(&moves->log)) {
+    if (!stream_is_current(&moves->log)) {
         if (stream_open(&moves->log, moves->path, NULL) == PD_OK && stream_is_locked_by_another(&moves->log)) {
             stream_close(&moves->log);
             return pd_fail(err, PD_ERR_SYSTEM, "another loop is steering by this sensor; stop that one first");
@@ -129,7 +153,6 @@ enum pd_status moves_keep_log(struct moves *moves, enum pd_basis basis, int mode
             return pd_fail(err, PD_ERR_TIMEOUT, "the daemon's run directory has gone");
         PD_TRY(stream_create(&moves->log, moves->path, log_shape, err));
         moves->last = (struct move){ .basis = basis, .mode_count = mode_count };
-        moves_begin(moves);
         moves_end(moves, NULL, 0, pd_monotonic_ns()); /* nothing is known of earlier light */
         moves->usable_ns = pd_monotonic_ns() + STREAM_CHECK_NS;
     }
@@ -140,7 +163,8 @@ enum pd_status moves_keep_log(struct moves *moves, enum pd_basis basis, int mode
 
 void moves_begin(struct moves *moves)
 {
-    stream_begin(&moves->log);
+    struct move *move = stream_begin(&moves->log);
+    move->settled_ns = (double)(pd_monotonic_ns() + moves->settle_ns);
 }
 
 void moves_end(struct moves *moves, const double *change_nm, int64_t begun_ns, int64_t settled_ns)

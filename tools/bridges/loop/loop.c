@@ -61,7 +61,7 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         mirror->limits.slew = command_parse_real(state, "--slew", arg, 1 / MAX_COMMAND, MAX_COMMAND);
         return 0;
     case OPTION_SETTLE:
-        mirror->settle_ns = (int64_t)(1e6 * command_parse_real(state, "--settle", arg, 0, 60000));
+        mirror->moves.settle_ns = (int64_t)(1e6 * command_parse_real(state, "--settle", arg, 0, MOVES_MAX_SETTLE_MS));
         return 0;
     case OPTION_GAIN:
         loop->gain = command_parse_real(state, "--gain", arg, 0, 1);
@@ -138,7 +138,7 @@ static enum pd_status run(struct job *job, struct pd_error *err)
 int command_loop(int argc, char **argv)
 {
     struct job job = {
-        .loop = { .mirror.settle_ns = 2000000, .gain = 0.5, .leak = 0.001, .poke_prefix = "pokes" },
+        .loop = { .mirror.moves.settle_ns = 2000000, .gain = 0.5, .leak = 0.001, .poke_prefix = "pokes" },
         .max_age_ms = -1,
     };
     if (argp_parse(&argp, argc, argv, 0, NULL, &job) != 0)

@@ -51,7 +51,7 @@ static void finish_move(struct mirror *mirror, const float *commands, bool is_kn
     for (int m = 0; is_known && m < mirror->drive->mode_count; m++)
         is_known = isfinite(change_nm[m]);
     memcpy(mirror->commands, commands, (size_t)mirror->count * sizeof *commands);
-    mirror->settled_ns = pd_monotonic_ns() + mirror->settle_ns;
+    mirror->settled_ns = pd_monotonic_ns() + mirror->moves.settle_ns;
     moves_end(&mirror->moves, is_known ? change_nm : NULL, begun_ns, mirror->settled_ns);
 }
 
@@ -67,8 +67,11 @@ static void end_abandoned_write(struct mirror *mirror, int64_t now_ns)
         return;
     float commands[PD_MAX_OUTPUTS];
     stream_convert(stream, (int)(stream->header->cnt1 % (uint64_t)stream->layout.shape.slice_count), commands);
-    if (limits_find_excess(&mirror->limits, commands, mirror->count) < 0)
-        stream_write(stream, commands, 0);
+    if (limits_find_excess(&mirror->limits, commands, mirror->count) >= 0)
+        return;
+    moves_begin(&mirror->moves);
+    stream_write(stream, commands, 0);
+    finish_move(mirror, commands, false, mirror->read_ns);
 }
 
 static enum pd_status read_commands(struct mirror *mirror, int64_t now_ns, struct pd_error *err)
@@ -102,10 +105,7 @@ enum pd_status mirror_find(struct mirror *mirror, struct pd_error *err)
 enum pd_status mirror_follow(struct mirror *mirror, struct pd_error *err)
 {
     const int64_t now_ns = pd_monotonic_ns();
-    if (!mirror->stream.header || now_ns - mirror->checked_ns >= STREAM_CHECK_NS) {
-        mirror->checked_ns = now_ns;
-        PD_TRY(mirror_find(mirror, err));
-    }
+    PD_TRY(mirror_find(mirror, err)); /* before every step, since one on a dead stream would be announced in vain */
     PD_TRY(moves_keep_log(&mirror->moves, pd_config_basis(mirror->drive->config), mirror->drive->mode_count, err));
     PD_TRY(read_commands(mirror, now_ns, err));
     /* No step could keep to both limits. */

@@ -33,7 +33,6 @@ void drive_find_wavefront(const struct drive *drive, const float *from, const fl
 struct mirror {
     const char *name;
     struct limits limits;
-    int64_t settle_ns;
     bool may_create;
     const struct drive *drive;
     bool takes_any_size; /* and the wavefront of a move is not known */
@@ -44,7 +43,7 @@ struct mirror {
     float commands[PD_MAX_OUTPUTS]; /* as the stream has them */
     bool is_read;
     uint64_t write_count;
-    int64_t checked_ns, read_ns, unfinished_ns;
+    int64_t read_ns, unfinished_ns;
     int64_t settled_ns; /* earlier light did not see these commands */
 };
 
