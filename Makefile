@@ -138,9 +138,10 @@ $(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.c.o $(BRIDGES) $(ARCHIVE)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(LIBS)
 
-# The arithmetic has no threads, and ThreadSanitizer makes it twenty times slower. It still sees a sensor or a restorer
-# being used, and pixels being read.
-THREAD_CHECKED := lib/pipeline/% lib/estimator/sensor.c lib/restore/restorer.c kernels/backends/cpu/load.c
+# ThreadSanitizer makes the arithmetic twenty times slower. It still sees a sensor or a restorer being used, anchors
+# changing hands, and pixels being read.
+THREAD_CHECKED := lib/pipeline/% $(patsubst %,lib/estimator/%.c,sensor estimate renewal track trackers anchor) \
+	lib/restore/restorer.c kernels/backends/cpu/load.c kernels/backends/cpu/tracker.c kernels/math/helper.c
 is_arithmetic = $(and $(filter thread,$(SANITIZE)),$(filter kernels/% lib/%,$(filter-out $(THREAD_CHECKED),$(1))))
 
 $(BUILD)/obj/%.c.o: %.c $(BUILD)/flags

@@ -162,7 +162,7 @@ struct pd_config {
         char wait[PD_CONFIG_TEXT_BYTES];
         int cpu;      /* -1: any */
         int priority; /* 0: the ordinary scheduler */
-        bool lock_memory;
+        bool lock_memory, shares_gpu;
     } realtime;
 };
 

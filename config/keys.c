@@ -231,13 +231,15 @@ const struct pd_key pd_keys[] = {
       .doc = "The longer side of the frames that a lane has room for." },
 
     { "realtime", "wait", TEXT(realtime.wait), .choices = waits, RESTART,
-      .doc = "How the daemon waits for a pair, and `replay` for a result. Spinning keeps a core busy." },
+      .doc = "How the daemon waits for a pair, and `replay` for a result. Spinning keeps a core and the GPU busy." },
     { "realtime", "cpu", INTEGER(realtime.cpu, 0, CPU_SETSIZE - 1), .initial = -1, .unset = "any", RESTART,
       .doc = "The core of the thread that solves. The daemon's other threads keep off it." },
     { "realtime", "priority", INTEGER(realtime.priority, 0, 99), RESTART,
       .doc = "That thread's `SCHED_FIFO` priority. 0 leaves it to the ordinary scheduler." },
     { "realtime", "lock_memory", BOOLEAN(realtime.lock_memory), RESTART,
       .doc = "Keep all of the daemon's memory in RAM." },
+    { "realtime", "share_gpu", BOOLEAN(realtime.shares_gpu), RESTART,
+      .doc = "Other programs use the GPU, so keep no kernel spinning there." },
 
     { "service", "heartbeat_ms", INTEGER(heartbeat_ms, 10, 60000), .initial = 500, LIVE,
       .doc = "Time between heartbeats." },

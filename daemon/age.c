@@ -2,6 +2,7 @@
 #include "daemon/age.h"
 
 #include "daemon/recorder/utc.h"
+#include "lib/estimator/sensor.h"
 
 #define SECOND_NS INT64_C(1000000000)
 #define DEFAULT_MAX_AGE_NS SECOND_NS
@@ -51,16 +52,17 @@ int64_t thread_time_ns(void)
     return used.tv_sec * SECOND_NS + used.tv_nsec;
 }
 
-struct work work_begin(bool is_timed)
+struct work work_begin(const struct pd_sensor *sensor)
 {
-    return is_timed ? (struct work){ .start_ns = pd_monotonic_ns(), .thread_ns = thread_time_ns() }
-                    : (struct work){ 0 };
+    if (!sensor)
+        return (struct work){ 0 };
+    return (struct work){ .start_ns = pd_monotonic_ns(), .thread_ns = thread_time_ns() + pd_sensor_work_ns(sensor) };
 }
 
-void work_end(struct work *work)
+void work_end(struct work *work, const struct pd_sensor *sensor)
 {
-    if (work->start_ns)
-        *work = (struct work){ work->start_ns, pd_monotonic_ns(), thread_time_ns() - work->thread_ns };
+    const struct work now = work_begin(sensor);
+    *work = (struct work){ work->start_ns, now.start_ns, now.thread_ns - work->thread_ns };
 }
 
 void age_add_work(struct age *age, const struct work *work, int64_t since_ns)

@@ -4,6 +4,7 @@
 
 #include "config/config.h"
 #include "lib/pipeline/pairing/arrival.h"
+#include "phasediv/sensor.h"
 
 /* From the end of a message's last exposure to its sending, which was at `sending_ns` on our clock. 0 if its times
  * cannot be set against either clock. */
@@ -14,18 +15,19 @@ int64_t thread_time_ns(void);
 /* A stretch of the cpu backend's arithmetic. On a GPU, whose waits look like work, it stays zeros. */
 struct work {
     int64_t start_ns, end_ns;
-    int64_t thread_ns; /* for which the thread ran */
+    int64_t thread_ns; /* for which the thread ran, or the sensor's own, on which it may wait */
 };
 
-struct work work_begin(bool is_timed);
-void work_end(struct work *work);
+/* `sensor` is NULL for work that is not timed. */
+struct work work_begin(const struct pd_sensor *sensor);
+void work_end(struct work *work, const struct pd_sensor *sensor);
 
 struct age {
     int64_t light_ns; /* the exposure's end, or else the sending */
     int64_t grace_ns;
 };
 
-/* At the receipt. `preparing` is the work that followed the last result, which was this pair's own. */
+/* At the receipt. `preparing` is the work just before, in which this pair's anchor was made. */
 struct age age_of(const struct arrival *arrival, const struct work *preparing);
 void age_add_work(struct age *age, const struct work *work, int64_t since_ns);
 

@@ -77,6 +77,7 @@ static enum pd_status build(struct generation *generation, const struct pd_confi
         pd_config_list_changes(&former->pipeline.config, config, note_image_change, &is_same);
     } else {
         PD_TRY(create_standby(generation, err));
+        PD_TRY(pd_sensor_start_thread(pipeline->sensor, err));
     }
     if (!is_same)
         return renderer_create(&generation->renderer, pipeline, err);

@@ -85,8 +85,8 @@ static void await_imaging(struct imaging *imaging, const struct generation *gene
         worker_back_off();
 }
 
-static enum pd_status move_to(struct components *components, const struct deadline *deadline,
-                              const struct pd_config *config, struct pd_error *err)
+static enum pd_status replace_generation(struct components *components, const struct deadline *deadline,
+                                         const struct pd_config *config, struct pd_error *err)
 {
     struct generation *former = components->generation, *next = NULL;
     PD_TRY(check_lanes(components, config, err));
@@ -104,6 +104,15 @@ static enum pd_status move_to(struct components *components, const struct deadli
     await_imaging(&components->imaging, next);
     generation_destroy(&former, next);
     return PD_OK;
+}
+
+static enum pd_status move_to(struct components *components, const struct deadline *deadline,
+                              const struct pd_config *config, struct pd_error *err)
+{
+    atomic_store(&components->sensing.yields_gpu, true);
+    const enum pd_status status = replace_generation(components, deadline, config, err);
+    atomic_store(&components->sensing.yields_gpu, false);
+    return status;
 }
 
 /* What the operator may not expect of the measured reference, or NULL. Its file can go with the old recordings. */

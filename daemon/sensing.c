@@ -12,6 +12,8 @@
  */
 #define HOUSEKEEPING_NS PD_LANE_PULSE_NS
 #define CALL_TIMEOUT_S 10
+/* A spinning thread looks this often for an anchor that is being made, so that the next pair finds it taken up. */
+#define ANCHOR_POLL_NS 10000
 
 struct pending_call {
     void (*run)(struct sensing *, void *argument);
@@ -58,9 +60,9 @@ struct turn {
     struct pd_message message;
 };
 
-static bool runs_on_cpu(const struct pd_pipeline *pipeline)
+static const struct pd_sensor *sensor_on_cpu(const struct pd_pipeline *pipeline)
 {
-    return strcmp(pipeline->backend_name, "cpu") == 0;
+    return strcmp(pipeline->backend_name, "cpu") == 0 ? pipeline->sensor : NULL;
 }
 
 static struct pd_request request_for(const struct sensing *sensing, const struct turn *turn)
@@ -144,13 +146,11 @@ static enum pd_status prepare(struct sensing *sensing, const struct turn *turn, 
 {
     struct pd_pipeline *pipeline = &sensing->generation->pipeline;
     const struct pd_stamp *stamp = &turn->message.coefficients.stamp;
-    sensing->preparing = work_begin(runs_on_cpu(pipeline));
     publisher_lend(sensing->publisher, stamp->publication_ns);
     enum pd_status status = imaging_offer_residual(sensing->imaging, sensing->generation, &turn->result, stamp, err);
     if (status == PD_OK)
         status = pd_pipeline_prepare(pipeline, err);
     publisher_reclaim(sensing->publisher);
-    work_end(&sensing->preparing);
     return status;
 }
 
@@ -161,7 +161,7 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
     struct turn turn; /* not cleared, as it is large and each member is set in its time */
     turn.arrival = arrival;
     turn.age = age_of(arrival, &sensing->preparing);
-    turn.solving = work_begin(runs_on_cpu(pipeline));
+    turn.solving = work_begin(sensor_on_cpu(pipeline));
     atomic_store_explicit(&sensing->counters->last_receipt_ns, arrival->receipt_ns, memory_order_relaxed);
     publisher_lend(sensing->publisher, arrival->receipt_ns);
     const enum pd_status status = estimate(sensing, &turn, err);
@@ -171,7 +171,7 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
         return PD_OK;
     }
     PD_TRY(status);
-    work_end(&turn.solving);
+    work_end(&turn.solving, sensor_on_cpu(pipeline));
     age_add_work(&turn.age, &turn.solving, 0);
     describe(sensing, &turn);
     bool is_sent = false;
@@ -182,6 +182,7 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
         if (pipeline->sensor)
             PD_TRY(prepare(sensing, &turn, err));
         turn.request.cut = turn.result.cut;
+        turn.request.anchor_age = turn.result.anchor_age;
         capture_pair(&sensing->recorder->capture, &pipeline->config, &arrival->pair, &arrival->notes, &turn.request,
                      turn.follows_gap, &turn.message.coefficients);
         if (pipeline->sensor)
@@ -248,17 +249,47 @@ static void run_pending_call(struct sensing *sensing)
     atomic_store(&call->is_done, true);
 }
 
+/* A state that is saved has the newest anchor, so this may wait for one. */
+static enum pd_status prepare_capture(struct sensing *sensing, struct pd_error *err)
+{
+    const struct pd_sensor *timed = sensor_on_cpu(&sensing->generation->pipeline);
+    sensing->preparing = work_begin(timed);
+    publisher_lend(sensing->publisher, pd_monotonic_ns());
+    const enum pd_status status = capture_prepare(&sensing->recorder->capture, sensing->generation, err);
+    publisher_reclaim(sensing->publisher);
+    work_end(&sensing->preparing, timed);
+    return status;
+}
+
+/* Brings *until_ns forward to when it should be called again. */
+static enum pd_status stand_by(struct sensing *sensing, int64_t *until_ns, struct pd_error *err)
+{
+    const struct pd_pipeline *pipeline = &sensing->generation->pipeline;
+    if (!pipeline->sensor || sensing->intake->wait != PD_WAIT_SPIN)
+        return PD_OK;
+    const int64_t now_ns = pd_monotonic_ns();
+    const bool holds_gpu = !pipeline->config.realtime.shares_gpu && !atomic_load(&sensing->yields_gpu) &&
+                           counters_state(sensing->counters, now_ns) == PD_STATE_RUNNING;
+    bool is_renewing = false;
+    PD_TRY(pd_sensor_stand_by(pipeline->sensor, holds_gpu, &is_renewing, err));
+    if (is_renewing && now_ns + ANCHOR_POLL_NS < *until_ns)
+        *until_ns = now_ns + ANCHOR_POLL_NS;
+    return PD_OK;
+}
+
 enum pd_status sensing_step(void *state, struct pd_error *err)
 {
     struct sensing *sensing = state;
     run_pending_call(sensing);
     geometry_file_follow(sensing->geometry_file, sensing->intake->sources[0].pairing);
-    PD_TRY(capture_prepare(&sensing->recorder->capture, sensing->generation, err));
+    PD_TRY(prepare_capture(sensing, err));
     const int64_t beat_ns = atomic_load(&sensing->publisher->heartbeat_due_ns);
     const int64_t due_ns =
         beat_ns < sensing->housekeeping_ns + HOUSEKEEPING_NS ? beat_ns : sensing->housekeeping_ns + HOUSEKEEPING_NS;
     bool found = false;
-    PD_TRY(intake_wait(sensing->intake, due_ns, err));
+    int64_t until_ns = due_ns;
+    PD_TRY(stand_by(sensing, &until_ns, err));
+    PD_TRY(intake_wait(sensing->intake, until_ns, err));
     PD_TRY(intake_drain(sensing->intake, &found, err));
     if (found) {
         PD_TRY(answer(sensing, &sensing->intake->newest, err));

@@ -25,7 +25,8 @@ struct sensing {
     struct pending_call *_Atomic pending_call;
     _Atomic int64_t housekeeping_ns; /* when it was last done, which is the thread's sign of life */
     struct average average;
-    struct work preparing; /* since the last result */
+    struct work preparing;  /* of the recording, before the last wait */
+    atomic_bool yields_gpu; /* while another thread allocates or frees there, which a waiting kernel would hold up */
 };
 
 enum pd_status sensing_step(void *state, struct pd_error *err);

@@ -35,7 +35,8 @@ struct pd_request {
     /* Where the mirror is the diversity: [channel][mode - PD_FIRST_MODE], up to the last mode. It is the known
      * wavefront that each frame had beyond the one that is to be reported. Channel 0 is the newest frame. */
     const float *diversity_nm;
-    uint64_t reserved[6];
+    int64_t anchor_age; /* a result's, to step from the anchor that it did */
+    uint64_t reserved[5];
 };
 
 /* Where channel 1 lies against channel 0, as fitted. */
@@ -71,7 +72,8 @@ struct pd_result {
     int64_t cut;       /* which of the solver's looks at its budget, from 1, first found it spent; 0 if none did */
     float tail_rms_nm; /* of the wavefront that was fitted beyond the reported modes */
     struct pd_calibration calibration;
-    uint64_t reserved[16];
+    int64_t anchor_age; /* how many pairs back the linearisation was that it started from; 0 if there was none */
+    uint64_t reserved[15];
 };
 
 struct pd_sensor;
@@ -94,6 +96,17 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
 /* Does ahead of time what the next estimate needs: call it once the result has been passed on. Left out, the next
  * estimate does the same work first, with the same result. */
 enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err);
+
+/* From now on that work is only begun by the caller, and done by a thread of the sensor's own. An estimate does not
+ * wait for it while an older anchor will do, so results depend on timing, and repeat only if each request has the
+ * anchor_age of its result. The thread may run on the caller's cores, and ends with the sensor. */
+enum pd_status pd_sensor_start_thread(struct pd_sensor *sensor, struct pd_error *err);
+
+/* For a caller that spins between pairs: as pd_sensor_prepare, and takes up a finished anchor. Call it again within
+ * microseconds while *is_renewing, and otherwise within 50 ms. With `holds_gpu` a kernel waits there for the next pair,
+ * which saves its launch. That kernel takes over half of the GPU, shares it with other processes only in time slices,
+ * and delays by up to 0.25 s whatever this process allocates or frees there. */
+enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool *is_renewing, struct pd_error *err);
 
 /* What the last estimate's fit left of its pair, in units of the noise: a frame of the configured size for each
  * channel. A scene has one residual fewer, each comparing two channels, and then zeros. Call it before the next

@@ -37,14 +37,17 @@ struct pd_noise_measurement {
 enum pd_purpose {
     PD_PURPOSE_SENSING,
     PD_PURPOSE_RESTORING, /* never linearises, and leaves most of a GPU to the sensor */
+    PD_PURPOSE_TRACKING,  /* a tracker: it loads pairs, and evaluates them only at its anchor */
 };
 
 enum pd_evaluation { PD_EVALUATION_GRADIENT, PD_EVALUATION_NORMAL };
 
 /* Told of each load as soon as the corrected pair lies in the backend's memory, where it stays until the next. On a GPU
- * that is well before a gradient in the same launch ends. The statistics are channel 0's. */
+ * that is well before a gradient in the same launch ends. `frame` is channel 0 there, as [y][x], with its statistics.
+ */
 struct pd_listener {
-    enum pd_status (*loaded)(void *context, const struct pd_frame_stats *stats, struct pd_error *err);
+    enum pd_status (*loaded)(void *context, const float *frame, const struct pd_frame_stats *stats,
+                             struct pd_error *err);
     void *context;
 };
 
@@ -69,7 +72,7 @@ struct pd_backend {
     /* Lets later loads read frames inside this memory where they lie. It replaces any earlier region; NULL ends it. */
     enum pd_status (*share_memory)(void *state, void *memory, size_t bytes, struct pd_error *err);
 
-    /* Returns where channel 0 of every loaded pair lies, as [y][x]: on the GPU, if the backend has one. */
+    /* Returns where channel 0 of the loaded pair lies now: on the GPU, if the backend has one. */
     const float *(*listen)(void *state, struct pd_listener listener);
 
     /* Takes a copy of the pair, which every later call uses. */
@@ -84,9 +87,9 @@ struct pd_backend {
     enum pd_status (*set_weights)(void *state, const struct pd_weights *weights, const float *root_filter,
                                   struct pd_error *err);
 
-    /* By the adjoint, with no Jacobian. `rois` that are not NULL are loaded first, in the same launch. */
-    enum pd_status (*gradient)(void *state, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
-                               const float *x, int parameters, struct pd_gradient *gradient, struct pd_error *err);
+    /* By the adjoint, with no Jacobian. */
+    enum pd_status (*gradient)(void *state, const float *x, int parameters, struct pd_gradient *gradient,
+                               struct pd_error *err);
     /* Fills at least the first `parameters` rows. */
     enum pd_status (*linearise)(void *state, const float *x, int parameters, struct pd_normal *normal,
                                 struct pd_error *err);
@@ -103,6 +106,22 @@ struct pd_backend {
     /* NULL where nothing is gained. Begins what the next call, a `linearise` with the same arguments, ends. Several
      * states can so work at once. */
     enum pd_status (*start_linearising)(void *state, const float *x, int parameters, struct pd_error *err);
+
+    /* An anchor is all of a linearisation that does not depend on the frames: the weights, the model and its
+     * derivatives. A tracker has two. One thread may track from the first while another has `state` make the second. */
+
+    /* The state's next linearisation also becomes the tracker's second anchor. */
+    void (*keep_anchor)(void *state, void *tracker);
+    /* The two change places. `detector` has the warps that go with it. */
+    void (*adopt_anchor)(void *tracker, struct pd_detector detector);
+    /* The gradient at the anchor, in its parameters but the slow ones. `rois` that are not NULL are loaded first. */
+    enum pd_status (*track)(void *tracker, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
+                            struct pd_gradient *gradient, struct pd_error *err);
+    /* The tracker's pair becomes the state's. The tracker then has none until its next load. */
+    enum pd_status (*hand_over)(void *tracker, void *state, struct pd_error *err);
+    /* NULL where nothing is gained. Keeps a kernel waiting for the tracker's pairs for the next tenth of a second, or
+     * ends it. Meanwhile `state` can only measure the noise and linearise without delay. */
+    enum pd_status (*stand_by)(void *tracker, bool waits, struct pd_error *err);
 };
 
 extern const struct pd_backend pd_backend_fused, pd_backend_cufft, pd_backend_cpu;

@@ -2,6 +2,17 @@
 #ifndef PD_MATH_SIMD_H
 #define PD_MATH_SIMD_H
 
+#include <stdlib.h>
+#include <string.h>
+
+/* Zeroed, and aligned to a cache line; free() releases it. */
+static inline void *pd_aligned_zeros(size_t count, size_t element_bytes)
+{
+    const size_t alignment = 64, bytes = (count * element_bytes / alignment + 1) * alignment;
+    void *memory = aligned_alloc(alignment, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
 /* Builds a hot loop for AVX2 and FMA as well as for the baseline; the loader picks one. ThreadSanitizer's runtime is
  * not yet up when the loader does so. */
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)

@@ -7,19 +7,17 @@
 
 #include "kernels/models/shape.h"
 
+/* See repair.h. Only a tracked pair may have its marks filled alone. */
+enum pd_repair { PD_REPAIR_NONE, PD_REPAIR_MARKS, PD_REPAIR_ALL };
+
 /* One channel's region of interest in the caller's frame, and how to load it. */
 struct pd_roi {
     const unsigned char *first_pixel;
     size_t row_bytes; /* from one row to the next */
     enum pd_pixel_type type;
     float saturation_counts; /* as the camera gives them; infinite if unknown */
-    bool needs_repair;       /* see repair.h; a pair is repaired if either region asks for it */
+    enum pd_repair repair;   /* the same in both channels */
 };
-
-PD_SHARED bool pd_rois_need_repair(const struct pd_roi *rois)
-{
-    return rois[0].needs_repair || rois[1].needs_repair;
-}
 
 /* A pixel's light is (raw - dark_counts) gain. A bad pixel's gain is NaN. */
 struct __attribute__((aligned(8))) pd_correction {

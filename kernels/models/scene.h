@@ -93,11 +93,18 @@ struct pd_scene_bin {
     pd_complex columns[PD_SCENE_PARAMETERS]; /* the residual, and its derivative by each parameter that is no phase */
 };
 
+/* The derivative by a phase has two factors. This one needs only the OTFs and their changes, so an anchor stores it. */
+PD_SHARED pd_complex pd_scene_cross(pd_complex otf0, pd_complex otf1, pd_complex change0, pd_complex change1)
+{
+    return pd_sub(pd_mul(otf0, change1), pd_mul(otf1, change0));
+}
+
 /* The derivatives hold the object at its least-squares value (Kaufman, BIT 15, 49, 1975). The exact ones also turn the
  * residual's phase. That hardly changes the cost, but in the normal matrix it would pass for information, and along a
- * shallow valley for most of it. */
-PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float root_filter, bool zero_frequency,
-                                              pd_complex d0, pd_complex d1, pd_complex otf0, pd_complex otf1)
+ * shallow valley for most of it. *by_cross is the factor that needs the frames. */
+PD_SHARED struct pd_scene_bin pd_scene_bin_factored(struct pd_balance balance, float root_filter, bool zero_frequency,
+                                                    pd_complex d0, pd_complex d1, pd_complex otf0, pd_complex otf1,
+                                                    pd_complex *by_cross)
 {
     const pd_complex s0 = otf0, s1 = pd_scale(otf1, balance.ratio);
     const float inverse_norm = pd_inverse_root(pd_dot(s0, s0) + pd_dot(s1, s1) + PD_MIN_OTF_POWER);
@@ -109,12 +116,20 @@ PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float r
     const pd_complex object = pd_scale(sum, weight * inverse_norm * inverse_norm);
 
     struct pd_scene_bin bin;
+    *by_cross = pd_scale(object, balance.ratio);
     bin.by_otf[0] = pd_scale(pd_mul(object, s1), -1);
     bin.by_otf[1] = pd_scale(pd_mul(object, s0), balance.ratio);
     bin.columns[PD_PARAM_RESIDUAL] = pd_scale(difference, balance.noise_for_scene ? 0 : weight);
     bin.columns[PD_PARAM_OFFSET] = pd_scale(s0, zero_frequency ? weight : 0);
     bin.columns[PD_PARAM_LOG_GAIN] = pd_mul(bin.by_otf[1], otf1);
     return bin;
+}
+
+PD_SHARED struct pd_scene_bin pd_scene_bin_at(struct pd_balance balance, float root_filter, bool zero_frequency,
+                                              pd_complex d0, pd_complex d1, pd_complex otf0, pd_complex otf1)
+{
+    pd_complex by_cross;
+    return pd_scene_bin_factored(balance, root_filter, zero_frequency, d0, d1, otf0, otf1, &by_cross);
 }
 
 /* The distance from the frame's centre to its edge, to which the slow parameters of channel 1 refer. */

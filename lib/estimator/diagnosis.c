@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "lib/estimator/calibration.h"
+#include "lib/estimator/loading.h"
 #include "lib/estimator/search.h"
 
 /* A rival has to explain this share of the excess cost, and more than noise gives the best of thousands by chance. */

@@ -10,7 +10,7 @@ struct pd_factor {
     int unknowns;
     ptrdiff_t pitch;
     double inverse_diagonal[PD_MAX_PARAMETERS];
-    double upper[PD_MAX_PARAMETERS * PD_MAX_PARAMETERS];
+    double upper[PD_MAX_PARAMETERS * (PD_MAX_PARAMETERS + 8)];
 };
 
 /* Of row <= column. */
@@ -38,8 +38,17 @@ double pd_solve_forward(const struct pd_factor *factor, int first, int end, doub
 /* Then solves for the unknowns before `end`, given the values in v from there on. */
 void pd_solve_backward(const struct pd_factor *factor, int end, double *v);
 
-/* The inverse matrix's diagonal. */
-void pd_solve_variances(const struct pd_factor *factor, double *variances);
+/* The inverse matrix is W'W, where U'W = 1. W is a lower triangle, and its first rows are the W of the first unknowns
+ * alone. This is the size of that many, as they are stored. */
+size_t pd_inverse_root_floats(int unknowns);
+
+/* Writes the inverse matrix's diagonal, and W. Either may be NULL. */
+void pd_solve_variances(const struct pd_factor *factor, double *variances, float *inverse_root);
+
+/* Writes W'W v for the first `count` unknowns, and returns v'W'W v. Both vectors have room for PD_MAX_PARAMETERS, and v
+ * is overwritten past `count`. In single precision this is as exact as v is, and several times as quick as a
+ * substitution. */
+float pd_apply_inverse(const float *inverse_root, int count, float *v, float *solution);
 
 /* The variances that the first `count` unknowns have from the others, if those have that covariance. */
 void pd_solve_spreads(const struct pd_factor *factor, int count, const float covariance[][PD_MAX_SLOW],

@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "kernels/math/simd.h"
 #include "phasediv/clock.h"
 
 /* The noise is itself measured, to about this factor in variance. */
@@ -23,7 +24,8 @@ static bool has_room(const struct pd_budget *budget)
         return false;
     if (budget->max_iterations > 0 && budget->iterations >= budget->max_iterations)
         return false;
-    return budget->deadline_ns == 0 || pd_monotonic_ns() + budget->iteration_ns <= budget->deadline_ns;
+    const int64_t last_start_ns = budget->deadline_ns - budget->iteration_ns;
+    return budget->deadline_ns == 0 || (pd_monotonic_ns() <= last_start_ns && budget->free_from_ns <= last_start_ns);
 }
 
 bool pd_budget_allows_iteration(struct pd_budget *budget)
@@ -58,20 +60,25 @@ void pd_copy_normal(struct pd_normal *to, const struct pd_normal *from, int para
 
 /* What the model cannot explain is not noise, and does not average out over the pixels. A share of it looks like the
  * wavefront, and is spread over the fitted modes. That widens the error bars, and gives the prior more weight. */
-static float noise_scale(const struct pd_linearisation *linearisation, const struct pd_problem *problem, double cost,
+static float noise_scale(const struct pd_origin *origin, const struct pd_problem *problem, double cost,
                          float concentration)
 {
-    const double unexplained = fmax(cost - NOISE_TOLERANCE * linearisation->expected_cost, 0);
-    const int modes = linearisation->parameters - problem->optics.shape.mode_index;
-    return (float)(fmax(cost / linearisation->expected_cost, 1) * concentration +
-                   linearisation->mimicry * unexplained / fmin(modes, MAX_MIMICKING_MODES));
+    const double unexplained = fmax(cost - NOISE_TOLERANCE * origin->expected_cost, 0);
+    const int modes = origin->parameters - problem->optics.shape.mode_index;
+    return (float)(fmax(cost / origin->expected_cost, 1) * concentration +
+                   origin->mimicry * unexplained / fmin(modes, MAX_MIMICKING_MODES));
 }
 
-/* The residual's variance where the Jacobian is large. Photon noise makes it well above the misfit for a bright object
- * on a dark sky. */
-static float lit_misfit(const struct pd_normal *normal)
+static struct pd_origin origin_of(const struct pd_linearisation *linearisation)
 {
-    return normal->informed_cost / normal->informed_weight;
+    return (struct pd_origin){ .x = linearisation->x,
+                               .variance = linearisation->variance,
+                               .parameters = linearisation->parameters,
+                               .doubt = linearisation->doubt,
+                               .concentration = linearisation->learnt.concentration,
+                               .mimicry = linearisation->mimicry,
+                               .expected_cost = linearisation->expected_cost,
+                               .lit_misfit = pd_lit_misfit(&linearisation->normal) };
 }
 
 /* With d the slow parameters less what is tabulated, the residual is e + J d. Writes what that adds to each entry of
@@ -249,21 +256,22 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
     float x[PD_MAX_PARAMETERS], variance[PD_MAX_PARAMETERS], information[PD_MAX_PARAMETERS];
     const struct step step = take_step(linearisation, table, &linearisation->factor, NULL, false, x);
     *learnt = linearisation->prior;
+    const struct pd_origin origin = origin_of(linearisation);
     /* The backend's residual still holds what the step and the remainder explain, and that lies where the information
      * does. Unless it is slight, the measurement is only an upper bound. */
     const float misfit = fmaxf((float)step.cost / linearisation->expected_cost, 1);
-    const float measured = fmaxf(lit_misfit(&linearisation->normal) / misfit, 1);
+    const float measured = fmaxf(origin.lit_misfit / misfit, 1);
     const bool is_clean =
         step.drop + fabsf(linearisation->remainder[0]) < misfit * measured * (float)linearisation->parameters;
     learnt->concentration = is_clean ? measured : fminf(measured, learnt->concentration);
-    learnt->noise_scale = noise_scale(linearisation, problem, step.cost, learnt->concentration);
+    learnt->noise_scale = noise_scale(&origin, problem, step.cost, learnt->concentration);
     memset(linearisation->variance, 0, sizeof linearisation->variance);
     linearisation->doubt = 0;
     if (!linearisation->is_full)
         return true;
 
     double inverse[PD_MAX_PARAMETERS];
-    pd_solve_variances(&linearisation->factor, inverse);
+    pd_solve_variances(&linearisation->factor, inverse, linearisation->inverse_root);
     for (int i = 0; i < linearisation->factor.unknowns; i++) {
         const int index = linearisation->indices[i];
         linearisation->variance[index] = (float)inverse[i];
@@ -334,6 +342,8 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
             linearisation->precision[i] /= 1 + linearisation->precision[i] * linearisation->prior_excess[i];
         linearisation->solvable = factor_with_prior(linearisation, table, &linearisation->normal, fast,
                                                     table->slow_count, 0, &linearisation->factor);
+        if (linearisation->solvable && rounds == 0 && linearisation->inverse_root)
+            pd_solve_variances(&linearisation->factor, NULL, linearisation->inverse_root);
         if (!linearisation->solvable || rounds == 0)
             return;
         const bool agrees = learn(linearisation, problem, &unaided);
@@ -392,7 +402,7 @@ static double conditional_variance(const struct pd_linearisation *linearisation,
     double variances[PD_MAX_PARAMETERS], sum = 0;
     if (!factor_with_prior(linearisation, &problem->parameters, normal, count, 0, 0, scratch))
         return INFINITY;
-    pd_solve_variances(scratch, variances);
+    pd_solve_variances(scratch, variances, NULL);
     for (int i = count - (shape->tail_index - shape->mode_index); i < count; i++)
         sum += variances[i];
     return sum;
@@ -438,32 +448,40 @@ void pd_fit_scale_sigma(struct pd_fit *fit, float factor)
     fit->scatter_rad *= factor;
 }
 
-void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
-                 const struct pd_gradient *gradient, bool holds_slow, struct pd_fit *fit)
+PD_VECTORISED void pd_fit_complete(const struct pd_origin *origin, const struct pd_problem *problem, double cost,
+                                   double drop, struct pd_fit *fit)
 {
-    const struct pd_parameters *table = &problem->parameters;
-    const struct step step = take_step(linearisation, table, &linearisation->factor, gradient, holds_slow, fit->x);
-    const float scale = noise_scale(linearisation, problem, step.cost, linearisation->learnt.concentration);
+    const float *step_weights = problem->parameters.step_weights;
+    const float scale = noise_scale(origin, problem, cost, origin->concentration);
     const int mode_index = problem->optics.shape.mode_index, tail_index = problem->optics.shape.tail_index;
     float squares = 0, reported = 0, spread = 0;
 #pragma omp simd reduction(+ : squares, reported, spread)
-    for (int i = 0; i < linearisation->parameters; i++) {
-        const float change = fit->x[i] - linearisation->x[i], variance = scale * linearisation->variance[i];
+    for (int i = 0; i < origin->parameters; i++) {
+        const float change = fit->x[i] - origin->x[i], variance = scale * origin->variance[i];
+        const float excess = change * change - (float)(i < mode_index) * 9 * variance;
         fit->sigma[i] = sqrtf(variance);
-        squares += table->step_weights[i] * fmaxf(change * change - (i < mode_index ? 9 * variance : 0), 0);
-        reported += i >= mode_index && i < tail_index ? variance : 0;
-        spread += i >= mode_index ? variance : 0;
+        squares += step_weights[i] * (excess + fabsf(excess)) / 2;
+        reported += (float)((i >= mode_index) & (i < tail_index)) * variance;
+        spread += (float)(i >= mode_index) * variance;
     }
-    fit->parameters = linearisation->parameters;
+    fit->parameters = origin->parameters;
     fit->sigma_rad = sqrtf(reported);
-    fit->scatter_rad = sqrtf(fabsf(reported - scale * linearisation->doubt));
-    fit->spread_rad = sqrtf(fabsf(spread - scale * linearisation->doubt));
-    fit->tail_rad = pd_tail_rms_rad(problem, fit->x, fit->parameters);
+    fit->scatter_rad = sqrtf(fabsf(reported - scale * origin->doubt));
+    fit->spread_rad = sqrtf(fabsf(spread - scale * origin->doubt));
     fit->step_rad = sqrtf(squares);
-    fit->gain_per_mode =
-        (float)(step.drop / noise_scale(linearisation, problem, step.cost, 1) / (fit->parameters - mode_index));
-    fit->misfit = (float)(step.cost / linearisation->expected_cost);
-    fit->lit_misfit = lit_misfit(&linearisation->normal);
+    fit->gain_per_mode = (float)(drop / noise_scale(origin, problem, cost, 1) / (fit->parameters - mode_index));
+    fit->misfit = (float)(cost / origin->expected_cost);
+    fit->lit_misfit = origin->lit_misfit;
     fit->variance_inflation = 1;
     fit->error_rad = 0;
+}
+
+void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
+                 const struct pd_gradient *gradient, bool holds_slow, struct pd_fit *fit)
+{
+    const struct step step =
+        take_step(linearisation, &problem->parameters, &linearisation->factor, gradient, holds_slow, fit->x);
+    const struct pd_origin origin = origin_of(linearisation);
+    pd_fit_complete(&origin, problem, step.cost, step.drop, fit);
+    fit->tail_rad = pd_tail_rms_rad(problem, fit->x, fit->parameters);
 }

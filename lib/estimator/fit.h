@@ -22,6 +22,7 @@ struct pd_linearisation {
     struct pd_prior prior;
     float prior_mean[PD_MAX_PARAMETERS], prior_excess[PD_MAX_PARAMETERS]; /* the second adds to its variances */
     struct pd_normal normal;
+    float *inverse_root; /* if not NULL, where each solve leaves that of pd_solve_variances */
 
     /* The rest follows from those. */
     float remainder[PD_MAX_PARAMETERS]; /* of the gradient, from slow parameters that are not as tabulated */
@@ -64,6 +65,7 @@ struct pd_budget {
     int64_t deadline_ns;
     int max_iterations, iterations;
     int64_t iteration_ns; /* how long one takes */
+    int64_t free_from_ns; /* when another thread is expected to have done with the problem */
     /* Time also runs out between two checks with no iteration between them, so a replay stops at the same check's
      * number: the cut. */
     int64_t check_count, requested_cut, cut;
@@ -95,10 +97,29 @@ double pd_objective(const struct pd_linearisation *linearisation, const struct p
  * the cost that its step leaves, since the linearisation's still holds the wavefront's drift. */
 float pd_evidence_score(const struct pd_linearisation *linearisation, const struct pd_fit *fit);
 
-/* One undamped step from a solvable linearisation. With a `gradient`, which is the backend's at that state and may be
- * of a later pair, the slow parameters are held. */
+/* One undamped step from a solvable linearisation. With a `gradient`, which is the backend's at that state, the slow
+ * parameters are held. */
 void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
                  const struct pd_gradient *gradient, bool holds_slow, struct pd_fit *fit);
+
+/* What the error bars and the misfit of a step follow from, as in the linearisation that it starts from. */
+struct pd_origin {
+    const float *x, *variance;
+    int parameters;
+    float doubt, concentration, mimicry, expected_cost, lit_misfit;
+};
+
+/* Fills a fit that has its state, but for the tail's RMS. The step leaves `cost`, and lowers the objective by `drop`.
+ */
+void pd_fit_complete(const struct pd_origin *origin, const struct pd_problem *problem, double cost, double drop,
+                     struct pd_fit *fit);
+
+/* The residual's variance where the Jacobian is large. Photon noise makes it well above the misfit for a bright object
+ * on a dark sky. */
+static inline float pd_lit_misfit(const struct pd_normal *normal)
+{
+    return normal->informed_cost / normal->informed_weight;
+}
 
 /* Writes the change of state that moves the slow parameters by `slow_change`, and keeps the fit. */
 void pd_response_to_slow(const struct pd_linearisation *linearisation, const struct pd_problem *problem,

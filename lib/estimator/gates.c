@@ -11,14 +11,14 @@
 /* A plane of a stack whose flux is less sure than this may as well be blank. */
 #define MAX_LOG_FLUX_SIGMA 0.5f
 
-uint32_t pd_gate_pixels(const struct pd_problem *problem)
+uint32_t pd_gate_pixels(const struct pd_problem *problem, const struct pd_frame_stats *frame_stats)
 {
     const struct pd_gates *gates = &problem->settings.gates;
     const double pixels = pd_frame_pixels(&problem->optics.shape);
     const double max_saturated = problem->optics.shape.is_point ? gates->max_point_saturated : gates->max_saturated;
     uint32_t flags = 0;
     for (int channel = 0; channel < problem->settings.channel_count; channel++) {
-        const struct pd_frame_stats *stats = &problem->frame_stats[channel];
+        const struct pd_frame_stats *stats = &frame_stats[channel];
         const bool saturated = stats->saturated_px > max_saturated * pixels;
         flags |= saturated ? PD_FLAG_SATURATED : 0;
         if (stats->bad_px + stats->spike_px > gates->max_bad * pixels || stats->unfilled_px > 0)

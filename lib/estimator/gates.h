@@ -8,8 +8,8 @@
 /* Few pixels hold a point's information, so the misfit there scatters by this factor more than that of them all. */
 #define PD_LIT_SCATTER 1.3f
 
-/* On the loaded pair's frame statistics. */
-uint32_t pd_gate_pixels(const struct pd_problem *problem);
+/* On a pair's statistics, by channel. */
+uint32_t pd_gate_pixels(const struct pd_problem *problem, const struct pd_frame_stats *frame_stats);
 
 /* Two scenes that share one large feature correlate well, but leave far more of their contrast unexplained. */
 uint32_t pd_gate_unexplained(const struct pd_problem *problem, const struct pd_weighting *weighting, float misfit);

@@ -119,9 +119,13 @@ static float sign_of(const struct pd_leg *leg, int parameter)
 void pd_leg_add_gradient(const struct pd_leg *leg, const struct pd_gradient *own, int parameters,
                          struct pd_gradient *sum)
 {
-    for (int i = 0; i < parameters - leg->later_parameters; i++)
-        if (pd_leg_index(leg, i) != PD_NO_PARAMETER)
-            sum->values[pd_leg_index(leg, i)] += own->values[i];
+    const int head = leg->optics.shape.mode_index, moved = leg->later_parameters;
+    for (int i = 0; i < head; i++)
+        if (leg->indices[i] != PD_NO_PARAMETER)
+            sum->values[leg->indices[i]] += own->values[i];
+#pragma omp simd
+    for (int i = head; i < parameters - moved; i++)
+        sum->values[i + moved] += own->values[i];
     for (int side = 0; side < PD_CHANNELS; side++)
         sum->sharpness[side] += own->sharpness[side];
 }

@@ -3,19 +3,14 @@
 
 #include "lib/estimator/sensor.h"
 
-static enum pd_status require_fit(const struct pd_sensor *sensor, struct pd_error *err)
-{
-    return sensor->has_fit ? PD_OK : pd_fail(err, PD_ERR_INPUT, "the last pair was not fitted, so it has no maps");
-}
-
 int pd_sensor_pupil_px(const struct pd_sensor *sensor)
 {
     return sensor->problem.optics.shape.pupil_px;
 }
 
-enum pd_status pd_sensor_map_wavefront(const struct pd_sensor *sensor, float *path_nm, struct pd_error *err)
+enum pd_status pd_sensor_map_wavefront(struct pd_sensor *sensor, float *path_nm, struct pd_error *err)
 {
-    PD_TRY(require_fit(sensor, err));
+    PD_TRY(pd_sensor_borrow_problem(sensor, err));
     const struct pd_optics *optics = &sensor->problem.optics;
     const struct pd_shape *shape = &optics->shape;
     const int side = shape->pupil_px;
@@ -33,9 +28,9 @@ enum pd_status pd_sensor_map_wavefront(const struct pd_sensor *sensor, float *pa
     return PD_OK;
 }
 
-enum pd_status pd_sensor_map_frames(const struct pd_sensor *sensor, float *frames, struct pd_error *err)
+enum pd_status pd_sensor_map_frames(struct pd_sensor *sensor, float *frames, struct pd_error *err)
 {
-    PD_TRY(require_fit(sensor, err));
+    PD_TRY(pd_sensor_borrow_problem(sensor, err));
     const struct pd_problem *problem = &sensor->problem;
     const int pixels = pd_frame_pixels(&problem->optics.shape);
     for (const struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {

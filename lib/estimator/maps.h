@@ -9,10 +9,10 @@
 int pd_sensor_pupil_px(const struct pd_sensor *sensor);
 
 /* The optical path of the reported modes from 4 on, as [y][x] on that square, and NaN outside the pupil. */
-enum pd_status pd_sensor_map_wavefront(const struct pd_sensor *sensor, float *path_nm, struct pd_error *err);
+enum pd_status pd_sensor_map_wavefront(struct pd_sensor *sensor, float *path_nm, struct pd_error *err);
 
 /* A frame for each channel as the fit saw it: cut, turned and corrected, in counts, and NaN where it was left out. */
-enum pd_status pd_sensor_map_frames(const struct pd_sensor *sensor, float *frames, struct pd_error *err);
+enum pd_status pd_sensor_map_frames(struct pd_sensor *sensor, float *frames, struct pd_error *err);
 
 /* Only for a point: the same frames as the fit models them. */
 enum pd_status pd_sensor_map_model(struct pd_sensor *sensor, float *frames, struct pd_error *err);

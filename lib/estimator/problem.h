@@ -17,8 +17,11 @@ struct pd_object_traits {
     bool is_self_referenced;
     float max_tail_rad;          /* above this RMS the tail's own minima are too many to stay in the right one */
     float max_searched_tail_rad; /* above this, wrong ones fit down to the noise, and a search cannot tell them */
-    int min_votes;               /* descents that must agree on a minimum at the noise */
-    int hopeless_attempts;       /* after which a search whose best misfit is still too high gives up */
+    /* What a tracked pair's last step may leave, over the fit's spread. A further step would make the result late. But
+     * a scene's loop follows the errors of its weakest modes, and must have less than a point's. */
+    float max_error_share;
+    int min_votes;         /* descents that must agree on a minimum at the noise */
+    int hopeless_attempts; /* after which a search whose best misfit is still too high gives up */
 };
 
 struct pd_problem {
@@ -50,31 +53,15 @@ struct pd_problem {
 /* Of all that gives a saved state its meaning. The gates may differ. */
 uint64_t pd_problem_checksum(const struct pd_problem *problem);
 
-/* Finds each channel's region of interest. */
-enum pd_status pd_problem_find_rois(const struct pd_problem *problem, const struct pd_pair *pair, struct pd_roi *rois,
-                                    struct pd_error *err);
-/* Loads the pair, and repairs its flawed pixels. */
-enum pd_status pd_problem_load(struct pd_problem *problem, const struct pd_roi *rois, struct pd_error *err);
-/* Whether every pair is repaired, as resampling needs. */
-bool pd_problem_always_repairs(const struct pd_problem *problem);
-/* Whether the frame statistics of a pair that a gradient loaded from those regions call for pd_problem_load. They
- * cannot show spikes. */
-bool pd_problem_needs_reload(const struct pd_problem *problem, const struct pd_roi *rois, bool was_repairing);
-/* Whether repair changed the loaded pair. */
-bool pd_problem_was_repaired(const struct pd_problem *problem);
-/* Of all the loaded channels together. */
-struct pd_frame_stats pd_problem_total_stats(const struct pd_problem *problem);
-
 /* Hands the problem's optics and the legs' detectors to the backend. */
 enum pd_status pd_problem_set_optics(struct pd_problem *problem, bool modes_changed, struct pd_error *err);
 
 /* Makes the tables hold the steps between segments that a state has. The two operations below do so themselves. */
 enum pd_status pd_problem_follow_edges(struct pd_problem *problem, const float *x, struct pd_error *err);
 
-/* The backend's operations, summed over the legs. A gradient first loads `rois` that are not NULL. The informed weight
- * includes the filter's sum. */
-enum pd_status pd_problem_gradient(struct pd_problem *problem, const struct pd_roi *rois, bool repairs, const float *x,
-                                   int parameters, struct pd_gradient *gradient, struct pd_error *err);
+/* The backend's operations, summed over the legs. The informed weight includes the filter's sum. */
+enum pd_status pd_problem_gradient(struct pd_problem *problem, const float *x, int parameters,
+                                   struct pd_gradient *gradient, struct pd_error *err);
 enum pd_status pd_problem_linearise(struct pd_problem *problem, const float *x, int parameters,
                                     struct pd_normal *normal, struct pd_error *err);
 /* Straight after that: a frame for each channel of a point, or for each leg of a scene, in units of the noise. */

@@ -9,7 +9,7 @@
 #include "lib/estimator/sensor.h"
 
 /* Of the layout, or of a field's meaning under the same name. */
-#define STATE_VERSION 12
+#define STATE_VERSION 13
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define MEMBER(name) ((struct pd_memory *)0)->name
@@ -61,9 +61,6 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(were_swapped),
     FIELD(pooled.fingerprints),
     RANGED(pooled.next, 0, PD_POOLED_PAIRS - 1),
-    FIELD(calibration.values),
-    FIELD(calibration.sigmas),
-    FIELD(calibration.differing),
     WEIGHING(weights.reach_bins, PD_FIELD_INT, INT_MAX - 1),
     WEIGHT(view.shift_x_px),
     WEIGHT(view.shift_y_px),
@@ -114,25 +111,45 @@ const struct pd_state_field pd_memory_fields[] = {
     FIELD(search.acceptance.is_direct),
     FIELD(search.acceptance.is_rugged),
     FIELD(search.acceptance.rival_misfit),
-    FIELD(track.misfit),
-    FIELD(track.usual_misfit),
-    FIELD(track.acquired_misfit),
-    FIELD(track.acquired_tilt_rad),
-    ARRAY(track.relearnt, PD_FIELD_BY_PARAMETER),
-    ARRAY(track.own_step, PD_FIELD_BY_PARAMETER),
+    FIELD(lineage.usual_misfit),
+    FIELD(lineage.acquired_misfit),
+    FIELD(lineage.acquired_tilt_rad),
+    PRIOR(lineage.prior),
+    ARRAY(lineage.prior_excess, PD_FIELD_BY_PARAMETER),
+    ARRAY(lineage.best_x, PD_FIELD_BY_PARAMETER),
+    ARRAY(lineage.relearnt, PD_FIELD_BY_PARAMETER),
+    FIELD(lineage.variance_inflation),
+    COUNTER(lineage.anchors_since_weighing),
+    COUNTER(lineage.anchors_since_pooling),
+    RANGED(lineage.next_pooling, 0, PD_POOLING_NONE),
     ARRAY(track.mirror_rad, PD_FIELD_BY_PARAMETER),
     ARRAY(track.open_loop_rad2, PD_FIELD_BY_PARAMETER),
     COUNTER(track.open_loop_pairs),
-    FIELD(track.variance_inflation),
+    FIELD(track.has_moved_on),
     FIELD(track.spread_rad),
-    FIELD(track.unsettled_rad),
-    FIELD(track.sharpness),
-    RANGED(track.next_pooling, 0, PD_POOLING_NONE),
-    RANGED(track.anchor_pooling, 0, PD_POOLING_NONE),
-    COUNTER(track.pairs_since_pooling),
-    FIELD(track.expects_flaws),
-    PRIOR(track.anchor_prior),
-    COUNTER(track.pairs_since_weighing),
+    FIELD(track.is_unsettled),
+    RANGED(track.repair, 0, PD_REPAIR_ALL),
+    RANGED(anchor.parameters, 0, PD_MAX_PARAMETERS),
+    FIELD(anchor.doubt),
+    FIELD(anchor.concentration),
+    FIELD(anchor.lit_misfit),
+    FIELD(anchor.sharpness),
+    FIELD(anchor.misfit),
+    FIELD(anchor.usual_misfit),
+    FIELD(anchor.unsettled_rad),
+    FIELD(anchor.variance_inflation),
+    FIELD(anchor.wide_blocks),
+    FIELD(anchor.calibration.values),
+    FIELD(anchor.calibration.sigmas),
+    FIELD(anchor.calibration.differing),
+    ARRAY(anchor.x, PD_FIELD_BY_PARAMETER),
+    ARRAY(anchor.remainder, PD_FIELD_BY_PARAMETER),
+    ARRAY(anchor.variance, PD_FIELD_BY_PARAMETER),
+    ARRAY(anchor.prior_weights, PD_FIELD_BY_PARAMETER),
+    ARRAY(anchor.tail_overlap, PD_FIELD_BY_PARAMETER),
+    COUNTER(anchor_age),
+    FIELD(errors.shares),
+    FIELD(errors.unseen),
     FIELD(reference.number),
     FIELD(reference.is_held),
     FIELD(reference.is_due),
@@ -151,9 +168,7 @@ const struct pd_state_field pd_memory_fields[] = {
 const size_t pd_memory_field_count = sizeof pd_memory_fields / sizeof *pd_memory_fields;
 
 /* The fields outside the memory, which follow its own. */
-enum { TABULATED, ANCHOR_GRAM, ANCHOR_SHARPNESS, ANCHOR_COST, ANCHOR_WEIGHT, FILTER, REFERENCE, OUTER_FIELDS };
-_Static_assert(sizeof(struct pd_normal) == sizeof((struct pd_normal *)0)->gram + (PD_CHANNELS + 2) * sizeof(float),
-               "each member of struct pd_normal needs a field");
+enum { TABULATED, INVERSE_ROOT, FILTER, REFERENCE, OUTER_FIELDS };
 
 struct outer_field {
     const char *name;
@@ -161,16 +176,13 @@ struct outer_field {
     size_t bytes;
 };
 
-static struct outer_field outer_field(const struct pd_sensor *sensor, struct pd_normal *anchor, int index)
+static struct outer_field outer_field(const struct pd_sensor *sensor, int index)
 {
     const struct pd_problem *problem = &sensor->problem;
     const struct pd_shape *shape = &problem->optics.shape;
     const struct outer_field fields[OUTER_FIELDS] = {
         { "tabulated", (void *)problem->tabulated, sizeof problem->tabulated },
-        { "anchor.gram", anchor->gram, (size_t)pd_triangle(shape->parameters, 0) * sizeof *anchor->gram },
-        { "anchor.sharpness", anchor->sharpness, sizeof anchor->sharpness },
-        { "anchor.informed_cost", &anchor->informed_cost, sizeof anchor->informed_cost },
-        { "anchor.informed_weight", &anchor->informed_weight, sizeof anchor->informed_weight },
+        { "anchor.inverse_root", sensor->inverse_root, pd_inverse_root_floats(shape->parameters) * sizeof(float) },
         { "root_filter", problem->root_filters,
           (size_t)problem->leg_count * (size_t)pd_band_size(shape) * sizeof(float) },
         { "reference.codes", NULL, pd_meters_reference_bytes(&sensor->meters) },
@@ -251,7 +263,7 @@ size_t pd_sensor_state_bytes(const struct pd_sensor *sensor)
         bytes += label_bytes(pd_memory_fields[i].name) + saved_count(&sensor->problem, &pd_memory_fields[i]) *
                                                              saved_bytes(&sensor->problem, &pd_memory_fields[i]);
     for (int i = 0; i < OUTER_FIELDS; i++) {
-        const struct outer_field field = outer_field(sensor, (struct pd_normal *)&sensor->spare_anchor, i);
+        const struct outer_field field = outer_field(sensor, i);
         bytes += label_bytes(field.name) + field.bytes;
     }
     return bytes;
@@ -292,6 +304,7 @@ enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_
         return pd_fail(err, PD_ERR_INPUT, "a state of %zu bytes; this sensor's has %zu", bytes,
                        pd_sensor_state_bytes(sensor));
     PD_TRY(pd_sensor_prepare(sensor, err)); /* after which the last pair's pixels no longer matter */
+    PD_TRY(pd_renewal_finish(sensor, err));
     char *at = (char *)state + sizeof(struct pd_state_header);
     for (const struct pd_state_field *f = pd_memory_fields; f < pd_memory_fields + pd_memory_field_count; f++) {
         const size_t used = saved_bytes(&sensor->problem, f), count = saved_count(&sensor->problem, f);
@@ -300,11 +313,13 @@ enum pd_status pd_sensor_save_state(struct pd_sensor *sensor, void *state, size_
             memcpy(values + i * used, (const char *)&sensor->memory + f->offset + i * f->leg_step, used);
     }
 
-    const int rows = sensor->memory.lock_state == PD_LOCK_STATE_READY ? sensor->work[0].parameters : 0;
+    const int rows = sensor->memory.lock_state == PD_LOCK_STATE_READY
+                         ? sensor->memory.anchor.parameters - 1 - sensor->problem.parameters.slow_count
+                         : 0;
     for (int i = 0; i < OUTER_FIELDS; i++) {
-        const struct outer_field field = outer_field(sensor, &sensor->work[0].normal, i);
+        const struct outer_field field = outer_field(sensor, i);
         char *value = add_field(&at, field.name, field.bytes);
-        const size_t used = i == ANCHOR_GRAM ? (size_t)pd_triangle(rows, 0) * sizeof(float) : field.bytes;
+        const size_t used = i == INVERSE_ROOT ? pd_inverse_root_floats(rows) * sizeof(float) : field.bytes;
         if (i == REFERENCE)
             PD_TRY(save_reference(&sensor->meters, value, err));
         else
@@ -373,6 +388,9 @@ static bool suits(const struct pd_problem *problem, const struct pd_memory *memo
             weights->view.shift_y_px > max_px)
             return false;
     }
+    if (memory->lock_state == PD_LOCK_STATE_READY &&
+        memory->anchor.parameters != pd_parameters_with_tail(shape, memory->lineage.prior.tail_step))
+        return false;
     return memory->lock_state != PD_LOCK_STATE_FITTED && !memory->reference.is_due &&
            (memory->search.attempt < PD_MAX_ATTEMPTS || memory->lock_state != PD_LOCK_STATE_SEARCHING);
 }
@@ -405,18 +423,20 @@ enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state,
     PD_TRY(check_header(&sensor->problem, state, bytes, err));
     PD_TRY(read_memory(&sensor->problem, state, bytes, &memory, err));
     for (int i = 0; i < OUTER_FIELDS; i++) {
-        fields[i] = outer_field(sensor, &sensor->spare_anchor, i);
+        fields[i] = outer_field(sensor, i);
         PD_TRY(find_field(state, bytes, fields[i].name, fields[i].bytes, &values[i], err));
     }
     memcpy(tabulated, values[TABULATED], sizeof tabulated);
     if (!suits(&sensor->problem, &memory, tabulated))
         return pd_fail(err, PD_ERR_INPUT, "the state holds a value that is out of range for this sensor");
 
+    sensor->renewal.is_due = false;
+    PD_TRY(pd_sensor_claim_problem(sensor, err));
     PD_TRY(pd_tabulate(&sensor->problem, tabulated, err));
     sensor->memory = memory;
     sensor->has_fit = false;
-    for (int i = ANCHOR_GRAM; i <= FILTER; i++)
+    for (int i = INVERSE_ROOT; i <= FILTER; i++)
         memcpy(fields[i].value, values[i], fields[i].bytes);
     PD_TRY(load_reference(&sensor->meters, values[REFERENCE], err));
-    return memory.lock_state == PD_LOCK_STATE_READY ? pd_sensor_resume(sensor, err) : PD_OK;
+    return memory.lock_state == PD_LOCK_STATE_READY ? pd_renewal_resume(sensor, err) : PD_OK;
 }

@@ -98,6 +98,7 @@ const struct pd_object_model pd_scene_model = {
     .traits = { .is_self_referenced = true,
                 .max_tail_rad = 1,
                 .max_searched_tail_rad = 0.65f,
+                .max_error_share = 0.5f,
                 .min_votes = 1,
                 .hopeless_attempts = 8 },
 };

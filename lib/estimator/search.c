@@ -9,6 +9,7 @@
 #include "kernels/math/random.h"
 #include "lib/estimator/calibration.h"
 #include "lib/estimator/gates.h"
+#include "lib/estimator/loading.h"
 #include "lib/estimator/twin.h"
 #include "lib/estimator/valley.h"
 #include "lib/estimator/waves.h"

@@ -1,30 +1,13 @@
-/* One pair's way through the solver: track if locked, else search, then the gates and the result. */
+/* A sensor's life: its creation, what it does between pairs, and who has its problem. */
 #include "lib/estimator/sensor.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/estimator/calibration.h"
-#include "lib/estimator/diagnosis.h"
-#include "lib/estimator/gates.h"
-#include "lib/estimator/mirror.h"
+#include "kernels/math/simd.h"
 #include "lib/estimator/setup.h"
-#include "lib/estimator/twin.h"
-#include "lib/estimator/waves.h"
 
-static void add_state(const struct pd_problem *problem, float *x, const float *change)
-{
-    for (int parameter = 0; parameter < problem->optics.shape.parameters; parameter++)
-        x[parameter] += change[parameter];
-}
-
-static void take_learning(struct pd_sensor *sensor, const struct pd_learning *learning)
-{
-    sensor->memory.learning = *learning;
-    sensor->memory.calibration = pd_calibration_of(&sensor->problem, &learning->slow, learning->prior.wide_blocks);
-}
-
-static void forget(struct pd_sensor *sensor)
+void pd_sensor_forget(struct pd_sensor *sensor)
 {
     sensor->memory.lock_state = PD_LOCK_STATE_IDLE;
     sensor->memory.learning = (struct pd_learning){ .prior = pd_prior_initial(&sensor->problem) };
@@ -33,18 +16,20 @@ static void forget(struct pd_sensor *sensor)
     sensor->memory.were_swapped = false;
 }
 
-/* Writes the slow parameters that have been learnt into a state. */
-static void take_slow(const struct pd_sensor *sensor, float *x)
+static enum pd_status build(struct pd_sensor *sensor, const struct pd_settings *settings, const char *backend,
+                            struct pd_error *err)
 {
-    const struct pd_parameters *table = &sensor->problem.parameters;
-    for (int slow = 0; slow < table->slow_count; slow++)
-        x[table->slow_indices[slow]] = sensor->memory.learning.slow.mean[slow];
-}
-
-static bool choose_tabulated(const struct pd_sensor *sensor, uint32_t blocks, float *tabulated)
-{
-    const struct pd_learning *learning = &sensor->memory.learning;
-    return pd_choose_tabulated(&sensor->problem, &learning->slow, learning->prior.wide_blocks, blocks, 1, tabulated);
+    PD_TRY(pd_problem_init(&sensor->problem, settings, NULL, backend, PD_PURPOSE_SENSING, err));
+    const size_t floats = pd_inverse_root_floats(sensor->problem.optics.shape.parameters);
+    sensor->inverse_root = pd_aligned_zeros(floats, sizeof(float));
+    sensor->renewal.inverse_root = pd_aligned_zeros(floats, sizeof(float));
+    if (!sensor->inverse_root || !sensor->renewal.inverse_root)
+        return pd_fail(err, PD_ERR_NOMEM, "no memory for a sensor's anchors");
+    PD_TRY(pd_trackers_open(&sensor->trackers, &sensor->problem, err));
+    PD_TRY(pd_meters_init(&sensor->meters, &sensor->problem, sensor->trackers.states[0], err));
+    sensor->frame_stats = sensor->problem.frame_stats;
+    pd_sensor_forget(sensor);
+    return PD_OK;
 }
 
 enum pd_status pd_sensor_create(struct pd_sensor **sensor, const struct pd_settings *settings, const char *backend,
@@ -55,12 +40,8 @@ enum pd_status pd_sensor_create(struct pd_sensor **sensor, const struct pd_setti
     *sensor = calloc(1, sizeof **sensor);
     if (!*sensor)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a sensor");
-    enum pd_status status = pd_problem_init(&(*sensor)->problem, settings, NULL, backend, PD_PURPOSE_SENSING, err);
-    if (status == PD_OK)
-        status = pd_meters_init(&(*sensor)->meters, &(*sensor)->problem, err);
-    if (status == PD_OK)
-        forget(*sensor);
-    else
+    const enum pd_status status = build(*sensor, settings, backend, err);
+    if (status != PD_OK)
         pd_sensor_destroy(sensor);
     return status;
 }
@@ -71,427 +52,114 @@ void pd_sensor_set_unknown(struct pd_sensor *sensor, uint32_t unknown)
     for (int slow = 0; slow < table->slow_count; slow++)
         table->unknown_blocks |= (unknown >> pd_slow_block(table, slow)->published & 1) << table->slow_blocks[slow];
     table->sign_is_unknown = unknown & PD_UNKNOWN_SIGN;
-    forget(sensor);
+    pd_sensor_forget(sensor);
 }
 
 void pd_sensor_destroy(struct pd_sensor **sensor)
 {
     if (!*sensor)
         return;
+    pd_helper_destroy(&(*sensor)->renewal.helper);
+    pd_trackers_close(&(*sensor)->trackers);
     pd_meters_free(&(*sensor)->meters);
     pd_problem_free(&(*sensor)->problem);
+    free((*sensor)->inverse_root);
+    free((*sensor)->renewal.inverse_root);
     free(*sensor);
     *sensor = NULL;
+}
+
+static int state_count(const struct pd_sensor *sensor)
+{
+    return sensor->trackers.count + sensor->problem.leg_count;
+}
+
+static void *state_at(const struct pd_sensor *sensor, int i)
+{
+    const int trackers = sensor->trackers.count;
+    return i < trackers ? sensor->trackers.states[i] : sensor->problem.legs[i - trackers].state;
 }
 
 size_t pd_sensor_device_bytes(const struct pd_sensor *sensor)
 {
     size_t bytes = pd_meters_device_bytes(&sensor->meters);
-    for (int i = 0; i < sensor->problem.leg_count; i++)
-        bytes += sensor->problem.backend->device_bytes(sensor->problem.legs[i].state);
+    for (int i = 0; i < state_count(sensor); i++)
+        bytes += sensor->problem.backend->device_bytes(state_at(sensor, i));
     return bytes;
 }
 
 enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, size_t bytes, struct pd_error *err)
 {
-    enum pd_status status = PD_OK;
-    for (int i = 0; i < sensor->problem.leg_count; i++) { /* after a failure the rest give up their old memory too */
-        const enum pd_status own = sensor->problem.backend->share_memory(sensor->problem.legs[i].state,
-                                                                         status == PD_OK ? memory : NULL, bytes, err);
+    enum pd_status status = pd_trackers_stand_by(&sensor->trackers, false, err);
+    for (int i = 0; i < state_count(sensor); i++) { /* after a failure the rest give up their old memory too */
+        const enum pd_status own =
+            sensor->problem.backend->share_memory(state_at(sensor, i), status == PD_OK ? memory : NULL, bytes, err);
         status = status == PD_OK ? own : status;
     }
     return status;
 }
 
+enum pd_status pd_sensor_start_thread(struct pd_sensor *sensor, struct pd_error *err)
+{
+    return sensor->renewal.helper ? PD_OK : pd_helper_create(&sensor->renewal.helper, "anchor", err);
+}
+
+int64_t pd_sensor_work_ns(const struct pd_sensor *sensor)
+{
+    return sensor->renewal.helper ? pd_helper_work_ns(sensor->renewal.helper) : 0;
+}
+
 enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
 {
-    struct pd_memory *memory = &sensor->memory;
-    PD_TRY(pd_motion_prepare(&memory->reference, &sensor->meters, err));
-    if (memory->lock_state != PD_LOCK_STATE_FITTED)
-        return PD_OK;
-    const int parameters = pd_parameters_with_tail(&sensor->problem.optics.shape, memory->learning.prior.tail_step);
-    add_state(&sensor->problem, memory->x, memory->track.relearnt);
-    memset(memory->x + parameters, 0, pd_used_bytes(&sensor->problem) - (size_t)parameters * sizeof *memory->x);
-
-    memcpy(sensor->work[0].x, memory->x, pd_used_bytes(&sensor->problem));
-    const uint32_t wide_blocks = memory->learning.prior.wide_blocks;
-    bool held = false;
-    PD_TRY(pd_track_prepare(&memory->track, &sensor->problem, &memory->weighting, &memory->learning, &memory->pooled,
-                            &sensor->work[0], &sensor->budget, &held, err));
-    take_learning(sensor, &memory->learning);
-    pd_basis_errors_of(&sensor->problem, &sensor->work[0], &sensor->errors);
-    /* New tables, a diagnosis and the descent of a widened block need a pair's pixels, so they wait for the next. */
-    const bool has_widened = memory->learning.prior.wide_blocks & ~wide_blocks;
-    float tabulated[PD_MAX_SLOW];
-    memory->lock_state = !held ? PD_LOCK_STATE_LOST
-                         : choose_tabulated(sensor, ~sensor->problem.parameters.quick_blocks, tabulated) ||
-                                 pd_track_has_decayed(&memory->track) || has_widened
-                             ? PD_LOCK_STATE_VOUCHED
-                             : PD_LOCK_STATE_READY;
-    if (sensor->problem.settings.gates.min_sharpness > 0)
-        pd_copy_normal(&sensor->spare_anchor, &sensor->work[0].normal, sensor->work[0].parameters);
-    return PD_OK;
+    PD_TRY(pd_motion_prepare(&sensor->memory.reference, &sensor->meters, err));
+    return pd_renewal_offer(sensor, err);
 }
 
-enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err)
+/* Another core wrote it, and fetching it from there takes longer than a whole step. */
+static void fetch_inverse(const struct pd_sensor *sensor)
 {
-    struct pd_memory *memory = &sensor->memory;
-    struct pd_linearisation *anchor = &sensor->work[0];
-    memory->lock_state = PD_LOCK_STATE_READY;
-    memcpy(anchor->x, memory->x, sizeof anchor->x);
-    pd_track_set_prior(&memory->track, &sensor->problem, &memory->weighting, anchor);
-    anchor->slow = memory->learning.slow;
-    pd_copy_normal(&anchor->normal, &sensor->spare_anchor, anchor->parameters);
-    pd_linearisation_solve(anchor, &sensor->problem, 1);
-    pd_basis_errors_of(&sensor->problem, anchor, &sensor->errors);
-    pd_weighting_set_windows(&memory->weighting, &sensor->problem);
-    return pd_apply_weighting(&sensor->problem, &memory->weighting, err);
+    const size_t floats = pd_inverse_root_floats(sensor->memory.anchor.parameters), line_floats = 16;
+    for (size_t i = 0; i < floats; i += line_floats)
+        __builtin_prefetch(sensor->inverse_root + i, 0, 2);
 }
 
-/* Such a pair does not seed the next. */
-static void refuse(struct pd_sensor *sensor, uint32_t flags, struct pd_result *result)
+enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool *is_renewing, struct pd_error *err)
 {
-    sensor->memory.lock_state = PD_LOCK_STATE_IDLE;
-    result->flags |= flags;
-}
-
-static void report_provisional(struct pd_sensor *sensor, const float *x, struct pd_result *result)
-{
-    sensor->has_fit = true;
-    memcpy(sensor->fitted_x, x, sizeof sensor->fitted_x);
-    pd_coefficients_of(&sensor->problem, x, result->provisional_nm);
-}
-
-static void report_out_of_time(struct pd_sensor *sensor, const float *best, struct pd_result *result)
-{
-    result->lock = PD_LOCK_SEARCHING;
-    result->flags |= PD_FLAG_UNCONVERGED;
-    report_provisional(sensor, best, result);
-}
-
-/* `failed` has the flags that the fit has already earned. */
-static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_lock lock, uint32_t wide_blocks,
-                       uint32_t failed, struct pd_result *result)
-{
-    const struct pd_problem *problem = &sensor->problem;
-    struct pd_memory *memory = &sensor->memory;
-    result->tail_rms_nm = fit->tail_rad * (float)pd_problem_nm_per_rad(problem);
-    failed |= pd_gate_fit(problem, &memory->weighting, fit);
-    if (!failed)
-        failed = pd_slew_limit_check(&memory->slew_limit, problem, fit->x);
-    /* Only further pairs can lift a scene's doubt about the instrument, so that refuses the pair but keeps the lock. */
-    const bool is_in_doubt = failed == PD_FLAG_UNCERTAIN && problem->traits->is_self_referenced &&
-                             !pd_is_too_uncertain(problem, fit->scatter_rad);
-    if (failed)
-        report_provisional(sensor, fit->x, result);
-    if (failed && !is_in_doubt) {
-        refuse(sensor, failed, result);
-        return;
-    }
-    if (problem->settings.mirror_is_diversity && lock == PD_LOCK_TRACKING)
-        pd_fit_scale_sigma(
-            fit, hypotf(1, pd_history_error_rad(problem, memory->x, fit->x, fit->sigma_rad) / fit->sigma_rad));
-    sensor->has_fit = true;
-    memcpy(sensor->fitted_x, fit->x, pd_used_bytes(problem));
-    memory->lock_state = PD_LOCK_STATE_FITTED;
-    memcpy(memory->x, fit->x, pd_used_bytes(problem));
-    memory->misfit = fit->misfit;
-    result->lock = lock;
-    result->flags |= failed;
-    if (failed)
-        return;
-
-    if (fit->error_rad > 0) {
-        result->flags |= PD_FLAG_UNCONVERGED;
-        pd_fit_scale_sigma(fit, hypotf(1, fit->error_rad / fit->sigma_rad));
-    }
-    /* The error bars are linear. What the pair leaves unresolved adds an error of about its square. Where a misfit
-     * remains beside a pupil that seems to differ, so does the tail: both stand in for something rougher, such as a
-     * turned edge, which throws the rim's light out of the frame. */
-    const float unfitted_share = wide_blocks & problem->parameters.outline_blocks
-                                     ? fminf(fmaxf(fit->misfit - (float)problem->settings.gates.trusted_misfit, 0), 1)
-                                     : 0;
-    const float unresolved_rad2 =
-        fit->spread_rad * fit->spread_rad + sqrtf(unfitted_share) * fit->tail_rad * fit->tail_rad;
-    pd_fit_scale_sigma(fit, hypotf(1, unresolved_rad2 / fit->sigma_rad));
-    if (pd_tail_mimics_amplitude(problem, wide_blocks)) /* the reported modes may then be off by as much as it is */
-        pd_fit_scale_sigma(fit, hypotf(1, fit->tail_rad / fit->sigma_rad));
-    result->valid = true;
-    result->flags |= pd_pistons_wrap(&problem->settings) ? PD_FLAG_WRAPPED : 0;
-    pd_coefficients_of(problem, fit->x, result->coefficients_nm);
-    pd_error_bars_of(problem, &sensor->errors, fit, result->sigma_nm);
-    pd_object_model_of(problem)->describe(problem, &memory->weighting, fit, result);
-}
-
-/* Chooses the weights for the loaded pair, and begins a search or leaves the last to go on. */
-static enum pd_status choose_start(struct pd_sensor *sensor, struct pd_initial_guess *guess, struct pd_error *err)
-{
-    struct pd_problem *problem = &sensor->problem;
-    struct pd_memory *memory = &sensor->memory;
-    const bool is_vouched = memory->lock_state == PD_LOCK_STATE_VOUCHED;
-    const float *warm = memory->lock_state == PD_LOCK_STATE_LOST || is_vouched ? memory->x : NULL;
-    PD_TRY(pd_object_model_of(problem)->initial_guess(problem, memory->lock_state == PD_LOCK_STATE_SEARCHING, warm,
-                                                      &memory->weighting, guess, err));
-    if (guess->failed)
-        return PD_OK;
-    take_slow(sensor, guess->start);
-    if (guess->is_unmoved)
-        memcpy(memory->search.start, guess->start, sizeof guess->start);
-    else
-        pd_search_begin(&memory->search, problem, guess->start, &memory->learning.prior, warm,
-                        is_vouched ? fmaxf(memory->misfit, 1) : 0);
-    memory->lock_state = PD_LOCK_STATE_SEARCHING;
-    return PD_OK;
-}
-
-/* Adds the flag of a flaw that accounts for what the search's best minimum leaves unexplained, or that a newly wide
- * block of the pupil may be mimicking. */
-static enum pd_status diagnose(const struct pd_memory *memory, const struct pd_minimiser *minimiser,
-                               const struct pd_roi *rois, const float *x, const struct pd_prior *prior, float misfit,
-                               uint32_t *flags, struct pd_error *err)
-{
-    const struct pd_parameters *table = &minimiser->problem->parameters;
-    const bool has_widened =
-        prior->wide_blocks & ~(memory->diagnosed_blocks | table->frame_blocks | table->unknown_blocks);
-    if (!has_widened &&
-        !(pd_judged_misfit(minimiser->problem, misfit, prior) > minimiser->problem->settings.gates.trusted_misfit))
-        return PD_OK;
-    const struct pd_suspect suspect = { x, *prior };
-    uint32_t flag = 0;
-    PD_TRY(pd_diagnose(minimiser, rois, &suspect, &flag, err));
-    *flags |= flag;
-    return PD_OK;
-}
-
-static enum pd_status acquire(struct pd_sensor *sensor, const struct pd_roi *rois, struct pd_fit *fit,
-                              struct pd_result *result, struct pd_error *err)
-{
-    struct pd_problem *problem = &sensor->problem;
-    struct pd_memory *memory = &sensor->memory;
-    struct pd_initial_guess guess;
-    PD_TRY(choose_start(sensor, &guess, err));
-    if (guess.failed) {
-        refuse(sensor, guess.failed, result);
-        return PD_OK;
-    }
-
-    enum pd_search_outcome outcome = PD_SEARCH_UNSOLVABLE;
-    struct pd_minimiser minimiser = { problem, &memory->weighting, &sensor->work[0], &sensor->work[1],
-                                      &sensor->budget };
-    PD_TRY(pd_search_run(&memory->search, &minimiser, &memory->weighting, rois, &outcome, fit, err));
-    if (outcome == PD_SEARCH_OUT_OF_TIME) {
-        report_out_of_time(sensor, pd_search_best(&memory->search), result);
-        return PD_OK;
-    }
-    uint32_t failed = pd_gate_unexplained(problem, &memory->weighting, fit->misfit);
-    if (outcome != PD_SEARCH_FOUND) {
-        const struct pd_search *search = &memory->search;
-        if (search->acceptance.has_best)
-            PD_TRY(diagnose(memory, &minimiser, rois, search->acceptance.best_x, &search->best_prior, fit->misfit,
-                            &failed, err));
-        failed |= fit->misfit > memory->weighting.max_misfit ? PD_FLAG_MISFIT_HIGH : 0;
-        report_provisional(sensor, pd_search_best(&memory->search), result);
-        refuse(sensor, failed | (outcome == PD_SEARCH_AMBIGUOUS ? PD_FLAG_AMBIGUOUS : PD_FLAG_UNCONVERGED), result);
-        return PD_OK;
-    }
-
-    pd_basis_errors_of(problem, minimiser.here, &sensor->errors);
-    /* The pair joins the pool once it is linearised for the next, so here the pool is the one that it was fitted with.
-     */
-    struct pd_learning learning = { minimiser.here->learnt, minimiser.here->slow };
-    learning.prior.pool = minimiser.here->prior.pool;
-    learning.prior.tail_step = minimiser.here->prior.tail_step;
-    /* Pairs that were linearised under other tables place the slow parameters less well than they say. */
-    if (memory->search.refinements > 0)
-        pd_pool_discount(&learning.prior.pool);
-    result->calibration = pd_calibration_of(problem, &learning.slow, learning.prior.wide_blocks);
-    PD_TRY(diagnose(memory, &minimiser, rois, fit->x, &learning.prior, fit->misfit, &failed, err));
-    bool lacks_diversity = false;
-    if (problem->traits->is_self_referenced && !failed)
-        PD_TRY(pd_lacks_diversity(&minimiser, fit, &lacks_diversity, err));
-    if (lacks_diversity)
-        failed |= PD_FLAG_AMBIGUOUS;
-    else if (pd_channels_are_swapped(problem, fit,
-                                     memory->slew_limit.has_accepted ? memory->slew_limit.accepted_x : NULL,
-                                     memory->were_swapped))
-        failed |= PD_FLAG_CHANNELS_SWAPPED;
-    if (memory->search.vouching_misfit == 0 && fit->tail_rad > problem->traits->max_searched_tail_rad &&
-        fit->misfit <= problem->settings.gates.trusted_misfit)
-        failed |= PD_FLAG_TURBULENT;
-    pd_track_begin(&memory->track, problem, fit);
-    if (problem->settings.mirror_is_diversity && !failed)
-        PD_TRY(pd_allow_for_twin(problem, &memory->weighting, &learning.prior, &sensor->work[1], fit, &failed, err));
-    memory->track.next_pooling = memory->search.vouching_misfit > 0 ? PD_POOLING_REPEAT : PD_POOLING_NEW;
-    report_fit(sensor, fit, PD_LOCK_ACQUIRED, learning.prior.wide_blocks, failed, result);
-    memory->were_swapped = !result->valid && (memory->were_swapped || failed & PD_FLAG_CHANNELS_SWAPPED);
-    if (memory->lock_state == PD_LOCK_STATE_FITTED) {
-        take_learning(sensor, &learning);
-        memory->diagnosed_blocks = learning.prior.wide_blocks;
-    }
-    return PD_OK;
-}
-
-/* Cloud and bad seeing pass. The lock is left as though the pair had not come, and the next step has to prove it. */
-static enum pd_status skip_pair(struct pd_sensor *sensor, bool was_locked, uint32_t flags, struct pd_result *result,
-                                struct pd_error *err)
-{
-    if (!was_locked) {
-        refuse(sensor, flags, result);
-        return PD_OK;
-    }
-    result->flags |= flags;
-    result->lock = PD_LOCK_TRACKING;
-    return pd_sensor_resume(sensor, err);
-}
-
-static enum pd_status report_tracked(struct pd_sensor *sensor, struct pd_fit *fit, struct pd_result *result,
-                                     struct pd_error *err)
-{
-    uint32_t failed = 0;
-    if (sensor->problem.settings.mirror_is_diversity)
-        PD_TRY(pd_allow_for_twin(&sensor->problem, &sensor->memory.weighting, &sensor->work[0].prior, &sensor->work[1],
-                                 fit, &failed, err));
-    report_fit(sensor, fit, PD_LOCK_TRACKING, sensor->memory.learning.prior.wide_blocks, failed, result);
-    return PD_OK;
-}
-
-/* Every state that is remembered moves with the mirror, so that later ones can be compared with it. */
-static void follow_mirror(const struct pd_problem *problem, struct pd_memory *memory)
-{
-    struct pd_acceptance *acceptance = &memory->search.acceptance;
-    float *const states[] = { memory->x,
-                              memory->search.descent.x,
-                              acceptance->best_x,
-                              memory->slew_limit.accepted_x,
-                              memory->slew_limit.rejected_x,
-                              memory->track.mirror_rad };
-    for (size_t i = 0; i < sizeof states / sizeof *states; i++)
-        add_state(problem, states[i], memory->mirror_rad);
-    memset(memory->mirror_rad, 0, pd_used_bytes(problem));
-}
-
-static enum pd_status solve(struct pd_sensor *sensor, const struct pd_roi *rois, struct pd_fit *fit,
-                            struct pd_result *result, struct pd_error *err)
-{
-    struct pd_memory *memory = &sensor->memory;
-    enum pd_track_outcome outcome = PD_TRACK_LOST;
-    const bool was_locked = memory->lock_state == PD_LOCK_STATE_READY;
-    if (was_locked) {
-        memory->lock_state = PD_LOCK_STATE_LOST;
-        PD_TRY(pd_track_step(&memory->track, &sensor->problem, &memory->weighting, rois, memory->mirror_rad,
-                             &sensor->work[0], &sensor->budget, &outcome, fit, err));
-    }
-    if (outcome == PD_TRACK_HELD &&
-        pd_waves_are_in_doubt(&sensor->problem, fit, memory->track.misfit, memory->weighting.expected_cost)) {
-        memory->lock_state = PD_LOCK_STATE_VOUCHED;
-        outcome = PD_TRACK_LOST;
-    }
-    if (outcome == PD_TRACK_HELD) {
-        result->calibration = memory->calibration;
-    } else { /* a search starts from the tables that were learnt, and always has a repaired pair */
-        float tabulated[PD_MAX_SLOW];
-        if (memory->lock_state != PD_LOCK_STATE_SEARCHING && choose_tabulated(sensor, UINT32_MAX, tabulated))
-            PD_TRY(pd_tabulate(&sensor->problem, tabulated, err));
-        PD_TRY(pd_problem_load(&sensor->problem, rois, err));
-    }
-    const uint32_t failed = pd_gate_pixels(&sensor->problem);
-    if (!failed) {
-        PD_TRY(pd_measure_sharpness(&sensor->meters, &sensor->problem,
-                                    outcome == PD_TRACK_HELD ? &memory->weighting : NULL, result, err));
-        const uint32_t blurred = pd_gate_sharpness(&sensor->problem, result);
-        if (blurred)
-            return skip_pair(sensor, was_locked, blurred, result, err);
-    }
-
-    follow_mirror(&sensor->problem, memory);
-    if (failed)
-        refuse(sensor, failed, result);
-    else if (outcome == PD_TRACK_HELD)
-        return report_tracked(sensor, fit, result, err);
-    else if (!pd_budget_allows_iteration(&sensor->budget))
-        report_out_of_time(sensor, memory->x, result);
-    else
-        return acquire(sensor, rois, fit, result, err);
-    return PD_OK;
-}
-
-/* The change is only a hint, so one that is not a plausible number is left out rather than let into the state. */
-static void note_mirror_change(struct pd_sensor *sensor, const struct pd_request *request)
-{
-    const struct pd_problem *problem = &sensor->problem;
-    const float max_rad = 100;
-    if (!request->mirror_change_nm)
-        return;
-    float change_rad[PD_MAX_PARAMETERS];
-    memset(change_rad, 0, pd_used_bytes(problem));
-    pd_add_coefficients(problem, request->mirror_change_nm, request->mirror_change_count, change_rad);
-    const float gain = problem->settings.mirror_is_diversity ? problem->mirror_gain : 1; /* only then is it known */
-    for (int parameter = 0; parameter < problem->optics.shape.tail_index; parameter++)
-        if (fabsf(change_rad[parameter]) < max_rad)
-            sensor->memory.mirror_rad[parameter] +=
-                (parameter < problem->optics.shape.mode_index ? 1 : gain) * change_rad[parameter];
-}
-
-enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair *pair,
-                                  const struct pd_request *request, struct pd_result *result, struct pd_error *err)
-{
-    static const struct pd_request plain = { 0 };
-    request = request ? request : &plain;
-    struct pd_problem *problem = &sensor->problem;
-    struct pd_roi rois[PD_MAX_CHANNELS];
-    PD_TRY(pd_problem_find_rois(problem, pair, rois, err));
-    PD_TRY(pd_check_mirror_diversity(problem, request->diversity_nm, err));
-
-    if (request->cold)
-        forget(sensor);
-    if (request->cold || request->next_field)
-        sensor->memory.slew_limit.has_accepted = false;
-    /* Another field has another scene, so there is nothing to track. */
-    const bool has_neighbour = request->next_field && sensor->memory.lock_state >= PD_LOCK_STATE_VOUCHED;
-    if (request->next_field)
-        sensor->memory.lock_state = has_neighbour ? PD_LOCK_STATE_VOUCHED : PD_LOCK_STATE_IDLE;
     PD_TRY(pd_sensor_prepare(sensor, err));
-    sensor->has_fit = false;
-    note_mirror_change(sensor, request);
-    if (request->new_reference)
-        sensor->memory.reference.is_held = false;
-    sensor->budget = (struct pd_budget){ .deadline_ns = request->deadline_ns,
-                                         .max_iterations = request->max_iterations,
-                                         .requested_cut = request->cut,
-                                         .iteration_ns = sensor->budget.iteration_ns };
-    *result = (struct pd_result){ .first_mode = PD_FIRST_MODE,
-                                  .mode_count = pd_coefficient_count(problem),
-                                  .channel_count = problem->settings.channel_count,
-                                  .has_tip_tilt = problem->optics.shape.is_point };
-    result->flags = request->refusal;
-    if (!result->flags && problem->settings.mirror_is_diversity &&
-        !pd_set_mirror_diversity(problem, request->diversity_nm))
-        result->flags = PD_FLAG_NO_DIVERSITY;
-    if (result->flags) {
-        result->lock = sensor->memory.lock_state == PD_LOCK_STATE_READY ? PD_LOCK_TRACKING : PD_LOCK_NONE;
-        return pd_motion_measure(&sensor->memory.reference, &sensor->meters, result, err);
+    if (pd_renewal_is_done(&sensor->renewal)) {
+        PD_TRY(pd_renewal_finish(sensor, err));
+        fetch_inverse(sensor);
     }
+    *is_renewing = sensor->renewal.is_pending;
+    return pd_trackers_stand_by(&sensor->trackers, holds_gpu && sensor->memory.lock_state == PD_LOCK_STATE_READY, err);
+}
 
-    struct pd_fit fit = { 0 };
-    PD_TRY(solve(sensor, rois, &fit, result, err));
-    result->misfit = isfinite(fit.misfit) ? fmaxf(fit.misfit, 0) : 0;
-    result->iterations = sensor->budget.iterations;
-    result->cut = sensor->budget.cut;
-    for (int channel = 0; channel < problem->settings.channel_count; channel++) {
-        result->flux_counts[channel] = problem->frame_stats[channel].sum_counts;
-        result->saturated_px[channel] = (uint32_t)problem->frame_stats[channel].saturated_px;
-        result->bad_px[channel] = (uint32_t)problem->frame_stats[channel].bad_px;
-        result->cosmic_px[channel] = (uint32_t)problem->frame_stats[channel].spike_px;
-    }
-    return pd_motion_measure(&sensor->memory.reference, &sensor->meters, result, err);
+enum pd_status pd_sensor_claim_problem(struct pd_sensor *sensor, struct pd_error *err)
+{
+    PD_TRY(pd_trackers_stand_by(&sensor->trackers, false, err));
+    return pd_renewal_finish(sensor, err);
+}
+
+enum pd_status pd_sensor_load_problem(struct pd_sensor *sensor, const struct pd_roi *rois, struct pd_error *err)
+{
+    sensor->trackers.hold_pair = false;
+    sensor->frame_stats = sensor->problem.frame_stats;
+    return pd_problem_load(&sensor->problem, rois, err);
+}
+
+enum pd_status pd_sensor_borrow_problem(struct pd_sensor *sensor, struct pd_error *err)
+{
+    if (!sensor->has_fit)
+        return pd_fail(err, PD_ERR_INPUT, "the last pair was not fitted, so it has no residual or maps");
+    pd_renewal_wait(&sensor->renewal);
+    return pd_trackers_hand_over(&sensor->trackers, &sensor->problem, err);
 }
 
 enum pd_status pd_sensor_residual(struct pd_sensor *sensor, float *frames, struct pd_error *err)
 {
     struct pd_problem *problem = &sensor->problem;
     const struct pd_shape *shape = &problem->optics.shape;
-    if (!sensor->has_fit)
-        return pd_fail(err, PD_ERR_INPUT, "the last pair was not fitted, so it has no residual");
+    PD_TRY(pd_sensor_borrow_problem(sensor, err));
     int tail_step = 0;
     for (int i = shape->tail_index; i < shape->parameters; i++)
         tail_step += sensor->fitted_x[i] != 0 && i >= pd_parameters_with_tail(shape, tail_step);

@@ -2,10 +2,11 @@
 #ifndef PD_ESTIMATOR_SENSOR_H
 #define PD_ESTIMATOR_SENSOR_H
 
-#include "lib/estimator/coefficients.h"
+#include "lib/estimator/renewal.h"
 #include "lib/estimator/search.h"
 #include "lib/estimator/slew_limit.h"
 #include "lib/estimator/track.h"
+#include "lib/estimator/trackers.h"
 #include "lib/motion/motion.h"
 #include "phasediv/sensor.h"
 
@@ -14,38 +15,46 @@ enum pd_lock_state {
     PD_LOCK_STATE_LOST,      /* it starts a search from the last state */
     PD_LOCK_STATE_SEARCHING, /* it takes up the search */
     PD_LOCK_STATE_VOUCHED,   /* it starts a search from the last state, which vouches for a minimum near it */
-    PD_LOCK_STATE_FITTED,    /* locked, with the anchor still to be linearised */
+    PD_LOCK_STATE_FITTED,    /* locked, but the next pair must wait for a new anchor */
     PD_LOCK_STATE_READY,     /* locked */
 };
 
-/* With the legs' root filters, the anchor and the reference's codes, all that one pair hands to the next. */
+/* With the legs' root filters, the anchor's inverse and the reference's codes, all that one pair hands to the next. */
 struct pd_memory {
     enum pd_lock_state lock_state;
     float x[PD_MAX_PARAMETERS];          /* the last state */
     float misfit;                        /* there */
     float mirror_rad[PD_MAX_PARAMETERS]; /* the change announced since */
-    struct pd_learning learning;
-    struct pd_calibration calibration; /* the same, as results give it */
-    struct pd_pooled pooled;
-    uint32_t diagnosed_blocks; /* wide ones that no other flaw has been found to mimic */
-    bool were_swapped;         /* the channels, in a search since the last valid one */
-    struct pd_weighting weighting;
-    struct pd_search search;
+    uint32_t diagnosed_blocks;           /* wide ones that no other flaw has been found to mimic */
+    bool were_swapped;                   /* the channels, in a search since the last valid one */
     struct pd_track track;
+    struct pd_anchor anchor;
+    int anchor_age;                /* in pairs since its own */
+    struct pd_basis_errors errors; /* from the anchor, or from where a search ended */
     struct pd_reference reference;
     struct pd_slew_limit slew_limit;
+    struct pd_search search;
+
+    /* A pending renewal has these. */
+    struct pd_learning learning;
+    struct pd_pooled pooled;
+    struct pd_weighting weighting;
+    struct pd_lineage lineage;
 };
 
 struct pd_sensor {
     struct pd_problem problem;
+    struct pd_linearisation work[2];
+    struct pd_renewal renewal;
     struct pd_memory memory;
-    struct pd_linearisation work[2]; /* the first is the anchor; a search uses both */
-    struct pd_basis_errors errors;   /* from the anchor, or from where a search ended */
+    struct pd_trackers trackers;
+    float *inverse_root;                  /* the anchor's; see pd_solve_variances */
+    struct pd_weighting anchor_weighting; /* the memory's, as it was when the anchor was adopted */
     struct pd_budget budget;
     struct pd_meters meters;
-    bool has_fit; /* of the last pair, valid or not */
+    const struct pd_frame_stats *frame_stats; /* of the last pair: the trackers' or the problem's */
+    bool has_fit;                             /* of that, valid or not */
     float fitted_x[PD_MAX_PARAMETERS];
-    struct pd_normal spare_anchor; /* with a gate on sharpness: what a refused pair's steps are undone from */
 };
 
 #define PD_UNKNOWN_SIGN (1u << 31)
@@ -54,7 +63,17 @@ struct pd_sensor {
  * PD_UNKNOWN_SIGN it leaves the diversity's sign for the caller to judge. */
 void pd_sensor_set_unknown(struct pd_sensor *sensor, uint32_t unknown);
 
-/* Rebuilds a lock from the sensor's memory and `spare_anchor`. */
-enum pd_status pd_sensor_resume(struct pd_sensor *sensor, struct pd_error *err);
+/* As a new sensor, but for the reference of image motion. No renewal may be pending. */
+void pd_sensor_forget(struct pd_sensor *sensor);
+
+/* Finishes any renewal, and frees the GPU of a waiting kernel. */
+enum pd_status pd_sensor_claim_problem(struct pd_sensor *sensor, struct pd_error *err);
+/* Then loads a pair there, in place of any that the trackers hold. */
+enum pd_status pd_sensor_load_problem(struct pd_sensor *sensor, const struct pd_roi *rois, struct pd_error *err);
+/* Lets the caller look at the last pair and its fit in the problem, with no effect on later results. */
+enum pd_status pd_sensor_borrow_problem(struct pd_sensor *sensor, struct pd_error *err);
+
+/* The processor time of the sensor's own thread. */
+int64_t pd_sensor_work_ns(const struct pd_sensor *sensor);
 
 #endif

@@ -8,6 +8,7 @@
 #include "lib/estimator/centroid.h"
 #include "lib/estimator/diagnosis.h"
 #include "lib/estimator/filter.h"
+#include "lib/estimator/loading.h"
 #include "lib/estimator/noise_estimate.h"
 #include "lib/estimator/object.h"
 #include "lib/estimator/shift.h"
@@ -28,10 +29,7 @@ static enum pd_status run_everything(struct pd_problem *problem, enum pd_purpose
     const struct pd_shape *shape = &problem->optics.shape;
     const struct pd_backend *backend = problem->backend;
     struct pd_roi rois[PD_MAX_CHANNELS];
-    for (int channel = 0; channel < problem->settings.channel_count; channel++)
-        rois[channel] = (struct pd_roi){ (unsigned char *)blank,
-                                         (size_t)pd_cut_width_px(&problem->settings, channel) * sizeof *blank,
-                                         PD_PIXEL_F32, INFINITY, false };
+    pd_blank_rois(problem, blank, rois);
     const struct pd_window window = { { 0, (float)shape->width_px, 1 }, { 0, (float)shape->height_px, 1 } };
     const struct pd_weights weights = {
         .reach_bins = shape->band_bins,
@@ -54,7 +52,7 @@ static enum pd_status run_everything(struct pd_problem *problem, enum pd_purpose
     }
     if (purpose == PD_PURPOSE_RESTORING)
         return PD_OK;
-    PD_TRY(pd_problem_gradient(problem, rois, false, x, parameters, &gradient, err));
+    PD_TRY(pd_problem_gradient(problem, x, parameters, &gradient, err));
     return pd_problem_linearise(problem, x, parameters, normal, err);
 }
 
@@ -97,7 +95,7 @@ static enum pd_status lay_out_legs(struct pd_problem *problem, const struct pd_s
         struct pd_leg *leg = &problem->legs[i];
         PD_TRY(pd_leg_init(leg, i, channels[i], settings, &problem->diversity, &problem->optics, &later, err));
         leg->root_filter = problem->root_filters + (size_t)i * band;
-        leg->detector.masks &= purpose == PD_PURPOSE_SENSING;
+        leg->detector.masks &= purpose != PD_PURPOSE_RESTORING;
     }
     return PD_OK;
 }

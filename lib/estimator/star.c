@@ -276,5 +276,9 @@ const struct pd_object_model pd_star_model = {
     .narrow = narrow,
     .describe = describe,
     /* Most pixels are dark, so a faint source's wrong minimum has a misfit near 1 too. */
-    .traits = { .max_tail_rad = 1.2f, .max_searched_tail_rad = 1.2f, .min_votes = 2, .hopeless_attempts = 24 },
+    .traits = { .max_tail_rad = 1.2f,
+                .max_searched_tail_rad = 1.2f,
+                .max_error_share = 0.75f,
+                .min_votes = 2,
+                .hopeless_attempts = 24 },
 };

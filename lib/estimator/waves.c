@@ -101,7 +101,7 @@ static enum pd_status judge(struct comparison *comparison, const double *waves, 
     float x[PD_MAX_PARAMETERS];
     memcpy(x, here->x, sizeof x);
     add_waves(problem, waves, x);
-    PD_TRY(pd_problem_gradient(problem, NULL, false, x, here->parameters, &gradient, err));
+    PD_TRY(pd_problem_gradient(problem, x, here->parameters, &gradient, err));
     comparison->minimiser->budget->iterations++;
     pd_fit_step(here, problem, &gradient, true, &fit);
     *misfit = fit.misfit;

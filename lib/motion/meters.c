@@ -4,14 +4,16 @@
 #include "lib/estimator/noise_estimate.h"
 
 /* The match takes longer, so it goes first. */
-static enum pd_status start_meters(void *context, const struct pd_frame_stats *stats, struct pd_error *err)
+static enum pd_status start_meters(void *context, const float *d_frame, const struct pd_frame_stats *stats,
+                                   struct pd_error *err)
 {
     struct pd_meters *meters = context;
+    meters->d_frame = d_frame;
+    meters->mean_counts = stats->sum_counts / (double)pd_frame_pixels(&meters->problem->optics.shape);
     if (meters->motion_device)
         PD_TRY(pd_matcher_start(&meters->matcher, meters->d_frame, err));
     if (meters->sharpness_device)
-        PD_TRY(pd_sharpness_start(&meters->sharpness, meters->d_frame,
-                                  stats->sum_counts / (double)pd_frame_pixels(&meters->problem->optics.shape), err));
+        PD_TRY(pd_sharpness_start(&meters->sharpness, meters->d_frame, meters->mean_counts, err));
     return PD_OK;
 }
 
@@ -38,14 +40,18 @@ static double sobel_noise_share(const struct pd_problem *problem)
     return sqrt((differences[0] * averages[1] + averages[0] * differences[1]) / (PD_SOBEL_NOISE_GAIN * level));
 }
 
-enum pd_status pd_meters_init(struct pd_meters *meters, const struct pd_problem *problem, struct pd_error *err)
+enum pd_status pd_meters_init(struct pd_meters *meters, const struct pd_problem *problem, void *tracker,
+                              struct pd_error *err)
 {
     const struct pd_settings *settings = &problem->settings;
     const struct pd_shape *shape = &problem->optics.shape;
     if (!settings->measures_sharpness && !settings->motion.is_tracked)
         return PD_OK;
     meters->problem = problem;
-    meters->d_frame = problem->backend->listen(problem->legs[0].state, (struct pd_listener){ start_meters, meters });
+    const struct pd_listener listener = { start_meters, meters };
+    meters->d_frame = problem->backend->listen(problem->legs[0].state, listener);
+    if (tracker)
+        problem->backend->listen(tracker, listener);
     if (settings->measures_sharpness) {
         meters->sobel_noise_share = sobel_noise_share(problem);
         PD_TRY(pd_device_open(&meters->sharpness_device, problem->backend->name, PD_PRIORITY_URGENT, err));
@@ -57,8 +63,8 @@ enum pd_status pd_meters_init(struct pd_meters *meters, const struct pd_problem 
         PD_TRY(pd_matcher_init(&meters->matcher, meters->motion_device, &census, settings->motion.range_px, err));
         PD_TRY(pd_matcher_set_reference(&meters->matcher, meters->d_frame, err));
     }
-    return start_meters(meters, &problem->frame_stats[0],
-                        err); /* on the problem's blank pair, which loads the kernels */
+    /* On the problem's blank pair, which loads the kernels. */
+    return start_meters(meters, meters->d_frame, &problem->frame_stats[0], err);
 }
 
 void pd_meters_free(struct pd_meters *meters)
@@ -85,12 +91,12 @@ size_t pd_meters_device_bytes(const struct pd_meters *meters)
  *
  * A pair is tracked only while its brightness is near the last one's, so the held noise is then good. Under cloud it
  * would be far too high, and make a dim frame seem blurred. */
-static enum pd_status find_noise(struct pd_problem *problem, const struct pd_weighting *held, double *noise_counts,
-                                 struct pd_error *err)
+static enum pd_status find_noise(const struct pd_meters *meters, struct pd_problem *problem,
+                                 const struct pd_weighting *held, double *noise_counts, struct pd_error *err)
 {
     const struct pd_settings *settings = &problem->settings;
     if (problem->optics.shape.is_point) {
-        const double mean_electrons = fmax(pd_problem_mean_counts(problem, 0), 0) * settings->electrons_per_count;
+        const double mean_electrons = fmax(meters->mean_counts, 0) * settings->electrons_per_count;
         *noise_counts = hypot(settings->read_noise_electrons, sqrt(mean_electrons)) / settings->electrons_per_count;
     } else if (held) {
         *noise_counts = 1 / ((double)held->legs[0].weights.view.scale[0] * problem->optics.shape.padded_px);
@@ -109,7 +115,7 @@ enum pd_status pd_measure_sharpness(const struct pd_meters *meters, struct pd_pr
     if (!meters->sharpness_device)
         return PD_OK;
     double noise_counts = 0, sharpness = NAN;
-    PD_TRY(find_noise(problem, held, &noise_counts, err));
+    PD_TRY(find_noise(meters, problem, held, &noise_counts, err));
     const struct pd_shape *shape = &problem->optics.shape;
     const double min_light = shape->is_point ? 1 / sqrt(pd_frame_pixels(shape)) : problem->settings.gates.min_light;
     PD_TRY(pd_sharpness_collect(&meters->sharpness, meters->sobel_noise_share * noise_counts, min_light * noise_counts,

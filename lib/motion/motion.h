@@ -14,6 +14,7 @@
 struct pd_meters {
     const struct pd_problem *problem;
     const float *d_frame; /* channel 0 of the loaded pair */
+    double mean_counts;   /* of that */
     struct pd_device *sharpness_device, *motion_device;
     struct pd_sharpness_meter sharpness;
     double sobel_noise_share; /* of the noise's amplitude in the gradients, what resampling leaves */
@@ -21,8 +22,9 @@ struct pd_meters {
 };
 
 /* `meters` starts zeroed and must not move. After a failure pd_meters_free is still due; it comes before the problem's.
- */
-enum pd_status pd_meters_init(struct pd_meters *meters, const struct pd_problem *problem, struct pd_error *err);
+ * `tracker` is the first leg's, or NULL. */
+enum pd_status pd_meters_init(struct pd_meters *meters, const struct pd_problem *problem, void *tracker,
+                              struct pd_error *err);
 void pd_meters_free(struct pd_meters *meters);
 
 /* The size of the reference frame's codes; 0 if motion is not tracked. */

@@ -372,6 +372,17 @@ PD_VECTORISED void pd_tail_sample(const struct pd_tail *tail, double radius_px, 
     }
 }
 
+PD_VECTORISED void pd_tail_overlap(const struct pd_tail *tail, const float *coefficients, int count,
+                                   float *restrict overlap)
+{
+    for (int k = 0; k < count; k++) {
+        const float *row = tail->overlaps + (ptrdiff_t)k * tail->count;
+        overlap[k] = dot(row, coefficients, (size_t)k);
+        for (int j = 0; j < k; j++)
+            overlap[j] += coefficients[k] * row[j];
+    }
+}
+
 PD_VECTORISED float pd_tail_rms(const struct pd_tail *tail, const float *coefficients, int count)
 {
     float variance = 0;

@@ -38,4 +38,8 @@ void pd_tail_sample(const struct pd_tail *tail, double radius_px, int side, cons
 /* Over the pupil, of the first `count` modes with those coefficients. */
 float pd_tail_rms(const struct pd_tail *tail, const float *coefficients, int count);
 
+/* Writes each mode's product with the sum of the others. The tail's variance is coefficients . (coefficients +
+ * overlap). */
+void pd_tail_overlap(const struct pd_tail *tail, const float *coefficients, int count, float *overlap);
+
 #endif

@@ -5,6 +5,7 @@
 #include "kernels/math/random.h"
 #include "kernels/operators/wavelet/denoise.h"
 #include "lib/estimator/calibration.h"
+#include "lib/estimator/loading.h"
 #include "lib/estimator/setup.h"
 #include "lib/restore/combine.h"
 #include "phasediv/sensor.h"

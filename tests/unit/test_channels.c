@@ -72,7 +72,7 @@ static float cost_at(struct pd_problem *problem, float *x, int parameter, float 
     struct pd_gradient gradient;
     const float kept = x[parameter];
     x[parameter] += step;
-    ck_assert_ok(pd_problem_gradient(problem, NULL, false, x, parameters, &gradient, &err));
+    ck_assert_ok(pd_problem_gradient(problem, x, parameters, &gradient, &err));
     x[parameter] = kept;
     return gradient.values[PD_PARAM_RESIDUAL];
 }
@@ -91,7 +91,7 @@ START_TEST(the_legs_add_up_to_one_cost)
         x[i] =
             i < parameters ? x[i] + (problem->parameters.step_weights[i] > 0 ? 0.03f * cosf(2.0f * (float)i) : 0) : 0;
     ck_assert_ok(pd_problem_linearise(problem, x, parameters, &normal, &err));
-    ck_assert_ok(pd_problem_gradient(problem, NULL, false, x, parameters, &gradient, &err));
+    ck_assert_ok(pd_problem_gradient(problem, x, parameters, &gradient, &err));
     for (int k = 0; k < parameters - 1 - problem->parameters.slow_count; k++) {
         const int i = problem->parameters.fast_indices[k];
         const float root = sqrtf(pd_gram_entry(&normal, i, i)), largest = root * sqrtf(normal.gram[0]), step = 5 / root;

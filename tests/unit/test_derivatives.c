@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/estimator/calibration.h"
+#include "lib/estimator/loading.h"
 #include "lib/estimator/object.h"
 #include "lib/estimator/setup.h"
 #include "tests/support/bench.h"
@@ -114,7 +115,7 @@ static struct pd_gradient gradient_beside(int parameter, float distance)
     struct pd_gradient gradient;
     const float centre = x[parameter];
     x[parameter] += distance;
-    ck_assert_ok(problem.backend->gradient(problem.legs[0].state, NULL, NULL, x, parameters, &gradient, &err));
+    ck_assert_ok(problem.backend->gradient(problem.legs[0].state, x, parameters, &gradient, &err));
     x[parameter] = centre;
     return gradient;
 }
@@ -343,30 +344,6 @@ START_TEST(fewer_parameters_give_the_first_rows)
 }
 END_TEST
 
-START_TEST(a_gradient_that_loads_a_pair_leaves_it_loaded)
-{
-    load(_i);
-    leave_the_minimum();
-    const float old_cost = gradient_beside(0, 0).values[PD_PARAM_RESIDUAL];
-    bench_aberrate(1.5, 4);
-    bench_expose();
-    struct pd_gradient gradient;
-    struct pd_frame_stats frame_stats[PD_CHANNELS];
-    ck_assert_ok(problem.backend->gradient(problem.legs[0].state, rois, frame_stats, x, parameters, &gradient, &err));
-    ck_assert_float_gt(fabsf(gradient.values[PD_PARAM_RESIDUAL] / old_cost - 1), 0.05f);
-
-    for (int loads = 0; loads < 2; loads++) {
-        linearise(parameters, &normal);
-        assert_first_column(&gradient);
-        ck_assert_ok(pd_problem_load(&problem, rois, &err));
-    }
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        ck_assert_float_eq_tol(frame_stats[channel].sum_counts / problem.frame_stats[channel].sum_counts, 1, 1e-6f);
-        ck_assert_float_eq(frame_stats[channel].peak_counts, problem.frame_stats[channel].peak_counts);
-    }
-}
-END_TEST
-
 Suite *test_suite(void)
 {
     Suite *suite;
@@ -376,6 +353,5 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, the_normal_matrix_is_the_derivative_of_the_gradient, 0, COUNT(layouts));
     tcase_add_loop_test(tests, a_slow_column_is_the_derivative_by_its_tables, 0, 2 * COUNT(slow_layouts));
     tcase_add_loop_test(tests, fewer_parameters_give_the_first_rows, 0, 2);
-    tcase_add_loop_test(tests, a_gradient_that_loads_a_pair_leaves_it_loaded, 0, 3);
     return suite;
 }

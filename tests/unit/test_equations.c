@@ -88,11 +88,39 @@ START_TEST(step_cost_and_sigma_are_those_of_a_known_system)
     double step[PD_MAX_PARAMETERS], variances[PD_MAX_PARAMETERS];
     ck_assert(factorise(parameters, 0));
     ck_assert_double_eq_tol(solve(step), 5, 1e-6);
-    pd_solve_variances(&factor, variances);
+    pd_solve_variances(&factor, variances, NULL);
     for (int parameter = 1; parameter < parameters; parameter++) {
         ck_assert_double_eq_tol(step[parameter - 1] * unit_of(parameter), answer[parameter], 1e-6);
         ck_assert_double_eq_tol(variances[parameter - 1] * pow(unit_of(parameter), 2),
                                 parameter == parameters - 1 ? 1 : 2, 1e-6);
+    }
+}
+END_TEST
+
+/* The first unknowns alone have the same matrix, so its inverse ends in 1 too. */
+START_TEST(the_inverse_root_solves_for_any_number_of_the_first_unknowns)
+{
+    static float root[PD_MAX_PARAMETERS * PD_MAX_PARAMETERS];
+    const int parameters = parameter_counts[_i];
+    for (int i = 1; i < parameters; i++)
+        for (int j = 1; j <= i; j++)
+            normal.gram[pd_triangle(i, j)] = (float)j;
+    for (size_t i = 0; i <= pd_inverse_root_floats(parameters - 1); i++)
+        root[i] = NAN;
+    ck_assert(factorise(parameters, 0));
+    pd_solve_variances(&factor, NULL, root);
+    ck_assert_float_nan(root[pd_inverse_root_floats(parameters - 1)]);
+    for (int count = parameters - 1; count > 0; count -= count / 3 + 1) {
+        float v[PD_MAX_PARAMETERS], solution[PD_MAX_PARAMETERS], squares = 0;
+        for (int i = 0; i < PD_MAX_PARAMETERS; i++)
+            v[i] = i < count ? (float)(i * 3 % 5 - 2) : NAN;
+        const float drop = pd_apply_inverse(root, count, v, solution);
+        for (int i = 0; i < count; i++) {
+            const float rise = v[i] - (i > 0 ? v[i - 1] : 0);
+            squares += rise * rise;
+            ck_assert_float_eq_tol(solution[i], rise - (i + 1 < count ? v[i + 1] - v[i] : 0), 1e-5f);
+        }
+        ck_assert_float_eq_tol(drop, squares, 1e-2f);
     }
 }
 END_TEST
@@ -176,6 +204,8 @@ Suite *test_suite(void)
     tcase_set_timeout(tests, 120);
     tcase_add_loop_test(tests, the_fft_equals_the_direct_sum, 0, 16);
     tcase_add_loop_test(tests, step_cost_and_sigma_are_those_of_a_known_system, 0,
+                        sizeof parameter_counts / sizeof *parameter_counts);
+    tcase_add_loop_test(tests, the_inverse_root_solves_for_any_number_of_the_first_unknowns, 0,
                         sizeof parameter_counts / sizeof *parameter_counts);
     tcase_add_test(tests, some_parameters_are_solved_for_in_any_order_with_the_last_held);
     tcase_add_loop_test(tests, the_spread_from_the_last_unknowns_is_that_of_a_known_system, 2,

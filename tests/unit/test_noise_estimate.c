@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "kernels/math/random.h"
+#include "lib/estimator/loading.h"
 #include "lib/estimator/noise_estimate.h"
 #include "lib/estimator/setup.h"
 #include "tests/support/bench.h"

@@ -213,17 +213,16 @@ START_TEST(every_member_of_the_memory_is_one_field)
     __builtin_clear_padding(&memory.pooled);
     __builtin_clear_padding(&memory.search);
     __builtin_clear_padding(&memory.track);
+    __builtin_clear_padding(&memory.lineage);
     __builtin_clear_padding(&memory.reference);
     __builtin_clear_padding(&memory.slew_limit);
 #define CLEAR_AFTER(member, alignment)                                                                                 \
     for (size_t i = offsetof(struct pd_memory, member) + sizeof memory.member; i % (alignment); i++)                   \
     bytes[i] = 0
-    CLEAR_AFTER(mirror_rad, _Alignof(struct pd_learning));
-    CLEAR_AFTER(calibration, _Alignof(struct pd_pooled));
-    CLEAR_AFTER(were_swapped, _Alignof(struct pd_weighting));
+    CLEAR_AFTER(were_swapped, _Alignof(struct pd_track));
+    CLEAR_AFTER(slew_limit, _Alignof(struct pd_search));
     CLEAR_AFTER(weighting.noise_is_floor, _Alignof(float));
-    CLEAR_AFTER(weighting, _Alignof(struct pd_search));
-    CLEAR_AFTER(slew_limit, _Alignof(struct pd_memory));
+    CLEAR_AFTER(weighting, _Alignof(struct pd_lineage));
     const size_t max_gap = 0;
 #else
     const size_t max_gap = 7; /* which may be padding */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/estimator/loading.h"
 #include "lib/estimator/setup.h"
 #include "lib/estimator/shift.h"
 #include "lib/estimator/weighting.h"
@@ -66,7 +67,7 @@ static enum pd_status check(struct candidate *candidate, enum pd_evaluation eval
     fill_state(problem, x);
     if (evaluation == PD_EVALUATION_GRADIENT) {
         struct pd_gradient gradient;
-        PD_TRY(pd_problem_gradient(problem, NULL, false, x, parameters, &gradient, err));
+        PD_TRY(pd_problem_gradient(problem, x, parameters, &gradient, err));
         compare_entry(candidate, PD_PARAM_RESIDUAL, 0, gradient.values[PD_PARAM_RESIDUAL]);
         for (int i = 0; i < parameters - 1 - problem->parameters.slow_count; i++) {
             const int parameter = problem->parameters.fast_indices[i];
@@ -176,7 +177,7 @@ static enum pd_status time_once(void *context, int subject, bool timed, struct p
     if (measurement->method == TIME_DEVICE)
         PD_TRY(repeat(problem, measurement->evaluation, x, parameters, count, err));
     else if (measurement->evaluation == PD_EVALUATION_GRADIENT)
-        PD_TRY(pd_problem_gradient(problem, NULL, false, x, parameters, &gradient, err));
+        PD_TRY(pd_problem_gradient(problem, x, parameters, &gradient, err));
     else
         PD_TRY(pd_problem_linearise(problem, x, parameters, &normal, err));
     const int64_t each_ns = (pd_monotonic_ns() - start_ns) / count;

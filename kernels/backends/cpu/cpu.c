@@ -25,6 +25,11 @@ static void destroy(void *state)
         free(cpu->focal[channel]);
         free(cpu->band[channel]);
     }
+    for (struct pd_cpu_anchor *anchor = cpu->anchors; anchor < cpu->anchors + 2; anchor++) {
+        free(anchor->root_filter);
+        free(anchor->model);
+        free(anchor->derivatives);
+    }
     void *const rest[] = { cpu->root_filter, cpu->frames,    cpu->marked,       cpu->filled, cpu->phase_rad,
                            cpu->bins,        cpu->star_bins, cpu->otfs,         cpu->pixels, cpu->pupil_plane,
                            cpu->spectrum,    cpu->image,     cpu->second_image, cpu->mask,   cpu->columns,
@@ -87,6 +92,7 @@ static enum pd_status create(void **state, const struct pd_optics *optics, struc
     cpu->repeated = calloc(1, sizeof *cpu->repeated);
     cpu->frame_transform = pd_transform_create(shape->padded_px);
     cpu->grid_transform = pd_transform_create(shape->grid_px);
+    taken &= purpose != PD_PURPOSE_TRACKING || pd_cpu_open_anchors(cpu);
     if (!taken || !cpu->columns || !cpu->repeated || !cpu->frame_transform || !cpu->grid_transform)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for frames of %d px and %d parameters", shape->width_px,
                        shape->parameters - 1);
@@ -115,7 +121,7 @@ static enum pd_status set_optics(void *state, const struct pd_optics *optics, bo
     return PD_OK;
 }
 
-static enum pd_status set_weights(void *state, const struct pd_weights *weights, const float *root_filter,
+enum pd_status pd_cpu_set_weights(void *state, const struct pd_weights *weights, const float *root_filter,
                                   struct pd_error *err)
 {
     (void)err;
@@ -145,13 +151,11 @@ static enum pd_status read_frames(void *state, const float **frames, struct pd_e
     return PD_OK;
 }
 
-static enum pd_status evaluate_gradient(void *state, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
-                                        const float *x, int parameters, struct pd_gradient *gradient,
+static enum pd_status evaluate_gradient(void *state, const float *x, int parameters, struct pd_gradient *gradient,
                                         struct pd_error *err)
 {
+    (void)err;
     struct pd_cpu *cpu = state;
-    if (rois)
-        PD_TRY(pd_cpu_load(cpu, rois, frame_stats, err));
     *gradient = (struct pd_gradient){ 0 };
     (cpu->shape.is_point ? pd_cpu_star_gradient : pd_cpu_scene_gradient)(cpu, x, parameters, gradient);
     memcpy(gradient->sharpness, cpu->sharpness, sizeof gradient->sharpness);
@@ -164,6 +168,12 @@ static enum pd_status linearise(void *state, const float *x, int parameters, str
     (void)err;
     struct pd_cpu *cpu = state;
     const size_t length = (cpu->shape.is_point ? pd_cpu_star_columns : pd_cpu_scene_columns)(cpu, x, parameters);
+    if (cpu->kept) {
+        cpu->kept->weights = cpu->weights;
+        cpu->kept->parameters = parameters;
+        memcpy(cpu->kept->root_filter, cpu->root_filter, (size_t)pd_band_size(&cpu->shape) * sizeof *cpu->root_filter);
+        cpu->kept = NULL;
+    }
     pd_cpu_gram(cpu, length, parameters, normal);
     memcpy(normal->sharpness, cpu->sharpness, sizeof normal->sharpness);
     return PD_OK;
@@ -185,9 +195,8 @@ static enum pd_status repeat(void *state, enum pd_evaluation evaluation, const f
     const struct pd_cpu *cpu = state;
     struct pd_gradient gradient;
     for (int i = 0; i < count; i++)
-        PD_TRY(evaluation == PD_EVALUATION_GRADIENT
-                   ? evaluate_gradient(state, NULL, NULL, x, parameters, &gradient, err)
-                   : linearise(state, x, parameters, cpu->repeated, err));
+        PD_TRY(evaluation == PD_EVALUATION_GRADIENT ? evaluate_gradient(state, x, parameters, &gradient, err)
+                                                    : linearise(state, x, parameters, cpu->repeated, err));
     return PD_OK;
 }
 
@@ -204,10 +213,14 @@ const struct pd_backend pd_backend_cpu = {
     .load = pd_cpu_load,
     .read_frames = read_frames,
     .measure_noise = pd_cpu_measure_noise,
-    .set_weights = set_weights,
+    .set_weights = pd_cpu_set_weights,
     .gradient = evaluate_gradient,
     .linearise = linearise,
     .read_residual = read_residual,
     .restore = pd_cpu_restore,
     .repeat = repeat,
+    .keep_anchor = pd_cpu_keep_anchor,
+    .adopt_anchor = pd_cpu_adopt_anchor,
+    .track = pd_cpu_track,
+    .hand_over = pd_cpu_hand_over,
 };

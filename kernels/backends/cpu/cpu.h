@@ -6,6 +6,16 @@
 #include "kernels/backends/cpu/transform.h"
 #include "kernels/math/gram.h"
 
+struct pd_cpu_anchor {
+    struct pd_weights weights;
+    float *root_filter;
+    struct pd_balance balance;
+    struct pd_star star;
+    int parameters;
+    float *model;       /* a scene's OTFs, as `otf_bins`, or a point's images of a unit flux */
+    float *derivatives; /* for each parameter: pd_scene_cross over the bins in reach, or those images' changes */
+};
+
 struct pd_cpu {
     const struct pd_optics *optics;
     struct pd_shape shape;
@@ -44,6 +54,9 @@ struct pd_cpu {
     struct pd_normal *repeated; /* where a benchmark's linearisations go */
     float *factors;             /* a point's: what takes the spectrum in hand to its images', on the grid */
     float *residual;            /* a scene's, as a frame */
+
+    struct pd_cpu_anchor anchors[2]; /* a tracker's */
+    struct pd_cpu_anchor *kept;      /* that the linearisation in hand fills, or NULL */
 };
 
 /* load.c */
@@ -67,12 +80,33 @@ void pd_cpu_adjoint_to_phases(struct pd_cpu *cpu, int parameters, struct pd_grad
 void pd_cpu_scene_gradient(struct pd_cpu *cpu, const float *x, int parameters, struct pd_gradient *gradient);
 size_t pd_cpu_scene_columns(struct pd_cpu *cpu, const float *x, int parameters);
 void pd_cpu_scene_residual(const struct pd_cpu *cpu);
+/* From `bins`: returns the cost, and leaves in `spectrum` the transform of mask^2 residual, which is half the cost's
+ * gradient by bin. */
+double pd_cpu_weigh_residual(struct pd_cpu *cpu);
 enum pd_status pd_cpu_restore(void *state, const float *x, float *image, struct pd_error *err);
 void pd_cpu_star_gradient(struct pd_cpu *cpu, const float *x, int parameters, struct pd_gradient *gradient);
 size_t pd_cpu_star_columns(struct pd_cpu *cpu, const float *x, int parameters);
 
+/* tracker.c */
+/* False if memory ran out. */
+bool pd_cpu_open_anchors(struct pd_cpu *cpu);
+void pd_cpu_keep_anchor(void *state, void *tracker);
+void pd_cpu_adopt_anchor(void *tracker, struct pd_detector detector);
+enum pd_status pd_cpu_track(void *tracker, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
+                            struct pd_gradient *gradient, struct pd_error *err);
+enum pd_status pd_cpu_hand_over(void *tracker, void *state, struct pd_error *err);
+
+/* cpu.c */
+enum pd_status pd_cpu_set_weights(void *state, const struct pd_weights *weights, const float *root_filter,
+                                  struct pd_error *err);
+
 /* gram.c */
 void pd_cpu_gram(const struct pd_cpu *cpu, size_t length, int parameters, struct pd_normal *normal);
+
+static inline int pd_cpu_bins_in_reach(const struct pd_cpu *cpu)
+{
+    return (cpu->weights.reach_bins + 1) * pd_band_width(&cpu->shape);
+}
 
 /* One of the two real images whose packed transform `spectrum` holds, at a bin of the band. */
 PD_SHARED pd_complex pd_cpu_unpack(const pd_complex *spectrum, int length, int kx, int ky, int which)

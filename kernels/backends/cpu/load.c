@@ -72,7 +72,9 @@ PD_VECTORISED static void repair(struct pd_cpu *cpu, const struct pd_roi *roi, i
     const struct pd_plane loaded = { frame, width_px, height_px }, marked = { cpu->marked, width_px, height_px },
                           filled = { cpu->filled, width_px, height_px };
     const float ceiling_counts = roi->saturation_counts - detector->bias_counts[channel];
-    for (int y = 0; y < height_px; y++)
+    if (roi->repair == PD_REPAIR_MARKS)
+        memcpy(cpu->marked, frame, (size_t)pd_frame_pixels(&cpu->shape) * sizeof *frame);
+    for (int y = 0; y < height_px && roi->repair == PD_REPAIR_ALL; y++)
         mark_row(detector, loaded, ceiling_counts, y, cpu->marked + (ptrdiff_t)y * width_px);
     for (int y = 0; y < height_px; y++)
         for (int x = 0; x < width_px; x++)
@@ -107,11 +109,12 @@ enum pd_status pd_cpu_load(void *state, const struct pd_roi *rois, struct pd_fra
             sum_counts += row.sum_counts;
         }
         stats.sum_counts = (float)sum_counts;
-        if (pd_rois_need_repair(rois))
+        if (rois->repair != PD_REPAIR_NONE)
             repair(cpu, &rois[channel], channel, &stats);
         frame_stats[channel] = stats;
         cpu->mean_counts[channel] = stats.sum_counts / (float)pd_frame_pixels(&cpu->shape);
     }
     cpu->data_is_current = false;
-    return cpu->listener.loaded ? cpu->listener.loaded(cpu->listener.context, &frame_stats[0], err) : PD_OK;
+    return cpu->listener.loaded ? cpu->listener.loaded(cpu->listener.context, cpu->frames, &frame_stats[0], err)
+                                : PD_OK;
 }

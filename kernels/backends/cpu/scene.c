@@ -57,16 +57,10 @@ PD_VECTORISED static void band_to_image(struct pd_cpu *cpu, struct pd_transform 
                          rows.first + rows.count, cpu->image);
 }
 
-static int bins_in_reach(const struct pd_cpu *cpu)
-{
-    return (cpu->weights.reach_bins + 1) * pd_band_width(&cpu->shape);
-}
-
-/* Returns the cost, and leaves in `spectrum` the transform of mask^2 residual: half the cost's gradient by bin. */
-static double weigh_residual(struct pd_cpu *cpu)
+double pd_cpu_weigh_residual(struct pd_cpu *cpu)
 {
     const int grid_px = cpu->shape.grid_px;
-    for (int i = 0; i < bins_in_reach(cpu); i++) {
+    for (int i = 0; i < pd_cpu_bins_in_reach(cpu); i++) {
         cpu->band[0][i] = cpu->bins[i].columns[PD_PARAM_RESIDUAL];
         cpu->band[1][i] = pd_cx(0, 0);
     }
@@ -105,9 +99,21 @@ static void adjoint_to_psfs(struct pd_cpu *cpu, struct pd_gradient *gradient)
 void pd_cpu_scene_gradient(struct pd_cpu *cpu, const float *x, int parameters, struct pd_gradient *gradient)
 {
     form_residual(cpu, x);
-    gradient->values[PD_PARAM_RESIDUAL] = (float)weigh_residual(cpu);
+    gradient->values[PD_PARAM_RESIDUAL] = (float)pd_cpu_weigh_residual(cpu);
     adjoint_to_psfs(cpu, gradient);
     pd_cpu_adjoint_to_phases(cpu, parameters, gradient);
+}
+
+/* From the OTFs' derivatives in `spectrum`. */
+PD_VECTORISED static void keep_cross(const struct pd_cpu *cpu, int parameter)
+{
+    const struct pd_shape *shape = &cpu->shape;
+    pd_complex *restrict cross =
+        (pd_complex *)cpu->kept->derivatives + (ptrdiff_t)parameter * pd_cpu_bins_in_reach(cpu);
+    const pd_complex *otfs = cpu->otf_bins;
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++)
+        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++, otfs += PD_CHANNELS)
+            *cross++ = pd_scene_cross(otfs[0], otfs[1], otf_at(cpu, kx, ky, 0), otf_at(cpu, kx, ky, 1));
 }
 
 PD_VECTORISED static void differentiate_residual(struct pd_cpu *cpu, struct pd_balance balance, int parameter,
@@ -130,6 +136,8 @@ PD_VECTORISED static void differentiate_residual(struct pd_cpu *cpu, struct pd_b
         return;
     }
     pd_cpu_differentiate_otfs(cpu, parameter);
+    if (cpu->kept)
+        keep_cross(cpu, parameter);
     const int grid_px = shape->grid_px, band_bins = shape->band_bins;
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
         const int centre = pd_band_index(shape, kx, 0);
@@ -170,6 +178,10 @@ size_t pd_cpu_scene_columns(struct pd_cpu *cpu, const float *x, int parameters)
     const size_t length = xs.count * ys.count;
     const struct pd_balance balance = pd_balance_at(&cpu->weights, x);
     form_residual(cpu, x);
+    if (cpu->kept) {
+        cpu->kept->balance = balance;
+        memcpy(cpu->kept->model, cpu->otf_bins, PD_CHANNELS * sizeof(pd_complex) * (size_t)pd_cpu_bins_in_reach(cpu));
+    }
     for (int parameter = 0; parameter < parameters; parameter += 2) {
         differentiate_residual(cpu, balance, parameter, cpu->band[0]);
         differentiate_residual(cpu, balance, parameter + 1 < parameters ? parameter + 1 : PD_PARAM_RESIDUAL,

@@ -140,10 +140,26 @@ PD_VECTORISED static void store_column(const struct pd_cpu *cpu, int parameter, 
     }
 }
 
+PD_VECTORISED static void keep_images(const struct pd_cpu *cpu, float *restrict images)
+{
+    const ptrdiff_t width_px = cpu->shape.width_px, step = 2 * (ptrdiff_t)cpu->shape.subsamples;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        for (int y = 0; y < cpu->shape.height_px; y++, images += width_px) {
+            const float *image = image_at(cpu, channel, 0, y * cpu->shape.subsamples);
+            for (ptrdiff_t x = 0; x < width_px; x++)
+                images[x] = image[step * x];
+        }
+    }
+}
+
 size_t pd_cpu_star_columns(struct pd_cpu *cpu, const float *x, int parameters)
 {
     const size_t length = PD_CHANNELS * (size_t)pd_frame_pixels(&cpu->shape);
     form_residual(cpu, x);
+    if (cpu->kept) {
+        cpu->kept->star = pd_star_at(&cpu->weights, x);
+        keep_images(cpu, cpu->kept->model);
+    }
     for (int parameter = 0; parameter < parameters; parameter++) {
         if (parameter >= cpu->shape.pupil_index)
             pd_cpu_differentiate_otfs(cpu, parameter);
@@ -151,6 +167,8 @@ size_t pd_cpu_star_columns(struct pd_cpu *cpu, const float *x, int parameters)
             spread_factors(cpu, parameter);
         if (parameter >= PD_PARAM_BLUR)
             detect(cpu, parameter < cpu->shape.pupil_index ? cpu->otfs : cpu->spectrum, frame_rows(&cpu->shape));
+        if (parameter >= PD_PARAM_BLUR && cpu->kept)
+            keep_images(cpu, cpu->kept->derivatives + (size_t)parameter * length);
         store_column(cpu, parameter, cpu->columns + (size_t)parameter * length);
     }
     for (size_t i = 0; i < length; i++)

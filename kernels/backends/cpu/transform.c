@@ -22,13 +22,6 @@ struct pd_transform {
 /* FFTW's planner is not thread-safe. */
 static pthread_mutex_t planner = PTHREAD_MUTEX_INITIALIZER;
 
-void *pd_aligned_zeros(size_t count, size_t element_bytes)
-{
-    const size_t alignment = 64, bytes = (count * element_bytes / alignment + 1) * alignment;
-    void *memory = aligned_alloc(alignment, bytes);
-    return memory ? memset(memory, 0, bytes) : NULL;
-}
-
 /* FFTW_ESTIMATE, because a measured plan's rounding differs from run to run. */
 static fftwf_plan plan_strip(struct pd_transform *transform, int sign)
 {

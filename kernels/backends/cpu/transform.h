@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #include "kernels/math/complex.h"
+#include "kernels/math/simd.h"
 
 struct pd_transform;
 
@@ -22,9 +23,6 @@ static inline struct pd_lines pd_lines_within(int reach)
 /* NULL if memory ran out. */
 struct pd_transform *pd_transform_create(int length);
 void pd_transform_destroy(struct pd_transform *transform);
-
-/* Zeroed and aligned for the transforms; free() releases it. */
-void *pd_aligned_zeros(size_t count, size_t element_bytes);
 
 /* A spectrum or a pupil is [x][y], and an image is [y][x]: the passes transpose, so that each runs along rows.
  * Neither call scales or changes its input. `sign` is the exponent's. */

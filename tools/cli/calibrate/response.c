@@ -185,7 +185,7 @@ static enum pd_status measure(struct job *job, struct pd_error *err)
         /* After a refusal the next poke is not held against the last, but what was learnt of the instrument stays. */
         const struct pd_request request = { .next_field = !result.valid };
         PD_TRY(pd_sensor_estimate(job->sensor, &pair, &request, &result, err));
-        pd_result_in_fitted_modes(&job->sensor->problem, &job->sensor->errors, &result);
+        pd_result_in_fitted_modes(&job->sensor->problem, &job->sensor->memory.errors, &result);
         for (int axis = 0; axis < 2 && job->leaves_out_tilt; axis++)
             result.coefficients_nm[axis] = result.provisional_nm[axis] = result.sigma_nm[axis] = 0;
         job->valid_count += result.valid;

@@ -106,13 +106,15 @@ static bool follows_unrecorded(const struct run *run, const struct pd_stamp *sta
     return !run->is_repeating && (stamp->run_id != run->last_run_id || stamp->sequence != run->last_sequence + 1);
 }
 
-/* A deadline's cut means nothing to a sensor in another state, and nor does the last pair after a gap. */
+/* A deadline's cut and an anchor's age mean nothing to a sensor in another state, and nor does the last pair after a
+ * gap. */
 static struct pd_request request_for(const struct run *run, const struct pd_recorded_pair *pair)
 {
     return (struct pd_request){
         .cold = pair->cold || run->job->cold || follows_unrecorded(run, &pair->result.stamp),
         .refusal = pair->refusal,
         .cut = run->is_repeating ? pair->cut : 0,
+        .anchor_age = run->is_repeating ? pair->anchor_age : 0,
         .mirror_change_nm = pair->mirror_change_nm,
         .mirror_change_count = run->has_recorded_basis ? pair->result.coefficients.count : 0,
         .new_reference = pair->new_reference,
