@@ -22,8 +22,8 @@ estimator = { object = "point"; last_mode = 11; };
 """
 
 
-def simulate_star(folder, *options):
-    (folder / "star.cfg").write_text(STAR)
+def simulate_star(folder, *options, config=STAR):
+    (folder / "star.cfg").write_text(config)
     flaws = "--zernike=5=30,7=-25,11=15", "--electrons=2e5"
     programs.run_phasediv("simulate", "-c", folder / "star.cfg", folder / "star.fits", *flaws, *options)
     return np.squeeze(fits.getdata(folder / "star.fits", memmap=False))
@@ -74,6 +74,64 @@ def test_the_pictures_are_those_of_the_fit(fit, star):
 def test_frames_without_noise_and_on_any_scale(tmp_path):
     frames = simulate_star(tmp_path, "--no-noise") - 100
     assert_right(phasediv.solve(frames / frames.sum(), **STACK, obscuration=0.3))
+
+
+@pytest.mark.parametrize("electrons", [1e8, 1e10])
+def test_the_gain_of_a_very_bright_star(tmp_path, electrons):
+    fit = phasediv.solve(
+        simulate_star(tmp_path, f"--electrons={electrons}", "--type=float32"), **STACK, obscuration=0.3
+    )
+    assert_right(fit)
+    assert fit.keys["electrons_per_count"] == pytest.approx(5, rel=0.4)
+
+
+def simulate_disc(folder, size_px, diameter):
+    config = STAR.replace("[48, 40]", str(size_px)).replace("-0.5; count = 3", "0; count = 2").replace("= 0.5", "= 1")
+    return simulate_star(folder, f"--source-size={diameter}", "--electrons=1e7", "--type=float32", config=config)
+
+
+@pytest.mark.filterwarnings("ignore::phasediv.ConfigWarning")
+@pytest.mark.parametrize(("diameter", "kind"), [(0.5, "point"), (2, "extended"), (8, "extended")])
+def test_a_compact_disc_is_a_scene_once_it_is_resolved(tmp_path, diameter, kind):
+    fit = phasediv.solve(simulate_disc(tmp_path, 96, diameter), **PAIR, obscuration=0.3)
+    assert fit.keys["object"] == kind
+    assert_right(fit, 1.5)
+
+
+def test_a_disc_in_a_frame_too_narrow_for_a_scene_is_refused(tmp_path):
+    frames = simulate_disc(tmp_path, 48, 2)
+    fit = phasediv.solve(frames, **PAIR, obscuration=0.3)
+    assert not fit.valid and not fit.coefficients_nm.any() and "lambda/D wide" in fit.cause
+    assert 'object="point"' in fit.cause and phasediv.solve(frames, **PAIR, obscuration=0.3, object="point").valid
+
+
+def test_an_obscured_pupil_is_not_taken_for_a_clear_one(star, tmp_path):
+    fit = phasediv.solve(star, **STACK)
+    assert (fit.valid, fit.flags, fit.wavefront_nm) == (False, ("pupil_shape",), None)
+    assert not fit.coefficients_nm.any() and fit.provisional.nm.any() and fit.residual_nm is None
+    assert "give pupil_file" in " ".join(fit.plot(tmp_path / "fit.png").get_suptitle().split())
+
+    clear = simulate_star(
+        tmp_path, "--source-size=1", "--electrons=1e8", "--type=float32", config=STAR.replace("obscuration = 0.3;", "")
+    )
+    fit = phasediv.solve(clear, **STACK)
+    assert_right(fit)
+    assert fit.misfit > 1.2 and fit.cause == ""  # so the rivals were tried
+
+
+def test_nor_is_it_on_a_scene(tmp_path):
+    config = programs.CONFIG.replace("wavelength_nm", "obscuration = 0.3; wavelength_nm")
+    frames = simulate_star(tmp_path, "--scene=sunspot", "--electrons=3e3", "--type=float32", config=config)
+    fit = phasediv.solve(frames, **PAIR, bias=100)
+    assert not fit.valid and "clear disc" in fit.cause
+    assert_right(phasediv.solve(frames, **PAIR, bias=100, obscuration=0.3), 2)
+
+
+def test_higher_modes_do_not_pass_for_lower_ones_on_an_obscured_pupil(tmp_path):
+    config = STAR.replace("[48, 40]", "64").replace("last_mode = 11", "last_mode = 22")
+    frames = simulate_star(tmp_path, "--zernike=22=25", config=config)
+    fit = phasediv.solve(frames, **STACK | {"last_mode": None}, obscuration=0.3)
+    np.testing.assert_allclose(fit.coefficients_nm[2:], [*TRUTH_NM, *[0] * 10, 25, *[0] * 14], atol=1)
 
 
 def test_keys_as_people_give_them(star, tmp_path):

@@ -1,6 +1,7 @@
 """The figure of a Fit: the wavefront and its coefficients on the left, and a column for each channel on the right."""
 
 import os
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .messages import Floats
 _MAX_COLUMNS = 7  # of a longer stack, so many channels are shown
 _RESIDUAL_SIGMAS = 5
 _PANEL_INCHES = 2.3
+_TITLE_COLUMNS = 80
 
 
 def _show(axes: Axes, image: Floats, title: str, **style: Any) -> Any:
@@ -69,7 +71,8 @@ def draw(fit: Fit, path: str | os.PathLike[str] | None) -> Figure:
         figure = Figure(**options)
     unit = "in the commands' unit" if fit.basis == "commands" else "nm RMS"
     verdict = f"{fit.rms_nm:.3g} {unit}" if fit.valid else f"Not valid: {', '.join(fit.flags)}"
-    figure.suptitle(f"{verdict}; misfit {fit.misfit:.2f}" if fit.misfit else verdict)
+    verdict += f"; misfit {fit.misfit:.2f}" if fit.misfit else ""
+    figure.suptitle("\n".join([verdict, *textwrap.wrap(fit.cause, _TITLE_COLUMNS)]), parse_math=False)
     left, right = figure.subfigures(1, 2, width_ratios=(2, columns + 0.4), squeeze=False)[0]
     if fit.wavefront_nm is not None:
         _draw_wavefront(left, fit, fit.wavefront_nm)
