@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#define MAX_COLUMNS 16
+#define MAX_COLUMNS 20
 #define BAR_WIDTH 50
 
 json_t *figure_number(double value)

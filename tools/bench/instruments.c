@@ -3,19 +3,15 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "kernels/math/random.h"
 #include "tools/bench/bench.h"
+#include "tools/bench/detector.h"
 #include "tools/bench/timed_sensor.h"
 #include "tools/bench/timing.h"
 
 #define SECONDS_EACH 0.4
 #define PATH_PAIRS 6
-#define SEED 1
 
 #define STAR_PX 128
-#define DARK_SPREAD_COUNTS 20
-#define FLAT_SPREAD 0.1
-#define BAD_FRACTION 0.001
 #define SCALE 1.01
 #define ROTATION_DEG 1.0
 #define RELATIVE_BANDWIDTH 0.18
@@ -37,8 +33,6 @@ static const char *const names[INSTRUMENTS] = {
     [BOTH] = "scene, with sharpness and motion",
 };
 
-enum map { MAP_DARK, MAP_FLAT, MAP_BAD, MAPS };
-
 struct trial {
     float *maps; /* [channel][map][pixel]; the detector's settings borrow them */
     struct workload workloads[INSTRUMENTS];
@@ -52,16 +46,13 @@ static size_t map_px(const struct pd_settings *settings)
 
 static void add_maps(struct pd_settings *settings, float *maps)
 {
-    struct pd_random random = pd_random_seeded(SEED, PD_STREAM_FLAWS);
     const size_t count = map_px(settings);
     const int side_px = settings->frame_px;
-    for (int c = 0; c < PD_CHANNELS; c++, maps += MAPS * count) {
-        float *dark = maps + MAP_DARK * count, *flat = maps + MAP_FLAT * count, *bad = maps + MAP_BAD * count;
-        for (size_t i = 0; i < count; i++) {
-            dark[i] = (float)(settings->bias_counts + DARK_SPREAD_COUNTS * pd_random_uniform(&random));
-            flat[i] = (float)(1 + FLAT_SPREAD * (pd_random_uniform(&random) - 0.5));
-            bad[i] = pd_random_uniform(&random) < BAD_FRACTION;
-        }
+    for (int c = 0; c < PD_CHANNELS; c++, maps += DETECTOR_MAPS * count) {
+        float *dark = maps + DETECTOR_DARK * count, *flat = maps + DETECTOR_FLAT * count,
+              *bad = maps + DETECTOR_BAD * count;
+        for (int map = 0; map < DETECTOR_MAPS; map++)
+            detector_fill(map, c, settings->bias_counts, maps + map * count, count);
         settings->channels[c].dark = (struct pd_image){ dark, side_px, side_px };
         settings->channels[c].flat = (struct pd_image){ flat, side_px, side_px };
         settings->channels[c].bad_pixels = (struct pd_image){ bad, side_px, side_px };
@@ -171,7 +162,7 @@ static json_t *row_of(const struct trial *trial, enum instrument instrument)
 
 static enum pd_status run(struct bench *bench, struct trial *trial, json_t *rows, struct pd_error *err)
 {
-    trial->maps = calloc(map_px(&bench->standard.settings) * MAPS * PD_CHANNELS, sizeof *trial->maps);
+    trial->maps = calloc(map_px(&bench->standard.settings) * DETECTOR_MAPS * PD_CHANNELS, sizeof *trial->maps);
     if (!trial->maps)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a detector's maps");
     PD_TRY(prepare_workloads(bench, trial, err));

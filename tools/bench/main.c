@@ -26,14 +26,14 @@ static const struct section *const sections[] = {
 };
 static const char *const backend_names[BENCH_MAX_BACKENDS] = { "fused", "cufft", "cpu" };
 
-enum { OPTION_JSON = 0x100, OPTION_SECONDS, OPTION_BACKEND, OPTION_WAIT };
+enum { OPTION_JSON = 0x100, OPTION_SECONDS, OPTION_BACKEND, OPTION_WAIT, OPTION_RUN, OPTION_RATE };
 
 struct arguments {
     const char *config_path;
     struct pair_files files;
-    unsigned sections, backends; /* a bit for each that is named */
+    unsigned sections, backends, runs; /* a bit for each that is named */
     bool json, auto_backend;
-    double seconds;
+    double seconds, rate_hz;
     enum bench_wait wait;
 };
 
@@ -43,6 +43,22 @@ static unsigned backend_bit(const char *name)
         if (strcmp(name, backend_names[i]) == 0)
             return 1u << i;
     return 0;
+}
+
+static unsigned parse_runs(struct argp_state *state, char *list)
+{
+    unsigned runs = 0;
+    for (const char *name; (name = strsep(&list, ","));) {
+        int run = 0;
+        while (run < RUNS && strcmp(name, service_run_names[run]) != 0)
+            run++;
+        if (run == RUNS)
+            argp_error(state,
+                       "--run has '%s'; expected scene, star, detector, blocking, ipc, null, rates, star-rates or long",
+                       name);
+        runs |= 1u << run;
+    }
+    return runs;
 }
 
 static error_t parse_option(int key, char *arg, struct argp_state *state)
@@ -69,6 +85,16 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         if (strcmp(arg, "spin") != 0 && strcmp(arg, "block") != 0)
             argp_error(state, "--wait is '%s'; expected spin or block", arg);
         arguments->wait = strcmp(arg, "spin") == 0 ? BENCH_WAIT_SPIN : BENCH_WAIT_BLOCK;
+        return 0;
+    case OPTION_RUN:
+        arguments->runs |= parse_runs(state, arg);
+        return 0;
+    case OPTION_RATE:
+        arguments->rate_hz = command_parse_real(state, "--rate", arg, 1, 100000);
+        return 0;
+    case ARGP_KEY_END:
+        if (arguments->config_path && arguments->runs & (1u << RUN_STAR | 1u << RUN_STAR_RATES))
+            argp_error(state, "with -c your instrument is the only one; its runs are scene and rates, even for a star");
         return 0;
     case ARGP_KEY_ARG:
         for (int i = 0; sections[i]; i++) {
@@ -181,13 +207,16 @@ static void print_heading(const json_t *report)
 
 static bool is_chosen(const struct arguments *arguments, int section)
 {
-    return !arguments->sections || arguments->sections & 1u << section;
+    if (arguments->runs && sections[section] == &section_service)
+        return true;
+    return !(arguments->sections || arguments->runs) || arguments->sections & 1u << section;
 }
 
 static bool needs_input(const struct arguments *arguments)
 {
     for (int i = 0; sections[i]; i++)
-        if (is_chosen(arguments, i) && sections[i]->uses_input)
+        if (is_chosen(arguments, i) && sections[i]->uses_input &&
+            (arguments->config_path || sections[i] != &section_service))
             return true;
     return false;
 }
@@ -253,6 +282,8 @@ int main(int argc, char **argv)
           "Measure auto, fused, cufft or cpu; repeat it for several (default: all that can run)", 0 },
         { "wait", OPTION_WAIT, "HOW", 0,
           "Whether the daemon and its clients 'spin' or 'block' (default: spin if there are six cores)", 0 },
+        { "run", OPTION_RUN, "NAME,...", 0, "Make these runs of `service` (default: all but long)", 0 },
+        { "rate", OPTION_RATE, "HZ", 0, "The only rate for rates and star-rates to try, and that of long", 0 },
         { 0 },
     };
     const struct argp files_argp = { .options = pair_files_argp.options, .parser = parse_optional_files };
@@ -269,19 +300,30 @@ int main(int argc, char **argv)
                "  instruments  tracking for a scene, two stars, each correction, and with\n"
                "               sharpness and image motion\n"
                "  channels     time and memory for 1 to 25 channels; on cpu, up to 3\n"
-               "  sensor       cold starts, tracking, memory and allocations\n"
+               "  sensor       cold starts, tracking, anchors, memory and allocations\n"
                "  service      latency and rate of a private phasedivd, on ZeroMQ and shm\n"
                "  bridge       what phasediv bridge adds in and out, beside one copy\n"
                "  operators    image operators against the CPU, a copy and NPP, by size and\n"
                "               block: up to 4096 px on a GPU, and 512 px without\n\n"
-               "The summary's star is the one whose error bars are like the scene's. The bright star's are "
+               "Runs of `service`, each a recorded closed loop under turbulence, or your input:\n"
+               "  scene, star  256 px and 64 px, with a dark and a flat, on shm at 1 kHz\n"
+               "  detector     the scene without those, and with bad pixels and images too\n"
+               "  blocking     the scene with blocking waits\n"
+               "  ipc          the scene on ZeroMQ, without and with images\n"
+               "  null         a daemon that solves nothing, on each lane\n"
+               "  rates        the scene at 2 to 25 kHz\n"
+               "  star-rates   the star at 2 to 50 kHz\n"
+               "  long         a million pairs of the scene, at the rate that it sustains\n\n"
+               "In `instruments` the summary's star is the one whose error bars are like the scene's. The bright "
+               "star's are "
                "smaller, so the tracker takes more iterations to reach them.\n\n"
                "A rate is sustained if under 0.1% of pairs are skipped, both at that rate and over it and all lower "
-               "ones together.\n\n"
+               "ones together, and 99% of the results are valid.\n\n"
                "Without files the input is simulated. A wrong result is an error.\n\n"
                "Examples:\n"
                "  phasediv bench\n"
                "  phasediv bench kernels scan --json\n"
+               "  phasediv bench --run scene,star\n"
                "  phasediv bench service --seconds 10 -c sensor.cfg pairs.fits",
         .children = children,
     };
@@ -290,7 +332,13 @@ int main(int argc, char **argv)
     if (argp_parse(&argp, argc, argv, 0, NULL, &arguments) != 0)
         return COMMAND_EXIT_USAGE;
 
-    struct bench bench = { .seconds = arguments.seconds, .wait = arguments.wait };
+    struct bench bench = {
+        .seconds = arguments.seconds,
+        .wait = arguments.wait,
+        .runs = arguments.runs,
+        .rate_hz = arguments.rate_hz,
+        .has_own_input = arguments.config_path != NULL,
+    };
     json_t *report =
         json_pack("{ss so sf}", "version", PD_VERSION, "machine", describe_machine(), "seconds", arguments.seconds);
     struct pd_error err = { 0 };

@@ -1,6 +1,8 @@
 /* Each headline figure's name, description and unit, as JSON rows and as a table. */
 #include "tools/bench/summary.h"
 
+#include <math.h>
+
 #include "tools/bench/figures.h"
 
 static const struct label {
@@ -9,18 +11,40 @@ static const struct label {
     [SUMMARY_PAPER_GRADIENT] = { "paper_gradient", "Published metric: fused over method 1", "x" },
     [SUMMARY_GRADIENT] = { "gradient", "Cost and gradient: fused over best cufft", "x" },
     [SUMMARY_NORMAL] = { "normal", "Normal matrix: fused over best cufft", "x" },
-    [SUMMARY_IPC_MEDIAN] = { "ipc_median", "ipc: receipt to publication, median", "us" },
-    [SUMMARY_IPC_P99] = { "ipc_p99", "ipc: receipt to publication, 99%", "us" },
-    [SUMMARY_IPC_IMAGES_P99] = { "ipc_images_p99", "ipc: the same with images, 99%", "us" },
+    [SUMMARY_NORMAL_LONGEST_TAIL] = { "normal_longest_tail", "The same with the longest tail", "x" },
+    [SUMMARY_SHM_MEDIAN] = { "shm_median", "Scene: receipt to publication, median", "us" },
+    [SUMMARY_SHM_P99] = { "shm_p99", "Scene: 99%", "us" },
+    [SUMMARY_SHM_P999] = { "shm_p999", "Scene: 99.9%", "us" },
+    [SUMMARY_SHM_FLOOR] = { "shm_floor", "Scene: the floor, median", "us" },
+    [SUMMARY_STAR_MEDIAN] = { "star_median", "Star: receipt to publication, median", "us" },
+    [SUMMARY_STAR_P99] = { "star_p99", "Star: 99%", "us" },
+    [SUMMARY_STAR_P999] = { "star_p999", "Star: 99.9%", "us" },
+    [SUMMARY_STAR_FLOOR] = { "star_floor", "Star: the floor, median", "us" },
+    [SUMMARY_BARE_MEDIAN] = { "bare_median", "Bare scene: receipt to publication, median", "us" },
+    [SUMMARY_BARE_P99] = { "bare_p99", "Bare scene: 99%", "us" },
+    [SUMMARY_BARE_P999] = { "bare_p999", "Bare scene: 99.9%", "us" },
+    [SUMMARY_BARE_FLOOR] = { "bare_floor", "Bare scene: the floor, median", "us" },
+    [SUMMARY_BLOCKING_MEDIAN] = { "blocking_median", "Scene, blocking: receipt to publication, median", "us" },
+    [SUMMARY_BLOCKING_P99] = { "blocking_p99", "Scene, blocking: 99%", "us" },
+    [SUMMARY_BLOCKING_P999] = { "blocking_p999", "Scene, blocking: 99.9%", "us" },
+    [SUMMARY_BLOCKING_FLOOR] = { "blocking_floor", "Scene, blocking: the floor, median", "us" },
+    [SUMMARY_IPC_MEDIAN] = { "ipc_median", "Scene, ipc: receipt to publication, median", "us" },
+    [SUMMARY_IPC_P99] = { "ipc_p99", "Scene, ipc: 99%", "us" },
+    [SUMMARY_IPC_P999] = { "ipc_p999", "Scene, ipc: 99.9%", "us" },
+    [SUMMARY_IPC_FLOOR] = { "ipc_floor", "Scene, ipc: the floor, median", "us" },
+    [SUMMARY_IPC_IMAGES_P99] = { "ipc_images_p99", "Scene, ipc: with images, 99%", "us" },
+    [SUMMARY_SHM_IMAGES_P99] = { "shm_images_p99", "Scene: with bad pixels and images, 99%", "us" },
+    [SUMMARY_DETECTOR_ADDS] = { "detector_adds", "Scene: that, above the bare scene", "us" },
     [SUMMARY_IPC_OVER_NULL] = { "ipc_over_null", "ipc: send to receipt, above null solver", "us" },
-    [SUMMARY_SHM_MEDIAN] = { "shm_median", "shm: receipt to publication, median", "us" },
-    [SUMMARY_SHM_P99] = { "shm_p99", "shm: receipt to publication, 99%", "us" },
-    [SUMMARY_SHM_IMAGES_P99] = { "shm_images_p99", "shm: the same with images, 99%", "us" },
     [SUMMARY_SHM_OVER_NULL] = { "shm_over_null", "shm: send to receipt, above null solver", "us" },
-    [SUMMARY_SUSTAINED_RATE] = { "sustained_rate", "shm: rate with under 0.1% skipped", "kHz" },
+    [SUMMARY_LONG_P999_OVER_MEDIAN] = { "long_p999_over_median", "Scene: the long run, 99.9% over median", "x" },
+    [SUMMARY_SUSTAINED_RATE] = { "sustained_rate", "Scene: rate with under 0.1% skipped", "kHz" },
+    [SUMMARY_STAR_SUSTAINED_RATE] = { "star_sustained_rate", "Star: rate with under 0.1% skipped", "kHz" },
     [SUMMARY_BRIDGE_COPY] = { "bridge_copy", "Streams: one copy of the frames, median", "us" },
     [SUMMARY_BRIDGE_IN] = { "bridge_in", "Streams: the bridge's way in, above that", "us" },
     [SUMMARY_BRIDGE_OUT] = { "bridge_out", "Streams: its way out, above a subscriber", "us" },
+    [SUMMARY_ANCHOR] = { "anchor", "A new anchor, median", "us" },
+    [SUMMARY_TURBULENT_ANCHOR] = { "turbulent_anchor", "The same for the scene under turbulence", "us" },
     [SUMMARY_COLD_START] = { "cold_start", "Cold start, median", "ms" },
     [SUMMARY_DEVICE_MEMORY] = { "device_memory", "A sensor's device buffers", "MiB" },
     [SUMMARY_ALLOCATIONS] = { "allocations", "A sensor's heap allocations a pair", "" },
@@ -45,6 +69,11 @@ void summary_set(struct summary *summary, enum summary_figure figure, double val
 {
     summary->is_set[figure] = true;
     summary->values[figure] = value;
+}
+
+double summary_get(const struct summary *summary, enum summary_figure figure)
+{
+    return summary->is_set[figure] ? summary->values[figure] : NAN;
 }
 
 json_t *summary_rows(const struct summary *summary)

@@ -22,14 +22,17 @@
 #define SIGMAS_FROM_TRUTH 3.0
 #define SIGMAS_FROM_EXPECTED 1.0
 #define SLACK_RAD 0.02
+/* A result is off if it is past both of these. */
+#define OFF_SIGMAS 4.0
+#define OFF_RAD 0.25
 
 static double nm_per_rad(const struct workload *workload)
 {
     return workload->settings.wavelength_nm / (2 * M_PI);
 }
 
-static enum pd_status allocate_samples(struct workload *workload, const struct pd_settings *settings, int count,
-                                       struct pd_error *err)
+enum pd_status workload_allocate(struct workload *workload, const struct pd_settings *settings, int count,
+                                 struct pd_error *err)
 {
     if (settings->mirror_is_diversity)
         return pd_fail(
@@ -42,9 +45,10 @@ static enum pd_status allocate_samples(struct workload *workload, const struct p
     return PD_OK;
 }
 
-static enum pd_status keep_frame(struct sample *sample, int channel, const struct pd_frame *frame, struct pd_error *err)
+enum pd_status workload_keep_frame(struct sample *sample, int channel, const struct pd_frame *frame,
+                                   struct pd_error *err)
 {
-    const size_t bytes = (size_t)frame->width_px * (size_t)frame->height_px * pd_pixel_bytes(frame->type);
+    const size_t bytes = workload_frame_bytes(frame);
     sample->pixels[channel] = bytes ? malloc(bytes) : NULL;
     if (!sample->pixels[channel])
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a frame of %zu bytes", bytes);
@@ -70,7 +74,7 @@ static enum pd_status render_path(struct workload *workload, struct pd_simulator
         for (int channel = 0; channel < workload->settings.channel_count; channel++) {
             simulate_plane_fill(plane, &workload->settings, channel, &pair.frames[channel]);
             const struct pd_frame frame = { plane->pixels, PD_PIXEL_U16, plane->width_px, plane->height_px };
-            PD_TRY(keep_frame(&workload->samples[i], channel, &frame, err));
+            PD_TRY(workload_keep_frame(&workload->samples[i], channel, &frame, err));
         }
     }
     return PD_OK;
@@ -79,7 +83,7 @@ static enum pd_status render_path(struct workload *workload, struct pd_simulator
 enum pd_status workload_simulate(struct workload *workload, const struct pd_config *config, enum workload_scene scene,
                                  int count, struct pd_error *err)
 {
-    PD_TRY(allocate_samples(workload, &config->settings, count, err));
+    PD_TRY(workload_allocate(workload, &config->settings, count, err));
     workload->simulated = true;
     struct pd_settings *settings = &workload->settings;
     /* Frames come cropped, unless the origin is also a place in one of the detector's files. */
@@ -117,7 +121,7 @@ enum pd_status workload_simulate(struct workload *workload, const struct pd_conf
 enum pd_status workload_mirror(struct workload *workload, const struct workload *source, int frame_px,
                                struct pd_error *err)
 {
-    PD_TRY(allocate_samples(workload, &source->settings, 1, err));
+    PD_TRY(workload_allocate(workload, &source->settings, 1, err));
     workload->settings.frame_px = frame_px;
     for (int channel = 0; channel < workload->settings.channel_count; channel++) {
         const struct pd_frame *from = &source->samples[0].pair.frames[channel];
@@ -140,13 +144,13 @@ static enum pd_status read_pairs(struct workload *workload, const struct pd_sett
     const int64_t count = pair_source_count(source);
     if (count > WORKLOAD_MAX_PAIRS)
         command_note("using the first %d pairs", WORKLOAD_MAX_PAIRS);
-    PD_TRY(allocate_samples(workload, settings, count < WORKLOAD_MAX_PAIRS ? (int)count : WORKLOAD_MAX_PAIRS, err));
+    PD_TRY(workload_allocate(workload, settings, count < WORKLOAD_MAX_PAIRS ? (int)count : WORKLOAD_MAX_PAIRS, err));
     PD_TRY(pair_feed_open(feed, source, false, err));
     for (int i = 0; i < workload->count; i++) {
         struct pd_pair pair;
         PD_TRY(pair_feed_next(*feed, &pair, err));
         for (int channel = 0; channel < workload->settings.channel_count; channel++)
-            PD_TRY(keep_frame(&workload->samples[i], channel, &pair.frames[channel], err));
+            PD_TRY(workload_keep_frame(&workload->samples[i], channel, &pair.frames[channel], err));
     }
     return PD_OK;
 }
@@ -184,9 +188,23 @@ json_t *workload_figures(const struct workload *workload)
 
 int workload_index(const struct workload *workload, uint64_t step)
 {
-    const int period = workload->simulated || workload->count == 1 ? workload->count : 2 * (workload->count - 1);
-    const int place = (int)(step % (uint64_t)period);
-    return place < workload->count ? place : period - place;
+    if (step < (uint64_t)workload->lead_in)
+        return (int)step;
+    const int count = workload->count - workload->lead_in;
+    const bool is_closed_path = workload->simulated && !workload_is_closed_loop(workload);
+    const int period = is_closed_path || count == 1 ? count : 2 * (count - 1);
+    const int place = (int)((step - (uint64_t)workload->lead_in) % (uint64_t)period);
+    return workload->lead_in + (place < count ? place : period - place);
+}
+
+void workload_mirror_change(const struct workload *workload, int index, const float *mirror_nm, struct pd_modes *change)
+{
+    change->basis = PD_BASIS_NOLL;
+    change->first_mode = PD_FIRST_MODE;
+    change->count =
+        (uint16_t)(workload_is_closed_loop(workload) ? workload->settings.last_mode - PD_FIRST_MODE + 1 : 0);
+    for (int i = 0; i < change->count; i++)
+        change->nm[i] = workload->samples[index].mirror_nm[i] - mirror_nm[i];
 }
 
 double workload_distance_nm(const struct workload *workload, const float *from_nm, const float *to_nm)
@@ -222,7 +240,16 @@ static enum pd_status check_near(const struct workload *workload, int index, con
 enum pd_status workload_check(const struct workload *workload, int index, const struct pd_result *result,
                               const char *who, struct pd_error *err)
 {
-    return check_near(workload, index, result, who, false, err);
+    if (!workload_is_closed_loop(workload))
+        return check_near(workload, index, result, who, false, err);
+    const double distance_nm =
+        workload_distance_nm(workload, result->coefficients_nm, workload->samples[index].truth_nm);
+    const double limit_nm =
+        fmax(OFF_SIGMAS * workload_distance_nm(workload, result->sigma_nm, NULL), OFF_RAD * nm_per_rad(workload));
+    if (result->valid && !(distance_nm <= limit_nm))
+        return pd_fail(err, PD_ERR_INPUT, "%s: pair %d is valid, but %.3g nm RMS from the truth; expected at most %.3g",
+                       who, index, distance_nm, limit_nm);
+    return PD_OK;
 }
 
 static enum pd_status find_expected(struct workload *workload, struct pd_sensor *sensor, const char *backend,

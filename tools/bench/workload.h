@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "config/config.h"
+#include "phasediv/message.h"
 #include "phasediv/sensor.h"
 #include "tools/cli/common/pair_source.h"
 
@@ -13,8 +14,9 @@
 struct sample {
     struct pd_pair pair;
     void *pixels[PD_MAX_CHANNELS];
-    float truth_nm[PD_MAX_MODE]; /* laid out as a result's; only if simulated */
-    struct pd_result expected;   /* only once solved */
+    float truth_nm[PD_MAX_MODE];  /* laid out as a result's; only if simulated */
+    float mirror_nm[PD_MAX_MODE]; /* the part of that which is a closed loop's mirror's */
+    struct pd_result expected;    /* only once solved */
 };
 
 /* Starts as zeros, and workload_free accepts it in any state. */
@@ -22,8 +24,25 @@ struct workload {
     struct pd_settings settings;
     struct sample *samples;
     int count;
+    int lead_in; /* of a closed loop: its first pairs, which are played once, untimed, and none skipped */
     bool simulated, solved;
 };
+
+static inline bool workload_is_closed_loop(const struct workload *workload)
+{
+    return workload->lead_in > 0;
+}
+
+static inline size_t workload_frame_bytes(const struct pd_frame *frame)
+{
+    return (size_t)frame->width_px * (size_t)frame->height_px * pd_pixel_bytes(frame->type);
+}
+
+/* Samples of zeros, and a copy of a frame for one of them. */
+enum pd_status workload_allocate(struct workload *workload, const struct pd_settings *settings, int count,
+                                 struct pd_error *err);
+enum pd_status workload_keep_frame(struct sample *sample, int channel, const struct pd_frame *frame,
+                                   struct pd_error *err);
 
 #define WORKLOAD_FAINT_STAR_ELECTRONS 35000
 
@@ -44,14 +63,21 @@ void workload_free(struct workload *workload);
 /* What the input is, for the report. */
 json_t *workload_figures(const struct workload *workload);
 
-/* Which sample is due at a step of an endless run without jumps: round a closed path, or to and fro through files. */
+/* Which sample is due at a step of an endless run without jumps: round a closed path, or to and fro through files or,
+ * after its lead-in, a closed loop. */
 int workload_index(const struct workload *workload, uint64_t step);
+
+/* The change of wavefront by which a closed loop's mirror gets from `mirror_nm` to its shape in a sample. It has no
+ * modes if the workload is of another kind. */
+void workload_mirror_change(const struct workload *workload, int index, const float *mirror_nm,
+                            struct pd_modes *change);
 
 /* Finds the expected results by cold starts, unless it has them. Each must be valid, and near the truth if that is
  * known. */
 enum pd_status workload_solve(struct workload *workload, const char *backend, struct pd_error *err);
 
-/* Fails, naming `who`, unless the result is valid and near the sample's expected one. */
+/* Fails, naming `who`, unless the result is valid and near the sample's expected one. A closed loop's may be invalid,
+ * as after a gap, but must not be valid and off the truth. */
 enum pd_status workload_check(const struct workload *workload, int index, const struct pd_result *result,
                               const char *who, struct pd_error *err);
 

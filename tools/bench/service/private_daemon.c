@@ -3,9 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <libconfig.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,32 +15,10 @@
 #include "config/keys.h"
 #include "config/source.h"
 #include "proto/client/socket.h"
+#include "tools/bench/folder.h"
 #include "tools/cli/common/command.h"
 
 #define STOP_TIMEOUT_MS 5000
-
-struct path {
-    char text[PATH_MAX];
-};
-
-static struct path file_of(const struct private_daemon *daemon, const char *name)
-{
-    struct path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", daemon->directory, name);
-    return path;
-}
-
-static enum pd_status make_directory(struct private_daemon *daemon, struct pd_error *err)
-{
-    const char *parent = getenv("TMPDIR");
-    parent = parent && parent[0] ? parent : "/tmp";
-    char name[sizeof daemon->directory];
-    snprintf(name, sizeof name, "%s/phasediv-bench-XXXXXX", parent);
-    if (!mkdtemp(name))
-        return pd_fail(err, PD_ERR_SYSTEM, "cannot make a directory in %s: %s", parent, strerror(errno));
-    memcpy(daemon->directory, name, sizeof name);
-    return PD_OK;
-}
 
 static config_setting_t *entry_of(config_setting_t *channels, const struct pd_config *config, int channel)
 {
@@ -66,14 +42,15 @@ static enum pd_status write_absolute_path(config_setting_t *root, const struct p
 }
 
 /* The instrument's config, less the groups that say how it is served: above all, less a real sensor's sockets. */
-static enum pd_status write_instrument(const struct bench *bench, FILE *file, struct pd_error *err)
+static enum pd_status write_instrument(const struct served_instrument *instrument, FILE *file, struct pd_error *err)
 {
     static const char *const replaced[] = { "sockets", "realtime", "images",  "preview",  "latency",
                                             "service", "compute",  "pairing", "recording" };
     char *text = NULL, *clean = NULL;
     config_t tree;
     config_init(&tree);
-    enum pd_status status = pd_source_decode(&text, "the config", bench->config_text, bench->config_bytes, err);
+    enum pd_status status =
+        pd_source_decode(&text, "the config", instrument->config_text, instrument->config_bytes, err);
     if (status == PD_OK)
         status = pd_source_clean(&clean, "the config", text, err);
     if (status == PD_OK && !config_read_string(&tree, clean))
@@ -81,12 +58,12 @@ static enum pd_status write_instrument(const struct bench *bench, FILE *file, st
     config_setting_t *root = config_root_setting(&tree), *channels = config_setting_get_member(root, "channels");
     for (int i = 0; i < COUNT(replaced); i++)
         config_setting_remove(root, replaced[i]);
-    for (int c = 0; channels && c < bench->config.settings.channel_count; c++)
-        if (!bench->workload.settings.channels[c].has_origin) /* simulated frames may come cropped */
-            config_setting_remove(entry_of(channels, &bench->config, c), "origin");
+    for (int c = 0; channels && c < instrument->config->settings.channel_count; c++)
+        if (!instrument->workload->settings.channels[c].has_origin) /* simulated frames may come cropped */
+            config_setting_remove(entry_of(channels, instrument->config, c), "origin");
     for (int role = 0; role < PD_CONFIG_FILES && status == PD_OK; role++)
-        if (bench->config.files[role].path)
-            status = write_absolute_path(root, &bench->config, &bench->config.files[role], err);
+        if (instrument->config->files[role].path)
+            status = write_absolute_path(root, instrument->config, &instrument->config->files[role], err);
     config_write(&tree, file);
     config_destroy(&tree);
     free(clean);
@@ -106,19 +83,19 @@ static int longest_side_px(const struct workload *workload)
     return longest_px;
 }
 
-static enum pd_status write_config(const struct private_daemon *daemon, const struct bench *bench,
+static enum pd_status write_config(const struct private_daemon *daemon, const struct served_instrument *instrument,
                                    const struct cores *cores, enum lane lane, const char *path, struct pd_error *err)
 {
     FILE *file = fopen(path, "we");
     if (!file)
         return pd_fail(err, PD_ERR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
-    const enum pd_status status = write_instrument(bench, file, err);
+    const enum pd_status status = write_instrument(instrument, file, err);
     const char *unique = strrchr(daemon->directory, '/') + 1;
     if (lane == LANE_SHM)
         fprintf(file,
                 "sockets = { frames = \"shm://%s-frames\"; coefficients = \"shm://%s-coefficients\"; shm_frame_px = "
                 "%d; };\n",
-                unique, unique, longest_side_px(&bench->workload));
+                unique, unique, longest_side_px(instrument->workload));
     fprintf(file, "images = { rate_hz = %d; };\n", PRIVATE_DAEMON_IMAGE_RATE_HZ);
     if (cores->pinned)
         fprintf(file, "realtime = { wait = \"spin\"; cpu = %d; };\n", cores->of[CORE_DAEMON]);
@@ -133,7 +110,7 @@ static enum pd_status write_config(const struct private_daemon *daemon, const st
 static enum pd_status spawn(const struct private_daemon *daemon, const char *const *arguments, pid_t *pid,
                             struct pd_error *err)
 {
-    const int log = open(file_of(daemon, "log").text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    const int log = open(folder_file(daemon->directory, "log").text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     const pid_t parent = getpid(), child = log < 0 ? -1 : fork();
     if (child == 0) {
         setpgid(0, 0);
@@ -151,15 +128,16 @@ static enum pd_status spawn(const struct private_daemon *daemon, const char *con
     return PD_OK;
 }
 
-enum pd_status private_daemon_start(struct private_daemon *daemon, const struct bench *bench, const struct cores *cores,
-                                    enum lane lane, const char *backend, struct pd_error *err)
+enum pd_status private_daemon_serve(struct private_daemon *daemon, const struct served_instrument *instrument,
+                                    const struct cores *cores, enum lane lane, const char *backend,
+                                    struct pd_error *err)
 {
     struct path program;
     struct pd_config config;
     PD_TRY(command_find_program("phasedivd", program.text, err));
-    PD_TRY(make_directory(daemon, err));
-    const struct path path = file_of(daemon, "sensor.cfg");
-    PD_TRY(write_config(daemon, bench, cores, lane, path.text, err));
+    PD_TRY(folder_make(daemon->directory, err));
+    const struct path path = folder_file(daemon->directory, "sensor.cfg");
+    PD_TRY(write_config(daemon, instrument, cores, lane, path.text, err));
     PD_TRY(pd_config_load(&config, path.text, err));
     pd_config_release(&config); /* only the sockets matter */
     PD_TRY(endpoints_resolve(&daemon->endpoints, &config.sockets, daemon->directory, ENDPOINTS_FOR_CLIENT, err));
@@ -170,12 +148,19 @@ enum pd_status private_daemon_start(struct private_daemon *daemon, const struct 
     return spawn(daemon, arguments, &daemon->pid, err);
 }
 
+enum pd_status private_daemon_start(struct private_daemon *daemon, const struct bench *bench, const struct cores *cores,
+                                    enum lane lane, const char *backend, struct pd_error *err)
+{
+    const struct served_instrument input = served_input(bench);
+    return private_daemon_serve(daemon, &input, cores, lane, backend, err);
+}
+
 enum pd_status private_daemon_start_bridge(struct private_daemon *daemon, const char *const *arguments,
                                            struct pd_error *err)
 {
     struct path program;
     PD_TRY(command_find_program("phasediv", program.text, err));
-    const struct path path = file_of(daemon, "sensor.cfg");
+    const struct path path = folder_file(daemon->directory, "sensor.cfg");
     const char *all[2 * PD_MAX_CHANNELS] = { program.text, "bridge", "-c", path.text, "--run-dir", daemon->directory };
     for (int i = 6; i < COUNT(all) - 1 && *arguments; i++)
         all[i] = *arguments++;
@@ -185,7 +170,7 @@ enum pd_status private_daemon_start_bridge(struct private_daemon *daemon, const 
 /* Leaves the last line in `line`. */
 static void read_log(const struct private_daemon *daemon, bool pass_warnings_on, char *line, int line_bytes)
 {
-    FILE *log = fopen(file_of(daemon, "log").text, "re");
+    FILE *log = fopen(folder_file(daemon->directory, "log").text, "re");
     while (log && fgets(line, line_bytes, log)) {
         line[strcspn(line, "\n")] = '\0';
         if (pass_warnings_on && strstr(line, "warning"))
@@ -220,13 +205,6 @@ static void end_process(pid_t pid)
         continue;
 }
 
-static int remove_entry(const char *path, const struct stat *found, int kind, struct FTW *place)
-{
-    (void)found, (void)kind, (void)place;
-    remove(path);
-    return 0;
-}
-
 void private_daemon_stop(struct private_daemon *daemon)
 {
     if (daemon->bridge_pid > 0)
@@ -239,7 +217,7 @@ void private_daemon_stop(struct private_daemon *daemon)
     if (daemon->directory[0]) {
         char line[1024];
         read_log(daemon, true, line, sizeof line);
-        nftw(daemon->directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+        folder_remove(daemon->directory);
     }
     *daemon = (struct private_daemon){ 0 };
 }

@@ -39,7 +39,23 @@ struct private_daemon {
     pid_t pid, bridge_pid;
 };
 
+struct served_instrument {
+    const char *config_text;
+    size_t config_bytes;
+    const struct pd_config *config; /* made from that */
+    const struct workload *workload;
+};
+
+static inline struct served_instrument served_input(const struct bench *bench)
+{
+    return (struct served_instrument){ bench->config_text, bench->config_bytes, &bench->config, &bench->workload };
+}
+
 /* Does not wait for it to be ready. A NULL `backend` is the null solver. */
+enum pd_status private_daemon_serve(struct private_daemon *daemon, const struct served_instrument *instrument,
+                                    const struct cores *cores, enum lane lane, const char *backend,
+                                    struct pd_error *err);
+/* The same for the benchmark's input. */
 enum pd_status private_daemon_start(struct private_daemon *daemon, const struct bench *bench, const struct cores *cores,
                                     enum lane lane, const char *backend, struct pd_error *err);
 

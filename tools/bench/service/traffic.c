@@ -15,6 +15,7 @@
 #include "tools/bench/timing.h"
 
 #define POLL_MS 10
+#define RESULT_POLL_NS 100000
 #define TIMEOUT_S 60 /* for the daemon to start, or to answer at all */
 #define WARM_UP_FRACTION 0.1
 /* A camera that was held up makes good the time by shortening its periods to this fraction, and never by a burst. */
@@ -26,9 +27,9 @@ enum { THREAD_CAMERA, THREAD_RESULTS, THREAD_IMAGES, THREADS };
 struct traffic {
     struct private_daemon *daemon;
     const struct cores *cores;
-    const struct workload *workload;
     struct pd_camera *camera;
     struct pd_subscriber *results, *images;
+    float mirror_nm[PD_MAX_MODE]; /* as the daemon has been told */
 
     struct traffic_plan plan;
     struct traffic_record record; /* each member is written by one thread, and read once that has been joined */
@@ -55,27 +56,50 @@ static void wait_until(int64_t due_ns, bool spin)
             clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
 }
 
+/* A closed loop starts anew in each run. Other input goes on from where it was. */
+static int index_at(const struct traffic *traffic, uint64_t step)
+{
+    const struct workload *workload = traffic->plan.workload;
+    return workload_index(workload, workload_is_closed_loop(workload) ? step - traffic->first_step : step);
+}
+
+static uint64_t first_played_step(const struct traffic *traffic)
+{
+    return traffic->first_step + (uint64_t)traffic->plan.workload->lead_in;
+}
+
 /* The pixels are written ahead of the tick, as a camera's are during its readout. The time of sending travels as the
  * exposure's start, which the result echoes. */
 static enum pd_status send_pair(struct traffic *traffic, uint64_t step, int64_t due_ns, int64_t *sent_ns,
                                 struct pd_error *err)
 {
-    const struct pd_pair *pair = &traffic->workload->samples[workload_index(traffic->workload, step)].pair;
-    const int channel_count = traffic->workload->settings.channel_count;
+    const struct workload *workload = traffic->plan.workload;
+    const int index = index_at(traffic, step), channel_count = workload->settings.channel_count;
+    const struct pd_pair *pair = &workload->samples[index].pair;
     void *pixels[PD_MAX_CHANNELS];
     PD_TRY(pd_camera_acquire_frames(traffic->camera, pair->frames, channel_count, pixels, err));
     struct pd_frame_notes notes = { .tag = step, .exposure_clock = PD_CLOCK_MONOTONIC, .replayed = 1 };
     for (int channel = 0; channel < channel_count; channel++) {
         const struct pd_frame *frame = &pair->frames[channel];
-        memcpy(pixels[channel], frame->pixels,
-               (size_t)frame->width_px * (size_t)frame->height_px * pd_pixel_bytes(frame->type));
+        memcpy(pixels[channel], frame->pixels, workload_frame_bytes(frame));
         notes.exposures[channel].counter = step;
     }
+    workload_mirror_change(workload, index, traffic->mirror_nm, &notes.mirror_change);
     wait_until(due_ns, traffic->cores->spin);
     *sent_ns = pd_monotonic_ns();
     for (int channel = 0; channel < channel_count; channel++)
         notes.exposures[channel].start_ns = *sent_ns;
-    return pd_camera_commit(traffic->camera, &notes, POLL_MS, err);
+    PD_TRY(pd_camera_commit(traffic->camera, &notes, POLL_MS, err));
+    memcpy(traffic->mirror_nm, workload->samples[index].mirror_nm, notes.mirror_change.count * sizeof(float));
+    return PD_OK;
+}
+
+/* Returns the time at which the next pair is due. The daemon gets a period to itself, as in a slow loop. */
+static int64_t await_result(struct traffic *traffic, int64_t period_ns)
+{
+    while (traffic->answered_step < traffic->sent_step && traffic->stage != STAGE_OVER)
+        wait_until(pd_monotonic_ns() + RESULT_POLL_NS, traffic->cores->spin);
+    return pd_monotonic_ns() + period_ns;
 }
 
 /* A pair that the lane does not take counts as sent and not answered, like one that the daemon skips. The camera
@@ -86,13 +110,16 @@ static enum pd_status run_camera(struct traffic *traffic, struct pd_error *err)
     const int64_t period_ns = llround(1e9 / traffic->plan.rate_hz);
     int64_t tick_ns = pd_monotonic_ns(), sent_ns = 0, began_ns = 0;
     for (uint64_t step = traffic->first_step;; step++, tick_ns += period_ns) {
+        const bool follows_lead_in = step > traffic->first_step && step <= first_played_step(traffic);
+        if (follows_lead_in || traffic->plan.waits_for_results)
+            tick_ns = await_result(traffic, period_ns);
         const enum stage stage = traffic->stage;
         if (stage == STAGE_OVER || (stage == STAGE_DRAINING && traffic->sent_step >= traffic->first_timed_step))
             return PD_OK;
         if (stage != STAGE_WARMING && traffic->record.sent++ == 0) {
             traffic->first_timed_step = step;
             began_ns = sent_ns;
-            tick_ns = sent_ns + period_ns;
+            tick_ns = traffic->plan.waits_for_results ? tick_ns : sent_ns + period_ns;
         }
         const int64_t earliest_ns = sent_ns + (int64_t)(MIN_PERIOD_FRACTION * (double)period_ns);
         const enum pd_status status =
@@ -109,18 +136,19 @@ static enum pd_status record_result(struct traffic *traffic, const struct pd_coe
                                     int64_t received_ns, struct pd_error *err)
 {
     const struct pd_stamp *stamp = &message->stamp;
+    const bool is_timed = stamp->tag >= traffic->first_timed_step;
     if (!traffic->plan.null_solver) {
         const struct pd_result result = pd_result_from_message(message);
-        PD_TRY(workload_check(traffic->workload, workload_index(traffic->workload, stamp->tag), &result, "the daemon",
-                              err));
+        const int index = index_at(traffic, stamp->tag);
+        PD_TRY(workload_check(traffic->plan.workload, index, &result, "the daemon", err));
+        if (is_timed)
+            tally_add(&traffic->record.tally, traffic->plan.workload, index, &result);
     }
-    if (stamp->tag >= traffic->first_timed_step) {
+    if (is_timed) {
         struct traffic_record *record = &traffic->record;
         latency_add(&record->in_daemon, stamp->publication_ns - stamp->receipt_ns);
         latency_add(&record->round_trip, received_ns - stamp->exposures[0].start_ns);
         record->answered++;
-        record->tracked += message->lock == PD_LOCK_TRACKING;
-        record->iterations += message->iterations;
     }
     traffic->answered_step = stamp->tag;
     return PD_OK;
@@ -206,7 +234,7 @@ static const char *missing_daemon(struct traffic *traffic)
 
 static const char *missing_first(struct traffic *traffic)
 {
-    if (traffic->answered_step < traffic->first_step)
+    if (traffic->answered_step < first_played_step(traffic))
         return "a result";
     return traffic->images && !traffic->saw_image ? "an image" : NULL;
 }
@@ -266,14 +294,13 @@ static enum pd_status connect_clients(struct traffic *traffic, struct pd_error *
 }
 
 enum pd_status traffic_open(struct traffic **traffic, struct private_daemon *daemon, const struct cores *cores,
-                            const struct workload *workload, struct pd_error *err)
+                            struct pd_error *err)
 {
     *traffic = calloc(1, sizeof **traffic);
     if (!*traffic)
         return pd_fail(err, PD_ERR_NOMEM, "out of memory");
     (*traffic)->daemon = daemon;
     (*traffic)->cores = cores;
-    (*traffic)->workload = workload;
     const enum pd_status status = connect_clients(*traffic, err);
     if (status != PD_OK)
         traffic_close(traffic);

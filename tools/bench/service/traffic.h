@@ -3,29 +3,33 @@
 #define PD_BENCH_SERVICE_TRAFFIC_H
 
 #include "tools/bench/service/private_daemon.h"
+#include "tools/bench/tally.h"
 
 struct traffic_plan {
+    const struct workload *workload;
     double rate_hz, seconds;
-    bool with_images; /* a second subscriber takes them */
-    bool null_solver; /* otherwise every result is checked against the workload's expected one */
+    bool waits_for_results; /* no pair is sent before the last is answered, whatever that does to the rate */
+    bool with_images;       /* a second subscriber takes them */
+    bool null_solver;       /* otherwise every result is checked against the workload */
 };
 
 /* Of the pairs that were sent after the warm-up. */
 struct traffic_record {
     struct latency in_daemon;  /* receipt to publication, by the messages' own times */
     struct latency round_trip; /* from the commit of a filled buffer to the subscriber's receipt */
-    int64_t sent, answered, tracked, iterations, images;
+    struct tally tally;        /* empty for a null solver */
+    int64_t sent, answered, images;
     double seconds;
 };
 
 struct traffic;
 
-/* Waits until the daemon takes frames. All three arguments must outlive the traffic. */
+/* Waits until the daemon takes frames. Both arguments must outlive the traffic. */
 enum pd_status traffic_open(struct traffic **traffic, struct private_daemon *daemon, const struct cores *cores,
-                            const struct workload *workload, struct pd_error *err);
+                            struct pd_error *err);
 void traffic_close(struct traffic **traffic);
 
-/* The record lasts until the next run. */
+/* A closed loop starts with its lead-in. The record lasts until the next run. */
 enum pd_status traffic_run(struct traffic *traffic, const struct traffic_plan *plan,
                            const struct traffic_record **record, struct pd_error *err);
 
