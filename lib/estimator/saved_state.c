@@ -417,14 +417,13 @@ static enum pd_status check_header(const struct pd_problem *problem, const void 
 enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state, size_t bytes, struct pd_error *err)
 {
     struct pd_memory memory = { 0 };
-    struct outer_field fields[OUTER_FIELDS];
     const char *values[OUTER_FIELDS];
     float tabulated[PD_MAX_SLOW];
     PD_TRY(check_header(&sensor->problem, state, bytes, err));
     PD_TRY(read_memory(&sensor->problem, state, bytes, &memory, err));
     for (int i = 0; i < OUTER_FIELDS; i++) {
-        fields[i] = outer_field(sensor, i);
-        PD_TRY(find_field(state, bytes, fields[i].name, fields[i].bytes, &values[i], err));
+        const struct outer_field field = outer_field(sensor, i);
+        PD_TRY(find_field(state, bytes, field.name, field.bytes, &values[i], err));
     }
     memcpy(tabulated, values[TABULATED], sizeof tabulated);
     if (!suits(&sensor->problem, &memory, tabulated))
@@ -435,8 +434,10 @@ enum pd_status pd_sensor_load_state(struct pd_sensor *sensor, const void *state,
     PD_TRY(pd_tabulate(&sensor->problem, tabulated, err));
     sensor->memory = memory;
     sensor->has_fit = false;
-    for (int i = INVERSE_ROOT; i <= FILTER; i++)
-        memcpy(fields[i].value, values[i], fields[i].bytes);
+    for (int i = INVERSE_ROOT; i <= FILTER; i++) {
+        const struct outer_field field = outer_field(sensor, i); /* the inverse has moved if an anchor was adopted */
+        memcpy(field.value, values[i], field.bytes);
+    }
     PD_TRY(load_reference(&sensor->meters, values[REFERENCE], err));
     return memory.lock_state == PD_LOCK_STATE_READY ? pd_renewal_resume(sensor, err) : PD_OK;
 }

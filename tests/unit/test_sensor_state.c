@@ -121,6 +121,7 @@ START_TEST(a_long_search_goes_on_from_any_saved_state)
 }
 END_TEST
 
+/* The second time with a renewal pending. */
 START_TEST(loading_goes_back_to_an_earlier_pair)
 {
     bench_lock();
@@ -130,6 +131,8 @@ START_TEST(loading_goes_back_to_an_earlier_pair)
     bench_aberrate(0.4, 8);
     bench.exposure.scene_x_px = 20;
     assert_right(bench_step(NULL));
+    if (_i)
+        ck_assert_ok(pd_sensor_prepare(bench.sensor, &err));
 
     bench.exposure = then;
     ck_assert_ok(pd_sensor_load_state(bench.sensor, state, state_bytes, &err));
@@ -268,8 +271,14 @@ START_TEST(fields_go_by_name_and_are_checked)
         int32_t word;
         const char *message;
     } faults[] = {
-        { "track.anchor_prior.tail_step", 0, PD_TAIL_STEPS, "tail_step is out of range" },
+        { "lineage.prior.tail_step", 0, PD_TAIL_STEPS, "tail_step is out of range" },
         { "learning.prior.tail_step", 0, -1, "tail_step is out of range" },
+        { "anchor.parameters", 0, PD_MAX_PARAMETERS + 1, "parameters is out of range" },
+        { "anchor.parameters", 0, PD_MAX_PARAMETERS, "out of range" },
+        { "anchor.parameters", 0, 1, "out of range" },
+        { "anchor_age", 0, INT32_MAX, "anchor_age is out of range" },
+        { "track.repair", 0, PD_REPAIR_ALL + 1, "repair is out of range" },
+        { "lock_state", 0, PD_LOCK_STATE_FITTED, "out of range" }, /* which needs a renewal that no state holds */
         { "leg.weights.reach_bins", 0, 1000, "out of range" },
         { "tabulated", 0, -1 /* a NaN */, "out of range" },
         { "lock_state", -4, 8, "has 8 bytes" },
@@ -299,6 +308,39 @@ START_TEST(fields_go_by_name_and_are_checked)
     replace_other(&bench.settings);
     ck_assert_ok(pd_sensor_load_state(other, state, state_bytes, &err));
     assert_both_agree(&(struct event){ .lock = PD_LOCK_TRACKING });
+}
+END_TEST
+
+/* Each count and index at either end of its range, in a state that is locked and in one that is searching. A sanitizer
+ * sees more of this than the assertions do. */
+START_TEST(a_crafted_state_is_refused_or_harmless)
+{
+    const struct pd_request request = { .max_iterations = 2 };
+    if (_i % 2)
+        bench_use_star();
+    bench.settings.frame_px = _i % 2 ? 32 : 84;
+    bench_aberrate(0.3, 1);
+    const struct pd_result first = bench_step(_i < 2 ? NULL : &request);
+    ck_assert_int_eq(first.lock, _i < 2 ? PD_LOCK_ACQUIRED : PD_LOCK_SEARCHING);
+    save(bench.sensor);
+    int loaded = 0;
+    for (const struct pd_state_field *f = pd_memory_fields; f < pd_memory_fields + pd_memory_field_count; f++) {
+        for (int end = 0; end < 2 && f->kind == PD_FIELD_INT; end++) {
+            int was;
+            memcpy(&was, value_of(f->name), sizeof was);
+            memcpy(value_of(f->name), end ? &f->max : &f->min, sizeof was);
+            seal();
+            const enum pd_status status = pd_sensor_load_state(bench.sensor, state, state_bytes, NULL);
+            ck_assert_msg(status == PD_OK || status == PD_ERR_INPUT, "%s", f->name);
+            if (status == PD_OK && was != (end ? f->max : f->min)) {
+                bench_estimate(&request);
+                ck_assert_ok(pd_sensor_prepare(bench.sensor, &err));
+                loaded++;
+            }
+            memcpy(value_of(f->name), &was, sizeof was);
+        }
+    }
+    ck_assert_int_gt(loaded, 30);
 }
 END_TEST
 
@@ -342,13 +384,14 @@ Suite *test_suite(void)
     tcase_add_test(tests, preparing_ahead_changes_nothing);
     tcase_add_test(tests, a_new_sensor_goes_on_from_any_saved_state);
     tcase_add_test(tests, a_long_search_goes_on_from_any_saved_state);
-    tcase_add_test(tests, loading_goes_back_to_an_earlier_pair);
+    tcase_add_loop_test(tests, loading_goes_back_to_an_earlier_pair, 0, 2);
     tcase_add_loop_test(tests, the_state_of_another_shape_is_refused, 0, 3);
     tcase_add_test(tests, a_truncated_or_overwritten_state_is_refused);
     tcase_add_test(tests, a_state_with_any_bit_flipped_is_refused);
     tcase_add_loop_test(tests, the_state_of_other_optics_is_refused, 0, 5);
     tcase_add_test(tests, every_member_of_the_memory_is_one_field);
     tcase_add_test(tests, fields_go_by_name_and_are_checked);
+    tcase_add_loop_test(tests, a_crafted_state_is_refused_or_harmless, 0, 4);
     tcase_add_loop_test(tests, new_tables_and_a_long_tail_are_handed_on, 0, 2);
     return suite;
 }
