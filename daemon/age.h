@@ -27,7 +27,7 @@ struct age {
     int64_t grace_ns;
 };
 
-/* At the receipt. `preparing` is the work just before, in which this pair's anchor was made. */
+/* At the receipt. `preparing` is work just before, for which the pair may have waited. */
 struct age age_of(const struct arrival *arrival, const struct work *preparing);
 void age_add_work(struct age *age, const struct work *work, int64_t since_ns);
 

@@ -85,7 +85,7 @@ static enum pd_status estimate(struct sensing *sensing, struct turn *turn, struc
     if (generation->standby && generation->standby->serves_replayed != (arrival->notes.replayed != 0)) {
         PD_TRY(generation_change_source(generation, err));
         capture_break(&sensing->recorder->capture);
-        PD_TRY(capture_prepare(&sensing->recorder->capture, generation, err));
+        PD_TRY(capture_prepare(&sensing->recorder->capture, generation, false, err));
     }
     turn->request = request_for(sensing, turn);
     turn->follows_gap = turn->request.cold || intake_newest_source(sensing->intake)->mirror_change.has_gap;
@@ -146,11 +146,14 @@ static enum pd_status prepare(struct sensing *sensing, const struct turn *turn, 
 {
     struct pd_pipeline *pipeline = &sensing->generation->pipeline;
     const struct pd_stamp *stamp = &turn->message.coefficients.stamp;
+    const struct pd_sensor *timed = turn->result.valid ? NULL : sensor_on_cpu(pipeline);
+    sensing->explaining = work_begin(timed);
     publisher_lend(sensing->publisher, stamp->publication_ns);
     enum pd_status status = imaging_offer_residual(sensing->imaging, sensing->generation, &turn->result, stamp, err);
     if (status == PD_OK)
         status = pd_pipeline_prepare(pipeline, err);
     publisher_reclaim(sensing->publisher);
+    work_end(&sensing->explaining, timed);
     return status;
 }
 
@@ -161,6 +164,7 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
     struct turn turn; /* not cleared, as it is large and each member is set in its time */
     turn.arrival = arrival;
     turn.age = age_of(arrival, &sensing->preparing);
+    age_add_work(&turn.age, &sensing->explaining, arrival->waiting_since_ns);
     turn.solving = work_begin(sensor_on_cpu(pipeline));
     atomic_store_explicit(&sensing->counters->last_receipt_ns, arrival->receipt_ns, memory_order_relaxed);
     publisher_lend(sensing->publisher, arrival->receipt_ns);
@@ -249,20 +253,19 @@ static void run_pending_call(struct sensing *sensing)
     atomic_store(&call->is_done, true);
 }
 
-/* A state that is saved has the newest anchor, so this may wait for one. */
-static enum pd_status prepare_capture(struct sensing *sensing, struct pd_error *err)
+static enum pd_status prepare_capture(struct sensing *sensing, bool is_renewing, struct pd_error *err)
 {
     const struct pd_sensor *timed = sensor_on_cpu(&sensing->generation->pipeline);
     sensing->preparing = work_begin(timed);
     publisher_lend(sensing->publisher, pd_monotonic_ns());
-    const enum pd_status status = capture_prepare(&sensing->recorder->capture, sensing->generation, err);
+    const enum pd_status status = capture_prepare(&sensing->recorder->capture, sensing->generation, is_renewing, err);
     publisher_reclaim(sensing->publisher);
     work_end(&sensing->preparing, timed);
     return status;
 }
 
-/* Brings *until_ns forward to when it should be called again. */
-static enum pd_status stand_by(struct sensing *sensing, int64_t *until_ns, struct pd_error *err)
+/* Only a thread that spins looks for anchors between pairs. Brings *until_ns forward to when it should look again. */
+static enum pd_status stand_by(struct sensing *sensing, bool *is_renewing, int64_t *until_ns, struct pd_error *err)
 {
     const struct pd_pipeline *pipeline = &sensing->generation->pipeline;
     if (!pipeline->sensor || sensing->intake->wait != PD_WAIT_SPIN)
@@ -270,9 +273,8 @@ static enum pd_status stand_by(struct sensing *sensing, int64_t *until_ns, struc
     const int64_t now_ns = pd_monotonic_ns();
     const bool holds_gpu = !pipeline->config.realtime.shares_gpu && !atomic_load(&sensing->yields_gpu) &&
                            counters_state(sensing->counters, now_ns) == PD_STATE_RUNNING;
-    bool is_renewing = false;
-    PD_TRY(pd_sensor_stand_by(pipeline->sensor, holds_gpu, &is_renewing, err));
-    if (is_renewing && now_ns + ANCHOR_POLL_NS < *until_ns)
+    PD_TRY(pd_sensor_stand_by(pipeline->sensor, holds_gpu, is_renewing, err));
+    if (*is_renewing && now_ns + ANCHOR_POLL_NS < *until_ns)
         *until_ns = now_ns + ANCHOR_POLL_NS;
     return PD_OK;
 }
@@ -282,13 +284,13 @@ enum pd_status sensing_step(void *state, struct pd_error *err)
     struct sensing *sensing = state;
     run_pending_call(sensing);
     geometry_file_follow(sensing->geometry_file, sensing->intake->sources[0].pairing);
-    PD_TRY(prepare_capture(sensing, err));
     const int64_t beat_ns = atomic_load(&sensing->publisher->heartbeat_due_ns);
     const int64_t due_ns =
         beat_ns < sensing->housekeeping_ns + HOUSEKEEPING_NS ? beat_ns : sensing->housekeeping_ns + HOUSEKEEPING_NS;
-    bool found = false;
+    bool found = false, is_renewing = false;
     int64_t until_ns = due_ns;
-    PD_TRY(stand_by(sensing, &until_ns, err));
+    PD_TRY(stand_by(sensing, &is_renewing, &until_ns, err));
+    PD_TRY(prepare_capture(sensing, is_renewing, err));
     PD_TRY(intake_wait(sensing->intake, until_ns, err));
     PD_TRY(intake_drain(sensing->intake, &found, err));
     if (found) {

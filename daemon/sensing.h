@@ -26,6 +26,7 @@ struct sensing {
     _Atomic int64_t housekeeping_ns; /* when it was last done, which is the thread's sign of life */
     struct average average;
     struct work preparing;  /* of the recording, before the last wait */
+    struct work explaining; /* the last result, if it was refused, by its residual */
     atomic_bool yields_gpu; /* while another thread allocates or frees there, which a waiting kernel would hold up */
 };
 

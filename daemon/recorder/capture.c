@@ -33,16 +33,18 @@ static bool is_copying(const struct capture *capture, const struct pd_config *co
            ((recording_id && !has_failed(capture, recording_id)) || config->recording.history_s > 0);
 }
 
-static bool is_state_due(const struct capture *capture, const struct pd_config_recording *keys)
+/* A segment that could go on is let grow to twice its length for a better moment. */
+static bool is_state_due(const struct capture *capture, const struct pd_config_recording *keys, bool would_wait)
 {
     if (!capture->has_state || atomic_load(&capture->wants_state))
         return true;
-    const double segment_bytes = (double)capture->segment_bytes;
+    const double share = would_wait ? 0.5 : 1, segment_bytes = share * (double)capture->segment_bytes;
     if (segment_bytes * STATES_IN_FILE >= keys->file_mb * 1e6)
         return true;
     return keys->history_s > 0 && segment_bytes > 0 &&
            (segment_bytes * STATES_IN_RING >= (double)capture->ring->capacity ||
-            (double)(pd_monotonic_ns() - capture->segment_start_ns) * STATES_IN_HISTORY >= keys->history_s * 1e9);
+            share * (double)(pd_monotonic_ns() - capture->segment_start_ns) * STATES_IN_HISTORY >=
+                keys->history_s * 1e9);
 }
 
 static void break_segment(struct capture *capture)
@@ -83,7 +85,8 @@ static enum pd_status add_state(struct capture *capture, const struct generation
     return PD_OK;
 }
 
-enum pd_status capture_prepare(struct capture *capture, const struct generation *generation, struct pd_error *err)
+enum pd_status capture_prepare(struct capture *capture, const struct generation *generation, bool would_wait,
+                               struct pd_error *err)
 {
     const struct pd_config *config = &generation->pipeline.config;
     if (generation->number != capture->generation) {
@@ -93,7 +96,7 @@ enum pd_status capture_prepare(struct capture *capture, const struct generation 
         atomic_store(&capture->keep_ns, llround(config->recording.history_s * 1e9));
         break_segment(capture);
     }
-    return is_copying(capture, config) && is_state_due(capture, &config->recording)
+    return is_copying(capture, config) && is_state_due(capture, &config->recording, would_wait)
                ? add_state(capture, generation, err)
                : PD_OK;
 }

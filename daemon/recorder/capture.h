@@ -31,8 +31,10 @@ void capture_switch(struct capture *capture, bool records);
 /* The next pair does not follow from the last that was captured, and so needs a state. */
 void capture_break(struct capture *capture);
 
-/* Before each wait for a pair: saves the sensor's state if the next pair needs one. Fails only with the GPU. */
-enum pd_status capture_prepare(struct capture *capture, const struct generation *generation, struct pd_error *err);
+/* Before each wait for a pair: saves the sensor's state if the next pair needs one. A state has the newest anchor, so
+ * it `would_wait` while that is being made. Fails only with the GPU. */
+enum pd_status capture_prepare(struct capture *capture, const struct generation *generation, bool would_wait,
+                               struct pd_error *err);
 
 /* After a pair's result has been published. The request is the one that repeats it. */
 void capture_pair(struct capture *capture, const struct pd_config *config, const struct pd_pair *pair,

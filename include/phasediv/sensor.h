@@ -1,7 +1,8 @@
 /* The estimator: frame pairs in, Zernike coefficients and restored images out.
  *
  * An object belongs to one thread at a time. Different objects may be used at once from different threads. After
- * creation nothing here allocates. PD_ERR_DEVICE from a running object is fatal to all CUDA work in the process. */
+ * creation only pd_sensor_start_thread allocates. PD_ERR_DEVICE from a running object is fatal to all CUDA work in the
+ * process. */
 #ifndef PHASEDIV_SENSOR_H
 #define PHASEDIV_SENSOR_H
 
@@ -35,7 +36,7 @@ struct pd_request {
     /* Where the mirror is the diversity: [channel][mode - PD_FIRST_MODE], up to the last mode. It is the known
      * wavefront that each frame had beyond the one that is to be reported. Channel 0 is the newest frame. */
     const float *diversity_nm;
-    int64_t anchor_age; /* a result's, to step from the anchor that it did */
+    int64_t anchor_age; /* a result's, to step from the anchor that it did; 1 always waits for the newest */
     uint64_t reserved[5];
 };
 
@@ -98,8 +99,9 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
 enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err);
 
 /* From now on that work is only begun by the caller, and done by a thread of the sensor's own. An estimate does not
- * wait for it while an older anchor will do, so results depend on timing, and repeat only if each request has the
- * anchor_age of its result. The thread may run on the caller's cores, and ends with the sensor. */
+ * wait for it while an older anchor will do, so results depend on timing. A sensor without a thread repeats them if
+ * each request has the anchor_age of its result. A residual, a saved or loaded state and shared memory wait for the
+ * thread. It may run on the caller's cores, never at a real-time priority, and ends with the sensor. */
 enum pd_status pd_sensor_start_thread(struct pd_sensor *sensor, struct pd_error *err);
 
 /* For a caller that spins between pairs: as pd_sensor_prepare, and takes up a finished anchor. Call it again within

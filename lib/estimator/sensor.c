@@ -90,6 +90,7 @@ size_t pd_sensor_device_bytes(const struct pd_sensor *sensor)
 
 enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, size_t bytes, struct pd_error *err)
 {
+    pd_renewal_wait(&sensor->renewal);
     enum pd_status status = pd_trackers_stand_by(&sensor->trackers, false, err);
     for (int i = 0; i < state_count(sensor); i++) { /* after a failure the rest give up their old memory too */
         const enum pd_status own =
