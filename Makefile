@@ -140,7 +140,7 @@ $(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.c.o $(BRIDGES) $(ARCHIVE)
 
 # ThreadSanitizer makes the arithmetic twenty times slower. It still sees a sensor or a restorer being used, anchors
 # changing hands, and pixels being read.
-THREAD_CHECKED := lib/pipeline/% $(patsubst %,lib/estimator/%.c,sensor estimate renewal track trackers anchor) \
+THREAD_CHECKED := lib/pipeline/% $(patsubst %,lib/estimator/%.c,sensor estimate renewal track trackers anchor saved_state) \
 	lib/restore/restorer.c kernels/backends/cpu/load.c kernels/backends/cpu/tracker.c kernels/math/helper.c
 is_arithmetic = $(and $(filter thread,$(SANITIZE)),$(filter kernels/% lib/%,$(filter-out $(THREAD_CHECKED),$(1))))
 

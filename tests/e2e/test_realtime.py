@@ -54,7 +54,7 @@ class RealTime(DaemonCase):
     def test_the_sensing_thread_alone_gets_the_priority(self):
         self.start_with("priority = 7;")
         hot, others = self.by_thread(lambda task: (os.sched_getscheduler(task), os.sched_getparam(task).sched_priority))
-        self.assertEqual((hot, set(others)), ((os.SCHED_FIFO, 7), {(os.SCHED_OTHER, 0)}))
+        self.assertEqual((hot, set(others)), ((os.SCHED_FIFO, 7), {(os.SCHED_OTHER, 0), (os.SCHED_BATCH, 0)}))
 
     @unittest.skipIf(SANITIZED, "a sanitizer locks nothing")
     def test_memory_is_locked_unless_the_log_says_why_not(self):

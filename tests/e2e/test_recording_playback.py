@@ -66,6 +66,31 @@ class Solve(RecordingCase):
         self.assert_repeated(self.files(), "-c", "sensor.cfg")
         self.assertTrue(self.json_lines("solve", "--json", "--cold", *self.files())[0]["valid"])
 
+    def assert_old_anchors_are_repeated(self, wait: str) -> None:
+        self.begin("start = true; file_mb = 2.0;", f'realtime = {{ wait = "{wait}"; }};')
+        self.simulate("slow.fits", "--pairs", "4", "--drift", "1")
+        replay = ["replay", "-c", "sensor.cfg", *self.place, "--quiet", "slow.fits"]
+        self.succeeds(*replay)
+
+        def flood() -> bool:
+            self.ctl("record", "start")
+            self.succeeds(*replay, "--rate", "50000", "--loop", "200")
+            self.ctl("record", "stop")
+            return sum(age > 1 for age in self.column("ANCHOR_AGE")) >= 10
+
+        self.wait_until(flood, "pairs that come before their anchor")
+        lines = self.json_lines("solve", "--json", *self.files())
+        self.assertEqual([line["iterations"] for line in lines], self.column("ITERATIONS"))
+        np.testing.assert_array_equal(
+            np.float32([line["coefficients_nm"] for line in lines]), self.column("COEFFICIENTS_NM")
+        )
+
+    def test_it_repeats_steps_from_old_anchors(self):
+        self.assert_old_anchors_are_repeated("block")
+
+    def test_it_repeats_a_spinning_daemon_that_takes_up_anchors_between_pairs(self):
+        self.assert_old_anchors_are_repeated("spin")
+
     def test_a_config_with_other_sensor_keys_is_honoured(self):
         paths = self.record()
         self.assertRegex(self.succeeds("solve", *paths).stderr, "3 pairs repeated: .* validity differs in 0")
@@ -119,6 +144,7 @@ class Solve(RecordingCase):
     def test_the_first_format_is_still_solved(self):
         """Within an error bar, since a later version may not load the state."""
         path = str(ROOT / "tests/fixtures/recording-1.fits")
+        self.assertNotIn("ANCHOR_AGE", fits.getdata(path, "PAIRS").names)
         lines = self.json_lines("solve", "--json", path)
         self.assertEqual([(x["sequence"], x["valid"]) for x in lines], [(4, True), (5, True), (6, False), (7, True)])
         self.assert_close(lines[1]["coefficients_nm"], [-0.176, -0.008, 58.495, 14.592, -25.479], 0.2)
