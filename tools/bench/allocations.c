@@ -9,7 +9,7 @@
 /* These run before a sanitizer is ready. */
 #define UNINSTRUMENTED __attribute__((no_sanitize("address", "undefined", "thread")))
 
-static _Thread_local uint64_t count;
+static _Atomic uint64_t count;
 
 /* Each passes the call on to the definition that it hides, so a preloaded allocator or a sanitizer still gets it. */
 #define COUNTED(result, name, parameters, arguments)                                                                   \

@@ -21,17 +21,19 @@ struct test_case test_case_on_grid(struct test_case test_case, int grid_px)
     return test_case;
 }
 
-/* As many as a sensor fits on a calm bench. The published method fits no tail. */
-static int parameters_of(const struct pd_problem *problem)
+/* Unless the tail is the longest, as many as a sensor fits on a calm bench. The published method fits no tail. */
+static int parameters_of(const struct comparison *comparison, const struct pd_problem *problem)
 {
-    return pd_parameters_with_tail(&problem->optics.shape, problem->settings.metric == PD_METRIC_FOURIER ? 0 : 1);
+    const int tail_step = comparison->has_longest_tail ? PD_TAIL_STEPS - 1 : 1;
+    return pd_parameters_with_tail(&problem->optics.shape,
+                                   problem->settings.metric == PD_METRIC_FOURIER ? 0 : tail_step);
 }
 
 /* The time does not depend on the state. This one is far from the minimum, so that no gradient is near zero. */
-static void fill_state(const struct pd_problem *problem, float x[PD_MAX_PARAMETERS])
+static void fill_state(int parameters, float x[PD_MAX_PARAMETERS])
 {
     for (int parameter = 0; parameter < PD_MAX_PARAMETERS; parameter++)
-        x[parameter] = parameter > 0 && parameter < parameters_of(problem)
+        x[parameter] = parameter > 0 && parameter < parameters
                            ? 0.2f * cosf(2.0f * (float)parameter) / sqrtf((float)parameter)
                            : 0;
 }
@@ -62,9 +64,9 @@ static enum pd_status check_tolerance(const struct candidate *candidate, const c
 static enum pd_status check(struct candidate *candidate, enum pd_evaluation evaluation, struct pd_error *err)
 {
     struct pd_problem *problem = &candidate->problem;
-    const int parameters = parameters_of(problem);
+    const int parameters = candidate->parameters;
     float x[PD_MAX_PARAMETERS];
-    fill_state(problem, x);
+    fill_state(parameters, x);
     if (evaluation == PD_EVALUATION_GRADIENT) {
         struct pd_gradient gradient;
         PD_TRY(pd_problem_gradient(problem, x, parameters, &gradient, err));
@@ -102,14 +104,15 @@ static enum pd_status add_against(struct comparison *comparison, struct pd_probl
     struct pd_weighting weighting = { 0 };
     struct pd_normal expected = { 0 };
     float x[PD_MAX_PARAMETERS];
-    fill_state(reference, x);
+    const int parameters = parameters_of(comparison, reference);
+    fill_state(parameters, x);
     for (int i = 0; i < reference->leg_count; i++) {
         struct pd_match match;
         PD_TRY(pd_match_channels(reference, &reference->legs[i], &match, err));
         shifts[i] = match.shift;
     }
     PD_TRY(pd_weigh(reference, shifts, &weighting, err));
-    PD_TRY(pd_problem_linearise(reference, x, parameters_of(reference), &expected, err));
+    PD_TRY(pd_problem_linearise(reference, x, parameters, &expected, err));
     if (!(expected.gram[0] > 0))
         return pd_fail(err, PD_ERR_INPUT, "the first pair shows no structure above its noise");
 
@@ -118,6 +121,7 @@ static enum pd_status add_against(struct comparison *comparison, struct pd_probl
         if (!candidate)
             return pd_fail(err, PD_ERR_NOMEM, "no room for another backend");
         comparison->candidates[comparison->count++] = candidate;
+        candidate->parameters = parameters;
         candidate->expected = expected;
         struct pd_problem *problem = &candidate->problem;
         PD_TRY(load_problem(problem, test_case, backends[i], err));
@@ -170,8 +174,8 @@ static enum pd_status time_once(void *context, int subject, bool timed, struct p
     float x[PD_MAX_PARAMETERS];
     struct pd_gradient gradient;
     struct pd_normal normal;
-    const int parameters = parameters_of(problem);
-    fill_state(problem, x);
+    const int parameters = candidate->parameters;
+    fill_state(parameters, x);
 
     const int64_t start_ns = pd_monotonic_ns();
     if (measurement->method == TIME_DEVICE)

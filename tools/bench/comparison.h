@@ -16,6 +16,7 @@ enum timing_method {
 
 struct candidate {
     struct pd_problem problem;
+    int parameters;
     struct pd_normal expected;
     double error; /* the largest difference from that, where 1 is a value's own size */
     int queue_length[EVALUATION_KINDS];
@@ -26,6 +27,7 @@ struct candidate {
 struct comparison {
     struct candidate *candidates[TIMING_MAX_SUBJECTS];
     int count;
+    bool has_longest_tail; /* set before any is added */
 };
 
 struct test_case {

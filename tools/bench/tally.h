@@ -12,7 +12,6 @@ struct tally {
     double tail_nm;           /* summed over the valid ones */
 };
 
-/* For a result that has passed workload_check. */
 void tally_add(struct tally *tally, const struct workload *workload, int index, const struct pd_result *result);
 
 /* What a closed loop leaves is so small that few wrong results are off by themselves. This fails, naming `who`, if on
