@@ -281,16 +281,19 @@ END_TEST
 
 /* One letter a pair. Upper case keeps the last anchor where it can, and lower case leaves that to the timing.
  *   t  a small drift       j  a jump               p  an announced poke   s  a settling pair     d  no light
- *   b  a jump on a budget  n  a nudge              h  the same, hurried   c  cold
+ *   b  a jump on a budget  n  a nudge              h  the same, hurried   c  cold                f  blurred
  *   r  then a residual     v  then a saved state   l  the same, which a new sensor loads */
-static const char script[] = "ttTTtRTtSTtsstVTTtTPttTLTtTHTttJttTDttTTBbbtttTrtTCtTtlttTNt";
+static const char script[] = "ttTTtRTtTFTttSTtsstVTTtTPttTLTtTHTttJttTDttTTBbbtttTrtTCtTtlttTNt";
 
 static struct pd_request enact(char event)
 {
     struct pd_request request = { .cold = event == 'c', .refusal = event == 's' ? PD_FLAG_SETTLING : 0 };
     disturb(event == 'j' || event == 'b' ? 0.4 : event == 'h' || event == 'n' ? 0.2 : 0.02);
     move_mirror(event == 'p' || event == 'c' ? 0.6 : 0.05, &request);
+    const double astigmatism_nm = bench.exposure.coefficients_nm[5];
+    bench.exposure.coefficients_nm[5] += event == 'f' ? 4 * BENCH_NM_PER_RAD : 0;
     bench_expose();
+    bench.exposure.coefficients_nm[5] = astigmatism_nm;
     if (event == 'd')
         memset(bench.pixels, 0, sizeof bench.pixels);
     request.deadline_ns = event == 'b' ? pd_monotonic_ns() + 1000000 : event == 'h';
@@ -338,6 +341,8 @@ START_TEST(a_sensor_with_a_thread_is_repeated_by_one_without)
     bench.settings.measures_sharpness = true;
     bench.settings.motion.is_tracked = !(_i & STAR);
     bench_aberrate(0.3, 1);
+    bench_expose();
+    bench.settings.gates.min_sharpness = bench_estimate_as(&bench.settings).sharpness / 3;
     ck_assert_ok(pd_sensor_create(&other, &bench.settings, bench_backend(), &err));
     ck_assert_ok(pd_sensor_create(&bench.sensor, &bench.settings, bench_backend(), &err));
     ck_assert_ok(pd_sensor_start_thread(bench.sensor, &err));
@@ -351,6 +356,7 @@ START_TEST(a_sensor_with_a_thread_is_repeated_by_one_without)
         last = bench_estimate(&request);
         if (last.valid)
             assert_right(last);
+        ck_assert(event != 'f' || (last.flags == PD_FLAG_BLURRED && last.lock == PD_LOCK_TRACKING));
         assert_is_repeated(request);
         follow_up(event);
         old_anchors += last.anchor_age > 1;
