@@ -186,26 +186,44 @@ void pd_transfer_destroy(struct pd_transfer **transfer)
     *transfer = NULL;
 }
 
+/* For up to a run of samples. */
+static void find_paths(const struct pd_transfer *self, const struct pupil_sample *samples, int count, double radius,
+                       const double *coefficients_nm, double paths_nm[PD_ZERNIKE_RUN])
+{
+    int last = PD_MAX_MODE;
+    while (last > 1 && coefficients_nm[last] == 0)
+        last--;
+    double x[PD_ZERNIKE_RUN] = { 0 }, y[PD_ZERNIKE_RUN] = { 0 };
+    for (int i = 0; i < count; i++) {
+        x[i] = samples[i].x / radius;
+        y[i] = samples[i].y / radius;
+    }
+    if (pd_basis_is_zernike(&self->basis) || last < PD_FIRST_BASIS_MODE) {
+        pd_zernike_sums(last, coefficients_nm, x, y, paths_nm);
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        double modes[PD_MAX_MODE + 1];
+        pd_basis_values(&self->basis, x[i], y[i], 1 / radius, modes);
+        paths_nm[i] = 0;
+        for (int mode = PD_FIRST_MODE; mode <= last; mode++)
+            paths_nm[i] += coefficients_nm[mode] * modes[mode];
+    }
+}
+
 static void set_common_phase(struct pd_transfer *self, const struct band_sample *band_sample,
                              const struct pd_simulated_exposure *exposure)
 {
-    int last = PD_MAX_MODE;
-    while (last > 1 && exposure->coefficients_nm[last] == 0)
-        last--;
+    double paths_nm[PD_ZERNIKE_RUN];
     for (size_t i = 0; i < band_sample->count; i++) {
-        const int x = band_sample->samples[i].x, y = band_sample->samples[i].y;
-        double modes[PD_MAX_MODE + 1], path_nm = 0;
-        if (!pd_basis_is_zernike(&self->basis) && last >= PD_FIRST_BASIS_MODE)
-            pd_basis_values(&self->basis, x / band_sample->radius, y / band_sample->radius, 1 / band_sample->radius,
-                            modes);
-        else
-            pd_zernike_values(last, x / band_sample->radius, y / band_sample->radius, modes);
-        for (int noll = PD_FIRST_MODE; noll <= last; noll++)
-            path_nm += exposure->coefficients_nm[noll] * modes[noll];
-        band_sample->samples[i].common_rad =
-            2 * M_PI * path_nm / band_sample->wavelength_nm +
-            pd_canvas_tilt_rad(&self->canvas, x, y, exposure->scene_x_px, exposure->scene_y_px);
-        band_sample->samples[i].kept = 1;
+        struct pupil_sample *sample = &band_sample->samples[i];
+        if (i % PD_ZERNIKE_RUN == 0)
+            find_paths(self, sample, (int)fmin(PD_ZERNIKE_RUN, (double)(band_sample->count - i)), band_sample->radius,
+                       exposure->coefficients_nm, paths_nm);
+        sample->common_rad =
+            2 * M_PI * paths_nm[i % PD_ZERNIKE_RUN] / band_sample->wavelength_nm +
+            pd_canvas_tilt_rad(&self->canvas, sample->x, sample->y, exposure->scene_x_px, exposure->scene_y_px);
+        sample->kept = 1;
     }
 }
 

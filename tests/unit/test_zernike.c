@@ -177,6 +177,28 @@ START_TEST(a_name_says_how_its_mode_lies)
 }
 END_TEST
 
+START_TEST(a_run_of_sums_equals_the_weighted_values)
+{
+    double coefficients[PD_MAX_ZERNIKE + 1], x[PD_ZERNIKE_RUN], y[PD_ZERNIKE_RUN], sums[PD_ZERNIKE_RUN];
+    for (int noll = 0; noll <= PD_MAX_ZERNIKE; noll++)
+        coefficients[noll] = cos(1.7 * noll * noll);
+    for (int i = 0; i < PD_ZERNIKE_RUN; i++) {
+        x[i] = i * cos(i) / (PD_ZERNIKE_RUN - 1);
+        y[i] = i * sin(i) / (PD_ZERNIKE_RUN - 1);
+    }
+    for (int last = 1; last <= PD_MAX_ZERNIKE; last += last < 46 ? 1 : 45) {
+        pd_zernike_sums(last, coefficients, x, y, sums);
+        for (int i = 0; i < PD_ZERNIKE_RUN; i++) {
+            double values[PD_MAX_ZERNIKE + 1], sum = 0;
+            pd_zernike_values(last, x[i], y[i], values);
+            for (int noll = 2; noll <= last; noll++)
+                sum += coefficients[noll] * values[noll];
+            ck_assert_double_eq_tol(sums[i], sum, 1e-9);
+        }
+    }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     const int point_count = sizeof points / sizeof *points;
@@ -188,6 +210,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, osa_terms_follow_the_standard);
     tcase_add_test(tests, the_modes_are_orthonormal_over_the_disc);
     tcase_add_test(tests, a_shorter_list_is_the_start_of_the_longest);
+    tcase_add_test(tests, a_run_of_sums_equals_the_weighted_values);
     tcase_add_test(tests, order_n_has_n_plus_one_modes);
     tcase_add_test(tests, a_name_says_how_its_mode_lies);
 
