@@ -1,7 +1,9 @@
 """phasediv bench: what it reports, what it refuses to time, and what it leaves behind. Speed is never asserted."""
 
 import json
+import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -95,6 +97,9 @@ class InProcess(BenchCase):
                 self.assert_times(row["call"])
                 self.assert_close(row["speedup"], best_us / row["device"]["median_us"])
                 self.assertTrue(0 < row["relative_error"] < 5e-3, row)
+        longest = report["kernels"]["normal_longest_tail"][0]
+        self.assertTrue(0 < longest["relative_error"] < 5e-3, longest)
+        self.assert_times(longest["device"])
 
     def test_a_narrower_window_adds_more_error(self):
         methods = self.report("paper")["paper"]["methods"]
@@ -180,6 +185,12 @@ class InProcess(BenchCase):
         figure = self.summary["cold_start"]
         self.assertEqual(list(figure), ["name", "description", "unit", "measured"])
         self.assert_close(figure["measured"], cold["estimate"]["median_us"] / 1e3)
+        alone, threaded = sensor["anchors"]
+        self.assertEqual(
+            [(row["thread"], row["allocations_per_pair"]) for row in (alone, threaded)], [(False, 0), (True, 0)]
+        )
+        self.assertEqual(self.summary["anchor"]["measured"], alone["prepare"]["median_us"])
+        self.assertEqual(self.summary["allocations"]["measured"], 0)
 
     def test_the_text_names_the_hardware_and_ends_with_a_summary(self):
         text = self.bench("sensor", "kernels", *SMALL).stdout
@@ -201,6 +212,9 @@ class InProcess(BenchCase):
         self.assert_refused(["bench", "--seconds", "0"], "--seconds", status=2)
         self.assert_refused(["bench", "--backend", "gpu"], "'gpu'", "cufft", status=2)
         self.assert_refused(["bench", "--wait", "poll"], "'poll'", "spin", status=2)
+        self.assert_refused(["bench", "--run", "scene,stars"], "'stars'", "star-rates", status=2)
+        self.assert_refused(["bench", "--run", "star", *SMALL], "with -c", status=2)
+        self.assert_refused(["bench", "--rate", "0"], "--rate", status=2)
         self.assert_refused(["bench", "-c", "none.cfg"], "none.cfg", "No such file")
         self.assert_refused(["bench", *SMALL, "none.fits"], "none.fits")
 
@@ -222,7 +236,7 @@ class Bridge(BenchCase):
 class Service(BenchCase):
     def start_on_shm(self) -> tuple[subprocess.Popen, str, int]:
         """A run that has reached the shared-memory lane, the name of its segments, and its daemon's PID."""
-        command = [PHASEDIV, "bench", "service", *SMALL, "--backend", BACKEND, "--seconds", "0.3"]
+        command = [PHASEDIV, "bench", "--run", "scene,rates", *SMALL, "--backend", BACKEND, "--seconds", "0.3"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(command, cwd=self.folder, env=self.environment, text=True, **pipes)
         self.addCleanup(process.communicate)
@@ -242,10 +256,15 @@ class Service(BenchCase):
 
     def test_both_lanes_are_timed_beside_a_null_solver(self):
         service = self.report("service", *SMALL)["service"]
-        loops = {(row["lane"], row["run"]): row for row in service["loops"]}
+        loops = {(row["lane"], row["run"]): row for row in service["loops"]}  # the later of two is not the blocking one
         runs = ("null solver", "solver", "with images")
-        self.assertEqual(list(loops), [(lane, run) for lane in ("ipc", "shm") for run in runs])
-        self.assertEqual([row["asked_hz"] / 1000 for row in service["rates"]], [2, 4, 6, 8, 10, 12, 15])
+        self.assertEqual(set(loops), {(lane, run) for lane in ("ipc", "shm") for run in runs})
+        self.assertEqual(len(service["loops"]), len(loops) + 1)
+        rates_khz = [row["asked_hz"] / 1000 for row in service["rates"]]
+        self.assertEqual(rates_khz, [2, 5, 10, 15, 20, 25][: len(rates_khz)])
+        self.assertTrue(rates_khz[-1] == 25 or service["rates"][-1]["skipped_percent"] > 10, service["rates"])
+        for name in "shm", "ipc", "blocking":
+            self.assertGreater(self.summary[f"{name}_floor"]["measured"], 0)
         for row in [*service["loops"], *service["rates"]]:
             self.assert_times(row["in_daemon"])
             self.assertLessEqual(row["in_daemon"]["median_us"], row["round_trip"]["median_us"])
@@ -276,19 +295,48 @@ class Service(BenchCase):
             self.assertIn(words, text)
         self.assertFalse((self.folder / "live").exists())
 
-    def test_a_wrong_answer_from_the_daemon_is_not_timed(self):
+    def test_the_long_run_lasts_for_its_share_of_a_million_pairs(self):
+        service = self.report("--run", "long", "--rate", "50000", *SMALL)["service"]
+        (row,) = service["long"]
+        self.assertEqual((service["loops"], service["rates"], row["asked_hz"]), ([], [], 50000))
+        self.assertGreater(row["sent"] / row["achieved_hz"], 0.5 * 0.02 * 1e6 / 50000)
+        self.assertEqual(list(self.summary), ["long_p999_over_median"])
+
+    def test_the_closed_loops_have_kolmogorovs_tail_and_are_tracked(self):
+        report = self.report("--run", "scene,star")
+        self.assertNotIn("input", report)
+        scene, star = report["service"]["loops"]
+        for row, name, prefix, d_over_r0 in (scene, "scene", "shm", 4), (star, "star", "star", 6):
+            self.assertEqual((row["workload"], row["lane"]), (name, "shm"))
+            tail_nm = 630 / (2 * math.pi) * math.sqrt(0.2944 * 36 ** -(math.sqrt(3) / 2) * d_over_r0 ** (5 / 3))  # Noll
+            self.assertAlmostEqual(row["tail_rms_nm"], tail_nm, delta=0.25 * tail_nm)
+            self.assertGreater(min(row["valid_percent"], row["tracked_percent"]), 90)
+            self.assertTrue(0.4 < row["error_over_sigma"] < 2, row)
+            self.assertEqual(self.summary[f"{prefix}_median"]["measured"], row["in_daemon"]["median_us"])
+            self.assertEqual(self.summary[f"{prefix}_floor"]["measured"], row["floor"]["median_us"])
+        self.assertEqual(list(self.temporary.iterdir()), [])
+
+    def errors_with_the_defocus_negated(self, *arguments: str) -> str:
         """A phasedivd that takes the defocus with the wrong sign fits just as well, and negates every even mode."""
         shutil.copy(BENCH, self.folder)
-        edit = 'sed -i -E "s/(defocus_waves_pv = )1/\\1-1/" "$2"'
+        edit = 'sed -i -E "s/(defocus_waves_pv = )([12])/\\1-\\2/" "$2"'
         self.write("phasedivd", f'#!/bin/sh\n{edit}\nexec "{PHASEDIV}d" "$@"\n')
         (self.folder / "phasedivd").chmod(0o700)
-        command = ["./phasediv-bench", "service", *QUICK, *SMALL]
+        command = ["./phasediv-bench", *arguments, *QUICK]
         done = subprocess.run(
             command, cwd=self.folder, env=self.environment, capture_output=True, text=True, timeout=TIMEOUT_S
         )
         self.assertEqual(done.returncode, 1, done.stderr)
-        self.assertRegex(done.stderr, r"ipc, solver at 1000 Hz: the daemon: pair \d+ is .* nm RMS from")
+        self.assertNotIn("median", done.stdout)
         self.assertEqual(list(self.temporary.iterdir()), [])
+        return done.stderr
+
+    def test_a_wrong_answer_from_the_daemon_is_not_timed(self):
+        errors = self.errors_with_the_defocus_negated("--run", "scene,blocking", *SMALL)
+        self.assertEqual(len(re.findall(r"shm, solver at 1000 Hz: the daemon: pair \d+ is .* nm RMS from", errors)), 2)
+
+    def test_a_wrong_answer_in_a_closed_loop_is_not_timed(self):
+        self.assertRegex(self.errors_with_the_defocus_negated("--run", "star"), "star, shm, .* RMS from the truth")
 
     def test_an_interrupt_leaves_nothing(self):
         process, name, daemon = self.start_on_shm()

@@ -305,7 +305,7 @@ int main(int argc, char **argv)
                "  bridge       what phasediv bridge adds in and out, beside one copy\n"
                "  operators    image operators against the CPU, a copy and NPP, by size and\n"
                "               block: up to 4096 px on a GPU, and 512 px without\n\n"
-               "Runs of `service`, each a recorded closed loop under turbulence, or your input:\n"
+               "Runs of `service`, on recorded closed loops under turbulence or your input:\n"
                "  scene, star  256 px and 64 px, with a dark and a flat, on shm at 1 kHz\n"
                "  detector     the scene without those, and with bad pixels and images too\n"
                "  blocking     the scene with blocking waits\n"

@@ -257,10 +257,13 @@ static enum pd_status run_trial(struct service *service, struct pd_error *err)
 }
 
 /* Those that were named, or all but the long one. That takes its rate from the search, unless it is given one. */
-static unsigned chosen_runs(const struct bench *bench)
+static bool is_chosen(const struct bench *bench, const struct trial *trial)
 {
-    const unsigned runs = bench->runs ? bench->runs : ~(1u << RUN_LONG);
-    return runs & 1u << RUN_LONG && bench->rate_hz == 0 ? runs | 1u << RUN_RATES : runs;
+    unsigned runs = bench->runs ? bench->runs : ~(1u << RUN_LONG);
+    if (runs & 1u << RUN_LONG && bench->rate_hz == 0)
+        runs |= 1u << RUN_RATES;
+    return runs & 1u << trial->run &&
+           !(bench->has_own_input && (trial->kind == LOOP_STAR || trial->kind == LOOP_BARE_SCENE));
 }
 
 static enum pd_status measure(struct bench *bench, json_t *figures, struct pd_error *err)
@@ -275,11 +278,16 @@ static enum pd_status measure(struct bench *bench, json_t *figures, struct pd_er
     json_object_update_new(figures, json_pack("{ss ss sn s[] s[] s[]}", "backend", bench->backends[0], "wait", "block",
                                               "cores", "loops", "rates", "long"));
     enum pd_status status = PD_OK;
-    for (service->trial = trials; service->trial < trials + COUNT(trials) && status == PD_OK; service->trial++) {
-        const enum loop_kind kind = service->trial->kind;
-        if (chosen_runs(bench) & 1u << service->trial->run &&
-            !(bench->has_own_input && (kind == LOOP_STAR || kind == LOOP_BARE_SCENE)))
-            status = run_trial(service, err);
+    /* A wrong result spoils only its own trial. */
+    for (const struct trial *trial = trials; trial < trials + COUNT(trials); trial++) {
+        if (!is_chosen(bench, trial) || (status != PD_OK && status != PD_ERR_INPUT))
+            continue;
+        service->trial = trial;
+        struct pd_error cause;
+        const enum pd_status own = run_trial(service, &cause);
+        if (own != PD_OK && status != PD_OK && !command_interrupted())
+            command_note("error: service: %s", err->message);
+        status = own == PD_OK ? status : pd_fail(err, own, "%s", cause.message);
     }
     closed_loop_free(&service->loop);
     free(service);

@@ -15,7 +15,9 @@
 #include "tools/bench/timing.h"
 
 #define POLL_MS 10
-#define RESULT_POLL_NS 100000
+#define RESULT_POLL_NS 500000
+/* ZeroMQ drops a result that comes before the subscription, so the camera does not wait for ever. */
+#define MAX_RESULT_WAIT_NS 2000000000
 #define TIMEOUT_S 60 /* for the daemon to start, or to answer at all */
 #define WARM_UP_FRACTION 0.1
 /* A camera that was held up makes good the time by shortening its periods to this fraction, and never by a burst. */
@@ -97,7 +99,8 @@ static enum pd_status send_pair(struct traffic *traffic, uint64_t step, int64_t 
 /* Returns the time at which the next pair is due. The daemon gets a period to itself, as in a slow loop. */
 static int64_t await_result(struct traffic *traffic, int64_t period_ns)
 {
-    while (traffic->answered_step < traffic->sent_step && traffic->stage != STAGE_OVER)
+    const int64_t limit_ns = pd_monotonic_ns() + MAX_RESULT_WAIT_NS;
+    while (traffic->answered_step < traffic->sent_step && traffic->stage != STAGE_OVER && pd_monotonic_ns() < limit_ns)
         wait_until(pd_monotonic_ns() + RESULT_POLL_NS, traffic->cores->spin);
     return pd_monotonic_ns() + period_ns;
 }
