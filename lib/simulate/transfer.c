@@ -214,7 +214,7 @@ static void find_paths(const struct pd_transfer *self, const struct pupil_sample
 static void set_common_phase(struct pd_transfer *self, const struct band_sample *band_sample,
                              const struct pd_simulated_exposure *exposure)
 {
-    double paths_nm[PD_ZERNIKE_RUN];
+    double paths_nm[PD_ZERNIKE_RUN] = { 0 };
     for (size_t i = 0; i < band_sample->count; i++) {
         struct pupil_sample *sample = &band_sample->samples[i];
         if (i % PD_ZERNIKE_RUN == 0)

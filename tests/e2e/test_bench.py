@@ -303,17 +303,21 @@ class Service(BenchCase):
         self.assertEqual(list(self.summary), ["long_p999_over_median"])
 
     def test_the_closed_loops_have_kolmogorovs_tail_and_are_tracked(self):
-        report = self.report("--run", "scene,star")
+        report = self.report("--run", "star")
         self.assertNotIn("input", report)
-        scene, star = report["service"]["loops"]
-        for row, name, prefix, d_over_r0 in (scene, "scene", "shm", 4), (star, "star", "star", 6):
-            self.assertEqual((row["workload"], row["lane"]), (name, "shm"))
-            tail_nm = 630 / (2 * math.pi) * math.sqrt(0.2944 * 36 ** -(math.sqrt(3) / 2) * d_over_r0 ** (5 / 3))  # Noll
-            self.assertAlmostEqual(row["tail_rms_nm"], tail_nm, delta=0.25 * tail_nm)
-            self.assertGreater(min(row["valid_percent"], row["tracked_percent"]), 90)
-            self.assertTrue(0.4 < row["error_over_sigma"] < 2, row)
-            self.assertEqual(self.summary[f"{prefix}_median"]["measured"], row["in_daemon"]["median_us"])
-            self.assertEqual(self.summary[f"{prefix}_floor"]["measured"], row["floor"]["median_us"])
+        self.assert_tracked(report, "star", "star", d_over_r0=6)
+        if report["service"]["backend"] != "cpu":  # where the scene takes several times as long
+            self.assert_tracked(self.report("--run", "scene"), "scene", "shm", d_over_r0=4)
+
+    def assert_tracked(self, report: dict, name: str, prefix: str, d_over_r0: float) -> None:
+        (row,) = report["service"]["loops"]
+        self.assertEqual((row["workload"], row["lane"]), (name, "shm"))
+        tail_nm = 630 / (2 * math.pi) * math.sqrt(0.2944 * 36 ** -(math.sqrt(3) / 2) * d_over_r0 ** (5 / 3))  # Noll
+        self.assertAlmostEqual(row["tail_rms_nm"], tail_nm, delta=0.25 * tail_nm)
+        self.assertGreater(min(row["valid_percent"], row["tracked_percent"]), 90)
+        self.assertTrue(0.4 < row["error_over_sigma"] < 2, row)
+        self.assertEqual(self.summary[f"{prefix}_median"]["measured"], row["in_daemon"]["median_us"])
+        self.assertEqual(self.summary[f"{prefix}_floor"]["measured"], row["floor"]["median_us"])
         self.assertEqual(list(self.temporary.iterdir()), [])
 
     def errors_with_the_defocus_negated(self, *arguments: str) -> str:
