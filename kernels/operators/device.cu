@@ -25,7 +25,8 @@ pd_status open_queue(void **state, pd_priority priority, pd_error *err)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a device");
     Queue &queue = queue_of(*state);
     PD_CUDA(cudaDeviceGetAttribute(&queue.multiprocessors, cudaDevAttrMultiProcessorCount, 0));
-    PD_TRY(pd::create_stream(&queue.stream, priority == PD_PRIORITY_URGENT, err));
+    PD_TRY(pd::create_stream(&queue.stream,
+                             priority == PD_PRIORITY_URGENT ? pd::Urgency::pair_in_hand : pd::Urgency::none, err));
     PD_CUDA(cudaEventCreate(&queue.started));
     PD_CUDA(cudaEventCreate(&queue.stopped));
     return PD_OK;

@@ -1,4 +1,4 @@
-/* The device, its memory, and the way in for optics, weights and states. */
+/* The device, and the way in for optics, weights and states. */
 #include "kernels/backends/cuda/gpu.cuh"
 
 #include <algorithm>
@@ -104,23 +104,6 @@ pd_status Gpu::probe(char *device, size_t device_bytes, pd_error *err)
     return PD_OK;
 }
 
-pd_status Gpu::take(void **memory, size_t bytes, bool on_host, pd_error *err)
-{
-    if (taken_count == max_blocks)
-        return pd_fail(err, PD_ERR_NOMEM, "a GPU backend asked for more than %d buffers", max_blocks);
-    const cudaError_t status = on_host ? cudaHostAlloc(memory, bytes, cudaHostAllocMapped) : cudaMalloc(memory, bytes);
-    if (status != cudaSuccess)
-        return pd_fail(err, PD_ERR_DEVICE, "no room for %.1f MiB of %s memory: %s", bytes / 1048576.0,
-                       on_host ? "pinned" : "GPU", report(status));
-    taken[taken_count++] = { *memory, on_host };
-    taken_device_bytes += on_host ? 0 : bytes;
-    if (on_host)
-        memset(*memory, 0, bytes);
-    else
-        PD_CUDA(cudaMemsetAsync(*memory, 0, bytes, stream));
-    return PD_OK;
-}
-
 /* A block a sample of the pupils, and a thread a parameter. */
 static __global__ void transpose_modes_kernel(const __grid_constant__ Arrays arrays, const float *d_planes)
 {
@@ -147,7 +130,7 @@ pd_status Gpu::upload_optics(const pd_optics *optics, bool modes_changed, pd_err
 
 pd_status Gpu::set_optics(void *state, const pd_optics *optics, bool modes_changed, pd_detector detector, pd_error *err)
 {
-    Gpu &gpu = *static_cast<Gpu *>(state);
+    Gpu &gpu = state_as<Gpu>(state);
     detector.corrections = gpu.arrays.detector.corrections;
     gpu.arrays.detector = detector;
     return gpu.upload_optics(optics, modes_changed, err);
@@ -160,13 +143,9 @@ static size_t weights_bytes(const pd_shape &shape)
 
 pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose purpose, pd_error *err)
 {
-    const pd_shape &shape = arrays.shape = optics->shape;
-    arrays.detector = detector;
-    cudaFuncAttributes attributes;
-    PD_CUDA(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
-    PD_CUDA(cudaFuncGetAttributes(&attributes, field_kernel));
-    launches_early = attributes.ptxVersion >= 90; /* older code has no instruction to wait with */
-    PD_TRY(create_stream(&stream, purpose == PD_PURPOSE_SENSING, err));
+    const pd_shape &shape = optics->shape;
+    PD_TRY(open_loader(shape, detector, purpose, gram_sums(shape.parameters), err));
+    PD_CUDA(prepare_gram());
     const size_t samples = pd_pupil_samples(&shape);
     PD_TRY(allocate(&arrays.d_amplitude, samples, err));
     PD_TRY(allocate(&arrays.d_diversity_rad, PD_CHANNELS * samples, err));
@@ -174,65 +153,30 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     PD_TRY(allocate(&arrays.d_modes, parameter_pitch(shape.parameters) * samples, err));
     PD_TRY(upload_optics(optics, true, err));
 
-    const size_t frame = pd_frame_pixels(&shape), band = pd_band_size(&shape);
+    const size_t band = pd_band_size(&shape);
     unsigned char *d_weights = nullptr;
     PD_TRY(allocate(&d_weights, weights_bytes(shape), err));
     arrays.d_weights = reinterpret_cast<pd_weights *>(d_weights);
     arrays.d_root_filter = reinterpret_cast<float *>(arrays.d_weights + 1);
-    PD_TRY(allocate(&arrays.d_frames, PD_CHANNELS * frame, err));
-    PD_TRY(allocate(&arrays.d_marked, PD_CHANNELS * frame, err));
-    PD_TRY(allocate(&arrays.d_filled, PD_CHANNELS * frame, err));
-    if (detector.corrections) {
-        pd_correction *d_corrections = nullptr;
-        PD_TRY(upload(&d_corrections, detector.corrections, PD_CHANNELS * frame, err));
-        arrays.detector.corrections = d_corrections;
-    }
-    PD_TRY(allocate(&arrays.d_frame_sums, load_tasks, err));
     PD_TRY(allocate(&arrays.d_data, PD_CHANNELS * band, err));
     PD_TRY(allocate(&arrays.d_field, size_t(PD_CHANNELS) * pd_pupil_samples(&shape), err));
     PD_TRY(allocate(&arrays.d_balance, 1, err));
     PD_TRY(allocate(&arrays.d_star, 1, err));
     PD_TRY(allocate(&arrays.d_parameters, 1, err));
-    PD_TRY(allocate(&arrays.d_partials, size_t(multiprocessors) * (PD_CHANNELS + gram_sums(shape.parameters)), err));
+    PD_TRY(allocate(&arrays.d_partials, gram_partials(multiprocessors, shape.parameters), err));
     PD_TRY(allocate(&arrays.d_call, 1, err));
     PD_TRY(allocate(&d_phases_rad, parameter_pitch(shape.parameters), err));
 
-    PD_TRY(allocate_mapped(&arrays.mailbox, mail_results + gram_sums(shape.parameters), err));
     PD_TRY(allocate_mapped(&staged_phases_rad, parameter_pitch(shape.parameters), err));
     PD_TRY(allocate_mapped(&arrays.measured_spectra, PD_CHANNELS * band, err));
-    PD_TRY(allocate_mapped(&arrays.image, PD_CHANNELS * frame, err));
-    PD_TRY(allocate_mapped(&staged_weights, weights_bytes(shape), err));
-    return open_transfer(purpose, err);
-}
-
-Gpu::~Gpu()
-{
-    if (stream)
-        cudaStreamSynchronize(stream);
-    if (shared_memory)
-        unpin(shared_memory);
-    for (int i = 0; i < taken_count; i++)
-        taken[i].on_host ? cudaFreeHost(taken[i].memory) : cudaFree(taken[i].memory);
-    if (stream)
-        cudaStreamDestroy(stream);
-    cudaGetLastError(); /* as pd::report */
-}
-
-void Gpu::destroy(void *state)
-{
-    delete static_cast<Gpu *>(state);
-}
-
-size_t Gpu::bytes_on_device(const void *state)
-{
-    return static_cast<const Gpu *>(state)->taken_device_bytes;
+    return allocate_mapped(&staged_weights, weights_bytes(shape), err);
 }
 
 /* A second call may overwrite the staged weights while the first is being copied. Its own copy follows, and no kernel
  * can have been launched between the two, since every operation waits for its kernels' results. */
 pd_status Gpu::set_weights(void *state, const pd_weights *weights, const float *root_filter, pd_error *err)
 {
-    Gpu &gpu = *static_cast<Gpu *>(state);
+    Gpu &gpu = state_as<Gpu>(state);
     const pd_shape &shape = gpu.arrays.shape;
     gpu.weights = *weights;
     gpu.mask_x = pd_mask_span(&shape, weights->mask.x);

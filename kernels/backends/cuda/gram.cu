@@ -1,4 +1,6 @@
-/* The Gram matrix of the columns of [e J], which are weighted on their way into shared memory. */
+/* The Gram matrix of the columns of [e J], on tensor cores. The columns are weighted on their way into shared memory,
+ * and rounded to 11 bits. That gives the exact matrix of a Jacobian that is off by 3e-4 at random, far under the noise.
+ * The cost alone is summed without rounding, since a descent compares costs. */
 #include "kernels/backends/cuda/cells.cuh"
 #include "kernels/backends/cuda/gpu.cuh"
 #include "kernels/backends/cuda/sums.cuh"
@@ -6,78 +8,34 @@
 namespace pd
 {
 
-constexpr int gram_threads = 512;
-constexpr int tile = 4;       /* a thread sums tile x tile entries... */
-constexpr int tile_lanes = 8; /* ...and this many lanes share a tile's pixels */
-constexpr int block_tiles = gram_threads / tile_lanes;
-constexpr int staged_floats = 10752, max_staged_px = 256;
+constexpr int gram_threads = 512, gram_warps = gram_threads / warp_threads;
+constexpr int staged_floats = 9216, staged_words = groups_of(staged_floats / 4, gram_threads);
+constexpr int product_rows = 8; /* that one instruction sums over */
+/* A warp has a square tile of the triangle. The small ones serve while a block's warps cover it all. */
+constexpr int small_tile = 16, large_tile = 32, max_small_side = 5;
 
 struct GramPlan {
     Columns columns;
     int parameters, words; /* of four parameters */
-    int row_floats; /* of a staged pixel: an odd number of 16-byte words, so that a tile's lanes meet no bank twice */
-    int staged_px;
+    int row_floats;        /* of a staged row: 8 more than whole tiles, so that a warp meets no bank twice */
+    int staged_rows;
 };
 
-/* The grid points of one axis under the mask, or one more at each end. */
-struct Extent {
-    int first, count;
+/* What weights one row of the columns. */
+struct Row {
+    int offset;          /* in floats */
+    pd_star_pixel pixel; /* a scene's has the mask for both derivatives */
 };
 
-static __device__ Extent extent_of(const pd_shape &shape, pd_taper taper)
-{
-    const float points_per_px = float(shape.grid_px) / float(shape.padded_px);
-    const int first = max(0, int(ceilf(taper.start_px * points_per_px)));
-    return { first, max(0, min(shape.grid_px - 1, int(taper.end_px * points_per_px)) - first + 1) };
-}
-
-/* Copies `count` pixels' masked values to shared memory, four parameters at a time. Neighbouring threads take what is
- * neighbouring in the columns. */
-static __device__ __forceinline__ void stage_pixels(const GramPlan &plan, int count, const int *offsets,
-                                                    const float *masks, float *staged)
-{
-    constexpr int in_flight = 4;
-    const int side_by_side = gram_threads / plan.words;
-    const bool pairs_are_fast = plan.columns.parameter_step == 1;
-    const int word = pairs_are_fast ? threadIdx.x % plan.words : threadIdx.x / side_by_side;
-    const int first_pixel = pairs_are_fast ? threadIdx.x / plan.words : threadIdx.x % side_by_side;
-    if (word >= plan.words || first_pixel >= side_by_side)
-        return;
-    const pd_complex *d_low = plan.columns.d_values + 2 * word * plan.columns.parameter_step;
-    const pd_complex *d_high = 4 * word + 2 < plan.parameters ? d_low + plan.columns.parameter_step : d_low;
-    for (int first = first_pixel; first < count; first += in_flight * side_by_side) {
-        pd_complex low[in_flight], high[in_flight];
-#pragma unroll
-        for (int k = 0; k < in_flight; k++) {
-            const int offset = offsets[min(first + k * side_by_side, count - 1)];
-            low[k] = d_low[offset];
-            high[k] = d_high[offset];
-        }
-#pragma unroll
-        for (int k = 0; k < in_flight; k++) {
-            const int pixel = first + k * side_by_side;
-            if (pixel >= count)
-                break;
-            const float mask = masks[pixel]; /* where it is zero the columns may hold anything */
-            reinterpret_cast<float4 *>(staged + pixel * plan.row_floats)[word] =
-                mask != 0 ? make_float4(mask * low[k].re, mask * low[k].im, mask * high[k].re, mask * high[k].im)
-                          : float4{};
-        }
-    }
-}
-
-/* Takes `count` of a scene's pixels from `first` on, counted through the mask's extent. */
+/* A scene's rows are the grid's points, counted through the mask's extent. */
 struct SceneRows {
-    pd_taper fast_taper, slow_taper;
+    pd_window mask;
     Extent fast, slow;
 
-    __device__ __forceinline__ SceneRows(const Arrays &arrays, const GramPlan &plan)
+    __device__ __forceinline__ SceneRows(const Arrays &arrays, const Columns &columns)
+        : mask(arrays.d_weights->mask), fast(extent_of(arrays.shape, columns.x_is_fast ? mask.x : mask.y)),
+          slow(extent_of(arrays.shape, columns.x_is_fast ? mask.y : mask.x))
     {
-        const pd_window mask = arrays.d_weights->mask;
-        fast_taper = plan.columns.x_is_fast ? mask.x : mask.y;
-        slow_taper = plan.columns.x_is_fast ? mask.y : mask.x;
-        fast = extent_of(arrays.shape, fast_taper);
-        slow = extent_of(arrays.shape, slow_taper);
     }
 
     __device__ __forceinline__ int total() const
@@ -85,28 +43,40 @@ struct SceneRows {
         return fast.count * slow.count;
     }
 
-    __device__ __forceinline__ void stage(const Arrays &arrays, const GramPlan &plan, int first, int count,
-                                          float *masks, float *staged) const
+    __device__ __forceinline__ Row find(const Arrays &arrays, const Columns &columns, int row) const
     {
-        __shared__ int offsets[max_staged_px];
-        const pd_shape &shape = arrays.shape;
-        if (threadIdx.x < count) {
-            const int line = slow.first + (first + threadIdx.x) / fast.count;
-            const int place = fast.first + (first + threadIdx.x) % fast.count;
-            offsets[threadIdx.x] = (line * shape.grid_px + place) * plan.columns.pixel_step;
-            masks[threadIdx.x] = pd_mask_at(&shape, slow_taper, line) * pd_mask_at(&shape, fast_taper, place);
-        }
-        __syncthreads();
+        const int line = slow.first + row / fast.count, place = fast.first + row % fast.count;
+        const int x = columns.x_is_fast ? place : line, y = columns.x_is_fast ? line : place;
+        const int offset = columns.offset_of(arrays.shape, x, y);
+        const float weight = pd_mask_at(&arrays.shape, mask.x, x) * pd_mask_at(&arrays.shape, mask.y, y);
         await_previous_kernel(); /* the weights, which are all that has been read, are older */
-        stage_pixels(plan, count, offsets, masks, staged);
+        return { 2 * offset, { weight != 0 ? weight * columns.d_values[offset].re : 0, weight, weight } };
+    }
+
+    static __device__ __forceinline__ float4 load(const GramPlan &plan, int offset, int word)
+    {
+        const pd_complex *d_low = plan.columns.d_values + offset / 2 + 2 * word * plan.columns.parameter_step;
+        const pd_complex low = *d_low, high = d_low[4 * word + 2 < plan.parameters ? plan.columns.parameter_step : 0];
+        return make_float4(low.re, low.im, high.re, high.im);
+    }
+
+    /* Where the mask is zero the columns may hold anything. */
+    static __device__ __forceinline__ float entry(const Row &row, int, float value)
+    {
+        return row.pixel.by_image != 0 ? row.pixel.by_image * value : 0;
+    }
+
+    static __device__ __forceinline__ float mask_of(const Row &row)
+    {
+        return row.pixel.by_image;
     }
 };
 
-/* The same for a point, where each pixel of the frame is two rows: one a channel. `first` and `count` are even. */
+/* Each pixel of a point's frame is two rows: one a channel. */
 struct StarRows {
     int rows;
 
-    __device__ __forceinline__ StarRows(const Arrays &arrays, const GramPlan &)
+    __device__ __forceinline__ StarRows(const Arrays &arrays, const Columns &)
         : rows(PD_CHANNELS * pd_frame_pixels(&arrays.shape))
     {
     }
@@ -116,127 +86,201 @@ struct StarRows {
         return rows;
     }
 
-    __device__ __forceinline__ void stage(const Arrays &arrays, const GramPlan &plan, int first, int count,
-                                          float *masks, float *staged) const
+    __device__ __forceinline__ Row find(const Arrays &arrays, const Columns &columns, int row) const
     {
         const pd_shape &shape = arrays.shape;
-        const Columns &columns = plan.columns;
-        const int fast_px = columns.x_is_fast ? shape.width_px : shape.height_px, pixels = count / PD_CHANNELS;
-        const int channel = threadIdx.x % PD_CHANNELS, own = (first + threadIdx.x) / PD_CHANNELS;
-        const int x = columns.x_is_fast ? own % fast_px : own / fast_px;
-        const int y = columns.x_is_fast ? own / fast_px : own % fast_px;
+        const int fast_px = columns.x_is_fast ? shape.width_px : shape.height_px;
+        const int channel = row % PD_CHANNELS, line = row / PD_CHANNELS / fast_px, place = row / PD_CHANNELS % fast_px;
+        const int x = columns.x_is_fast ? place : line, y = columns.x_is_fast ? line : place;
+        const float *d_image = &columns.at_pixel(shape, x, y)->re + channel;
         await_previous_kernel();
-        const float counts =
-            threadIdx.x < count ? arrays.d_frames[(channel * shape.height_px + y) * shape.width_px + x] : 0;
+        const float counts = arrays.frames.d_pixels[(channel * shape.height_px + y) * shape.width_px + x];
+        return { int(d_image - &columns.d_values->re), pd_star_pixel_at(arrays.d_star, channel, *d_image, counts) };
+    }
 
-#pragma unroll 2
-        for (int i = threadIdx.x; i < pixels * plan.words; i += gram_threads) {
-            const int word = columns.parameter_step == 1 ? i % plan.words : i / pixels;
-            const int pixel = columns.parameter_step == 1 ? i / plan.words : i % pixels,
-                      place = first / PD_CHANNELS + pixel;
-            const pd_complex *d_pixel = columns.d_values + (place / fast_px * shape.grid_px + place % fast_px) *
-                                                               shape.subsamples * columns.pixel_step;
-            pd_complex both[4];
-#pragma unroll
-            for (int k = 0; k < 4; k++)
-                both[k] = d_pixel[min(4 * word + k, plan.parameters - 1) * columns.parameter_step];
-            float4 *row = reinterpret_cast<float4 *>(staged + PD_CHANNELS * pixel * plan.row_floats) + word;
-            row[0] = make_float4(both[0].re, both[1].re, both[2].re, both[3].re);
-            row[plan.row_floats / 4] = make_float4(both[0].im, both[1].im, both[2].im, both[3].im);
-        }
-        __syncthreads();
-        if (threadIdx.x >= count)
-            return;
-        float4 *row = reinterpret_cast<float4 *>(staged + threadIdx.x * plan.row_floats);
-        const pd_star_pixel pixel = pd_star_pixel_at(arrays.d_star, channel, row[0].x, counts);
-        masks[threadIdx.x] = pixel.by_background > 0;
-        for (int word = 0; word < plan.words; word++) {
-            const float4 images = row[word];
-            row[word] = make_float4(pd_star_entry(pixel, channel, 4 * word, images.x),
-                                    pd_star_entry(pixel, channel, 4 * word + 1, images.y),
-                                    pd_star_entry(pixel, channel, 4 * word + 2, images.z),
-                                    pd_star_entry(pixel, channel, 4 * word + 3, images.w));
-        }
+    static __device__ __forceinline__ float4 load(const GramPlan &plan, int offset, int word)
+    {
+        const float *d_row = &plan.columns.d_values->re + offset;
+        const auto at = [&](int k) {
+            return d_row[2 * min(4 * word + k, plan.parameters - 1) * plan.columns.parameter_step];
+        };
+        return make_float4(at(0), at(1), at(2), at(3));
+    }
+
+    static __device__ __forceinline__ float entry(const Row &row, int parameter, float value)
+    {
+        return pd_star_entry(row.pixel, row.offset % PD_CHANNELS, parameter, value);
+    }
+
+    static __device__ __forceinline__ float mask_of(const Row &row)
+    {
+        return row.pixel.by_background > 0;
     }
 };
 
-/* Layout: blockIdx.x takes an equal share of the pixels, and blockIdx.y block_tiles tiles of the lower triangle. */
-template <class Rows>
-static __global__ void __launch_bounds__(gram_threads)
+static __device__ __forceinline__ float rounded(float value)
+{
+#if __CUDA_ARCH__ >= 800
+    unsigned bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return __uint_as_float(bits);
+#else
+    return value;
+#endif
+}
+
+/* A warp's tile, in pieces of 16 by 8. Of each, lane 4 g + t has rows g and g + 8 of columns 2 t and 2 t + 1. */
+template <int side>
+struct Tile {
+    static constexpr int down = side / 16, across = side / 8;
+    float sums[down][across][4] = {};
+
+    /* `left` and `right` are where the tile's rows and its columns start in the first staged row. */
+    __device__ __forceinline__ void add_products(const float *left, const float *right, int row_floats)
+    {
+        const int g = threadIdx.x % warp_threads / 4, t = threadIdx.x % 4;
+#if __CUDA_ARCH__ >= 800
+        const auto at = [&](const float *start, int i, int k) {
+            return __float_as_uint(start[(t + k) * row_floats + g + i]);
+        };
+#pragma unroll
+        for (int i = 0; i < down; i++)
+#pragma unroll
+            for (int j = 0; j < across; j++)
+                asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+                    "{%0, %1, %2, %3};"
+                    : "+f"(sums[i][j][0]), "+f"(sums[i][j][1]), "+f"(sums[i][j][2]), "+f"(sums[i][j][3])
+                    : "r"(at(left, 16 * i, 0)), "r"(at(left, 16 * i + 8, 0)), "r"(at(left, 16 * i, 4)),
+                      "r"(at(left, 16 * i + 8, 4)), "r"(at(right, 8 * j, 0)), "r"(at(right, 8 * j, 4)));
+#else
+        for (int k = 0; k < product_rows; k++, left += row_floats, right += row_floats)
+            for_each([&](int i, int j, int e) {
+                sums[i][j][e] += left[16 * i + g + e / 2 * 8] * right[8 * j + 2 * t + e % 2];
+            });
+#endif
+    }
+
+    template <class Body>
+    static __device__ __forceinline__ void for_each(Body body)
+    {
+#pragma unroll
+        for (int i = 0; i < down * across * 4; i++)
+            body(i / 4 / across, i / 4 % across, i % 4);
+    }
+};
+
+/* Layout: blockIdx.x takes an equal share of the rows, and blockIdx.y a tile for each warp. The next rows are on their
+ * way into registers while the staged ones are multiplied. */
+template <class Rows, int side>
+static __global__ void __launch_bounds__(gram_threads, 1)
     gram_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ GramPlan plan)
 {
     __shared__ alignas(16) float staged[staged_floats];
-    __shared__ float masks[max_staged_px];
+    __shared__ Row batch[gram_threads];
 
-    const int tile_index = blockIdx.y * block_tiles + threadIdx.x / tile_lanes, lane = threadIdx.x % tile_lanes;
+    const int tile_index = blockIdx.y * gram_warps + threadIdx.x / warp_threads;
     const int tile_row = int((sqrtf(8.0f * float(tile_index) + 1.5f) - 1) / 2);
-    const int row = tile * tile_row, column = tile * (tile_index - pd_triangle(tile_row, 0));
+    const int row = side * tile_row, column = side * (tile_index - pd_triangle(tile_row, 0));
+    short2 places[staged_words]; /* the staged row and the word; neighbours take what is neighbouring in the columns */
+#pragma unroll
+    for (int k = 0; k < staged_words; k++) {
+        const int i = k * gram_threads + threadIdx.x;
+        places[k] = i >= plan.staged_rows * plan.words ? make_short2(gram_threads, 0)
+                    : plan.columns.parameter_step == 1 ? make_short2(i / plan.words, i % plan.words)
+                                                       : make_short2(i % plan.staged_rows, i / plan.staged_rows);
+    }
 
-    const Rows rows(arrays, plan);
+    const Rows rows(arrays, plan.columns);
     const int share = 2 * groups_of(rows.total(), 2 * gridDim.x), end = min(int(blockIdx.x + 1) * share, rows.total());
-
-    float sums[tile * tile] = {}, informed[2] = {};
-    for (int first = blockIdx.x * share; first < end; first += plan.staged_px) {
-        const int count = min(plan.staged_px, end - first);
+    Tile<side> tile;
+    float scalars[3] = {}; /* the cost, and the informed sums */
+    for (int start = blockIdx.x * share; start < end; start += gram_threads) {
+        const int count = min(gram_threads, end - start);
         __syncthreads();
-        rows.stage(arrays, plan, first, count, masks, staged);
+        batch[threadIdx.x] = rows.find(arrays, plan.columns, min(start + int(threadIdx.x), end - 1));
+        scalars[0] += threadIdx.x < count ? batch[threadIdx.x].pixel.residual * batch[threadIdx.x].pixel.residual : 0;
         __syncthreads();
+        const int requested = *arrays.d_parameters; /* a graph may have more columns */
 
-#pragma unroll 4
-        for (int pixel = lane; pixel < count && row < plan.parameters; pixel += tile_lanes) {
-            const float4 a4 = *reinterpret_cast<const float4 *>(&staged[pixel * plan.row_floats + row]);
-            const float4 b4 = *reinterpret_cast<const float4 *>(&staged[pixel * plan.row_floats + column]);
-            const float a[tile] = { a4.x, a4.y, a4.z, a4.w }, b[tile] = { b4.x, b4.y, b4.z, b4.w };
+        float4 words[staged_words];
+        const auto fetch = [&](int first) {
 #pragma unroll
-            for (int i = 0; i < tile * tile; i++)
-                sums[i] += a[i / tile] * b[i % tile];
-        }
-
-        const int pixel = gram_threads - 1 - threadIdx.x; /* the last warps have the fewest tiles */
-        if (blockIdx.y == 0 && pixel < count) {
-            const float *values = &staged[pixel * plan.row_floats];
-            const int requested = *arrays.d_parameters; /* a batch may have more columns */
-            float information = 0;
-            for (int parameter = 0; parameter < requested; parameter += 4) {
-                const float4 four = *reinterpret_cast<const float4 *>(values + parameter);
-                const float each[4] = { four.x, four.y, four.z, four.w };
+            for (int k = 0; k < staged_words; k++)
+                if (first + places[k].x < count)
+                    words[k] = Rows::load(plan, batch[first + places[k].x].offset, places[k].y);
+        };
+        fetch(0);
+        for (int first = 0; first < count; first += plan.staged_rows) {
 #pragma unroll
-                for (int i = 0; i < 4; i++)
-                    information +=
-                        parameter + i >= arrays.shape.mode_index && parameter + i < requested ? each[i] * each[i] : 0;
+            for (int k = 0; k < staged_words; k++) {
+                float values[4] = {};
+                if (first + places[k].x < count) {
+                    const Row own = batch[first + places[k].x];
+                    const float loaded[4] = { words[k].x, words[k].y, words[k].z, words[k].w };
+                    float information = 0;
+#pragma unroll
+                    for (int i = 0, parameter = 4 * places[k].y; i < 4; i++, parameter++) {
+                        values[i] = Rows::entry(own, parameter, loaded[i]);
+                        information +=
+                            parameter >= arrays.shape.mode_index && parameter < requested ? values[i] * values[i] : 0;
+                    }
+                    scalars[1] += information * own.pixel.residual * own.pixel.residual;
+                    scalars[2] += information * Rows::mask_of(own) * Rows::mask_of(own);
+                }
+                if (places[k].x < plan.staged_rows)
+                    reinterpret_cast<float4 *>(staged + places[k].x * plan.row_floats)[places[k].y] =
+                        make_float4(rounded(values[0]), rounded(values[1]), rounded(values[2]), rounded(values[3]));
             }
-            informed[0] += information * values[PD_PARAM_RESIDUAL] * values[PD_PARAM_RESIDUAL];
-            informed[1] += information * masks[pixel] * masks[pixel];
+            __syncthreads();
+            fetch(first + plan.staged_rows);
+            if (row < plan.parameters) {
+                Tile<side> part; /* tensor cores truncate their sums, so those are kept short */
+                for (int k = 0; k < min(plan.staged_rows, count - first); k += product_rows)
+                    part.add_products(staged + k * plan.row_floats + row, staged + k * plan.row_floats + column,
+                                      plan.row_floats);
+                tile.for_each([&](int i, int j, int e) { tile.sums[i][j][e] += part.sums[i][j][e]; });
+            }
+            __syncthreads();
         }
     }
 
-    await_previous_kernel(); /* for a block with no pixels */
-    const int entries = pd_triangle(plan.parameters, 0);
+    await_previous_kernel(); /* for a block with no rows */
+    const int entries = pd_triangle(plan.parameters, 0), lane = threadIdx.x % warp_threads;
     float *d_partials = arrays.d_partials + blockIdx.x * (entries + 2);
-    constexpr int kept = tile * tile / tile_lanes;
-    scatter_sums<tile * tile, tile_lanes>(sums);
-#pragma unroll
-    for (int i = 0; i < kept; i++) {
-        const int r = row + (lane * kept + i) / tile, c = column + (lane * kept + i) % tile;
-        if (r < plan.parameters && c <= r)
-            d_partials[pd_triangle(r, c)] = sums[i];
-    }
-    const float informed_sum = block_sums<gram_threads>(informed);
-    if (blockIdx.y == 0 && threadIdx.x < 2)
-        d_partials[entries + threadIdx.x] = informed_sum;
+    tile.for_each([&](int i, int j, int e) {
+        const int r = row + 16 * i + lane / 4 + e / 2 * 8, c = column + 8 * j + lane % 4 * 2 + e % 2;
+        if (r > 0 && r < plan.parameters && c <= r)
+            d_partials[pd_triangle(r, c)] = tile.sums[i][j][e];
+    });
+    const float sum = block_sums<gram_threads>(scalars);
+    if (blockIdx.y == 0 && threadIdx.x < 3)
+        d_partials[threadIdx.x ? entries + threadIdx.x - 1 : 0] = sum;
+}
+
+static auto gram_kernel_for(bool is_point, int side)
+{
+    if (side == small_tile)
+        return is_point ? gram_kernel<StarRows, small_tile> : gram_kernel<SceneRows, small_tile>;
+    return is_point ? gram_kernel<StarRows, large_tile> : gram_kernel<SceneRows, large_tile>;
+}
+
+size_t gram_partials(int multiprocessors, int parameters)
+{
+    const size_t sums = PD_CHANNELS + gram_sums(parameters), of_block = gram_warps * large_tile * large_tile + 2;
+    return max(sums, multiprocessors * min(sums, of_block));
 }
 
 cudaError_t launch_gram(const Gpu &gpu, const Columns &columns, int parameters)
 {
-    const int row_floats = parameter_pitch(parameters) + 4, tile_rows = groups_of(parameters, tile);
-    const GramPlan plan = { columns, parameters, tile_rows, row_floats,
-                            min(max_staged_px, staged_floats / row_floats) / 2 * 2 };
-    const dim3 blocks(gpu.multiprocessors, groups_of(pd_triangle(tile_rows, 0), block_tiles));
-    const cudaError_t status = gpu.chain(gpu.arrays.shape.is_point ? gram_kernel<StarRows> : gram_kernel<SceneRows>,
-                                         blocks, gram_threads, 0, gpu.arrays, plan);
-    return status != cudaSuccess
-               ? status
-               : launch_posting_of_sums(gpu, gpu.arrays.d_partials, gram_sums(parameters), mail_results);
+    const int side = parameters <= max_small_side * small_tile ? small_tile : large_tile;
+    const int tile_rows = groups_of(parameters, side), row_floats = tile_rows * side + 8;
+    const GramPlan plan = { columns, parameters, groups_of(parameters, 4), row_floats,
+                            staged_floats / row_floats / product_rows * product_rows };
+    const int across = groups_of(pd_triangle(tile_rows, 0), gram_warps);
+    const dim3 blocks(max(1, gpu.multiprocessors / across), across);
+    const cudaError_t status =
+        gpu.chain(gram_kernel_for(gpu.arrays.shape.is_point, side), blocks, gram_threads, 0, gpu.arrays, plan);
+    return status != cudaSuccess ? status : launch_posting_of_sums(gpu, blocks.x, gram_sums(parameters), mail_results);
 }
 
 /* A thread a pixel of the frame. A point's first column is still its model. */
@@ -247,12 +291,11 @@ static __global__ void residual_image_kernel(const __grid_constant__ Arrays arra
     if (i >= pixels)
         return;
     const int x = pd_grid_point(&shape, i % shape.width_px), y = pd_grid_point(&shape, i / shape.width_px);
-    const int point = columns.x_is_fast ? y * shape.grid_px + x : x * shape.grid_px + y;
-    const pd_complex value = columns.d_values[size_t(point) * columns.pixel_step];
+    const pd_complex value = columns.d_values[columns.offset_of(shape, x, y)];
     if (shape.is_point) {
         for (int channel = 0; channel < PD_CHANNELS; channel++)
             arrays.image[channel * pixels + i] = pd_star_pixel_at(arrays.d_star, channel, channel ? value.im : value.re,
-                                                                  arrays.d_frames[channel * pixels + i])
+                                                                  arrays.frames.d_pixels[channel * pixels + i])
                                                      .residual;
         return;
     }
@@ -265,6 +308,16 @@ cudaError_t launch_residual_image(const Gpu &gpu)
 {
     const int blocks = groups_of(pd_frame_pixels(&gpu.arrays.shape), gram_threads);
     residual_image_kernel<<<blocks, gram_threads, 0, gpu.stream>>>(gpu.arrays, gpu.columns);
+    return cudaGetLastError();
+}
+
+cudaError_t prepare_gram()
+{
+    cudaFuncAttributes attributes;
+    for (const bool is_point : { false, true })
+        for (const int side : { small_tile, large_tile })
+            cudaFuncGetAttributes(&attributes, gram_kernel_for(is_point, side));
+    cudaFuncGetAttributes(&attributes, residual_image_kernel);
     return cudaGetLastError();
 }
 

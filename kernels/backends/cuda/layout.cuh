@@ -23,16 +23,30 @@ inline const char *report(cudaError_t failure)
     return cudaGetErrorString(failure);
 }
 
+enum class Urgency { pair_in_hand, next_pair, none };
+
 /* Leaves `stream` as it was after a failure, which the runtime does not promise. */
-inline pd_status create_stream(cudaStream_t *stream, bool is_urgent, pd_error *err)
+inline pd_status create_stream(cudaStream_t *stream, Urgency urgency, pd_error *err)
 {
     int lowest_priority = 0, highest_priority = 0;
     cudaStream_t created = nullptr;
     PD_CUDA(cudaDeviceGetStreamPriorityRange(&lowest_priority, &highest_priority));
-    PD_CUDA(
-        cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, is_urgent ? highest_priority : lowest_priority));
+    const int priority = urgency == Urgency::none ? lowest_priority : highest_priority + int(urgency);
+    PD_CUDA(cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, priority));
     *stream = created;
     return PD_OK;
+}
+
+/* Cooperative kernels that may run together keep to their shares of the multiprocessors, so that none waits for room.
+ */
+inline int restoring_share(int multiprocessors)
+{
+    return multiprocessors >= 8 ? multiprocessors / 8 : 1;
+}
+
+inline int tracking_share(int multiprocessors)
+{
+    return multiprocessors >= 4 ? multiprocessors * 5 / 8 : multiprocessors;
 }
 
 constexpr int warp_threads = 32;
@@ -75,7 +89,9 @@ enum Mailbox : int {
     mail_stats = 0,
     repair_words = 4,
     mail_repair = load_tasks * stats_words,
-    mail_channel_sums = mail_repair + load_tasks * repair_words, /* sharpness, or the measured noise power */
+    line_words = 8, /* of the host's cache */
+    /* Sharpness, or the measured noise power. */
+    mail_channel_sums = groups_of(mail_repair + load_tasks * repair_words, line_words) * line_words,
     mail_results = mail_channel_sums + PD_CHANNELS, /* a gradient, or a Gram matrix and the two informed sums */
 };
 
@@ -92,15 +108,20 @@ struct State {
     alignas(16) float phases_rad[quick_parameters]; /* that the channels share; zero in the other parameters */
 };
 
+/* A loaded pair. */
+struct Frames {
+    Cell *d_sums;    /* one for each load task */
+    float *d_pixels; /* [channel][y][x]; they follow the sums */
+};
+
 /* All that kernels need to find. */
 struct Arrays {
     pd_shape shape;
     pd_detector detector;                 /* its corrections are on the device */
     float *d_amplitude, *d_diversity_rad; /* as in pd_optics */
     float *d_modes;                       /* [wavelength][x][y][parameter] */
-    float *d_frames;                      /* [channel][y][x] */
-    float *d_marked, *d_filled;           /* the same, between the passes of repair */
-    Cell *d_frame_sums;                   /* one for each load task */
+    Frames frames, marked;                /* the second is between the passes of repair */
+    float *d_filled;                      /* likewise */
     pd_weights *d_weights;                /* the root filter follows it */
     float *d_root_filter;
     pd_complex *d_data;         /* [channel][band] */
@@ -121,6 +142,18 @@ struct Source {
     /* If not null, the host is still copying: a task's rows are there once its word holds the call's number. */
     const unsigned *copied;
 };
+
+/* The grid points of one axis under the mask, or one more at each end. */
+struct Extent {
+    int first, count;
+};
+
+__device__ __forceinline__ Extent extent_of(const pd_shape &shape, pd_taper taper)
+{
+    const float points_per_px = float(shape.grid_px) / float(shape.padded_px);
+    const int first = max(0, int(ceilf(taper.start_px * points_per_px)));
+    return { first, max(0, min(shape.grid_px - 1, int(taper.end_px * points_per_px)) - first + 1) };
+}
 
 /* The first row of a channel's part. */
 constexpr __host__ __device__ int part_row(int rows, int part)

@@ -9,14 +9,14 @@ namespace pd
 
 /* Corrects and orients the word that holds pixel (x, y) of the region of interest and those after it. */
 template <class Pixel>
-__device__ __forceinline__ void convert_word(const Arrays &arrays, const pd_roi &roi, int channel, uint4 word, int x,
-                                             int y, pd_frame_stats &stats)
+__device__ __forceinline__ void convert_word(const Arrays &arrays, float *d_pixels, const pd_roi &roi, int channel,
+                                             uint4 word, int x, int y, pd_frame_stats &stats)
 {
     constexpr int word_px = sizeof(uint4) / sizeof(Pixel);
     const pd_detector &detector = arrays.detector;
     const pd_placement &place = detector.placements[channel];
     const int first = channel * pd_frame_pixels(&arrays.shape), count = place.roi_width_px - x, step = place.x_step;
-    float *d_out = arrays.d_frames + first + place.first + y * place.y_step + x * step;
+    float *d_out = d_pixels + first + place.first + y * place.y_step + x * step;
     Pixel pixels[word_px];
     memcpy(pixels, &word, sizeof word);
 
@@ -48,13 +48,13 @@ __device__ __forceinline__ bool is_plain(const pd_detector &detector, int channe
 
 /* The same for such a channel, with fewer instructions. They are on the way to every result. */
 template <class Pixel>
-__device__ __forceinline__ void convert_plain_word(const Arrays &arrays, const pd_roi &roi, int channel, uint4 word,
-                                                   int x, int y, pd_frame_stats &stats)
+__device__ __forceinline__ void convert_plain_word(const Arrays &arrays, float *d_pixels, const pd_roi &roi,
+                                                   int channel, uint4 word, int x, int y, pd_frame_stats &stats)
 {
     constexpr int word_px = sizeof(uint4) / sizeof(Pixel);
     const pd_placement &place = arrays.detector.placements[channel];
     const pd_correction bias = { arrays.detector.bias_counts[channel], 1 };
-    float *d_out = arrays.d_frames + channel * pd_frame_pixels(&arrays.shape) + place.first + y * place.y_step + x;
+    float *d_out = d_pixels + channel * pd_frame_pixels(&arrays.shape) + place.first + y * place.y_step + x;
     Pixel pixels[word_px];
     float values[word_px];
     memcpy(pixels, &word, sizeof word);
@@ -70,8 +70,8 @@ __device__ __forceinline__ void convert_plain_word(const Arrays &arrays, const p
 }
 
 template <int threads, class Pixel>
-__device__ __forceinline__ pd_frame_stats load_rows(const Arrays &arrays, const pd_roi &roi, int channel, int first_row,
-                                                    int rows)
+__device__ __forceinline__ pd_frame_stats load_rows(const Arrays &arrays, float *d_pixels, const pd_roi &roi,
+                                                    int channel, int first_row, int rows)
 {
     constexpr int word_px = sizeof(uint4) / sizeof(Pixel), in_flight = 2;
     const int row_words = groups_of(arrays.detector.placements[channel].roi_width_px, word_px);
@@ -92,9 +92,9 @@ __device__ __forceinline__ pd_frame_stats load_rows(const Arrays &arrays, const 
             const uint4 word = i == first ? words[0] : words[1];
             const int x = i % row_words * word_px, y = first_row + i / row_words;
             if (is_plain(arrays.detector, channel, word_px))
-                convert_plain_word<Pixel>(arrays, roi, channel, word, x, y, stats);
+                convert_plain_word<Pixel>(arrays, d_pixels, roi, channel, word, x, y, stats);
             else
-                convert_word<Pixel>(arrays, roi, channel, word, x, y, stats);
+                convert_word<Pixel>(arrays, d_pixels, roi, channel, word, x, y, stats);
         }
     }
     return stats;
@@ -112,9 +112,19 @@ __device__ __forceinline__ pd_frame_stats warp_stats(pd_frame_stats stats)
     return stats;
 }
 
+/* By a warp whose lanes all have them. A part's counts are exact as floats. */
+__device__ __forceinline__ void post_stats(MailWord *mailbox, int task, pd_frame_stats stats, unsigned long long call)
+{
+    const int word = threadIdx.x % warp_threads;
+    const int count = word == 2 ? stats.at_peak_px : word == 3 ? stats.saturated_px : stats.bad_px;
+    const float value = word == 0 ? stats.sum_counts : word == 1 ? stats.peak_counts : float(count);
+    if (word < stats_words)
+        post(mailbox, mail_stats + task * stats_words + word, value, call);
+}
+
 /* A host that is stopped may never come. The kernel then runs on with whatever pixels are there, and
- * Gpu::transfer_frames launches it again. A poll crosses the bus, so this many take far longer than max_copying_ns, and
- * far less than the other blocks wait for this one. */
+ * Loader::transfer_frames launches it again. A poll crosses the bus, so this many take far longer than max_copying_ns,
+ * and far less than the other blocks wait for this one. */
 __device__ __forceinline__ void await_host(const unsigned *word, unsigned value)
 {
     constexpr int max_host_polls = max_polls >> 8;
@@ -127,9 +137,10 @@ __device__ __forceinline__ void await_host(const unsigned *word, unsigned value)
     }
 }
 
-/* One block loads one of the load_tasks parts. Its cell in d_frame_sums then says that the pixels can be read. */
+/* One block loads one of the load_tasks parts. Its cell then says that the pixels can be read. */
 template <int threads>
-__device__ __forceinline__ void load_part(const Arrays &arrays, const Source &source, int task, unsigned long long call)
+__device__ __forceinline__ void load_part(const Arrays &arrays, Frames frames, const Source &source, int task,
+                                          unsigned long long call)
 {
     constexpr int warps = threads / warp_threads;
     __shared__ pd_frame_stats by_warp[warps];
@@ -137,6 +148,7 @@ __device__ __forceinline__ void load_part(const Arrays &arrays, const Source &so
     const int height_px = arrays.detector.placements[channel].roi_height_px;
     const int first_row = part_row(height_px, part), rows = part_row(height_px, part + 1) - first_row;
     const pd_roi &roi = source.rois[channel];
+    float *d_pixels = frames.d_pixels;
 
     if (source.copied) {
         if (threadIdx.x == 0)
@@ -144,9 +156,9 @@ __device__ __forceinline__ void load_part(const Arrays &arrays, const Source &so
         __syncthreads();
     }
     pd_frame_stats stats =
-        roi.type == PD_PIXEL_U16  ? load_rows<threads, uint16_t>(arrays, roi, channel, first_row, rows)
-        : roi.type == PD_PIXEL_U8 ? load_rows<threads, uint8_t>(arrays, roi, channel, first_row, rows)
-                                  : load_rows<threads, float>(arrays, roi, channel, first_row, rows);
+        roi.type == PD_PIXEL_U16  ? load_rows<threads, uint16_t>(arrays, d_pixels, roi, channel, first_row, rows)
+        : roi.type == PD_PIXEL_U8 ? load_rows<threads, uint8_t>(arrays, d_pixels, roi, channel, first_row, rows)
+                                  : load_rows<threads, float>(arrays, d_pixels, roi, channel, first_row, rows);
     stats = warp_stats(stats);
     if (threadIdx.x % warp_threads == 0)
         by_warp[threadIdx.x / warp_threads] = stats;
@@ -155,35 +167,54 @@ __device__ __forceinline__ void load_part(const Arrays &arrays, const Source &so
         stats = warp_stats(threadIdx.x < warps ? by_warp[threadIdx.x] : pd_frame_stats_empty());
         __threadfence();
         if (threadIdx.x == 0)
-            send(&arrays.d_frame_sums[task], pd_cx(stats.sum_counts, 0), call);
-        const int word = threadIdx.x; /* a part's counts are exact as floats */
-        const int count = word == 2 ? stats.at_peak_px : word == 3 ? stats.saturated_px : stats.bad_px;
-        if (word < stats_words)
-            post(arrays.mailbox, mail_stats + task * stats_words + word,
-                 word == 0   ? stats.sum_counts
-                 : word == 1 ? stats.peak_counts
-                             : float(count),
-                 call);
+            send(&frames.d_sums[task], pd_cx(stats.sum_counts, 0), call);
+        post_stats(arrays.mailbox, task, stats, call);
     }
     __syncthreads();
 }
 
+/* A block's share of the repair's statistics. */
+struct RepairSums {
+    float words[repair_words] = {};
+
+    __device__ __forceinline__ void add(const pd_frame_stats &stats)
+    {
+        words[0] += stats.sum_counts;
+        words[1] += float(stats.spike_px);
+        words[2] += float(stats.unfilled_px);
+        words[3] += float(stats.saturated_px);
+    }
+
+    /* They replace the load task's own, and say that the block's pixels can be read. */
+    template <int threads>
+    __device__ __forceinline__ void publish(MailWord *mailbox, Frames frames, int task, unsigned long long call) const
+    {
+        const float sum = block_sums<threads>(words);
+        if (threadIdx.x >= repair_words)
+            return;
+        __threadfence();
+        if (threadIdx.x == 0)
+            send(&frames.d_sums[task], pd_cx(sum, 0), call);
+        post(mailbox, mail_repair + task * repair_words + threadIdx.x, sum, call);
+    }
+};
+
 /* The whole block waits for the pair that call `load_call` loads, and gets both channels' means. 0 is a pair that an
  * earlier kernel loaded. */
-__device__ __forceinline__ float2 await_frames(const Arrays &arrays, unsigned long long load_call)
+__device__ __forceinline__ float2 await_frames(const pd_shape &shape, Frames frames, unsigned long long load_call)
 {
     static_assert(load_parts <= warp_threads / PD_CHANNELS, "half a warp sums a channel");
     __shared__ float means[PD_CHANNELS];
     __syncthreads();
     if (threadIdx.x < warp_threads) {
         const int channel = threadIdx.x / (warp_threads / 2), part = threadIdx.x % (warp_threads / 2);
-        const Cell *d_cell = &arrays.d_frame_sums[channel * load_parts + part];
+        const Cell *d_cell = &frames.d_sums[channel * load_parts + part];
         const float sum = part >= load_parts ? 0 : load_call ? receive(d_cell, load_call).re : d_cell->value.re;
         if (load_call)
             __threadfence();
         const float total = lane_sum<warp_threads / 2>(sum);
         if (part == 0)
-            means[channel] = total / float(pd_frame_pixels(&arrays.shape));
+            means[channel] = total / float(pd_frame_pixels(&shape));
     }
     __syncthreads();
     return make_float2(means[0], means[1]);

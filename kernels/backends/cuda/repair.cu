@@ -1,6 +1,6 @@
 /* Repairing a loaded pair: a kernel a pass, a thread a pixel. */
-#include "kernels/backends/cuda/gpu.cuh"
 #include "kernels/backends/cuda/load.cuh"
+#include "kernels/backends/cuda/loader.cuh"
 #include "kernels/models/repair.h"
 
 namespace pd
@@ -31,8 +31,8 @@ static __global__ void __launch_bounds__(pixel_threads)
     mark_kernel(const __grid_constant__ Arrays arrays, float2 ceilings_counts)
 {
     with_pixel(arrays.shape, [&](const Pixel &pixel) {
-        arrays.d_marked[pixel.index] =
-            pd_mark_pixel(&arrays.detector, plane_of(arrays.shape, arrays.d_frames, pixel.channel),
+        arrays.marked.d_pixels[pixel.index] =
+            pd_mark_pixel(&arrays.detector, plane_of(arrays.shape, arrays.frames.d_pixels, pixel.channel),
                           pixel.channel ? ceilings_counts.y : ceilings_counts.x, pixel.x, pixel.y);
     });
 }
@@ -41,17 +41,18 @@ static __global__ void __launch_bounds__(pixel_threads)
     fill_kernel(const __grid_constant__ Arrays arrays, float2 ceilings_counts, float *d_filled)
 {
     with_pixel(arrays.shape, [&](const Pixel &pixel) {
-        d_filled[pixel.index] = pd_fill_pixel(&arrays.detector, plane_of(arrays.shape, arrays.d_marked, pixel.channel),
-                                              pixel.channel ? ceilings_counts.y : ceilings_counts.x, pixel.x, pixel.y);
+        d_filled[pixel.index] =
+            pd_fill_pixel(&arrays.detector, plane_of(arrays.shape, arrays.marked.d_pixels, pixel.channel),
+                          pixel.channel ? ceilings_counts.y : ceilings_counts.x, pixel.x, pixel.y);
     });
 }
 
 static __global__ void __launch_bounds__(pixel_threads) resample_kernel(const __grid_constant__ Arrays arrays)
 {
     with_pixel(arrays.shape, [&](const Pixel &pixel) {
-        arrays.d_frames[pixel.index] =
-            pd_resample_pixel(&arrays.detector, pixel.channel, plane_of(arrays.shape, arrays.d_marked, pixel.channel),
-                              plane_of(arrays.shape, arrays.d_filled, pixel.channel), pixel.x, pixel.y);
+        arrays.frames.d_pixels[pixel.index] = pd_resample_pixel(
+            &arrays.detector, pixel.channel, plane_of(arrays.shape, arrays.marked.d_pixels, pixel.channel),
+            plane_of(arrays.shape, arrays.d_filled, pixel.channel), pixel.x, pixel.y);
     });
 }
 
@@ -61,26 +62,20 @@ static __global__ void __launch_bounds__(finishing_threads)
 {
     const int task = blockIdx.x, part = task % load_parts, pixels = pd_frame_pixels(&arrays.shape);
     const int first = task / load_parts * pixels;
-    float sums[repair_words] = {};
+    RepairSums sums;
     await_previous_kernel();
     for (int i = first + part_row(pixels, part) + threadIdx.x; i < first + part_row(pixels, part + 1);
          i += finishing_threads) {
-        const pd_loaded_pixel pixel = pd_finish_pixel(&arrays.detector, arrays.d_marked[i], arrays.d_frames[i]);
+        const pd_loaded_pixel pixel =
+            pd_finish_pixel(&arrays.detector, arrays.marked.d_pixels[i], arrays.frames.d_pixels[i]);
         if (pixel.stats.unfilled_px)
-            arrays.d_frames[i] = pixel.value;
-        sums[0] += pixel.stats.sum_counts;
-        sums[1] += float(pixel.stats.spike_px);
-        sums[2] += float(pixel.stats.unfilled_px);
-        sums[3] += float(pixel.stats.saturated_px);
+            arrays.frames.d_pixels[i] = pixel.value;
+        sums.add(pixel.stats);
     }
-    const float sum = block_sums<finishing_threads>(sums);
-    if (threadIdx.x == 0)
-        send(&arrays.d_frame_sums[task], pd_cx(sum, 0), call);
-    if (threadIdx.x < repair_words)
-        post(arrays.mailbox, mail_repair + task * repair_words + threadIdx.x, sum, call);
+    sums.publish<finishing_threads>(arrays.mailbox, arrays.frames, task, call);
 }
 
-cudaError_t Gpu::launch_repair(const pd_roi *rois) const
+cudaError_t Loader::launch_repair(const pd_roi *rois) const
 {
     const pd_detector &detector = arrays.detector;
     const dim3 blocks(groups_of(pd_frame_pixels(&arrays.shape), pixel_threads), PD_CHANNELS);
@@ -88,7 +83,7 @@ cudaError_t Gpu::launch_repair(const pd_roi *rois) const
                                      rois[1].saturation_counts - detector.bias_counts[1] };
     chain(mark_kernel, blocks, pixel_threads, 0, arrays, ceilings_counts);
     chain(fill_kernel, blocks, pixel_threads, 0, arrays, ceilings_counts,
-          detector.resamples ? arrays.d_filled : arrays.d_frames);
+          detector.resamples ? arrays.d_filled : arrays.frames.d_pixels);
     if (detector.resamples)
         chain(resample_kernel, blocks, pixel_threads, 0, arrays);
     chain(finish_kernel, load_tasks, finishing_threads, 0, arrays, call);

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <mutex>
 
-#include "kernels/backends/cuda/gpu.cuh"
 #include "kernels/backends/cuda/load.cuh"
+#include "kernels/backends/cuda/loader.cuh"
 
 namespace pd
 {
@@ -14,16 +14,16 @@ constexpr int load_threads = 384;
 static __global__ void __launch_bounds__(load_threads)
     load_kernel(const __grid_constant__ Arrays arrays, const __grid_constant__ Source source, unsigned long long call)
 {
-    load_part<load_threads>(arrays, source, blockIdx.x, call);
+    load_part<load_threads>(arrays, arrays.frames, source, blockIdx.x, call);
 }
 
-cudaError_t Gpu::launch_load(const pd_roi *rois)
+cudaError_t Loader::launch_load(const pd_roi *rois)
 {
     const cudaError_t status = transfer_frames(rois, [&](const Source &source) {
         load_kernel<<<load_tasks, load_threads, 0, stream>>>(arrays, source, call);
         return cudaGetLastError();
     });
-    return status == cudaSuccess && pd_rois_need_repair(rois) ? launch_repair(rois) : status;
+    return status == cudaSuccess && rois->repair != PD_REPAIR_NONE ? launch_repair(rois) : status;
 }
 
 /* Waits some milliseconds for words[0], and copies it to words[1]. */
@@ -44,19 +44,22 @@ static size_t staged_bytes(const pd_placement &place)
     return place.roi_height_px * staged_row_bytes(place, PD_PIXEL_F32);
 }
 
-pd_status Gpu::open_transfer(pd_purpose purpose, pd_error *err)
+pd_status Loader::open_transfer(pd_purpose purpose, pd_error *err)
 {
     const pd_placement *places = arrays.detector.placements;
     PD_TRY(allocate_mapped(&staged_frames, staged_bytes(places[0]) + staged_bytes(places[1]), err));
     PD_TRY(allocate_mapped(&copied_parts, load_tasks, err));
 
+    cudaFuncAttributes attributes;
+    PD_CUDA(cudaFuncGetAttributes(&attributes, load_kernel));
+    has_hopper_code = attributes.ptxVersion >= 90;
     listen_kernel<<<1, 1, 0, stream>>>(copied_parts);
     __atomic_store_n(&copied_parts[0], 1, __ATOMIC_RELEASE);
     PD_CUDA(cudaGetLastError());
     PD_CUDA(cudaStreamSynchronize(stream));
     /* Under a profiler or a debugger a launch returns only when its kernel has ended. And a restorer's kernel must not
      * hold the sensor's multiprocessors while it waits for the host. */
-    copies_during_launch = copied_parts[1] == 1 && purpose == PD_PURPOSE_SENSING;
+    copies_during_launch = copied_parts[1] == 1 && purpose != PD_PURPOSE_RESTORING;
     copied_parts[0] = copied_parts[1] = 0;
     return PD_OK;
 }
@@ -118,9 +121,9 @@ cudaError_t unpin(void *memory)
     return cudaHostUnregister(memory);
 }
 
-pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *err)
+pd_status Loader::share_memory(void *state, void *memory, size_t bytes, pd_error *err)
 {
-    Gpu &gpu = *static_cast<Gpu *>(state);
+    Loader &gpu = *static_cast<Loader *>(state);
     if (gpu.shared_memory)
         PD_CUDA(unpin(gpu.shared_memory));
     gpu.shared_memory = nullptr;
@@ -137,7 +140,7 @@ pd_status Gpu::share_memory(void *state, void *memory, size_t bytes, pd_error *e
     return PD_OK;
 }
 
-Source Gpu::source_for(const pd_roi *rois) const
+Source Loader::source_for(const pd_roi *rois) const
 {
     Source source = {};
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
@@ -158,12 +161,12 @@ Source Gpu::source_for(const pd_roi *rois) const
     return source;
 }
 
-unsigned char *Gpu::staged_frame(int channel) const
+unsigned char *Loader::staged_frame(int channel) const
 {
     return staged_frames + channel * staged_bytes(arrays.detector.placements[0]);
 }
 
-void Gpu::copy_frames(const pd_roi *rois, const Source &source)
+void Loader::copy_frames(const pd_roi *rois, const Source &source)
 {
     for (int task = 0; task < load_tasks; task++) {
         const int channel = task / load_parts;

@@ -130,7 +130,7 @@ struct Cufft : Gpu {
         PD_TRY(focal_plan.run(d_focal, d_focal, +1, err));
         gather(project_kernel, line_threads, arrays, d_focal);
         PD_CUDA(
-            launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS + arrays.shape.parameters, mail_channel_sums));
+            launch_posting_of_sums(*this, multiprocessors, PD_CHANNELS + arrays.shape.parameters, mail_channel_sums));
         return PD_OK;
     }
 
@@ -148,7 +148,7 @@ struct Cufft : Gpu {
         PD_TRY(single_plan.run(d_plane, d_plane, -1, err));
         if (!shape.is_point) {
             gather(residual_kernel<Onward::to_jacobian>, plane_threads, arrays, d_plane, d_bins, d_band);
-            PD_CUDA(launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS, mail_channel_sums));
+            PD_CUDA(launch_posting_of_sums(*this, multiprocessors, PD_CHANNELS, mail_channel_sums));
         }
         PD_TRY(last_node(&after_bins, err));
 
@@ -279,12 +279,9 @@ struct Cufft : Gpu {
         return purpose == PD_PURPOSE_SENSING ? open_for_sensing(err) : PD_OK;
     }
 
-    /* `rois` may be null. */
-    pd_status evaluate(const Graph &graph, const pd_roi *rois, const float *x, int parameters, pd_error *err)
+    pd_status evaluate(const Graph &graph, const float *x, int parameters, pd_error *err)
     {
         next_call();
-        if (rois)
-            PD_CUDA(launch_load(rois));
         if (!data_is_current && !arrays.shape.is_point)
             PD_CUDA(cudaGraphLaunch(data_graph.executable, stream));
         data_is_current = true;
@@ -298,9 +295,9 @@ struct Cufft : Gpu {
         return PD_OK;
     }
 
-    pd_status start_gradient(const pd_roi *rois, const float *x, int parameters, pd_error *err) override
+    pd_status start_gradient(const float *x, int parameters, pd_error *err) override
     {
-        return evaluate(weights.mask_is_flat ? flat_graph : gradient_graph, rois, x, parameters, err);
+        return evaluate(weights.mask_is_flat ? flat_graph : gradient_graph, x, parameters, err);
     }
 
     pd_status start_normal(const float *x, int *parameters, pd_error *err) override
@@ -310,12 +307,17 @@ struct Cufft : Gpu {
         while (batch->parameters < requested)
             batch++;
         *parameters = batch->parameters;
-        return evaluate(batch->graph, nullptr, x, requested, err);
+        PD_TRY(evaluate(batch->graph, x, requested, err));
+        if (kept.d_head && !arrays.shape.is_point)
+            spread(cross_kernel, pd_band_size(&arrays.shape), requested - arrays.shape.tilt_index, arrays.shape, kept,
+                   requested, d_plane, d_psf_derivatives);
+        PD_CUDA(cudaGetLastError());
+        return PD_OK;
     }
 
     pd_status start_restore(const float *x, pd_error *err) override
     {
-        return evaluate(restore_graph, nullptr, x, arrays.shape.parameters, err);
+        return evaluate(restore_graph, x, arrays.shape.parameters, err);
     }
 
     pd_status start_noise_measurement(const pd_view &view, pd_error *err) override
@@ -324,7 +326,7 @@ struct Cufft : Gpu {
         PD_TRY(enqueue_frames(d_noise_view, arrays.measured_spectra, err));
         gather(noise_kernel, plane_threads, arrays, d_frame, next_call());
         PD_CUDA(cudaGetLastError());
-        PD_CUDA(launch_posting_of_sums(*this, arrays.d_partials, PD_CHANNELS, mail_channel_sums));
+        PD_CUDA(launch_posting_of_sums(*this, multiprocessors, PD_CHANNELS, mail_channel_sums));
         return PD_OK;
     }
 };

@@ -4,6 +4,7 @@
  * d_partials[block][sum], in the mailbox's order from mail_channel_sums on. */
 #pragma once
 
+#include "kernels/backends/cuda/anchor.cuh"
 #include "kernels/backends/cuda/load.cuh"
 #include "kernels/backends/cuda/pupil.cuh"
 
@@ -68,11 +69,12 @@ static __global__ void window_kernel(const __grid_constant__ Arrays arrays, cons
 {
     await_previous_kernel();
     const pd_view view = *d_view;
-    const float2 means = await_frames(arrays, 0);
+    const float2 means = await_frames(arrays.shape, arrays.frames, 0);
     const int length = arrays.shape.padded_px;
     for_each_point(length * length, [&](int i) {
-        d_plane[i] = pd_cx(pd_view_pixel(&view, arrays.d_frames, &arrays.shape, means.x, 0, i % length, i / length),
-                           pd_view_pixel(&view, arrays.d_frames, &arrays.shape, means.y, 1, i % length, i / length));
+        d_plane[i] =
+            pd_cx(pd_view_pixel(&view, arrays.frames.d_pixels, &arrays.shape, means.x, 0, i % length, i / length),
+                  pd_view_pixel(&view, arrays.frames.d_pixels, &arrays.shape, means.y, 1, i % length, i / length));
     });
 }
 
@@ -297,6 +299,21 @@ static __global__ void residual_derivative_kernel(const __grid_constant__ Arrays
     });
 }
 
+/* blockIdx.y counts the phases. */
+static __global__ void cross_kernel(const __grid_constant__ pd_shape shape, const Anchor anchor, int parameters,
+                                    const pd_complex *d_otfs, const pd_complex *d_otf_derivatives)
+{
+    const int parameter = shape.tilt_index + blockIdx.y;
+    const pd_complex *d_in = d_otf_derivatives + (parameter - shape.pupil_index) * shape.grid_px * shape.grid_px;
+    for_each_bin(shape, shape.grid_px, [&](const Bin &bin) {
+        const pd_complex first = unpack(d_otfs, bin, 0), second = unpack(d_otfs, bin, 1);
+        keep_cross(anchor, shape, parameters, bin.index, parameter,
+                   pd_scene_cross(first, second, unpack(d_in, bin, 0), unpack(d_in, bin, 1)));
+        if (blockIdx.y == 0)
+            anchor.d_otfs[bin.index] = make_float4(first.re, first.im, second.re, second.im);
+    });
+}
+
 static __global__ void object_kernel(const __grid_constant__ Arrays arrays, const pd_complex *d_otfs,
                                      pd_complex *d_plane)
 {
@@ -317,11 +334,11 @@ static __global__ void restored_kernel(const __grid_constant__ Arrays arrays, co
 {
     const pd_shape &shape = arrays.shape;
     await_previous_kernel();
-    const float mean_counts = await_frames(arrays, 0).x;
+    const float mean_counts = await_frames(arrays.shape, arrays.frames, 0).x;
     for_each_point(pd_frame_pixels(&shape), [&](int i) {
         const int x = i % shape.width_px, y = i / shape.width_px;
         arrays.image[i] = pd_scene_restored(&shape, &arrays.d_weights->view, d_object[y * shape.padded_px + x].re,
-                                            arrays.d_frames[i], mean_counts, x, y);
+                                            arrays.frames.d_pixels[i], mean_counts, x, y);
     });
 }
 

@@ -39,8 +39,9 @@ static __global__ void __launch_bounds__(plane_threads)
         float images[PD_CHANNELS] = { d_images[i].re, d_images[i].im };
 #pragma unroll
         for (int channel = 0; channel < PD_CHANNELS; channel++) {
-            const float counts =
-                x >= 0 && y >= 0 ? arrays.d_frames[(channel * shape.height_px + y) * shape.width_px + x] : PD_MARK_BAD;
+            const float counts = x >= 0 && y >= 0
+                                     ? arrays.frames.d_pixels[(channel * shape.height_px + y) * shape.width_px + x]
+                                     : PD_MARK_BAD;
             const pd_star_pixel pixel = pd_star_pixel_at(arrays.d_star, channel, images[channel], counts);
 #pragma unroll
             for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)

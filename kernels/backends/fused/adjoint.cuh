@@ -29,7 +29,7 @@ __device__ __forceinline__ void residual_lines(Stage &stage)
     const bool skips_mask = stage.schedule.mask_is_flat;
     for_each_task(stage.kept_lines, [&](int kx) {
         for_each_bin(stage, kx, [&](int i, const BinInput &in) {
-            const pd_scene_bin bin = pd_scene_bin_at(stage.call.state.balance, in.root_filter, in.zero_frequency,
+            const pd_scene_bin bin = pd_scene_bin_at(stage.state->balance, in.root_filter, in.zero_frequency,
                                                      in.data[0], in.data[1], in.otf[0], in.otf[1]);
             const pd_complex residual = bin.columns[PD_PARAM_RESIDUAL];
             if (skips_mask) {
@@ -51,14 +51,33 @@ __device__ __forceinline__ void residual_lines(Stage &stage)
     });
 }
 
+/* The pairs of rows that the mask touches. */
+__device__ __forceinline__ Extent masked_row_pairs(const Stage &stage)
+{
+    const Extent rows = extent_of(stage.shape, stage.weights.mask.y);
+    return { rows.first / 2, groups_of(rows.first + rows.count, 2) - rows.first / 2 };
+}
+
+/* Fills the first line with what masked_rows sent to kx. */
+__device__ __forceinline__ void receive_masked_line(const Stage &stage, int kx)
+{
+    const int grid_px = stage.shape.grid_px;
+    const Extent pairs = masked_row_pairs(stage);
+    for_each_value<1>(grid_px, [&](int, int y) {
+        const bool is_sent = unsigned(y / 2 - pairs.first) < unsigned(pairs.count);
+        lines[0][y] = is_sent ? stage.receive(&stage.space.d_adjoint_rows[kx * grid_px + y]) : pd_cx(0, 0);
+    });
+}
+
 /* Two rows of the residual image in one transform: the cost under the mask, and the way back along x. */
 __device__ __forceinline__ void masked_rows(Stage &stage)
 {
     const pd_shape &shape = stage.shape;
-    const pd_window &mask = stage.call.weights.mask;
+    const pd_window &mask = stage.weights.mask;
     const int grid_px = shape.grid_px;
-    for_each_task(grid_px / 2, [&](int task) {
-        const int y = 2 * task;
+    const Extent pairs = masked_row_pairs(stage);
+    for_each_task(pairs.count, [&](int task) {
+        const int y = 2 * (pairs.first + task);
         const float row_masks[2] = { pd_mask_at(&shape, mask.y, y), pd_mask_at(&shape, mask.y, y + 1) };
         const Cell *d_cells = &stage.space.d_residual_lines[y * stage.kept_lines];
         for_each_value<1>(grid_px / 2 + 1,
@@ -92,8 +111,7 @@ __device__ __forceinline__ void adjoint_lines(Stage &stage)
                                                              : pd_scene_bin{};
         };
         pd_scene_bin bin = fetch(threadIdx.x);
-        for_each_value<1>(
-            grid_px, [&](int, int y) { lines[0][y] = stage.receive(&stage.space.d_adjoint_rows[kx * grid_px + y]); });
+        receive_masked_line(stage, kx);
         stage.transform_grid(1, -1);
         for_each_value<1>(grid_px, [&](int, int i) {
             if (i >= pipeline_threads)
@@ -167,7 +185,7 @@ __device__ __forceinline__ void adjoint_pupil_lines(const Stage &stage, Totals<p
             lines[0][y] = pd_cx(phase_gradient(lines[0][y], field[0]), phase_gradient(lines[1][y], field[1]));
         });
         __syncthreads();
-        totals.project_line(stage.arrays, stage.call.state.parameters, x,
+        totals.project_line(stage.arrays, stage.state->parameters, x,
                             [&](int y) { return make_float2(lines[0][y].re, lines[0][y].im); });
     });
 }

@@ -15,7 +15,7 @@ __device__ __forceinline__ void pupil_lines(const Stage &stage)
     for_each_task(stage.wavelengths * shape.pupil_px, [&](int x) {
         for_each_value<PD_CHANNELS>(shape.grid_px - shape.pupil_px,
                                     [&](int channel, int i) { lines[channel][shape.pupil_px + i] = pd_cx(0, 0); });
-        form_field<pipeline_threads>(stage.arrays, stage.call.state, x,
+        form_field<pipeline_threads>(stage.arrays, *stage.state, x,
                                      [&](int channel, int y, pd_complex field) { lines[channel][y] = field; });
         stage.transform_grid(PD_CHANNELS, -1);
         send_to_psf_rows(stage, stage.space.d_pupil_lines, x, stage.wavelengths * shape.pupil_px);
@@ -75,17 +75,17 @@ __device__ __forceinline__ void psf_rows(const Stage &stage)
 __device__ __forceinline__ void frame_rows(const Stage &stage)
 {
     const pd_shape &shape = stage.shape;
-    const pd_view &view = stage.call.weights.view;
+    const pd_view &view = stage.weights.view;
     const int length = shape.padded_px;
     for_each_task_from_last(groups_of(shape.height_px, line_count), [&](int task) {
         const int y = line_count * task;
-        const float2 means = await_frames(stage.arrays, stage.schedule.loads ? stage.call.number : 0);
+        const float2 means = await_frames(shape, stage.frames, stage.load_call);
         for_each_value<1>(length, [&](int, int x) {
             pd_complex pixels[line_count];
 #pragma unroll
             for (int row = 0; row < line_count; row++)
-                pixels[row] = pd_cx(pd_view_pixel(&view, stage.arrays.d_frames, &shape, means.x, 0, x, y + row),
-                                    pd_view_pixel(&view, stage.arrays.d_frames, &shape, means.y, 1, x, y + row));
+                pixels[row] = pd_cx(pd_view_pixel(&view, stage.frames.d_pixels, &shape, means.x, 0, x, y + row),
+                                    pd_view_pixel(&view, stage.frames.d_pixels, &shape, means.y, 1, x, y + row));
 #pragma unroll
             for (int row = 0; row < line_count; row++)
                 lines[row][x] = pixels[row];
@@ -109,8 +109,7 @@ __device__ __forceinline__ void receive_frame_lines(const Stage &stage, int kx, 
     for_each_value<1>(length, [&](int, int y) {
         pd_complex values[PD_CHANNELS] = {};
         if (y < stage.shape.height_px)
-            receive<PD_CHANNELS>({ d_cells + PD_CHANNELS * y, d_cells + PD_CHANNELS * y + 1 }, stage.call.number,
-                                 values);
+            receive<PD_CHANNELS>({ d_cells + PD_CHANNELS * y, d_cells + PD_CHANNELS * y + 1 }, stage.number, values);
         lines[first_line][y] = values[0];
         lines[first_line + 1][y] = values[1];
     });

@@ -8,12 +8,10 @@ namespace pd
 namespace
 {
 
-/* A restorer runs on this share of the multiprocessors and a sensor on the rest, so that neither waits for room. */
-constexpr int restoring_share = 8;
-
 struct Fused : Gpu {
     Workspace space = {};
     int blocks = 0;
+    int frame_blocks = 0; /* for the frames' spectra alone, which an anchor needs beside a tracker */
 
     pd_status upload_twiddles(pd_complex **d_twiddles, int length, pd_error *err)
     {
@@ -26,26 +24,24 @@ struct Fused : Gpu {
     pd_status open(pd_purpose purpose, pd_error *err)
     {
         const pd_shape &shape = arrays.shape;
-        const size_t grid = shape.grid_px, padded = shape.padded_px, lines = shape.band_bins + 1;
+        const size_t grid = shape.grid_px, lines = shape.band_bins + 1;
         const size_t side = shape.wavelengths * shape.pupil_px;
         int capacity = 0;
-        PD_TRY(prepare_pipeline(*this, space, &capacity, err));
-        const int for_restoring = max(1, multiprocessors / restoring_share);
-        blocks =
-            min(capacity, purpose == PD_PURPOSE_RESTORING ? for_restoring : max(1, multiprocessors - for_restoring));
+        PD_TRY(prepare_pipeline(*this, &capacity, err));
+        PD_TRY(prepare_frame_stages(*this, space, err));
+        const int restoring = restoring_share(multiprocessors);
+        blocks = min(capacity, purpose == PD_PURPOSE_RESTORING ? restoring : max(1, multiprocessors - restoring));
+        frame_blocks = purpose == PD_PURPOSE_RESTORING ? blocks : max(1, blocks - tracking_share(multiprocessors));
 
         PD_TRY(upload_twiddles(&space.d_grid_twiddles, shape.grid_px, err));
         PD_TRY(allocate(&space.d_focal, shape.wavelengths * grid * PD_CHANNELS * grid, err));
-        PD_TRY(allocate(&space.d_frame_rows, padded / 2 * PD_CHANNELS * padded, err));
         PD_TRY(allocate(&space.d_pupil_lines, grid * PD_CHANNELS * side, err));
         PD_TRY(allocate(&space.d_psf_rows, lines * PD_CHANNELS * grid, err));
-        PD_TRY(allocate(&space.d_residual_lines, padded * lines, err));
         PD_TRY(allocate(&space.d_block_sums, size_t(PD_CHANNELS + shape.parameters) * blocks, err));
         if (purpose == PD_PURPOSE_RESTORING)
             return PD_OK;
         PD_TRY(prepare_jacobian(shape, err));
         PD_TRY(allocate(&space.d_bins, pd_band_size(&shape), err));
-        PD_TRY(allocate(&space.d_adjoint_rows, lines * grid * PD_CHANNELS, err));
         if (shape.is_point) {
             PD_TRY(allocate(&space.d_otfs, lines * PD_CHANNELS * grid, err));
             PD_TRY(allocate(&space.d_model_lines, grid * PD_CHANNELS * lines, err));
@@ -56,22 +52,11 @@ struct Fused : Gpu {
         return allocate(&space.d_jacobian[1], jacobian_values(shape), err);
     }
 
-    pd_status evaluate(Job job, const pd_roi *rois, const float *x, int parameters, pd_error *err)
+    pd_status evaluate(Job job, const float *x, int parameters, pd_error *err)
     {
-        Call launch = {
-            { job, rois != nullptr, rois || !data_is_current, weights.mask_is_flat }, next_call(), weights, {}, {}
-        };
+        Call launch = { { job, !data_is_current, weights.mask_is_flat }, next_call(), weights, {} };
         PD_CUDA(form_state(x, parameters, &launch.state));
-        if (rois && pd_rois_need_repair(rois)) { /* repair needs the whole pair first */
-            PD_CUDA(launch_load(rois));
-            launch.schedule.loads = false;
-        }
-        const auto run = [&](const Source &source) {
-            launch.number = call;
-            launch.source = source;
-            return launch_pipeline(*this, space, launch, blocks);
-        };
-        PD_CUDA(launch.schedule.loads ? transfer_frames(rois, run) : run({}));
+        PD_CUDA(launch_pipeline(*this, space, launch, job == Job::spectra ? frame_blocks : blocks));
         data_is_current = true;
         return PD_OK;
     }
@@ -79,16 +64,16 @@ struct Fused : Gpu {
     pd_status start_noise_measurement(const pd_view &view, pd_error *err) override
     {
         Call launch = {};
-        launch.schedule = { Job::measure_noise, false, true, false };
+        launch.schedule = { Job::measure_noise, true, false };
         launch.number = next_call();
         launch.weights.view = view;
-        PD_CUDA(launch_pipeline(*this, space, launch, blocks));
+        PD_CUDA(launch_pipeline(*this, space, launch, frame_blocks));
         return PD_OK;
     }
 
-    pd_status start_gradient(const pd_roi *rois, const float *x, int parameters, pd_error *err) override
+    pd_status start_gradient(const float *x, int parameters, pd_error *err) override
     {
-        return evaluate(Job::gradient, rois, x, parameters, err);
+        return evaluate(Job::gradient, x, parameters, err);
     }
 
     pd_status start_normal(const float *x, int *parameters, pd_error *err) override
@@ -96,7 +81,7 @@ struct Fused : Gpu {
         if (data_is_current || arrays.shape.is_point)
             next_call();
         else
-            PD_TRY(evaluate(Job::spectra, nullptr, x, *parameters, err));
+            PD_TRY(evaluate(Job::spectra, x, *parameters, err));
         State state;
         PD_CUDA(form_state(x, *parameters, &state));
         PD_CUDA(launch_field(state, nullptr));
@@ -106,7 +91,7 @@ struct Fused : Gpu {
 
     pd_status start_restore(const float *x, pd_error *err) override
     {
-        return evaluate(Job::restore, nullptr, x, arrays.shape.parameters, err);
+        return evaluate(Job::restore, x, arrays.shape.parameters, err);
     }
 };
 

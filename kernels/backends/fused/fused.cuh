@@ -1,7 +1,8 @@
 /* The fused backend's buffers and launches.
  *
- * One cooperative kernel (pipeline.cu) takes a pair from its pixels to the gradient. It is bound by latency: a block
- * has one line at a time. The Jacobian's kernels (jacobian.cu) are bound by throughput: a lane has one parameter. */
+ * One cooperative kernel (pipeline.cu) takes a loaded pair to the gradient. It is bound by latency: a block
+ * has one line at a time. The tracker's (tracker.cu) has the stages of it that need the frames. The Jacobian's kernels
+ * (jacobian.cu) are bound by throughput: a lane has one parameter. */
 #pragma once
 
 #include "kernels/backends/cuda/gpu.cuh"
@@ -34,7 +35,6 @@ enum class Job { measure_noise, spectra, gradient, restore };
 /* Which stages a launch runs. */
 struct Schedule {
     Job job;
-    bool loads;      /* the pair at the source first */
     bool transforms; /* the frames, where the spectra of an earlier launch will not do */
     bool mask_is_flat;
 };
@@ -44,12 +44,13 @@ struct Call {
     Schedule schedule;
     unsigned long long number;
     pd_weights weights; /* a noise measurement uses only the view */
-    Source source;
     State state;
 };
 
-/* Uploads the kernel's tables, and says how many of its blocks fit on the device at once. */
-pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *max_blocks, pd_error *err);
+/* Gives the workspace what the stages from a scene's frames to its masked residual need. */
+pd_status prepare_frame_stages(Loader &loader, Workspace &workspace, pd_error *err);
+/* Says how many of its blocks fit on the device at once. */
+pd_status prepare_pipeline(const Gpu &gpu, int *max_blocks, pd_error *err);
 cudaError_t launch_pipeline(const Gpu &gpu, const Workspace &workspace, const Call &call, int blocks);
 
 size_t jacobian_values(const pd_shape &shape);

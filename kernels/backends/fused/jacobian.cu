@@ -49,6 +49,8 @@ struct Pass {
     const pd_complex *d_twiddles;
     const pd_complex *d_in;
     pd_complex *d_out;
+    Anchor kept;
+    int parameters;
 };
 
 /* blockIdx is half a group, and a line of the pupil; a lane is a parameter in one channel.
@@ -218,6 +220,18 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
                                      pd_frequency(i, T::length), bins[i].otf[0], bins[i].otf[1], group);
     }
     __syncthreads();
+    if (pass.kept.d_head && parameter < pass.parameters && (parameter >= shape.tilt_index || parameter == 0)) {
+#pragma unroll
+        for (int f = 0; f < b && t < a; f++) {
+            const pd_complex first = bins[t + a * f].otf[0], second = bins[t + a * f].otf[1];
+            const int ky = pd_frequency(t + a * f, T::length), index = pd_band_index(&shape, kx, ky);
+            if (abs(ky) <= shape.band_bins && parameter == 0)
+                pass.kept.d_otfs[index] = make_float4(first.re, first.im, second.re, second.im);
+            else if (abs(ky) <= shape.band_bins)
+                keep_cross(pass.kept, shape, pass.parameters, index, parameter,
+                           pd_scene_cross(first, second, otfs[0][f], otfs[1][f]));
+        }
+    }
     pd_complex derivatives[b] = {};
 #pragma unroll
     for (int f = 0; f < b && t < a; f++) {
@@ -401,7 +415,9 @@ cudaError_t launch_jacobian(Gpu &gpu, const Workspace &space, int parameters)
                             wavelength,
                             space.d_grid_twiddles,
                             space.d_jacobian[(i + 1) % 2],
-                            space.d_jacobian[i % 2] };
+                            space.d_jacobian[i % 2],
+                            gpu.kept,
+                            parameters };
         gpu.chain(passes.kernels[i], dim3(across, lines), lanes * passes.line_threads,
                   shape.grid_px * lanes * sizeof(pd_complex), gpu.arrays, pass);
     };

@@ -22,14 +22,14 @@ static __device__ __forceinline__ void post_sums(const Stage &stage, int count)
         for (int first = lane; first < blocks; first += in_flight * warp_threads) {
             const auto cell = [&](int k) { return d_cells + min(first + k * warp_threads, blocks - 1); };
             pd_complex values[in_flight];
-            receive<in_flight>({ cell(0), cell(1), cell(2), cell(3) }, stage.call.number, values);
+            receive<in_flight>({ cell(0), cell(1), cell(2), cell(3) }, stage.number, values);
 #pragma unroll
             for (int k = 0; k < in_flight; k++)
                 total += first + k * warp_threads < blocks ? values[k].re : 0;
         }
         total = lane_sum(total);
         if (lane == 0)
-            post(stage.arrays.mailbox, mail_channel_sums + sum, total, stage.call.number);
+            post(stage.arrays.mailbox, mail_channel_sums + sum, total, stage.number);
     }
 }
 
@@ -58,11 +58,11 @@ static __device__ __forceinline__ bool scene_stages(Stage &stage)
 
 /* Every instruction is fetched about once, so a jump over a stage costs a miss of the instruction cache. A scene's
  * gradients in one wavelength therefore have kernels that hold nothing else. */
-enum Shortcut { no_shortcut, new_pair, loaded_pair, loaded_pair_flat, shortcuts };
+enum Shortcut { no_shortcut, masked, flat, shortcuts };
 
 static constexpr __host__ __device__ Schedule schedule_of(int shortcut)
 {
-    return { Job::gradient, shortcut == new_pair, shortcut == new_pair, shortcut == loaded_pair_flat };
+    return { Job::gradient, false, shortcut == flat };
 }
 
 template <bool is_point, bool has_wavelengths, int shortcut = no_shortcut>
@@ -73,15 +73,22 @@ static __global__ void __launch_bounds__(pipeline_threads, 1)
     const Schedule schedule = shortcut == no_shortcut ? call.schedule : schedule_of(shortcut);
     const int kept_lines =
         schedule.job == Job::measure_noise ? arrays.shape.padded_px / 2 : call.weights.reach_bins + 1;
-    Stage stage = {
-        arrays, arrays.shape, space, call, schedule, kept_lines, has_wavelengths ? arrays.shape.wavelengths : 1, {}, {}
-    };
+    Stage stage = { arrays,
+                    arrays.shape,
+                    space,
+                    call.weights,
+                    &call.state,
+                    call.number,
+                    arrays.frames,
+                    0,
+                    schedule,
+                    kept_lines,
+                    has_wavelengths ? arrays.shape.wavelengths : 1,
+                    {},
+                    {} };
     const bool has_optics = schedule.job == Job::gradient || schedule.job == Job::restore;
     fetch_twiddles(arrays.shape, space.d_twiddle_tables);
 
-    if (schedule.loads)
-        for_each_task_from_last(load_tasks,
-                                [&](int task) { load_part<pipeline_threads>(arrays, call.source, task, call.number); });
     if (has_optics) {
         pupil_lines(stage);
         psf_rows(stage);
@@ -114,38 +121,47 @@ static auto kernel_for(const pd_shape &shape, int shortcut)
 {
     if (shape.is_point)
         return shape.wavelengths > 1 ? pipeline_kernel<true, true> : pipeline_kernel<true, false>;
-    return shape.wavelengths > 1          ? pipeline_kernel<false, true>
-           : shortcut == new_pair         ? pipeline_kernel<false, false, new_pair>
-           : shortcut == loaded_pair      ? pipeline_kernel<false, false, loaded_pair>
-           : shortcut == loaded_pair_flat ? pipeline_kernel<false, false, loaded_pair_flat>
-                                          : pipeline_kernel<false, false>;
+    return shape.wavelengths > 1 ? pipeline_kernel<false, true>
+           : shortcut == masked  ? pipeline_kernel<false, false, masked>
+           : shortcut == flat    ? pipeline_kernel<false, false, flat>
+                                 : pipeline_kernel<false, false>;
 }
 
 static int shortcut_for(const Schedule &schedule)
 {
-    for (int shortcut = new_pair; shortcut < shortcuts; shortcut++) {
+    for (int shortcut = masked; shortcut < shortcuts; shortcut++) {
         const Schedule own = schedule_of(shortcut);
-        if (schedule.job == own.job && schedule.loads == own.loads && schedule.transforms == own.transforms &&
+        if (schedule.job == own.job && schedule.transforms == own.transforms &&
             schedule.mask_is_flat == own.mask_is_flat)
             return shortcut;
     }
     return no_shortcut;
 }
 
-pd_status prepare_pipeline(Gpu &gpu, Workspace &workspace, int *max_blocks, pd_error *err)
+using TwiddleTables = pd_complex[2 * twiddle_room(PD_MAX_LENGTH)];
+
+pd_status prepare_frame_stages(Loader &loader, Workspace &workspace, pd_error *err)
 {
-    const pd_shape &shape = gpu.arrays.shape;
-    pd_complex table[2 * twiddle_room(PD_MAX_LENGTH)] = {};
+    const pd_shape &shape = loader.arrays.shape;
+    const size_t padded = shape.padded_px, kx_count = shape.band_bins + 1;
+    TwiddleTables table = {};
     fill_twiddles(shape.grid_px, table);
     fill_twiddles(shape.padded_px, table + twiddle_room(shape.grid_px));
-    PD_TRY(gpu.upload(&workspace.d_twiddle_tables, table, all_twiddles(shape), err));
+    PD_TRY(loader.upload(&workspace.d_twiddle_tables, table, all_twiddles(shape), err));
+    PD_TRY(loader.allocate(&workspace.d_frame_rows, padded / 2 * PD_CHANNELS * padded, err));
+    PD_TRY(loader.allocate(&workspace.d_residual_lines, padded * kx_count, err));
+    return loader.allocate(&workspace.d_adjoint_rows, kx_count * shape.grid_px * PD_CHANNELS, err);
+}
 
+pd_status prepare_pipeline(const Gpu &gpu, int *max_blocks, pd_error *err)
+{
+    const pd_shape &shape = gpu.arrays.shape;
     *max_blocks = INT_MAX;
     for (int shortcut = 0; shortcut < shortcuts; shortcut++) {
         const auto kernel = kernel_for(shape, shortcut);
         int each = 0;
-        PD_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof table));
-        PD_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, pipeline_threads, sizeof table));
+        PD_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(TwiddleTables)));
+        PD_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, pipeline_threads, sizeof(TwiddleTables)));
         *max_blocks = min(*max_blocks, each * gpu.multiprocessors);
     }
     return PD_OK;

@@ -13,7 +13,7 @@ __device__ __forceinline__ void object_lines(Stage &stage)
     const int length = shape.padded_px;
     for_each_task(stage.kept_lines, [&](int kx) {
         for_each_bin(stage, kx, [&](int i, const BinInput &in) {
-            lines[otf_line + 1][i] = pd_scene_object(stage.call.state.balance, in.root_filter, in.zero_frequency,
+            lines[otf_line + 1][i] = pd_scene_object(stage.state->balance, in.root_filter, in.zero_frequency,
                                                      in.data[0], in.data[1], in.otf[0], in.otf[1]);
         });
         __syncthreads();
@@ -33,7 +33,7 @@ __device__ __forceinline__ void restored_rows(const Stage &stage)
     const int length = shape.padded_px, width_px = shape.width_px;
     for_each_task(groups_of(shape.height_px, 2 * line_count), [&](int task) {
         const int first_y = 2 * line_count * task;
-        const float mean_counts = await_frames(stage.arrays, 0).x;
+        const float mean_counts = await_frames(shape, stage.frames, 0).x;
         for_each_value<line_count>(length / 2 + 1, [&](int line, int kx) {
             const Cell *d_cells = &stage.space.d_residual_lines[(first_y + 2 * line) * stage.kept_lines];
             stage.receive_packed(line, length, kx, d_cells + 2 * kx);
@@ -42,8 +42,8 @@ __device__ __forceinline__ void restored_rows(const Stage &stage)
         for_each_value<line_count>(width_px, [&](int line, int x) {
             for (int y = first_y + 2 * line; y < min(first_y + 2 * line + 2, shape.height_px); y++)
                 stage.arrays.image[y * width_px + x] =
-                    pd_scene_restored(&shape, &stage.call.weights.view, y % 2 ? lines[line][x].im : lines[line][x].re,
-                                      stage.arrays.d_frames[y * width_px + x], mean_counts, x, y);
+                    pd_scene_restored(&shape, &stage.weights.view, y % 2 ? lines[line][x].im : lines[line][x].re,
+                                      stage.frames.d_pixels[y * width_px + x], mean_counts, x, y);
         });
     });
 }

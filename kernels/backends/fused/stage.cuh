@@ -1,4 +1,4 @@
-/* What every stage of the cooperative kernel works with. */
+/* What every stage of a cooperative kernel works with. */
 #pragma once
 
 #include "kernels/backends/cuda/cells.cuh"
@@ -13,21 +13,25 @@ struct Stage {
     const Arrays &arrays;
     const pd_shape &shape;
     const Workspace &space;
-    const Call &call;
-    Schedule schedule; /* the call's; a constant in a kernel for one schedule */
-    int kept_lines;    /* 0 <= kx < kept_lines is all that a spectrum needs */
-    int wavelengths;   /* a constant in a kernel for one wavelength */
+    const pd_weights &weights;
+    const State *state;        /* null in a tracker */
+    unsigned long long number; /* of the call */
+    Frames frames;
+    unsigned long long load_call; /* as for await_frames */
+    Schedule schedule;            /* the call's; a constant in a kernel for one schedule */
+    int kept_lines;               /* 0 <= kx < kept_lines is all that a spectrum needs */
+    int wavelengths;              /* a constant in a kernel for one wavelength */
     float sums[star_sums];
     Transformer transformer;
 
     __device__ __forceinline__ void send(Cell *d_cell, pd_complex value) const
     {
-        pd::send(d_cell, value, call.number);
+        pd::send(d_cell, value, number);
     }
 
     __device__ __forceinline__ pd_complex receive(const Cell *d_cell) const
     {
-        return pd::receive(d_cell, call.number);
+        return pd::receive(d_cell, number);
     }
 
     /* Fills a line at k and -k with the packed spectrum of two real signals, from their two adjacent cells. */
@@ -35,7 +39,7 @@ struct Stage {
     {
         pd_complex halves[2] = {};
         if (k < kept_lines)
-            pd::receive<2>({ d_both, d_both + 1 }, call.number, halves);
+            pd::receive<2>({ d_both, d_both + 1 }, number, halves);
         lines[line][k ? length - k : 0] = pd_pack_mirror(halves[0], halves[1]);
         lines[line][k] = pd_pack(halves[0], halves[1]);
     }

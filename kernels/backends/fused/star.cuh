@@ -8,7 +8,7 @@ namespace pd
 
 __device__ __forceinline__ pd_star_bin star_bin_at(const Stage &stage, int kx, int i)
 {
-    return pd_star_bin_at(&stage.shape, &stage.call.state.star, kx, pd_frequency(i, stage.shape.grid_px));
+    return pd_star_bin_at(&stage.shape, &stage.state->star, kx, pd_frequency(i, stage.shape.grid_px));
 }
 
 /* A line of the OTFs, times the transfer, and back along y. The first bin is worked out during the wait for cells. */
@@ -39,8 +39,6 @@ __device__ __forceinline__ void pixel_rows(Stage &stage)
     const pd_shape &shape = stage.shape;
     for_each_task(shape.psf_half_px, [&](int task) {
         const int y = 2 * task;
-        if (stage.schedule.loads && y < shape.height_px * shape.subsamples)
-            await_frames(stage.arrays, stage.call.number);
         float counts[line_count]; /* 2 row + channel */
         const int rows[2] = { pd_star_pixel_of(&shape, y, shape.height_px),
                               pd_star_pixel_of(&shape, y + 1, shape.height_px) };
@@ -50,7 +48,7 @@ __device__ __forceinline__ void pixel_rows(Stage &stage)
             for (int k = 0; k < line_count; k++) {
                 const int row = rows[k / PD_CHANNELS], frame_row = k % PD_CHANNELS * shape.height_px + row;
                 counts[k] =
-                    column >= 0 && row >= 0 ? stage.arrays.d_frames[frame_row * shape.width_px + column] : PD_MARK_BAD;
+                    column >= 0 && row >= 0 ? stage.frames.d_pixels[frame_row * shape.width_px + column] : PD_MARK_BAD;
             }
         };
         fetch(threadIdx.x);
@@ -64,7 +62,7 @@ __device__ __forceinline__ void pixel_rows(Stage &stage)
             for (int k = 0; k < line_count; k++) {
                 const int channel = k % PD_CHANNELS;
                 float &image = channel ? lines[k / PD_CHANNELS][x].im : lines[k / PD_CHANNELS][x].re;
-                const pd_star_pixel pixel = pd_star_pixel_at(&stage.call.state.star, channel, image, counts[k]);
+                const pd_star_pixel pixel = pd_star_pixel_at(&stage.state->star, channel, image, counts[k]);
 #pragma unroll
                 for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)
                     stage.sums[sum_of_parameter + parameter] +=
