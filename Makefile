@@ -144,6 +144,9 @@ THREAD_CHECKED := lib/pipeline/% $(patsubst %,lib/estimator/%.c,sensor estimate 
 	lib/restore/restorer.c kernels/backends/cpu/load.c kernels/backends/cpu/tracker.c kernels/math/helper.c
 is_arithmetic = $(and $(filter thread,$(SANITIZE)),$(filter kernels/% lib/%,$(filter-out $(THREAD_CHECKED),$(1))))
 
+# This changes no value. Without it gcc vectorises no loop that has arithmetic under a condition.
+$(BUILD)/obj/kernels/backends/cpu/%: private ALL_CFLAGS += -fno-trapping-math
+
 $(BUILD)/obj/%.c.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
 	$(CCACHE) $(CC) $(filter-out $(if $(call is_arithmetic,$<),$(SANITIZERS)),$(ALL_CFLAGS)) -MMD -MP -c -o $@ $<

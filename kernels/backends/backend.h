@@ -122,6 +122,11 @@ struct pd_backend {
     /* NULL where nothing is gained. Keeps a kernel waiting for the tracker's pairs for the next tenth of a second, or
      * ends it. Meanwhile `state` can only measure the noise and linearise without delay. */
     enum pd_status (*stand_by)(void *tracker, bool waits, struct pd_error *err);
+
+    /* NULL where the host does not compute. From now on that many further threads share each linearisation of these
+     * states, which changes no bit of it. The states have one shape and are called one at a time. The threads end with
+     * the first. */
+    enum pd_status (*start_threads)(void *const *states, int state_count, int thread_count, struct pd_error *err);
 };
 
 extern const struct pd_backend pd_backend_fused, pd_backend_cufft, pd_backend_cpu;

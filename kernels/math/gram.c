@@ -13,22 +13,32 @@ PD_SHARED float total(const octet *v)
 
 /* A tile of three runs by four fills the vector registers; what it computes past the triangle is dropped. The
  * sums over runs are kept in double. */
-PD_VECTORISED void pd_add_to_gram(float (*runs)[PD_GRAM_RUN], int count, int columns, double *gram)
+PD_SHARED void add_tile(const float *runs, size_t pitch, int row, int end, int column, double *gram)
 {
-    for (int row = 0; row < count; row += 3) {
-        for (int column = 0; column < row + 3 && column < columns; column += 4) {
-            octet sums[3][4] = { 0 };
-            for (int i = 0; i < PD_GRAM_RUN; i += 8) {
+    const float *rows = runs + (size_t)row * pitch, *columns = runs + (size_t)column * pitch;
+    octet sums[PD_GRAM_TILE_ROWS][4] = { 0 };
+    for (size_t i = 0; i < PD_GRAM_RUN; i += 8) {
 #pragma GCC unroll 4
-                for (int c = 0; c < 4; c++)
+        for (size_t c = 0; c < 4; c++)
 #pragma GCC unroll 3
-                    for (int r = 0; r < 3; r++)
-                        sums[r][c] += *(const octet *)&runs[row + r][i] * *(const octet *)&runs[column + c][i];
-            }
+            for (size_t r = 0; r < PD_GRAM_TILE_ROWS; r++)
+                sums[r][c] += *(const octet *)&rows[r * pitch + i] * *(const octet *)&columns[c * pitch + i];
+    }
 #pragma GCC unroll 12
-            for (int i = 0; i < 12; i++)
-                if (row + i / 4 < count && column + i % 4 <= row + i / 4)
-                    gram[(row + i / 4) * (row + i / 4 + 1) / 2 + column + i % 4] += total(&sums[i / 4][i % 4]);
-        }
+    for (int i = 0; i < 4 * PD_GRAM_TILE_ROWS; i++)
+        if (row + i / 4 < end && column + i % 4 <= row + i / 4)
+            gram[(row + i / 4) * (row + i / 4 + 1) / 2 + column + i % 4] += total(&sums[i / 4][i % 4]);
+}
+
+/* A block of rows stays in the first-level cache while the columns pass. */
+PD_VECTORISED void pd_add_rows_to_gram(const float *runs, size_t pitch, int first, int end, int columns, double *gram)
+{
+    const int block_rows = 4 * PD_GRAM_TILE_ROWS;
+    for (int top = first; top < end; top += block_rows) {
+        const int bottom = top + block_rows < end ? top + block_rows : end;
+        for (int column = 0; column < bottom && column < columns; column += 4)
+            for (int row = top; row < bottom; row += PD_GRAM_TILE_ROWS)
+                if (column < row + PD_GRAM_TILE_ROWS)
+                    add_tile(runs, pitch, row, end, column, gram);
     }
 }

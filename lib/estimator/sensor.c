@@ -1,11 +1,15 @@
 /* A sensor's life: its creation, what it does between pairs, and who has its problem. */
 #include "lib/estimator/sensor.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/math/simd.h"
 #include "lib/estimator/setup.h"
+
+/* With more, what one thread does alone takes most of an anchor's time. */
+#define MAX_BACKEND_THREADS 7
 
 void pd_sensor_forget(struct pd_sensor *sensor)
 {
@@ -100,8 +104,24 @@ enum pd_status pd_sensor_share_memory(struct pd_sensor *sensor, void *memory, si
     return status;
 }
 
+/* One core is the caller's, and one the anchor thread's. */
+static enum pd_status start_backend_threads(const struct pd_problem *problem, struct pd_error *err)
+{
+    cpu_set_t cores;
+    const int spare = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) - 2 : 0;
+    if (spare <= 0 || !problem->backend->start_threads)
+        return PD_OK;
+    void *states[PD_MAX_LEGS];
+    for (int i = 0; i < problem->leg_count; i++)
+        states[i] = problem->legs[i].state;
+    return problem->backend->start_threads(states, problem->leg_count,
+                                           spare < MAX_BACKEND_THREADS ? spare : MAX_BACKEND_THREADS, err);
+}
+
 enum pd_status pd_sensor_start_thread(struct pd_sensor *sensor, struct pd_error *err)
 {
+    if (!sensor->renewal.helper)
+        PD_TRY(start_backend_threads(&sensor->problem, err));
     return sensor->renewal.helper ? PD_OK : pd_helper_create(&sensor->renewal.helper, "anchor", err);
 }
 

@@ -1,4 +1,4 @@
-/* The cpu backend: single-precision FFTW on one core. */
+/* The cpu backend: single-precision FFTW on the host. */
 #include "kernels/backends/cpu/cpu.h"
 
 #include <stdlib.h>
@@ -7,8 +7,66 @@
 static enum pd_status probe(char *device, size_t name_bytes, struct pd_error *err)
 {
     (void)err;
-    snprintf(device, name_bytes, "FFTW on one core");
+    snprintf(device, name_bytes, "FFTW on the host's cores");
     return PD_OK;
+}
+
+static size_t square(int side)
+{
+    return (size_t)side * (size_t)side;
+}
+
+static void free_all(void *const *arrays, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        free(arrays[i]);
+}
+
+#define FREE_ALL(...) free_all((void *const[]){ __VA_ARGS__ }, sizeof(void *[]){ __VA_ARGS__ } / sizeof(void *))
+#define TAKE(array, count) (taken = ((array) = pd_aligned_zeros(count, sizeof *(array))) && taken)
+
+bool pd_cpu_open_work(struct pd_cpu_work *work, const struct pd_shape *shape, int side_px)
+{
+    const size_t band = (size_t)pd_band_size(shape), grid = square(shape->grid_px);
+    bool taken = (work->transform = pd_transform_create(shape->grid_px));
+    TAKE(work->pupil_plane, grid);
+    TAKE(work->spectrum, square(side_px));
+    TAKE(work->image, square(side_px));
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        TAKE(work->changes[channel], grid);
+        TAKE(work->band[channel], shape->is_point ? 0 : band);
+    }
+    TAKE(work->vector, PD_TABLE_BLOCK + (shape->is_point ? PD_CHANNELS * (size_t)pd_frame_pixels(shape) +
+                                                               (size_t)pd_pupil_samples(shape)
+                                                         : 2 * band));
+    return taken;
+}
+
+void pd_cpu_close_work(struct pd_cpu_work *work)
+{
+    pd_transform_destroy(work->transform);
+    FREE_ALL(work->pupil_plane, work->spectrum, work->image, work->changes[0], work->changes[1], work->band[0],
+             work->band[1], work->vector);
+}
+
+bool pd_cpu_open_model(struct pd_cpu_model *model, const struct pd_shape *shape, bool has_field)
+{
+    bool taken = true;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        TAKE(model->field[channel], has_field ? (size_t)pd_pupil_samples(shape) : 0);
+        TAKE(model->focal[channel], has_field ? (size_t)shape->wavelengths * square(shape->grid_px) : 0);
+        TAKE(model->otfs[channel], shape->is_point ? 0 : (size_t)pd_band_size(shape));
+    }
+    TAKE(model->transfer, shape->is_point ? square(shape->grid_px) : 0);
+    TAKE(model->images, shape->is_point ? PD_CHANNELS * (size_t)pd_frame_pixels(shape) : 0);
+    return taken;
+}
+
+void pd_cpu_close_model(struct pd_cpu_model *model)
+{
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        FREE_ALL(model->field[channel], model->focal[channel], model->otfs[channel]);
+    FREE_ALL(model->transfer, model->images);
 }
 
 static void destroy(void *state)
@@ -16,33 +74,34 @@ static void destroy(void *state)
     struct pd_cpu *cpu = state;
     if (!cpu)
         return;
+    if (cpu->owns_team)
+        pd_cpu_end_threads(cpu->team);
     pd_transform_destroy(cpu->frame_transform);
-    pd_transform_destroy(cpu->grid_transform);
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        free(cpu->data[channel]);
-        free(cpu->measured_spectra[channel]);
-        free(cpu->field[channel]);
-        free(cpu->focal[channel]);
-        free(cpu->band[channel]);
-    }
-    for (struct pd_cpu_anchor *anchor = cpu->anchors; anchor < cpu->anchors + 2; anchor++) {
-        free(anchor->root_filter);
-        free(anchor->model);
-        free(anchor->derivatives);
-    }
-    void *const rest[] = { cpu->root_filter, cpu->frames,    cpu->marked,       cpu->filled, cpu->phase_rad,
-                           cpu->bins,        cpu->star_bins, cpu->otfs,         cpu->pixels, cpu->pupil_plane,
-                           cpu->spectrum,    cpu->image,     cpu->second_image, cpu->mask,   cpu->columns,
-                           cpu->column_mask, cpu->otf_bins,  cpu->residual,     cpu->runs,   cpu->factors,
-                           cpu->gram,        cpu->repeated };
-    for (size_t i = 0; i < sizeof rest / sizeof *rest; i++)
-        free(rest[i]);
+    pd_cpu_close_work(&cpu->work);
+    pd_cpu_close_model(&cpu->model);
+    pd_cpu_close_anchors(cpu);
+    for (int channel = 0; channel < PD_CHANNELS; channel++)
+        FREE_ALL(cpu->data[channel], cpu->measured_spectra[channel], cpu->phases[channel]);
+    FREE_ALL(cpu->root_filter, cpu->frames, cpu->marked, cpu->filled, cpu->marks, cpu->residual_bins, cpu->by_cross,
+             cpu->star_bins, cpu->otfs, cpu->factors, cpu->by_image, cpu->columns, cpu->column_mask, cpu->gram,
+             cpu->informed, cpu->repeated, cpu->residual);
     free(cpu);
 }
 
-static size_t square(int side)
+static bool open_columns(struct pd_cpu *cpu)
 {
-    return (size_t)side * (size_t)side;
+    const struct pd_shape *shape = &cpu->shape;
+    const size_t pair = PD_CHANNELS * (size_t)pd_frame_pixels(shape);
+    const size_t pitch = pd_cpu_column_pitch(shape->is_point ? pair : square(shape->grid_px));
+    /* Untouched, so that the columns of a tail that is never needed take no memory. */
+    cpu->columns = aligned_alloc(64, (size_t)(shape->parameters + PD_GRAM_SPARE_RUNS) * pitch * sizeof(float));
+    cpu->repeated = calloc(1, sizeof *cpu->repeated);
+    bool taken = cpu->columns && cpu->repeated;
+    TAKE(cpu->column_mask, pitch);
+    TAKE(cpu->informed, pitch / PD_GRAM_RUN);
+    TAKE(cpu->gram, (size_t)pd_triangle(shape->parameters, 0));
+    TAKE(cpu->residual, shape->is_point ? 0 : pair);
+    return taken;
 }
 
 static enum pd_status create(void **state, const struct pd_optics *optics, struct pd_detector detector,
@@ -52,48 +111,31 @@ static enum pd_status create(void **state, const struct pd_optics *optics, struc
     if (!cpu)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for the cpu backend");
     const struct pd_shape *shape = &optics->shape;
-    *cpu = (struct pd_cpu){ .optics = optics, .shape = *shape, .detector = detector };
+    *cpu = (struct pd_cpu){ .optics = optics, .modes_version = 1, .shape = *shape, .detector = detector };
 
-    const size_t band = (size_t)pd_band_size(shape), grid = square(shape->grid_px),
-                 pupil = (size_t)pd_pupil_samples(shape);
-    const size_t frame = (size_t)pd_frame_pixels(shape), column = shape->is_point ? PD_CHANNELS * frame : grid;
-    bool taken = true;
-#define TAKE(array, count) (taken = ((array) = pd_aligned_zeros(count, sizeof *(array))) && taken)
+    const size_t band = (size_t)pd_band_size(shape), frame = (size_t)pd_frame_pixels(shape);
+    const size_t scene_band = shape->is_point ? 0 : band, star_grid = shape->is_point ? square(shape->grid_px) : 0;
+    bool taken = (cpu->frame_transform = pd_transform_create(shape->padded_px));
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        TAKE(cpu->data[channel], band);
+        TAKE(cpu->data[channel], scene_band);
         TAKE(cpu->measured_spectra[channel], band);
-        TAKE(cpu->band[channel], band);
-        TAKE(cpu->field[channel], pupil);
-        TAKE(cpu->focal[channel], (size_t)shape->wavelengths * grid);
+        TAKE(cpu->phases[channel], (size_t)pd_pupil_samples(shape));
     }
     TAKE(cpu->root_filter, band);
-    TAKE(cpu->bins, shape->is_point ? 0 : band);
-    TAKE(cpu->otf_bins, shape->is_point ? 0 : PD_CHANNELS * band);
-    TAKE(cpu->residual, PD_CHANNELS * frame);
-    TAKE(cpu->star_bins, shape->is_point ? band : 0);
-    TAKE(cpu->otfs, shape->is_point ? grid : 0);
-    TAKE(cpu->pixels, shape->is_point ? column : 0);
     TAKE(cpu->frames, PD_CHANNELS * frame);
     TAKE(cpu->marked, frame);
     TAKE(cpu->filled, frame);
-    TAKE(cpu->column_mask, column);
-    TAKE(cpu->phase_rad, pupil);
-    TAKE(cpu->pupil_plane, grid);
-    TAKE(cpu->spectrum, square(shape->padded_px));
-    TAKE(cpu->image, square(shape->padded_px));
-    TAKE(cpu->second_image, grid);
-    TAKE(cpu->mask, grid);
-    TAKE(cpu->factors, shape->is_point ? grid : 0);
-    TAKE(cpu->runs, purpose == PD_PURPOSE_SENSING ? (size_t)shape->parameters + PD_GRAM_SPARE_RUNS : 0);
-    TAKE(cpu->gram, purpose == PD_PURPOSE_SENSING ? (size_t)pd_triangle(shape->parameters, 0) : 0);
-#undef TAKE
-    /* Untouched, so that the columns of a tail that is never needed take no memory. */
-    cpu->columns = calloc(purpose == PD_PURPOSE_SENSING ? (size_t)(shape->parameters + 1) * column : 1, sizeof(float));
-    cpu->repeated = calloc(1, sizeof *cpu->repeated);
-    cpu->frame_transform = pd_transform_create(shape->padded_px);
-    cpu->grid_transform = pd_transform_create(shape->grid_px);
-    taken &= purpose != PD_PURPOSE_TRACKING || pd_cpu_open_anchors(cpu);
-    if (!taken || !cpu->columns || !cpu->repeated || !cpu->frame_transform || !cpu->grid_transform)
+    TAKE(cpu->marks, frame);
+    TAKE(cpu->residual_bins, scene_band);
+    TAKE(cpu->by_cross, scene_band);
+    TAKE(cpu->star_bins, band - scene_band);
+    TAKE(cpu->otfs, star_grid);
+    TAKE(cpu->factors, star_grid);
+    TAKE(cpu->by_image, shape->is_point ? PD_CHANNELS * frame : 0);
+    taken = taken && pd_cpu_open_work(&cpu->work, shape, shape->padded_px);
+    taken = taken &&
+            (purpose == PD_PURPOSE_TRACKING ? pd_cpu_open_anchors(cpu) : pd_cpu_open_model(&cpu->model, shape, true));
+    if (!taken || (purpose == PD_PURPOSE_SENSING && !open_columns(cpu)))
         return pd_fail(err, PD_ERR_NOMEM, "no memory for frames of %d px and %d parameters", shape->width_px,
                        shape->parameters - 1);
     return PD_OK;
@@ -116,8 +158,10 @@ static enum pd_status share_memory(void *state, void *memory, size_t bytes, stru
 static enum pd_status set_optics(void *state, const struct pd_optics *optics, bool modes_changed,
                                  struct pd_detector detector, struct pd_error *err)
 {
-    (void)optics, (void)modes_changed, (void)err;
-    ((struct pd_cpu *)state)->detector = detector;
+    (void)optics, (void)err;
+    struct pd_cpu *cpu = state;
+    cpu->modes_version += modes_changed;
+    cpu->detector = detector;
     return PD_OK;
 }
 
@@ -129,11 +173,22 @@ enum pd_status pd_cpu_set_weights(void *state, const struct pd_weights *weights,
     const struct pd_shape *shape = &cpu->shape;
     cpu->weights = *weights;
     cpu->data_is_current = false;
+    if (shape->is_point)
+        return PD_OK;
     memcpy(cpu->root_filter, root_filter, (size_t)pd_band_size(shape) * sizeof *root_filter);
-    for (int y = 0; y < shape->grid_px; y++)
-        for (int x = 0; x < shape->grid_px; x++)
-            cpu->mask[y * shape->grid_px + x] =
-                pd_mask_at(shape, weights->mask.x, x) * pd_mask_at(shape, weights->mask.y, y);
+    for (int kx = 0; kx <= weights->reach_bins; kx++) {
+        const float *line = root_filter + pd_band_index(shape, kx, 0);
+        int chord = shape->band_bins;
+        while (chord > 0 && line[chord] == 0 && line[-chord] == 0)
+            chord--;
+        cpu->chords[kx] = chord;
+    }
+    for (int i = 0; i < shape->grid_px; i++) {
+        cpu->mask_x[i] = pd_mask_at(shape, weights->mask.x, i);
+        cpu->mask_y[i] = pd_mask_at(shape, weights->mask.y, i);
+    }
+    cpu->xs = pd_mask_span(shape, weights->mask.x);
+    cpu->ys = pd_mask_span(shape, weights->mask.y);
     return PD_OK;
 }
 
@@ -167,14 +222,13 @@ static enum pd_status linearise(void *state, const float *x, int parameters, str
 {
     (void)err;
     struct pd_cpu *cpu = state;
-    const size_t length = (cpu->shape.is_point ? pd_cpu_star_columns : pd_cpu_scene_columns)(cpu, x, parameters);
-    if (cpu->kept) {
-        cpu->kept->weights = cpu->weights;
-        cpu->kept->parameters = parameters;
-        memcpy(cpu->kept->root_filter, cpu->root_filter, (size_t)pd_band_size(&cpu->shape) * sizeof *cpu->root_filter);
-        cpu->kept = NULL;
-    }
-    pd_cpu_gram(cpu, length, parameters, normal);
+    cpu->column_length =
+        cpu->shape.is_point ? PD_CHANNELS * (size_t)pd_frame_pixels(&cpu->shape) : cpu->xs.count * cpu->ys.count;
+    cpu->column_pitch = pd_cpu_column_pitch(cpu->column_length);
+    (cpu->shape.is_point ? pd_cpu_star_columns : pd_cpu_scene_columns)(cpu, x, parameters);
+    pd_cpu_gram(cpu, parameters, normal);
+    if (cpu->kept)
+        pd_cpu_finish_anchor(cpu, parameters);
     memcpy(normal->sharpness, cpu->sharpness, sizeof normal->sharpness);
     return PD_OK;
 }
@@ -223,4 +277,5 @@ const struct pd_backend pd_backend_cpu = {
     .adopt_anchor = pd_cpu_adopt_anchor,
     .track = pd_cpu_track,
     .hand_over = pd_cpu_hand_over,
+    .start_threads = pd_cpu_start_threads,
 };

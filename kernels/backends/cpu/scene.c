@@ -1,205 +1,250 @@
-/* A scene on the cpu backend: the residual, its gradient by the adjoint, its Jacobian, and the restored image. */
-#include <string.h>
-
+/* A scene on the cpu backend: the residual, its gradient by the adjoint or from an anchor, its Jacobian, and the
+ * restored image. */
 #include "kernels/backends/cpu/cpu.h"
-#include "kernels/math/simd.h"
 
-/* Of the packed OTFs, or their derivatives, in `spectrum`. */
-PD_SHARED pd_complex otf_at(const struct pd_cpu *cpu, int kx, int ky, int channel)
+/* The bins of one kx where the filter may be other than zero, in an array over the band. */
+struct chord {
+    ptrdiff_t first, count;
+};
+
+PD_SHARED struct chord chord_at(const struct pd_cpu *cpu, int kx)
 {
-    return pd_cpu_unpack(cpu->spectrum, cpu->shape.grid_px, kx, ky, channel);
+    return (struct chord){ pd_band_index(&cpu->shape, kx, -cpu->chords[kx]), 2 * cpu->chords[kx] + 1 };
 }
 
-static void form_residual(struct pd_cpu *cpu, const float *x)
+static void form_model(struct pd_cpu *cpu, const float *x)
 {
-    const struct pd_shape *shape = &cpu->shape;
-    const struct pd_balance balance = pd_balance_at(&cpu->weights, x);
-    pd_cpu_refresh_data(cpu);
+    struct pd_cpu_model *model = &cpu->model;
+    model->balance = pd_balance_at(&cpu->weights, x);
     pd_cpu_form_otfs(cpu, x);
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
-        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {
-            const int i = pd_band_index(shape, kx, ky);
-            pd_complex *otfs = &cpu->otf_bins[(ptrdiff_t)PD_CHANNELS * i];
-            otfs[0] = otf_at(cpu, kx, ky, 0);
-            otfs[1] = otf_at(cpu, kx, ky, 1);
-            cpu->bins[i] = pd_scene_bin_at(balance, cpu->root_filter[i], !kx && !ky, cpu->data[0][i], cpu->data[1][i],
-                                           otfs[0], otfs[1]);
-        }
+        const int centre = pd_band_index(&cpu->shape, kx, 0);
+        pd_cpu_unpack_line(cpu->work.spectrum, cpu->shape.grid_px, kx, cpu->chords[kx], model->otfs[0] + centre,
+                           model->otfs[1] + centre);
     }
+}
+
+static struct pd_scene_bin zero_bin(const struct pd_cpu *cpu, const struct pd_cpu_model *model, pd_complex *by_cross)
+{
+    const int i = pd_band_index(&cpu->shape, 0, 0);
+    return pd_scene_bin_factored(model->balance, cpu->root_filter[i], true, cpu->data[0][i], cpu->data[1][i],
+                                 model->otfs[0][i], model->otfs[1][i], by_cross);
+}
+
+PD_SHARED void form_chord(const struct pd_cpu *cpu, const struct pd_cpu_model *model, struct chord chord,
+                          bool noise_for_scene)
+{
+    const struct pd_balance balance = { .ratio = model->balance.ratio, .noise_for_scene = noise_for_scene };
+    const pd_complex *d0 = cpu->data[0], *d1 = cpu->data[1], *otf0 = model->otfs[0], *otf1 = model->otfs[1];
+    const float *root_filter = cpu->root_filter;
+    pd_complex *residual = cpu->residual_bins, *by_cross = cpu->by_cross;
+#pragma GCC ivdep
+    for (ptrdiff_t i = chord.first; i < chord.first + chord.count; i++) {
+        pd_complex factor;
+        const struct pd_scene_bin bin =
+            pd_scene_bin_factored(balance, root_filter[i], false, pd_cpu_get(d0 + i), pd_cpu_get(d1 + i),
+                                  pd_cpu_get(otf0 + i), pd_cpu_get(otf1 + i), &factor);
+        pd_cpu_put(residual + i, bin.columns[PD_PARAM_RESIDUAL]);
+        pd_cpu_put(by_cross + i, factor);
+    }
+}
+
+/* Fills `residual_bins` and `by_cross`. */
+PD_VECTORISED static void form_residual(struct pd_cpu *cpu, const struct pd_cpu_model *model)
+{
+    pd_cpu_refresh_data(cpu);
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
+        if (model->balance.noise_for_scene) /* so that the loops have no branch */
+            form_chord(cpu, model, chord_at(cpu, kx), true);
+        else
+            form_chord(cpu, model, chord_at(cpu, kx), false);
+    }
+    const int zero = pd_band_index(&cpu->shape, 0, 0);
+    cpu->residual_bins[zero] = zero_bin(cpu, model, &cpu->by_cross[zero]).columns[PD_PARAM_RESIDUAL];
 }
 
 /* Leaves in those rows of `image` the inverse transform of band[0] as the real part, and of band[1] as the imaginary.
  */
-PD_VECTORISED static void band_to_image(struct pd_cpu *cpu, struct pd_transform *transform, int length,
-                                        struct pd_span rows)
+static void band_to_image(const struct pd_cpu *cpu, struct pd_cpu_work *work, struct pd_transform *transform,
+                          int length, struct pd_span rows)
 {
-    const struct pd_shape *shape = &cpu->shape;
-    const int band = shape->band_bins;
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
-        const pd_complex *restrict a = &cpu->band[0][pd_band_index(shape, kx, 0)];
-        const pd_complex *restrict b = &cpu->band[1][pd_band_index(shape, kx, 0)];
-        pd_complex *line = &cpu->spectrum[(ptrdiff_t)kx * length];
-        pd_complex *mirror = &cpu->spectrum[(ptrdiff_t)pd_wrap(-kx, length) * length];
-        memset(line + band + 1, 0, (size_t)(length - 2 * band - 1) * sizeof *line);
-        memset(mirror + band + 1, 0, (size_t)(length - 2 * band - 1) * sizeof *line);
-        mirror[0] = pd_pack_mirror(a[0], b[0]);
-        for (int ky = 1; ky <= band; ky++) {
-            mirror[ky] = pd_pack_mirror(a[-ky], b[-ky]);
-            mirror[length - ky] = pd_pack_mirror(a[ky], b[ky]);
-        }
-        line[0] = pd_pack(a[0], b[0]);
-        for (int ky = 1; ky <= band; ky++) {
-            line[ky] = pd_pack(a[ky], b[ky]);
-            line[length - ky] = pd_pack(a[-ky], b[-ky]);
-        }
+        const int centre = pd_band_index(&cpu->shape, kx, 0);
+        pd_cpu_pack_line(work->band[0] + centre, work->band[1] + centre, length, kx, cpu->chords[kx], work->spectrum);
     }
-    pd_transform_to_rows(transform, +1, cpu->spectrum, pd_lines_within(cpu->weights.reach_bins), rows.first,
-                         rows.first + rows.count, cpu->image);
+    pd_transform_to_rows(transform, +1, work->spectrum, pd_lines_within(cpu->weights.reach_bins), rows.first,
+                         rows.first + rows.count, work->image);
 }
 
-double pd_cpu_weigh_residual(struct pd_cpu *cpu)
+/* The gain changes OTF 1 by itself. */
+PD_SHARED pd_complex gain_cross(const struct pd_cpu_model *model, ptrdiff_t i)
 {
-    const int grid_px = cpu->shape.grid_px;
-    for (int i = 0; i < pd_cpu_bins_in_reach(cpu); i++) {
-        cpu->band[0][i] = cpu->bins[i].columns[PD_PARAM_RESIDUAL];
-        cpu->band[1][i] = pd_cx(0, 0);
-    }
-    band_to_image(cpu, cpu->grid_transform, grid_px, (struct pd_span){ 0, (size_t)grid_px });
-    double cost = 0;
-    for (int i = 0; i < grid_px * grid_px; i++) {
-        const float masked = cpu->mask[i] * cpu->image[i].re;
-        cost += masked * masked;
-        cpu->image[i] = pd_cx(cpu->mask[i] * masked, 0);
-    }
-    pd_transform_from_image(cpu->grid_transform, -1, cpu->image, cpu->spectrum,
-                            (struct pd_lines){ cpu->weights.reach_bins + 1, 0 });
-    return cost;
+    return pd_mul(pd_cpu_get(model->otfs[0] + i), pd_cpu_get(model->otfs[1] + i));
 }
 
-/* Takes the gradient by bin back to the parameters that are no phase, and to both PSFs, which it leaves in `image`. */
-static void adjoint_to_psfs(struct pd_cpu *cpu, struct pd_gradient *gradient)
+/* Sets the cost and the parameters that are no phase. Leaves in `vector` the gradient by pd_scene_cross, chord after
+ * chord. */
+PD_VECTORISED static void adjoint_to_crosses(struct pd_cpu *cpu, const struct pd_cpu_model *model, float *values)
 {
-    const struct pd_shape *shape = &cpu->shape;
-    double sums[PD_SCENE_PARAMETERS] = { 0 };
+    form_residual(cpu, model);
+    values[PD_PARAM_RESIDUAL] = (float)pd_cpu_weigh_residual(cpu);
+    const pd_complex *adjoint = cpu->residual_bins, *by_cross = cpu->by_cross;
+    pd_complex *vector = (pd_complex *)cpu->work.vector, unused;
+    double by_gain = 0;
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
-        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {
-            const int i = pd_band_index(shape, kx, ky);
-            const pd_complex adjoint = cpu->spectrum[kx * shape->grid_px + pd_wrap(ky, shape->grid_px)];
-            for (int parameter = PD_PARAM_OFFSET; parameter < PD_SCENE_PARAMETERS; parameter++)
-                sums[parameter] += pd_band_multiplicity(kx) * pd_dot(adjoint, cpu->bins[i].columns[parameter]);
-            for (int channel = 0; channel < PD_CHANNELS; channel++)
-                cpu->band[channel][i] = pd_mul(pd_conj(cpu->bins[i].by_otf[channel]), adjoint);
+        const struct chord chord = chord_at(cpu, kx);
+        const float multiplicity = pd_band_multiplicity(kx);
+        float shares[PD_MAX_LENGTH], sum = 0;
+#pragma GCC ivdep
+        for (ptrdiff_t j = 0; j < chord.count; j++) {
+            const ptrdiff_t i = chord.first + j;
+            const pd_complex value =
+                pd_scale(pd_mul(pd_conj(pd_cpu_get(by_cross + i)), pd_cpu_get(adjoint + i)), multiplicity);
+            pd_cpu_put(vector + j, value);
+            shares[j] = pd_dot(value, gain_cross(model, i));
         }
+#pragma omp simd reduction(+ : sum)
+        for (ptrdiff_t j = 0; j < chord.count; j++)
+            sum += shares[j];
+        by_gain += sum;
+        vector += chord.count;
     }
-    for (int parameter = PD_PARAM_OFFSET; parameter < PD_SCENE_PARAMETERS; parameter++)
-        gradient->values[parameter] = (float)sums[parameter];
-    band_to_image(cpu, cpu->grid_transform, shape->grid_px, (struct pd_span){ 0, (size_t)shape->grid_px });
+    values[PD_PARAM_LOG_GAIN] = (float)by_gain;
+    values[PD_PARAM_OFFSET] =
+        pd_dot(adjoint[pd_band_index(&cpu->shape, 0, 0)], zero_bin(cpu, model, &unused).columns[PD_PARAM_OFFSET]);
+}
+
+/* From `vector`, leaves the gradient by both PSFs in `image`. */
+PD_VECTORISED static void adjoint_to_psfs(struct pd_cpu *cpu)
+{
+    struct pd_cpu_work *work = &cpu->work;
+    const pd_complex *vector = (const pd_complex *)work->vector;
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
+        const struct chord chord = chord_at(cpu, kx);
+        for (int channel = 0; channel < PD_CHANNELS; channel++) {
+            const pd_complex *other = cpu->model.otfs[1 - channel] + chord.first;
+            const float scale = (channel ? 1.0f : -1.0f) / pd_band_multiplicity(kx);
+            pd_complex *by_otf = work->band[channel] + chord.first;
+#pragma GCC ivdep
+            for (ptrdiff_t i = 0; i < chord.count; i++)
+                pd_cpu_put(by_otf + i, pd_scale(pd_mul(pd_conj(pd_cpu_get(other + i)), pd_cpu_get(vector + i)), scale));
+        }
+        vector += chord.count;
+    }
+    band_to_image(cpu, work, work->transform, cpu->shape.grid_px, (struct pd_span){ 0, (size_t)cpu->shape.grid_px });
 }
 
 void pd_cpu_scene_gradient(struct pd_cpu *cpu, const float *x, int parameters, struct pd_gradient *gradient)
 {
-    form_residual(cpu, x);
-    gradient->values[PD_PARAM_RESIDUAL] = (float)pd_cpu_weigh_residual(cpu);
-    adjoint_to_psfs(cpu, gradient);
-    pd_cpu_adjoint_to_phases(cpu, parameters, gradient);
+    form_model(cpu, x);
+    adjoint_to_crosses(cpu, &cpu->model, gradient->values);
+    adjoint_to_psfs(cpu);
+    pd_cpu_adjoint_to_pupil(cpu, &cpu->model);
+    pd_cpu_project_on_modes(cpu, parameters, gradient);
 }
 
-/* From the OTFs' derivatives in `spectrum`. */
-PD_VECTORISED static void keep_cross(const struct pd_cpu *cpu, int parameter)
+void pd_cpu_scene_track(struct pd_cpu *cpu, const struct pd_cpu_anchor *anchor, struct pd_gradient *gradient)
 {
-    const struct pd_shape *shape = &cpu->shape;
-    pd_complex *restrict cross =
-        (pd_complex *)cpu->kept->derivatives + (ptrdiff_t)parameter * pd_cpu_bins_in_reach(cpu);
-    const pd_complex *otfs = cpu->otf_bins;
-    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++)
-        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++, otfs += PD_CHANNELS)
-            *cross++ = pd_scene_cross(otfs[0], otfs[1], otf_at(cpu, kx, ky, 0), otf_at(cpu, kx, ky, 1));
+    adjoint_to_crosses(cpu, &anchor->model, gradient->values);
+    pd_table_multiply(&anchor->derivatives, cpu->work.vector, anchor->parameters, gradient->values);
 }
 
-PD_VECTORISED static void differentiate_residual(struct pd_cpu *cpu, struct pd_balance balance, int parameter,
-                                                 pd_complex *restrict band)
+/* For a parameter that is not the pupil's. */
+PD_VECTORISED static void differentiate_by_frames(const struct pd_cpu *cpu, int parameter, pd_complex *restrict band)
 {
-    const struct pd_shape *shape = &cpu->shape;
-    const int bins = (cpu->weights.reach_bins + 1) * pd_band_width(shape);
-    if (parameter < PD_SCENE_PARAMETERS) {
-        for (int i = 0; i < bins; i++)
-            band[i] = cpu->bins[i].columns[parameter];
-        return;
-    }
-    if (parameter < PD_SCENE_COLUMNS) {
-        const struct pd_shape fixed = *shape; /* which lets the compiler take the sines out of the loop */
-        for (int i = 0, width = pd_band_width(shape); i < bins; i++) {
-            const pd_complex *otfs = &cpu->otf_bins[(ptrdiff_t)PD_CHANNELS * i];
-            band[i] = pd_scene_slow_column(&fixed, balance, cpu->root_filter[i], cpu->data[1], i / width,
-                                           i % width - shape->band_bins, otfs[0], otfs[1], parameter);
-        }
-        return;
-    }
-    pd_cpu_differentiate_otfs(cpu, parameter);
-    if (cpu->kept)
-        keep_cross(cpu, parameter);
-    const int grid_px = shape->grid_px, band_bins = shape->band_bins;
+    const struct pd_shape shape = cpu->shape; /* a copy lets the compiler take the sines out of the loop */
+    const struct pd_cpu_model *model = &cpu->model;
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
-        const int centre = pd_band_index(shape, kx, 0);
-        const pd_complex *line = cpu->spectrum + (ptrdiff_t)kx * grid_px;
-        const pd_complex *mirror = cpu->spectrum + (ptrdiff_t)pd_wrap(-kx, grid_px) * grid_px;
-        const struct pd_scene_bin *row = cpu->bins + centre;
-        const float *root_filter = cpu->root_filter + centre;
-        for (int ky = -band_bins; ky <= band_bins; ky++) {
-            pd_complex change = pd_cx(0, 0);
-            if (root_filter[ky] != 0) {
-                const pd_complex a = line[ky < 0 ? ky + grid_px : ky], b = mirror[ky > 0 ? grid_px - ky : -ky];
-                change = pd_add(pd_mul(row[ky].by_otf[0], pd_unpack(a, b, 0)),
-                                pd_mul(row[ky].by_otf[1], pd_unpack(a, b, 1)));
-            }
-            band[centre + ky] = change;
+        for (int ky = -cpu->chords[kx]; ky <= cpu->chords[kx]; ky++) {
+            const int i = pd_band_index(&shape, kx, ky);
+            band[i] = parameter == PD_PARAM_RESIDUAL ? cpu->residual_bins[i]
+                      : parameter == PD_PARAM_OFFSET ? pd_cx(0, 0)
+                      : parameter == PD_PARAM_LOG_GAIN
+                          ? pd_mul(cpu->by_cross[i], gain_cross(model, i))
+                          : pd_scene_slow_column(&shape, model->balance, cpu->root_filter[i], cpu->data[1], kx, ky,
+                                                 model->otfs[0][i], model->otfs[1][i], parameter);
         }
     }
+    pd_complex unused;
+    if (parameter == PD_PARAM_OFFSET)
+        band[pd_band_index(&shape, 0, 0)] = zero_bin(cpu, model, &unused).columns[PD_PARAM_OFFSET];
 }
 
-/* Masks the two real images in `image`, and stores them as two columns. */
-PD_VECTORISED static void store_columns(const struct pd_cpu *cpu, struct pd_span xs, struct pd_span ys,
-                                        float *restrict first, float *restrict second)
+/* Also gives an anchor that is being kept its row. */
+PD_VECTORISED static void differentiate_by_pupil(const struct pd_cpu *cpu, struct pd_cpu_work *work, int parameter,
+                                                 pd_complex *band)
 {
+    const pd_complex *otf0 = cpu->model.otfs[0], *otf1 = cpu->model.otfs[1], *by_cross = cpu->by_cross;
+    pd_complex *crosses = (pd_complex *)work->vector, *change0 = work->changes[0], *change1 = work->changes[1];
+    pd_cpu_differentiate_otfs(cpu, work, parameter);
+    for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
+        const struct chord chord = chord_at(cpu, kx);
+        const int half = cpu->chords[kx];
+        pd_cpu_unpack_line(work->spectrum, cpu->shape.grid_px, kx, half, change0 + half, change1 + half);
+#pragma GCC ivdep
+        for (ptrdiff_t j = 0; j < chord.count; j++) {
+            const ptrdiff_t i = chord.first + j;
+            const pd_complex cross = pd_scene_cross(pd_cpu_get(otf0 + i), pd_cpu_get(otf1 + i), pd_cpu_get(change0 + j),
+                                                    pd_cpu_get(change1 + j));
+            pd_cpu_put(crosses + j, cross);
+            pd_cpu_put(band + i, pd_mul(pd_cpu_get(by_cross + i), cross));
+        }
+        crosses += chord.count;
+    }
+    if (cpu->kept && parameter >= cpu->shape.tilt_index)
+        pd_table_set_row(&cpu->kept->derivatives, parameter - cpu->shape.tilt_index, parameter, work->vector);
+}
+
+/* Masks the two real images, and stores them as two columns. */
+PD_VECTORISED static void store_columns(const struct pd_cpu *cpu, const pd_complex *image, float *restrict first,
+                                        float *restrict second)
+{
+    const struct pd_span xs = cpu->xs, ys = cpu->ys;
     for (size_t y = 0; y < ys.count; y++) {
-        const size_t start = (ys.first + y) * (size_t)cpu->shape.grid_px + xs.first;
+        const pd_complex *row = image + (ys.first + y) * (size_t)cpu->shape.grid_px + xs.first;
         for (size_t x = 0; x < xs.count; x++) {
-            first[y * xs.count + x] = cpu->mask[start + x] * cpu->image[start + x].re;
-            second[y * xs.count + x] = cpu->mask[start + x] * cpu->image[start + x].im;
+            const float mask = cpu->mask_x[xs.first + x] * cpu->mask_y[ys.first + y];
+            first[y * xs.count + x] = mask * row[x].re;
+            second[y * xs.count + x] = mask * row[x].im;
         }
     }
 }
 
 /* Two columns to a transform. */
-size_t pd_cpu_scene_columns(struct pd_cpu *cpu, const float *x, int parameters)
+static void make_columns(const struct pd_cpu *cpu, struct pd_cpu_work *work, int parameters, int pair)
 {
-    const struct pd_span xs = pd_mask_span(&cpu->shape, cpu->weights.mask.x),
-                         ys = pd_mask_span(&cpu->shape, cpu->weights.mask.y);
-    const size_t length = xs.count * ys.count;
-    const struct pd_balance balance = pd_balance_at(&cpu->weights, x);
-    form_residual(cpu, x);
+    for (int i = 0; i < 2; i++) {
+        const int parameter = 2 * pair + i < parameters ? 2 * pair + i : PD_PARAM_RESIDUAL;
+        if (parameter < PD_SCENE_COLUMNS)
+            differentiate_by_frames(cpu, parameter, work->band[i]);
+        else
+            differentiate_by_pupil(cpu, work, parameter, work->band[i]);
+    }
+    band_to_image(cpu, work, work->transform, cpu->shape.grid_px, cpu->ys);
+    store_columns(cpu, work->image, pd_cpu_begin_column(cpu, 2 * pair), pd_cpu_begin_column(cpu, 2 * pair + 1));
+}
+
+void pd_cpu_scene_columns(struct pd_cpu *cpu, const float *x, int parameters)
+{
+    form_model(cpu, x);
+    form_residual(cpu, &cpu->model);
     if (cpu->kept) {
-        cpu->kept->balance = balance;
-        memcpy(cpu->kept->model, cpu->otf_bins, PD_CHANNELS * sizeof(pd_complex) * (size_t)pd_cpu_bins_in_reach(cpu));
+        struct pd_table *table = &cpu->kept->derivatives;
+        table->count = parameters - cpu->shape.tilt_index;
+        table->length = 0;
+        for (int kx = 0; kx <= cpu->weights.reach_bins; kx++)
+            table->length += 2 * (size_t)chord_at(cpu, kx).count;
     }
-    for (int parameter = 0; parameter < parameters; parameter += 2) {
-        differentiate_residual(cpu, balance, parameter, cpu->band[0]);
-        differentiate_residual(cpu, balance, parameter + 1 < parameters ? parameter + 1 : PD_PARAM_RESIDUAL,
-                               cpu->band[1]);
-        band_to_image(cpu, cpu->grid_transform, cpu->shape.grid_px, ys);
-        store_columns(cpu, xs, ys, cpu->columns + (size_t)parameter * length,
-                      cpu->columns + (size_t)(parameter + 1) * length);
-    }
-    for (size_t y = 0; y < ys.count; y++)
-        memcpy(cpu->column_mask + y * xs.count, cpu->mask + (ys.first + y) * (size_t)cpu->shape.grid_px + xs.first,
-               xs.count * sizeof *cpu->mask);
-    return length;
+    pd_cpu_share(cpu, make_columns, parameters, 0, (parameters + 1) / 2);
+    for (size_t y = 0; y < cpu->ys.count; y++)
+        for (size_t i = 0; i < cpu->xs.count; i++)
+            cpu->column_mask[y * cpu->xs.count + i] = cpu->mask_x[cpu->xs.first + i] * cpu->mask_y[cpu->ys.first + y];
 }
 
 void pd_cpu_scene_residual(const struct pd_cpu *cpu)
 {
     const struct pd_shape *shape = &cpu->shape;
-    const struct pd_span xs = pd_mask_span(shape, cpu->weights.mask.x), ys = pd_mask_span(shape, cpu->weights.mask.y);
+    const struct pd_span xs = cpu->xs, ys = cpu->ys;
     for (int i = 0; i < pd_frame_pixels(shape); i++) {
         const size_t x = (size_t)pd_grid_point(shape, i % shape->width_px) - xs.first;
         const size_t y = (size_t)pd_grid_point(shape, i / shape->width_px) - ys.first;
@@ -212,22 +257,23 @@ enum pd_status pd_cpu_restore(void *state, const float *x, float *image, struct 
     (void)err;
     struct pd_cpu *cpu = state;
     const struct pd_shape *shape = &cpu->shape;
-    const struct pd_balance balance = pd_balance_at(&cpu->weights, x);
+    const struct pd_cpu_model *model = &cpu->model;
+    struct pd_cpu_work *work = &cpu->work;
     pd_cpu_refresh_data(cpu);
-    pd_cpu_form_otfs(cpu, x);
+    form_model(cpu, x);
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
-        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++) {
+        for (int ky = -cpu->chords[kx]; ky <= cpu->chords[kx]; ky++) {
             const int i = pd_band_index(shape, kx, ky);
-            cpu->band[0][i] = pd_scene_object(balance, cpu->root_filter[i], !kx && !ky, cpu->data[0][i],
-                                              cpu->data[1][i], otf_at(cpu, kx, ky, 0), otf_at(cpu, kx, ky, 1));
-            cpu->band[1][i] = pd_cx(0, 0);
+            work->band[0][i] = pd_scene_object(model->balance, cpu->root_filter[i], !kx && !ky, cpu->data[0][i],
+                                               cpu->data[1][i], model->otfs[0][i], model->otfs[1][i]);
+            work->band[1][i] = pd_cx(0, 0);
         }
     }
-    band_to_image(cpu, cpu->frame_transform, shape->padded_px, (struct pd_span){ 0, (size_t)shape->height_px });
+    band_to_image(cpu, work, cpu->frame_transform, shape->padded_px, (struct pd_span){ 0, (size_t)shape->height_px });
     for (int y = 0; y < shape->height_px; y++) {
         for (int column = 0; column < shape->width_px; column++) {
             const int i = y * shape->width_px + column;
-            image[i] = pd_scene_restored(shape, &cpu->weights.view, cpu->image[y * shape->padded_px + column].re,
+            image[i] = pd_scene_restored(shape, &cpu->weights.view, work->image[y * shape->padded_px + column].re,
                                          cpu->frames[i], cpu->mean_counts[0], column, y);
         }
     }

@@ -1,10 +1,6 @@
 /* A point source on the cpu backend: the residual, its gradient by the adjoint, and its Jacobian. Both channels stay
  * packed in one complex plane throughout. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "kernels/backends/cpu/cpu.h"
-#include "kernels/math/simd.h"
 
 static const struct pd_star_bin *bin_at(const struct pd_cpu *cpu, int kx, int ky)
 {
@@ -19,159 +15,228 @@ static int last_bin(const struct pd_shape *shape)
 
 /* Lays out on the grid what takes that parameter's spectrum to its images'. It is the same for every parameter of the
  * pupil and for the residual. */
-static void spread_factors(struct pd_cpu *cpu, int parameter)
+static void spread_factors(const struct pd_cpu *cpu, int parameter, float *factors)
 {
     const struct pd_shape *shape = &cpu->shape;
     const int band = shape->band_bins, last = last_bin(shape), grid_px = shape->grid_px;
     for (int kx = -band; kx <= last; kx++)
         for (int ky = -band; ky <= last; ky++)
-            cpu->factors[pd_wrap(kx, grid_px) * grid_px + pd_wrap(ky, grid_px)] =
+            factors[pd_wrap(kx, grid_px) * grid_px + pd_wrap(ky, grid_px)] =
                 pd_star_factor(shape, bin_at(cpu, kx, ky), parameter);
 }
 
 /* Takes a spectrum, which may be `spectrum` itself, through `factors` to that many rows of `image`. */
-PD_VECTORISED static void detect(struct pd_cpu *cpu, const pd_complex *from, int rows)
+PD_VECTORISED static void detect(const struct pd_shape *shape, struct pd_cpu_work *work, const pd_complex *from,
+                                 const float *factors, int rows)
 {
-    const int band = cpu->shape.band_bins, last = last_bin(&cpu->shape), grid_px = cpu->shape.grid_px;
+    const int band = shape->band_bins, last = last_bin(shape), grid_px = shape->grid_px;
     for (int kx = -band; kx <= last; kx++) {
         const ptrdiff_t line = (ptrdiff_t)pd_wrap(kx, grid_px) * grid_px;
-        const float *factors = cpu->factors + line, *in = &from[line].re;
-        float *out = &cpu->spectrum[line].re;
+        const float *in = &from[line].re;
+        float *out = &work->spectrum[line].re;
 #pragma omp simd
         for (ptrdiff_t i = 0; i < grid_px; i++) {
-            out[2 * i] = in[2 * i] * factors[i];
-            out[2 * i + 1] = in[2 * i + 1] * factors[i];
+            out[2 * i] = in[2 * i] * factors[line + i];
+            out[2 * i + 1] = in[2 * i + 1] * factors[line + i];
         }
     }
-    pd_transform_to_rows(cpu->grid_transform, +1, cpu->spectrum, pd_lines_within(band), 0, (size_t)rows, cpu->image);
+    pd_transform_to_rows(work->transform, +1, work->spectrum, pd_lines_within(band), 0, (size_t)rows, work->image);
 }
 
-/* The rows of the grid up to the frame's last. */
-static int frame_rows(const struct pd_shape *shape)
+PD_SHARED void split_row(const pd_complex *row, ptrdiff_t step, ptrdiff_t count, float *restrict first,
+                         float *restrict second)
 {
-    return (shape->height_px - 1) * shape->subsamples + 1;
+    for (ptrdiff_t x = 0; x < count; x++) {
+        first[x] = row[step * x].re;
+        second[x] = row[step * x].im;
+    }
 }
 
-/* At a point of the grid. */
-PD_SHARED float *image_at(const struct pd_cpu *cpu, int channel, int x, int y)
+PD_SHARED void join_row(const float *first, const float *second, ptrdiff_t step, ptrdiff_t count,
+                        pd_complex *restrict row)
 {
-    pd_complex *both = &cpu->image[y * cpu->shape.grid_px + x];
-    return channel ? &both->im : &both->re;
+    for (ptrdiff_t x = 0; x < count; x++)
+        pd_cpu_put(row + step * x, pd_cx(first[x], second[x]));
 }
 
-/* Fills `otfs`, `star_bins` and `pixels`, and leaves the model of a unit flux in `image`. */
-static void form_residual(struct pd_cpu *cpu, const float *x)
+/* As `detect`, and on to the frames' pixels: `images` is [channel][y][x]. */
+PD_VECTORISED static void form_images(const struct pd_shape *shape, struct pd_cpu_work *work, const pd_complex *from,
+                                      const float *factors, float *images)
+{
+    const ptrdiff_t width_px = shape->width_px, step = shape->subsamples;
+    detect(shape, work, from, factors, (shape->height_px - 1) * shape->subsamples + 1);
+    for (ptrdiff_t y = 0; y < shape->height_px; y++) {
+        const pd_complex *row = work->image + y * step * shape->grid_px;
+        float *first = images + y * width_px, *second = first + pd_frame_pixels(shape);
+        if (step == 1) /* which can be vectorised */
+            split_row(row, 1, width_px, first, second);
+        else
+            split_row(row, step, width_px, first, second);
+    }
+}
+
+/* Also fills `otfs` and `star_bins`. */
+static void form_model(struct pd_cpu *cpu, const float *x)
 {
     const struct pd_shape *shape = &cpu->shape;
-    const struct pd_star star = pd_star_at(&cpu->weights, x);
+    struct pd_cpu_model *model = &cpu->model;
+    model->star = pd_star_at(&cpu->weights, x);
     for (int kx = 0; kx <= shape->band_bins; kx++)
         for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++)
-            cpu->star_bins[pd_band_index(shape, kx, ky)] = pd_star_bin_at(shape, &star, kx, ky);
+            cpu->star_bins[pd_band_index(shape, kx, ky)] = pd_star_bin_at(shape, &model->star, kx, ky);
     pd_cpu_form_otfs(cpu, x);
-    memcpy(cpu->otfs, cpu->spectrum, (size_t)shape->grid_px * (size_t)shape->grid_px * sizeof *cpu->otfs);
-    spread_factors(cpu, PD_PARAM_RESIDUAL);
-    detect(cpu, cpu->otfs, frame_rows(shape));
-
-    for (int channel = 0, i = 0; channel < PD_CHANNELS; channel++)
-        for (int y = 0; y < shape->height_px; y++)
-            for (int column = 0; column < shape->width_px; column++, i++)
-                cpu->pixels[i] = pd_star_pixel_at(
-                    &star, channel, *image_at(cpu, channel, column * shape->subsamples, y * shape->subsamples),
-                    cpu->frames[i]);
+    memcpy(cpu->otfs, cpu->work.spectrum, (size_t)shape->grid_px * (size_t)shape->grid_px * sizeof *cpu->otfs);
+    spread_factors(cpu, PD_PARAM_RESIDUAL, model->transfer);
+    form_images(shape, &cpu->work, cpu->otfs, model->transfer, model->images);
 }
 
-/* Sums the parameters that act on pixels, and leaves the gradient by the model's images in `image`. */
-static void adjoint_of_pixels(struct pd_cpu *cpu, double *sums)
+/* Sets the cost and the parameters that act on pixels, and leaves the gradient by the model's images in `vector`. */
+PD_VECTORISED static void adjoint_of_pixels(struct pd_cpu *cpu, const struct pd_cpu_model *model, float *values)
 {
-    const struct pd_shape *shape = &cpu->shape;
+    const ptrdiff_t width_px = cpu->shape.width_px, height_px = cpu->shape.height_px;
+    const struct pd_star star = model->star;
+    double total_cost = 0;
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        for (int y = 0; y < shape->grid_px; y++) {
-            const int row = pd_star_pixel_of(shape, y, shape->height_px);
-            for (int x = 0, column = 0; x < shape->grid_px; x++) {
-                float *image = image_at(cpu, channel, x, y);
-                if (row < 0 || column == shape->width_px || x != column * shape->subsamples) {
-                    *image = 0;
-                    continue;
-                }
-                const struct pd_star_pixel pixel =
-                    cpu->pixels[(channel * shape->height_px + row) * shape->width_px + column++];
-                for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)
-                    sums[parameter] += pixel.residual * pd_star_entry(pixel, channel, parameter, *image);
-                *image = pixel.residual * pixel.by_image;
+        /* For each x, so that the loop has no sum across it. */
+        float costs[PD_MAX_FRAME_PX], by_flux[PD_MAX_FRAME_PX], by_background[PD_MAX_FRAME_PX];
+        for (ptrdiff_t x = 0; x < width_px; x++)
+            costs[x] = by_flux[x] = by_background[x] = 0;
+        for (ptrdiff_t y = 0; y < height_px; y++) {
+            const ptrdiff_t first = (channel * height_px + y) * width_px;
+            const float *images = model->images + first, *counts = cpu->frames + first;
+            float *by_image = cpu->work.vector + first;
+#pragma GCC ivdep
+            for (ptrdiff_t x = 0; x < width_px; x++) {
+                const struct pd_star_pixel pixel = pd_star_pixel_at(&star, channel, images[x], counts[x]);
+                costs[x] += pixel.residual * pixel.residual;
+                by_background[x] += pixel.residual * pixel.by_background;
+                by_flux[x] += pixel.residual * pixel.by_image * images[x];
+                by_image[x] = pixel.residual * pixel.by_image;
             }
         }
+        double flux = 0, background = 0;
+        for (ptrdiff_t x = 0; x < width_px; x++) {
+            total_cost += costs[x];
+            flux += by_flux[x];
+            background += by_background[x];
+        }
+        values[PD_PARAM_LOG_FLUX + channel] = (float)flux;
+        values[PD_PARAM_BACKGROUND + channel] = (float)background;
     }
+    values[PD_PARAM_RESIDUAL] = (float)total_cost;
+}
+
+/* Spreads `vector` on the grid, and leaves its transform in `spectrum`. */
+PD_VECTORISED static void transform_pixels(const struct pd_shape *shape, struct pd_cpu_work *work)
+{
+    const ptrdiff_t grid_px = shape->grid_px, width_px = shape->width_px, step = shape->subsamples;
+    const struct pd_lines lines = pd_lines_within(shape->band_bins);
+    pd_complex *room = pd_transform_room(work->transform);
+    for (int top = 0; top < grid_px; top += PD_STRIP) {
+        if (top > (shape->height_px - 1) * step) {
+            pd_transform_take_blank(work->transform, top, lines);
+            continue;
+        }
+        memset(room, 0, PD_STRIP * (size_t)grid_px * sizeof *room);
+        for (int i = 0; i < PD_STRIP; i++) {
+            const int y = pd_star_pixel_of(shape, top + i, shape->height_px);
+            if (y < 0)
+                continue;
+            const float *first = work->vector + y * width_px, *second = first + pd_frame_pixels(shape);
+            if (step == 1)
+                join_row(first, second, 1, width_px, room + i * grid_px);
+            else
+                join_row(first, second, step, width_px, room + i * grid_px);
+        }
+        pd_transform_take_strip(work->transform, -1, top, lines);
+    }
+    pd_transform_finish(work->transform, -1, work->spectrum, lines);
+}
+
+/* From `spectrum`. The transfer is its own adjoint. */
+static void adjoint_to_pupil(struct pd_cpu *cpu, const struct pd_cpu_model *model)
+{
+    detect(&cpu->shape, &cpu->work, cpu->work.spectrum, model->transfer, cpu->shape.grid_px);
+    pd_cpu_adjoint_to_pupil(cpu, model);
 }
 
 void pd_cpu_star_gradient(struct pd_cpu *cpu, const float *x, int parameters, struct pd_gradient *gradient)
 {
     const int band = cpu->shape.band_bins, last = last_bin(&cpu->shape), grid_px = cpu->shape.grid_px;
-    double sums[PD_STAR_PARAMETERS] = { 0 };
-    form_residual(cpu, x);
-    adjoint_of_pixels(cpu, sums);
-    pd_transform_from_image(cpu->grid_transform, -1, cpu->image, cpu->spectrum, pd_lines_within(band));
+    double sums[PD_STAR_BIN_DERIVATIVES] = { 0 };
+    form_model(cpu, x);
+    adjoint_of_pixels(cpu, &cpu->model, gradient->values);
+    transform_pixels(&cpu->shape, &cpu->work);
     for (int kx = -band; kx <= last; kx++) {
         for (int ky = -band; ky <= last; ky++) {
             const int i = pd_wrap(kx, grid_px) * grid_px + pd_wrap(ky, grid_px);
             for (int k = 0; k < PD_STAR_BIN_DERIVATIVES; k++)
-                sums[PD_PARAM_BLUR + k] += bin_at(cpu, kx, ky)->derivatives[k] * pd_dot(cpu->spectrum[i], cpu->otfs[i]);
+                sums[k] += bin_at(cpu, kx, ky)->derivatives[k] * pd_dot(cpu->work.spectrum[i], cpu->otfs[i]);
         }
     }
-    for (int parameter = 0; parameter < cpu->shape.pupil_index; parameter++)
-        gradient->values[parameter] = (float)sums[parameter];
-    detect(cpu, cpu->spectrum, grid_px); /* the transfer is its own adjoint */
-    pd_cpu_adjoint_to_phases(cpu, parameters, gradient);
+    for (int parameter = PD_PARAM_BLUR; parameter < cpu->shape.pupil_index; parameter++)
+        gradient->values[parameter] = (float)sums[parameter - PD_PARAM_BLUR];
+    adjoint_to_pupil(cpu, &cpu->model);
+    pd_cpu_project_on_modes(cpu, parameters, gradient);
 }
 
-PD_VECTORISED static void store_column(const struct pd_cpu *cpu, int parameter, float *restrict column)
+void pd_cpu_star_track(struct pd_cpu *cpu, const struct pd_cpu_anchor *anchor, struct pd_gradient *gradient)
 {
-    const ptrdiff_t width_px = cpu->shape.width_px, step = 2 * (ptrdiff_t)cpu->shape.subsamples;
-    const struct pd_star_pixel *pixels = cpu->pixels;
+    adjoint_of_pixels(cpu, &anchor->model, gradient->values);
+    pd_table_multiply(&anchor->derivatives, cpu->work.vector, anchor->parameters, gradient->values);
+    transform_pixels(&cpu->shape, &cpu->work);
+    adjoint_to_pupil(cpu, &anchor->model);
+}
+
+/* Also fills `by_image` and `column_mask`. */
+static void make_pixel_columns(const struct pd_cpu *cpu)
+{
+    const int pixels = pd_frame_pixels(&cpu->shape);
+    const struct pd_cpu_model *model = &cpu->model;
+    float *columns[PD_PARAM_BLUR];
+    for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)
+        columns[parameter] = pd_cpu_begin_column(cpu, parameter);
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        for (int y = 0; y < cpu->shape.height_px; y++, pixels += width_px, column += width_px) {
-            const float *image = image_at(cpu, channel, 0, y * cpu->shape.subsamples);
-            if (parameter >= PD_PARAM_BLUR) /* the same with no branch, for nearly every column */
-                for (ptrdiff_t x = 0; x < width_px; x++)
-                    column[x] = pixels[x].by_image * image[step * x];
-            else
-                for (ptrdiff_t x = 0; x < width_px; x++)
-                    column[x] = pd_star_entry(pixels[x], channel, parameter, image[step * x]);
+        for (int i = channel * pixels; i < (channel + 1) * pixels; i++) {
+            const struct pd_star_pixel pixel =
+                pd_star_pixel_at(&model->star, channel, model->images[i], cpu->frames[i]);
+            for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)
+                columns[parameter][i] = pd_star_entry(pixel, channel, parameter, model->images[i]);
+            cpu->by_image[i] = pixel.by_image;
+            cpu->column_mask[i] = pixel.by_background > 0 ? 1.0f : 0.0f;
         }
     }
 }
 
-PD_VECTORISED static void keep_images(const struct pd_cpu *cpu, float *restrict images)
+/* From that parameter's images in `vector`. */
+PD_VECTORISED static void store_column(const struct pd_cpu *cpu, const struct pd_cpu_work *work, int parameter)
 {
-    const ptrdiff_t width_px = cpu->shape.width_px, step = 2 * (ptrdiff_t)cpu->shape.subsamples;
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        for (int y = 0; y < cpu->shape.height_px; y++, images += width_px) {
-            const float *image = image_at(cpu, channel, 0, y * cpu->shape.subsamples);
-            for (ptrdiff_t x = 0; x < width_px; x++)
-                images[x] = image[step * x];
-        }
-    }
+    float *column = pd_cpu_begin_column(cpu, parameter);
+    for (size_t i = 0; i < cpu->column_length; i++)
+        column[i] = cpu->by_image[i] * work->vector[i];
 }
 
-size_t pd_cpu_star_columns(struct pd_cpu *cpu, const float *x, int parameters)
+static void make_pupil_column(const struct pd_cpu *cpu, struct pd_cpu_work *work, int parameters, int parameter)
 {
-    const size_t length = PD_CHANNELS * (size_t)pd_frame_pixels(&cpu->shape);
-    form_residual(cpu, x);
-    if (cpu->kept) {
-        cpu->kept->star = pd_star_at(&cpu->weights, x);
-        keep_images(cpu, cpu->kept->model);
+    (void)parameters;
+    pd_cpu_differentiate_otfs(cpu, work, parameter);
+    form_images(&cpu->shape, work, work->spectrum, cpu->model.transfer, work->vector);
+    store_column(cpu, work, parameter);
+}
+
+void pd_cpu_star_columns(struct pd_cpu *cpu, const float *x, int parameters)
+{
+    struct pd_table *kept = cpu->kept ? &cpu->kept->derivatives : NULL;
+    form_model(cpu, x);
+    make_pixel_columns(cpu);
+    if (kept)
+        kept->count = 0;
+    for (int parameter = PD_PARAM_BLUR; parameter < cpu->shape.pupil_index; parameter++) {
+        spread_factors(cpu, parameter, cpu->factors);
+        form_images(&cpu->shape, &cpu->work, cpu->otfs, cpu->factors, cpu->work.vector);
+        store_column(cpu, &cpu->work, parameter);
+        if (kept && (parameter == PD_PARAM_BLUR || parameter >= PD_PARAM_HALO)) /* the blur's axes are slow */
+            pd_table_set_row(kept, kept->count++, parameter, cpu->work.vector);
     }
-    for (int parameter = 0; parameter < parameters; parameter++) {
-        if (parameter >= cpu->shape.pupil_index)
-            pd_cpu_differentiate_otfs(cpu, parameter);
-        if (parameter >= PD_PARAM_BLUR && parameter <= cpu->shape.pupil_index)
-            spread_factors(cpu, parameter);
-        if (parameter >= PD_PARAM_BLUR)
-            detect(cpu, parameter < cpu->shape.pupil_index ? cpu->otfs : cpu->spectrum, frame_rows(&cpu->shape));
-        if (parameter >= PD_PARAM_BLUR && cpu->kept)
-            keep_images(cpu, cpu->kept->derivatives + (size_t)parameter * length);
-        store_column(cpu, parameter, cpu->columns + (size_t)parameter * length);
-    }
-    for (size_t i = 0; i < length; i++)
-        cpu->column_mask[i] = cpu->pixels[i].by_background > 0 ? 1.0f : 0.0f;
-    return length;
+    pd_cpu_share(cpu, make_pupil_column, parameters, cpu->shape.pupil_index, parameters);
 }

@@ -1,28 +1,144 @@
-/* The cpu backend's tracker: a pair's residual at the anchor, and its product with the stored derivatives. */
-#include <stdlib.h>
-#include <string.h>
-
+/* The cpu backend's tracker. A pair's time is mostly that of bringing the anchor from memory, so the anchor is kept
+ * small.
+ *
+ * A scene's gradient is the product of its masked residual with the stored derivatives. A point's derivatives would
+ * have a value for each pixel of both channels, and going back to the pupil by the adjoint is quicker than reading
+ * them. There the modes are split into their even and odd parts along each axis. On a symmetric pupil a mode has just
+ * one part, and a quarter of the pupil holds it. */
 #include "kernels/backends/cpu/cpu.h"
-#include "kernels/math/simd.h"
+
+/* Of the values in the tables. An OTF is at most 1, and a mode is a few times its RMS of 1, or for one segment of many
+ * some tens. */
+#define DERIVATIVE_LIMIT 16
+#define MODE_LIMIT 4096
+/* Of a mode's power: a part that is smaller than the table's rounding is left out. */
+#define MIN_PART_SHARE 0x1p-22f
+
+static int quarter_px(const struct pd_shape *shape)
+{
+    return shape->pupil_px / 2 + 1;
+}
 
 bool pd_cpu_open_anchors(struct pd_cpu *cpu)
 {
     const struct pd_shape *shape = &cpu->shape;
-    const size_t band = (size_t)pd_band_size(shape), pixels = (size_t)pd_frame_pixels(shape);
-    const size_t row_floats = 2 * (shape->is_point ? pixels : band);
+    const size_t band = (size_t)pd_band_size(shape), pair = PD_CHANNELS * (size_t)pd_frame_pixels(shape);
+    const size_t quarters = (size_t)shape->wavelengths * (size_t)(quarter_px(shape) * quarter_px(shape));
+    const int phases = shape->parameters - shape->tilt_index;
     bool taken = true;
     for (struct pd_cpu_anchor *anchor = cpu->anchors; anchor < cpu->anchors + 2; anchor++) {
-        anchor->root_filter = calloc(band, sizeof(float));
-        anchor->model = calloc(PD_CHANNELS * row_floats, sizeof(float));
-        anchor->derivatives = calloc((size_t)shape->parameters * row_floats, sizeof(float));
-        taken &= anchor->root_filter && anchor->model && anchor->derivatives;
+        taken &= (anchor->root_filter = calloc(band, sizeof(float))) != NULL;
+        taken &= pd_cpu_open_model(&anchor->model, shape, shape->is_point);
+        taken &= pd_table_open(&anchor->derivatives, shape->is_point ? PD_STAR_BIN_DERIVATIVES : phases,
+                               shape->is_point ? pair : 2 * band, DERIVATIVE_LIMIT);
+        for (int parity = 0; parity < PD_CPU_PARITIES && shape->is_point; parity++) {
+            taken &= pd_table_open(&anchor->modes[0][parity], 2, quarters, MODE_LIMIT);
+            taken &= pd_table_open(&anchor->modes[1][parity], phases, quarters, MODE_LIMIT);
+        }
     }
     return taken;
+}
+
+void pd_cpu_close_anchors(struct pd_cpu *cpu)
+{
+    for (struct pd_cpu_anchor *anchor = cpu->anchors; anchor < cpu->anchors + 2; anchor++) {
+        free(anchor->root_filter);
+        pd_cpu_close_model(&anchor->model);
+        pd_table_close(&anchor->derivatives);
+        for (int i = 0; i < 2 * PD_CPU_PARITIES; i++)
+            pd_table_close(&anchor->modes[i % 2][i / 2]);
+    }
+}
+
+/* Twice the part of a pupil's planes that has that parity, on a quarter. Returns its power. The axes are their own
+ * mirror images, and are scaled so that a product over the pupil is a quarter of that of the four parts. */
+PD_VECTORISED static float fold(const struct pd_shape *shape, const float *planes, int parity, float *restrict part)
+{
+    const ptrdiff_t side = shape->pupil_px, quarter = quarter_px(shape);
+    const float sign_x = parity & 1 ? -1 : 1, sign_y = parity & 2 ? -1 : 1;
+    float power = 0;
+    for (ptrdiff_t wavelength = 0; wavelength < shape->wavelengths; wavelength++) {
+        const float *centre = planes + wavelength * side * side + (quarter - 1) * (side + 1);
+        for (ptrdiff_t x = 0; x < quarter; x++, part += quarter) {
+            const float *right = centre + x * side, *left = centre - x * side, scale = x ? 1 : (float)M_SQRT1_2;
+            for (ptrdiff_t y = 0; y < quarter; y++)
+                part[y] = scale * ((right[y] + sign_x * left[y]) + sign_y * (right[-y] + sign_x * left[-y]));
+            part[0] *= (float)M_SQRT1_2;
+#pragma omp simd reduction(+ : power)
+            for (ptrdiff_t y = 0; y < quarter; y++)
+                power += part[y] * part[y];
+        }
+    }
+    return power;
+}
+
+static void keep_modes(const struct pd_cpu *cpu, struct pd_cpu_anchor *anchor)
+{
+    const struct pd_shape *shape = &cpu->shape;
+    const size_t samples = (size_t)pd_pupil_samples(shape);
+    for (int parity = 0; parity < PD_CPU_PARITIES; parity++)
+        anchor->modes[0][parity].count = anchor->modes[1][parity].count = 0;
+    for (int parameter = shape->tilt_index; parameter < shape->parameters; parameter++) {
+        const float *mode = cpu->optics->modes + (size_t)parameter * samples;
+        float power = 0;
+#pragma omp simd reduction(+ : power)
+        for (size_t i = 0; i < samples; i++)
+            power += mode[i] * mode[i];
+        for (int parity = 0; parity < PD_CPU_PARITIES; parity++) {
+            struct pd_table *table = &anchor->modes[pd_parameter_moves_channel(shape, parameter, 0)][parity];
+            if (fold(shape, mode, parity, cpu->work.vector) > PD_CPU_PARITIES * MIN_PART_SHARE * power)
+                pd_table_set_row(table, table->count++, parameter, cpu->work.vector);
+        }
+    }
+    anchor->modes_version = cpu->modes_version;
+}
+
+static void project_on_parts(const struct pd_cpu *cpu, const struct pd_cpu_anchor *anchor, float *values)
+{
+    for (int set = 0; set < 2; set++) {
+        for (int parity = 0; parity < PD_CPU_PARITIES; parity++) {
+            if (anchor->modes[set][parity].count == 0)
+                continue;
+            fold(&cpu->shape, cpu->phases[set], parity, cpu->work.vector);
+            pd_table_multiply(&anchor->modes[set][parity], cpu->work.vector, anchor->parameters, values);
+        }
+    }
+    for (int parameter = cpu->shape.tilt_index; parameter < anchor->parameters; parameter++)
+        values[parameter] /= PD_CPU_PARITIES;
 }
 
 void pd_cpu_keep_anchor(void *state, void *tracker)
 {
     ((struct pd_cpu *)state)->kept = &((struct pd_cpu *)tracker)->anchors[1];
+}
+
+static void copy_model(const struct pd_shape *shape, const struct pd_cpu_model *from, struct pd_cpu_model *to)
+{
+    const size_t grid = (size_t)shape->grid_px * (size_t)shape->grid_px;
+    to->balance = from->balance;
+    to->star = from->star;
+    for (int channel = 0; channel < PD_CHANNELS && !shape->is_point; channel++)
+        memcpy(to->otfs[channel], from->otfs[channel], (size_t)pd_band_size(shape) * sizeof(pd_complex));
+    if (!shape->is_point)
+        return;
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        memcpy(to->field[channel], from->field[channel], (size_t)pd_pupil_samples(shape) * sizeof(pd_complex));
+        memcpy(to->focal[channel], from->focal[channel], (size_t)shape->wavelengths * grid * sizeof(pd_complex));
+    }
+    memcpy(to->transfer, from->transfer, grid * sizeof(float));
+    memcpy(to->images, from->images, PD_CHANNELS * (size_t)pd_frame_pixels(shape) * sizeof(float));
+}
+
+void pd_cpu_finish_anchor(struct pd_cpu *cpu, int parameters)
+{
+    struct pd_cpu_anchor *anchor = cpu->kept;
+    cpu->kept = NULL;
+    anchor->weights = cpu->weights;
+    anchor->parameters = parameters;
+    memcpy(anchor->root_filter, cpu->root_filter, (size_t)pd_band_size(&cpu->shape) * sizeof *cpu->root_filter);
+    copy_model(&cpu->shape, &cpu->model, &anchor->model);
+    if (cpu->shape.is_point && anchor->modes_version != cpu->modes_version)
+        keep_modes(cpu, anchor);
 }
 
 void pd_cpu_adopt_anchor(void *tracker, struct pd_detector detector)
@@ -47,63 +163,6 @@ enum pd_status pd_cpu_hand_over(void *tracker, void *state, struct pd_error *err
     return PD_OK;
 }
 
-PD_VECTORISED static void multiply(const struct pd_cpu_anchor *anchor, int first, const float *weights, size_t length,
-                                   struct pd_gradient *gradient)
-{
-    for (int parameter = first; parameter < anchor->parameters; parameter++) {
-        const float *row = anchor->derivatives + (size_t)parameter * length;
-        float sum = 0;
-#pragma omp simd reduction(+ : sum) simdlen(32)
-        for (size_t i = 0; i < length; i++)
-            sum += row[i] * weights[i];
-        gradient->values[parameter] = sum;
-    }
-}
-
-static void track_scene(struct pd_cpu *cpu, const struct pd_cpu_anchor *anchor, struct pd_gradient *gradient)
-{
-    const struct pd_shape *shape = &cpu->shape;
-    const pd_complex *otfs = (const pd_complex *)anchor->model;
-    pd_complex *by_cross = cpu->measured_spectra[0];
-    pd_cpu_refresh_data(cpu);
-    for (ptrdiff_t i = 0; i < pd_cpu_bins_in_reach(cpu); i++)
-        cpu->bins[i] =
-            pd_scene_bin_factored(anchor->balance, cpu->root_filter[i], i == shape->band_bins, cpu->data[0][i],
-                                  cpu->data[1][i], otfs[2 * i], otfs[2 * i + 1], &by_cross[i]);
-    double sums[PD_SCENE_PARAMETERS] = { pd_cpu_weigh_residual(cpu) };
-    for (int kx = 0, i = 0; kx <= cpu->weights.reach_bins; kx++) {
-        for (int ky = -shape->band_bins; ky <= shape->band_bins; ky++, i++) {
-            const pd_complex adjoint =
-                pd_scale(cpu->spectrum[kx * shape->grid_px + pd_wrap(ky, shape->grid_px)], pd_band_multiplicity(kx));
-            for (int parameter = PD_PARAM_OFFSET; parameter < PD_SCENE_PARAMETERS; parameter++)
-                sums[parameter] += pd_dot(adjoint, cpu->bins[i].columns[parameter]);
-            by_cross[i] = pd_mul(pd_conj(by_cross[i]), adjoint);
-        }
-    }
-    for (int parameter = 0; parameter < PD_SCENE_PARAMETERS; parameter++)
-        gradient->values[parameter] = (float)sums[parameter];
-    multiply(anchor, shape->tilt_index, &by_cross->re, 2 * (size_t)pd_cpu_bins_in_reach(cpu), gradient);
-}
-
-static void track_star(struct pd_cpu *cpu, const struct pd_cpu_anchor *anchor, struct pd_gradient *gradient)
-{
-    const int pixels = pd_frame_pixels(&cpu->shape);
-    float *by_image = cpu->residual;
-    double sums[PD_PARAM_BLUR] = { 0 };
-    for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        for (int i = channel * pixels; i < (channel + 1) * pixels; i++) {
-            const struct pd_star_pixel pixel =
-                pd_star_pixel_at(&anchor->star, channel, anchor->model[i], cpu->frames[i]);
-            for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)
-                sums[parameter] += pixel.residual * pd_star_entry(pixel, channel, parameter, anchor->model[i]);
-            by_image[i] = pixel.residual * pixel.by_image;
-        }
-    }
-    for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)
-        gradient->values[parameter] = (float)sums[parameter];
-    multiply(anchor, PD_PARAM_BLUR, by_image, PD_CHANNELS * (size_t)pixels, gradient);
-}
-
 enum pd_status pd_cpu_track(void *tracker, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
                             struct pd_gradient *gradient, struct pd_error *err)
 {
@@ -111,7 +170,9 @@ enum pd_status pd_cpu_track(void *tracker, const struct pd_roi *rois, struct pd_
     if (rois)
         PD_TRY(pd_cpu_load(cpu, rois, frame_stats, err));
     memset(gradient->values, 0, (size_t)cpu->anchors->parameters * sizeof *gradient->values);
-    (cpu->shape.is_point ? track_star : track_scene)(cpu, cpu->anchors, gradient);
+    (cpu->shape.is_point ? pd_cpu_star_track : pd_cpu_scene_track)(cpu, cpu->anchors, gradient);
+    if (cpu->shape.is_point)
+        project_on_parts(cpu, cpu->anchors, gradient->values);
     memcpy(gradient->sharpness, cpu->sharpness, sizeof gradient->sharpness);
     return PD_OK;
 }

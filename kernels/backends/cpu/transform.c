@@ -9,14 +9,11 @@
 
 #include "kernels/math/simd.h"
 
-/* Lines go through FFTW in strips, which are transposed while they are in the first-level cache. Eight complex values
- * fill a cache line, and divide every length. */
-#define STRIP 8
-
 struct pd_transform {
     size_t length;
-    fftwf_plan forward, inverse;    /* of one strip */
-    pd_complex *strip, *transposed; /* `transposed` is the plane between the two passes, [y][x] */
+    fftwf_plan forward, inverse; /* of one strip */
+    pd_complex *room, *strip;
+    pd_complex *transposed; /* the plane between the two passes */
 };
 
 /* FFTW's planner is not thread-safe. */
@@ -27,7 +24,7 @@ static fftwf_plan plan_strip(struct pd_transform *transform, int sign)
 {
     const int length = (int)transform->length;
     pthread_mutex_lock(&planner);
-    fftwf_plan plan = fftwf_plan_many_dft(1, &length, STRIP, (fftwf_complex *)transform->transposed, NULL, 1, length,
+    fftwf_plan plan = fftwf_plan_many_dft(1, &length, PD_STRIP, (fftwf_complex *)transform->transposed, NULL, 1, length,
                                           (fftwf_complex *)transform->strip, NULL, 1, length, sign,
                                           FFTW_ESTIMATE | FFTW_PRESERVE_INPUT);
     pthread_mutex_unlock(&planner);
@@ -40,9 +37,10 @@ struct pd_transform *pd_transform_create(int length)
     if (!transform)
         return NULL;
     transform->length = (size_t)length;
-    transform->strip = pd_aligned_zeros(STRIP * transform->length, sizeof(pd_complex));
+    transform->room = pd_aligned_zeros(PD_STRIP * transform->length, sizeof(pd_complex));
+    transform->strip = pd_aligned_zeros(PD_STRIP * transform->length, sizeof(pd_complex));
     transform->transposed = pd_aligned_zeros(transform->length * transform->length, sizeof(pd_complex));
-    if (transform->strip && transform->transposed) {
+    if (transform->room && transform->strip && transform->transposed) {
         transform->forward = plan_strip(transform, FFTW_FORWARD);
         transform->inverse = plan_strip(transform, FFTW_BACKWARD);
     }
@@ -62,12 +60,13 @@ void pd_transform_destroy(struct pd_transform *transform)
     if (transform->inverse)
         fftwf_destroy_plan(transform->inverse);
     pthread_mutex_unlock(&planner);
+    free(transform->room);
     free(transform->strip);
     free(transform->transposed);
     free(transform);
 }
 
-static void run_strip(const struct pd_transform *transform, int sign, const pd_complex *in, pd_complex *out)
+void pd_transform_strip(const struct pd_transform *transform, int sign, const pd_complex *in, pd_complex *out)
 {
     fftwf_execute_dft(sign < 0 ? transform->forward : transform->inverse, (fftwf_complex *)in, (fftwf_complex *)out);
 }
@@ -79,7 +78,7 @@ static bool holds(struct pd_lines lines, size_t length, size_t line)
 
 static bool strip_is_wanted(struct pd_lines lines, size_t length, size_t first)
 {
-    return holds(lines, length, first) || holds(lines, length, first + STRIP - 1);
+    return holds(lines, length, first) || holds(lines, length, first + PD_STRIP - 1);
 }
 
 /* Of `rows` by `columns` values, two by two. */
@@ -99,23 +98,23 @@ PD_SHARED void transpose(const pd_complex *from, size_t rows, size_t columns, pd
 PD_VECTORISED void pd_transform_to_rows(struct pd_transform *transform, int sign, const pd_complex *in,
                                         struct pd_lines lines, size_t first_row, size_t end_row, pd_complex *image)
 {
-    const size_t length = transform->length, top = first_row / STRIP * STRIP,
-                 end = (end_row + STRIP - 1) / STRIP * STRIP;
+    const size_t length = transform->length, top = first_row / PD_STRIP * PD_STRIP,
+                 end = (end_row + PD_STRIP - 1) / PD_STRIP * PD_STRIP;
     pd_complex *restrict strip = transform->strip, *restrict transposed = transform->transposed;
-    for (size_t first = 0; first < length; first += STRIP) {
+    for (size_t first = 0; first < length; first += PD_STRIP) {
         if (!strip_is_wanted(lines, length, first)) {
             for (size_t y = top; y < end; y++)
-                memset(&transposed[y * length + first], 0, STRIP * sizeof *transposed);
+                memset(&transposed[y * length + first], 0, PD_STRIP * sizeof *transposed);
             continue;
         }
-        run_strip(transform, sign, in + first * length, strip);
-        for (size_t line = 0; line < STRIP; line++)
+        pd_transform_strip(transform, sign, in + first * length, strip);
+        for (size_t line = 0; line < PD_STRIP; line++)
             if (!holds(lines, length, first + line))
                 memset(&strip[line * length], 0, length * sizeof *strip);
-        transpose(strip + top, STRIP, end - top, transposed + top * length + first, length);
+        transpose(strip + top, PD_STRIP, end - top, transposed + top * length + first, length);
     }
-    for (size_t first = top; first < end; first += STRIP)
-        run_strip(transform, sign, transposed + first * length, image + first * length);
+    for (size_t first = top; first < end; first += PD_STRIP)
+        pd_transform_strip(transform, sign, transposed + first * length, image + first * length);
 }
 
 void pd_transform_to_image(struct pd_transform *transform, int sign, const pd_complex *in, struct pd_lines lines,
@@ -124,18 +123,47 @@ void pd_transform_to_image(struct pd_transform *transform, int sign, const pd_co
     pd_transform_to_rows(transform, sign, in, lines, 0, transform->length, image);
 }
 
-PD_VECTORISED void pd_transform_from_image(struct pd_transform *transform, int sign, const pd_complex *image,
-                                           pd_complex *out, struct pd_lines lines)
+pd_complex *pd_transform_room(struct pd_transform *transform)
+{
+    return transform->room;
+}
+
+PD_VECTORISED static void take_rows(struct pd_transform *transform, int sign, const pd_complex *rows, size_t first_row,
+                                    struct pd_lines lines)
 {
     const size_t length = transform->length;
     pd_complex *restrict strip = transform->strip, *restrict transposed = transform->transposed;
-    for (size_t first = 0; first < length; first += STRIP)
-        run_strip(transform, sign, image + first * length, transposed + first * length);
-    for (size_t first = 0; first < length; first += STRIP) {
-        if (!strip_is_wanted(lines, length, first))
-            continue;
-        for (size_t y = 0; y < length; y += STRIP)
-            transpose(transposed + y * length + first, STRIP, STRIP, strip + y, length);
-        run_strip(transform, sign, strip, out + first * length);
-    }
+    pd_transform_strip(transform, sign, rows, strip);
+    for (size_t first = 0; first < length; first += PD_STRIP)
+        if (strip_is_wanted(lines, length, first))
+            transpose(strip + first, PD_STRIP, PD_STRIP, transposed + first * length + first_row, length);
+}
+
+void pd_transform_take_strip(struct pd_transform *transform, int sign, int first_row, struct pd_lines lines)
+{
+    take_rows(transform, sign, transform->room, (size_t)first_row, lines);
+}
+
+void pd_transform_take_blank(struct pd_transform *transform, int first_row, struct pd_lines lines)
+{
+    const size_t length = transform->length;
+    for (size_t line = 0; line < length; line++)
+        if (strip_is_wanted(lines, length, line / PD_STRIP * PD_STRIP))
+            memset(&transform->transposed[line * length + (size_t)first_row], 0, PD_STRIP * sizeof(pd_complex));
+}
+
+void pd_transform_finish(struct pd_transform *transform, int sign, pd_complex *out, struct pd_lines lines)
+{
+    const size_t length = transform->length;
+    for (size_t first = 0; first < length; first += PD_STRIP)
+        if (strip_is_wanted(lines, length, first))
+            pd_transform_strip(transform, sign, transform->transposed + first * length, out + first * length);
+}
+
+void pd_transform_from_image(struct pd_transform *transform, int sign, const pd_complex *image, pd_complex *out,
+                             struct pd_lines lines)
+{
+    for (size_t first = 0; first < transform->length; first += PD_STRIP)
+        take_rows(transform, sign, image + first * transform->length, first, lines);
+    pd_transform_finish(transform, sign, out, lines);
 }

@@ -7,6 +7,10 @@
 #include "kernels/math/complex.h"
 #include "kernels/math/simd.h"
 
+/* Lines go through FFTW in strips, which are transposed while they are in the first-level cache. Eight complex values
+ * fill a cache line, and every length is a multiple of twice that. */
+#define PD_STRIP 8
+
 struct pd_transform;
 
 /* The lines 0 <= x < low and length - high <= x < length. */
@@ -36,5 +40,15 @@ void pd_transform_to_rows(struct pd_transform *transform, int sign, const pd_com
 /* Only `lines` of `out` are sure to be written. */
 void pd_transform_from_image(struct pd_transform *transform, int sign, const pd_complex *image, pd_complex *out,
                              struct pd_lines lines);
+
+/* The same, for an image that is made a strip of rows at a time, so that it never leaves the cache. Each strip is
+ * written to the room and then taken, or taken as blank. */
+pd_complex *pd_transform_room(struct pd_transform *transform);
+void pd_transform_take_strip(struct pd_transform *transform, int sign, int first_row, struct pd_lines lines);
+void pd_transform_take_blank(struct pd_transform *transform, int first_row, struct pd_lines lines);
+void pd_transform_finish(struct pd_transform *transform, int sign, pd_complex *out, struct pd_lines lines);
+
+/* One-dimensional transforms of a strip, from one place to another. */
+void pd_transform_strip(const struct pd_transform *transform, int sign, const pd_complex *in, pd_complex *out);
 
 #endif

@@ -1,0 +1,157 @@
+/* What only the cpu backend has: threads that change no bit, tables of 16 bits, and short cuts through the repair. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/models/repair.h"
+#include "lib/estimator/setup.h"
+#include "lib/estimator/trackers.h"
+#include "tests/support/bench.h"
+#include "tests/support/shapes.h"
+#include "tests/support/suite.h"
+
+#if PD_HAVE_FFTW
+#include "kernels/backends/cpu/table.h"
+
+static struct setup setup;
+
+struct outcome {
+    struct pd_normal normal;
+    struct pd_gradient tracked;
+};
+
+static void linearise_and_track(struct pd_trackers *trackers, enum length length, struct outcome *outcome)
+{
+    struct pd_roi rois[PD_CHANNELS];
+    const int parameters = parameters_of(&setup.shape, length);
+    memset(outcome, 0, sizeof *outcome);
+    ck_assert_ok(pd_problem_find_rois(&setup.cpu, &setup.pair, rois, &err));
+    ck_assert_ok(pd_problem_load(&setup.cpu, rois, &err));
+    pd_trackers_keep_anchor(trackers);
+    ck_assert_ok(pd_problem_linearise(&setup.cpu, setup.x[length], parameters, &outcome->normal, &err));
+    pd_trackers_adopt_anchor(trackers);
+    ck_assert_ok(pd_trackers_gradient(trackers, rois, PD_REPAIR_ALL, parameters, &outcome->tracked, &err));
+    ck_assert_float_gt(outcome->normal.gram[pd_triangle(parameters - 1, parameters - 1)], 0);
+    ck_assert_float_gt(fabsf(outcome->tracked.values[parameters - 1]), 0);
+}
+
+START_TEST(threads_change_no_bit)
+{
+    /* Scenes and points, with one wavelength and with several. The shortest has fewer rows than the threads share. */
+    const struct {
+        int shape, threads;
+    } cases[] = { { 1, 7 }, { 5, 2 }, { 8, 1 }, { 9, 4 } };
+    static struct outcome alone[LENGTHS], shared;
+    struct pd_trackers trackers = { 0 };
+    set_up(&setup, cases[_i].shape);
+    ck_assert_ok(pd_trackers_open(&trackers, &setup.cpu, &err));
+    for (enum length length = 0; length < LENGTHS; length++)
+        linearise_and_track(&trackers, length, &alone[length]);
+    ck_assert_ok(setup.cpu.backend->start_threads(&setup.cpu.legs[0].state, 1, cases[_i].threads, &err));
+    for (int length = LENGTHS - 1; length >= 0; length--) {
+        linearise_and_track(&trackers, length, &shared);
+        ck_assert_mem_eq(&shared, &alone[length], sizeof shared);
+    }
+    pd_trackers_close(&trackers);
+    tear_down(&setup);
+}
+END_TEST
+
+START_TEST(a_table_keeps_eleven_bits_over_its_range)
+{
+    enum { ROWS = 7, LENGTH = 37, END_LABEL = 2 * (ROWS - 1) };
+    const float limit = 64;
+    float values[ROWS][LENGTH + PD_TABLE_BLOCK], vector[LENGTH + PD_TABLE_BLOCK];
+    struct pd_table table;
+    ck_assert(pd_table_open(&table, ROWS, LENGTH, limit));
+    for (int row = 0; row < ROWS; row++) {
+        for (int i = 0; i < LENGTH + PD_TABLE_BLOCK; i++)
+            values[row][i] = i < LENGTH ? ldexpf(sinf((float)(row * LENGTH + i)), 7 - i) : NAN;
+        pd_table_set_row(&table, table.count++, 2 * row, values[row]);
+    }
+    for (int i = 0; i < LENGTH; i++) {
+        float sums[2 * ROWS] = { 0 };
+        for (int j = 0; j < LENGTH + PD_TABLE_BLOCK; j++)
+            vector[j] = j < LENGTH ? (float)(j == i) : NAN;
+        pd_table_multiply(&table, vector, END_LABEL, sums);
+        for (int label = 0; label < 2 * ROWS; label++) {
+            const float want = label % 2 || label >= END_LABEL ? 0 : fminf(fmaxf(values[label / 2][i], -limit), limit);
+            ck_assert_float_le(fabsf(sums[label] - want), fmaxf(ldexpf(fabsf(want), -11), ldexpf(limit, -32)));
+        }
+    }
+    pd_table_close(&table);
+}
+END_TEST
+
+/* Noise with wide tails puts many pixels near the test's threshold, and marks lie among them. */
+START_TEST(repair_gives_what_the_arithmetic_on_each_pixel_does)
+{
+    set_up(&setup, _i ? 5 : 2);
+    const struct pd_leg *leg = setup.cpu.legs;
+    const struct pd_detector *detector = &leg->detector;
+    const int width_px = setup.shape.width_px, height_px = setup.shape.height_px, pixels = width_px * height_px;
+    float *raw = calloc(4 * (size_t)pixels, sizeof *raw);
+    ck_assert_ptr_nonnull(raw);
+    float *loaded = raw + pixels, *marked = loaded + pixels, *filled = marked + pixels;
+    for (int i = 0; i < pixels; i++)
+        raw[i] = i % 389 < 3 ? NAN : roundf(100 + 9 * tanf((float)i * (float)i));
+    struct pd_roi rois[PD_CHANNELS];
+    pd_blank_rois(&setup.cpu, raw, rois);
+    rois[0].saturation_counts = rois[1].saturation_counts = 900;
+
+    for (int i = 0; i < 2 * PD_CHANNELS; i++) {
+        const int channel = i / 2;
+        const float *frames = NULL, ceiling_counts = 900 - detector->bias_counts[channel];
+        struct pd_frame_stats stats[PD_CHANNELS], want = pd_frame_stats_empty();
+        for (int pass = 0; pass < 2; pass++) {
+            rois[0].repair = rois[1].repair = !pass ? PD_REPAIR_NONE : i % 2 ? PD_REPAIR_ALL : PD_REPAIR_MARKS;
+            ck_assert_ok(setup.cpu.backend->load(leg->state, rois, stats, &err));
+            ck_assert_ok(setup.cpu.backend->read_frames(leg->state, &frames, &err));
+            if (!pass)
+                memcpy(loaded, frames + (ptrdiff_t)channel * pixels, (size_t)pixels * sizeof *loaded);
+        }
+        const struct pd_plane planes[] = { { loaded, width_px, height_px },
+                                           { marked, width_px, height_px },
+                                           { filled, width_px, height_px } };
+        for (int j = 0; j < pixels; j++)
+            marked[j] =
+                i % 2 ? pd_mark_pixel(detector, planes[0], ceiling_counts, j % width_px, j / width_px) : loaded[j];
+        for (int j = 0; j < pixels; j++)
+            filled[j] = pd_fill_pixel(detector, planes[1], ceiling_counts, j % width_px, j / width_px);
+        for (int j = 0; j < pixels; j++) {
+            const struct pd_loaded_pixel pixel =
+                pd_finish_pixel(detector, marked[j],
+                                pd_resample_pixel(detector, channel, planes[1], planes[2], j % width_px, j / width_px));
+            const float got = frames[channel * pixels + j];
+            if (!(fabsf(got - pixel.value) <= 0.02f + 1e-3f * fabsf(pixel.value)))
+                ck_abort_msg("pixel %d of channel %d is %g; expected %g", j, channel, got, pixel.value);
+            want = pd_frame_stats_merge(want, pixel.stats);
+        }
+        ck_assert(i % 2 == 0 || want.spike_px > 20);
+        ck_assert_int_eq(stats[channel].spike_px, want.spike_px);
+        ck_assert_int_eq(stats[channel].saturated_px, want.saturated_px);
+        ck_assert_int_eq(stats[channel].unfilled_px, want.unfilled_px);
+        ck_assert_float_eq_tol(stats[channel].sum_counts / want.sum_counts, 1, 1e-4);
+    }
+    free(raw);
+    tear_down(&setup);
+}
+END_TEST
+#endif
+
+Suite *test_suite(void)
+{
+    struct pd_backend_choice choice;
+    struct pd_error err;
+    if (pd_backend_choose("cpu", &choice, &err) != PD_OK)
+        test_skip(err.message);
+    Suite *suite = suite_create("cpu backend");
+    TCase *all = tcase_create("all");
+#if PD_HAVE_FFTW
+    tcase_add_loop_test(all, threads_change_no_bit, 0, 4);
+    tcase_add_test(all, a_table_keeps_eleven_bits_over_its_range);
+    tcase_add_loop_test(all, repair_gives_what_the_arithmetic_on_each_pixel_does, 0, 2);
+#endif
+    tcase_set_timeout(all, 600);
+    suite_add_tcase(suite, all);
+    return suite;
+}
