@@ -101,7 +101,8 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
 /* From now on that work is only begun by the caller, and done by a thread of the sensor's own. An estimate does not
  * wait for it while an older anchor will do, so results depend on timing. A sensor without a thread repeats them if
  * each request has the anchor_age of its result. A residual, a saved or loaded state and shared memory wait for the
- * thread. It may run on the caller's cores, never at a real-time priority, and ends with the sensor. */
+ * thread. On cpu, up to seven more share its work and a search's. They may run on the caller's cores, never at a
+ * real-time priority, and end with the sensor. */
 enum pd_status pd_sensor_start_thread(struct pd_sensor *sensor, struct pd_error *err);
 
 /* For a caller that spins between pairs: as pd_sensor_prepare, and takes up a finished anchor. Call it again within
