@@ -120,7 +120,8 @@ struct pd_backend {
     /* The tracker's pair becomes the state's. The tracker then has none until its next load. */
     enum pd_status (*hand_over)(void *tracker, void *state, struct pd_error *err);
     /* NULL where nothing is gained. Keeps a kernel waiting for the tracker's pairs for the next tenth of a second, or
-     * ends it. Meanwhile `state` can only measure the noise and linearise without delay. */
+     * ends it. Meanwhile `state` can only measure the noise and linearise without delay. On the host each call keeps a
+     * little of the anchor in the cache. */
     enum pd_status (*stand_by)(void *tracker, bool waits, struct pd_error *err);
 
     /* NULL where the host does not compute. From now on that many further threads share each linearisation of these

@@ -27,13 +27,13 @@ static void free_all(void *const *arrays, size_t count)
 
 bool pd_cpu_open_work(struct pd_cpu_work *work, const struct pd_shape *shape, int side_px)
 {
-    const size_t band = (size_t)pd_band_size(shape), grid = square(shape->grid_px);
+    const size_t band = (size_t)pd_band_size(shape);
     bool taken = (work->transform = pd_transform_create(shape->grid_px));
-    TAKE(work->pupil_plane, grid);
     TAKE(work->spectrum, square(side_px));
     TAKE(work->image, square(side_px));
     for (int channel = 0; channel < PD_CHANNELS; channel++) {
-        TAKE(work->changes[channel], grid);
+        taken &= (work->by_channel[channel] = pd_transform_create(shape->grid_px)) != NULL;
+        TAKE(work->strips[channel], PD_STRIP * (size_t)shape->grid_px);
         TAKE(work->band[channel], shape->is_point ? 0 : band);
     }
     TAKE(work->vector, PD_TABLE_BLOCK + (shape->is_point ? PD_CHANNELS * (size_t)pd_frame_pixels(shape) +
@@ -45,8 +45,11 @@ bool pd_cpu_open_work(struct pd_cpu_work *work, const struct pd_shape *shape, in
 void pd_cpu_close_work(struct pd_cpu_work *work)
 {
     pd_transform_destroy(work->transform);
-    FREE_ALL(work->pupil_plane, work->spectrum, work->image, work->changes[0], work->changes[1], work->band[0],
-             work->band[1], work->vector);
+    for (int channel = 0; channel < PD_CHANNELS; channel++) {
+        pd_transform_destroy(work->by_channel[channel]);
+        FREE_ALL(work->strips[channel], work->band[channel]);
+    }
+    FREE_ALL(work->spectrum, work->image, work->vector);
 }
 
 bool pd_cpu_open_model(struct pd_cpu_model *model, const struct pd_shape *shape, bool has_field)
@@ -277,5 +280,6 @@ const struct pd_backend pd_backend_cpu = {
     .adopt_anchor = pd_cpu_adopt_anchor,
     .track = pd_cpu_track,
     .hand_over = pd_cpu_hand_over,
+    .stand_by = pd_cpu_stand_by,
     .start_threads = pd_cpu_start_threads,
 };

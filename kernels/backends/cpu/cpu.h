@@ -36,10 +36,10 @@ struct pd_cpu_anchor {
     uint64_t modes_version;
 };
 
-/* One thread's scratch. Outside the pupil's square `pupil_plane` stays zero. */
+/* One thread's scratch. */
 struct pd_cpu_work {
-    struct pd_transform *transform; /* of the grid */
-    pd_complex *pupil_plane, *spectrum, *image, *changes[PD_CHANNELS];
+    struct pd_transform *transform, *by_channel[PD_CHANNELS]; /* of the grid */
+    pd_complex *spectrum, *image, *strips[PD_CHANNELS];
     pd_complex *band[2];
     float *vector; /* with room for a row of any table */
 };
@@ -91,6 +91,7 @@ struct pd_cpu {
     float *residual;            /* a scene's, as a frame */
 
     struct pd_cpu_anchor anchors[2]; /* a tracker's */
+    size_t warmed_bytes;             /* where pd_cpu_stand_by goes on */
     struct pd_cpu_anchor *kept;      /* that the linearisation in hand fills, or NULL */
 };
 
@@ -134,7 +135,7 @@ double pd_cpu_weigh_residual(struct pd_cpu *cpu);
 /* otf.c */
 /* Fills the model's `field` and `focal` and, with the two OTFs packed, `spectrum`. */
 void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *x);
-/* Leaves in `spectrum` both OTFs' derivatives by a parameter of the pupil, packed. */
+/* Leaves `transform` ready to give both OTFs' derivatives by a parameter of the pupil, packed. */
 void pd_cpu_differentiate_otfs(const struct pd_cpu *cpu, struct pd_cpu_work *work, int parameter);
 /* From the gradient by both PSFs' pixels in `image`, fills `phases` with that by the phase of channel 1 alone, and by
  * the phase of both. */
@@ -163,6 +164,7 @@ void pd_cpu_adopt_anchor(void *tracker, struct pd_detector detector);
 enum pd_status pd_cpu_track(void *tracker, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
                             struct pd_gradient *gradient, struct pd_error *err);
 enum pd_status pd_cpu_hand_over(void *tracker, void *state, struct pd_error *err);
+enum pd_status pd_cpu_stand_by(void *tracker, bool waits, struct pd_error *err);
 
 /* gram.c */
 void pd_cpu_gram(struct pd_cpu *cpu, int parameters, struct pd_normal *normal);

@@ -181,6 +181,31 @@ PD_SHARED float finish(const struct pd_detector *detector, float marked, float r
     return pixel.value;
 }
 
+/* As pd_resample_pixel, but away from the edges eight pixels at a time. */
+PD_SHARED float resample(const struct pd_detector *detector, int channel, struct pd_plane marked,
+                         struct pd_plane filled, int x, int y)
+{
+    const ptrdiff_t width_px = filled.width_px;
+    const pd_complex from = pd_warp_point(detector->warps[channel], filled.width_px, filled.height_px, x, y);
+    const float column = floorf(from.re), row = floorf(from.im);
+    const ptrdiff_t left = (ptrdiff_t)column - PD_WARP_TAPS_BEFORE, top = (ptrdiff_t)row - PD_WARP_TAPS_BEFORE;
+    if (left < 0 || top < 0 || left + PD_WARP_TAPS > width_px || top + PD_WARP_TAPS > filled.height_px)
+        return pd_resample_pixel(detector, channel, marked, filled, x, y);
+    const float *near = marked.values + (ptrdiff_t)row * width_px + (ptrdiff_t)column;
+    if (detector->masks && !pd_is_light(near[0] + near[1] + near[width_px] + near[width_px + 1]))
+        return PD_MARK_BAD;
+
+    typedef float taps __attribute__((vector_size(PD_WARP_TAPS * sizeof(float)), aligned(sizeof(float))));
+    taps across, down, sums = { 0 };
+    pd_warp_taps(from.re - column, (float *)&across);
+    pd_warp_taps(from.im - row, (float *)&down);
+#pragma GCC unroll 8
+    for (int j = 0; j < PD_WARP_TAPS; j++)
+        sums += down[j] * *(const taps *)(filled.values + (top + j) * width_px + left);
+    sums *= across;
+    return ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+}
+
 /* Unless the frame is resampled, only its marks are touched. */
 PD_VECTORISED static void repair(struct pd_cpu *cpu, const struct pd_roi *roi, int channel,
                                  struct pd_frame_stats *stats)
@@ -211,8 +236,8 @@ PD_VECTORISED static void repair(struct pd_cpu *cpu, const struct pd_roi *roi, i
         sum_counts = 0;
         for (int y = 0, i = 0; y < height_px; y++)
             for (int x = 0; x < width_px; x++, i++)
-                frame[i] = finish(detector, marked.values[i],
-                                  pd_resample_pixel(detector, channel, marked, filled, x, y), stats, &sum_counts);
+                frame[i] = finish(detector, marked.values[i], resample(detector, channel, marked, filled, x, y), stats,
+                                  &sum_counts);
     } else {
         for (int i = 0; i < mark_count; i++) {
             const float mark = marked.values[marks[i]];

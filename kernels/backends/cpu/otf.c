@@ -1,5 +1,6 @@
 /* The cpu backend between a state's phases and the OTFs: forwards, by one parameter, and back by the adjoint. */
 #include "kernels/backends/cpu/cpu.h"
+#include "kernels/backends/cpu/lanes.h"
 
 /* Four modes a pass, since memory brings several streams sooner than one. */
 PD_SHARED void sum_modes(const struct pd_cpu *cpu, const float *x, int first, int end, float *restrict phase_rad)
@@ -39,29 +40,55 @@ PD_VECTORISED static void form_fields(struct pd_cpu *cpu, const float *x)
     }
 }
 
-static void transform_pupil(const struct pd_cpu *cpu, struct pd_cpu_work *work, pd_complex *focal)
+/* Begins the transform of a channel's field at one wavelength, times `factor` and `plane` if that is not NULL. */
+PD_SHARED void take_pupil(const struct pd_cpu *cpu, struct pd_transform *transform, const pd_complex *field,
+                          pd_complex factor, const float *plane)
 {
-    pd_transform_to_image(work->transform, -1, work->pupil_plane, (struct pd_lines){ cpu->shape.pupil_px, 0 }, focal);
-}
-
-/* Gives `image` Re(conj(focal) other) of one wavelength, with channel 1 as the imaginary part. Those after the first
- * are added. */
-PD_SHARED void add_products(const struct pd_cpu *cpu, size_t wavelength, const pd_complex *other0,
-                            const pd_complex *other1, pd_complex *restrict image)
-{
-    const size_t grid = (size_t)cpu->shape.grid_px * (size_t)cpu->shape.grid_px;
-    const pd_complex *focal0 = cpu->model.focal[0] + wavelength * grid;
-    const pd_complex *focal1 = cpu->model.focal[1] + wavelength * grid;
-    for (size_t i = 0; i < grid; i++) {
-        const pd_complex products = pd_cx(pd_dot(pd_cpu_get(focal0 + i), pd_cpu_get(other0 + i)),
-                                          pd_dot(pd_cpu_get(focal1 + i), pd_cpu_get(other1 + i)));
-        pd_cpu_put(image + i, wavelength > 0 ? pd_add(pd_cpu_get(image + i), products) : products);
+    const size_t grid_px = (size_t)cpu->shape.grid_px, side = (size_t)cpu->shape.pupil_px;
+    const struct pd_lines rows = { (int)grid_px, 0 };
+    pd_complex *room = pd_transform_room(transform);
+    memset(room, 0, PD_STRIP * grid_px * sizeof *room);
+    for (size_t first = 0; first < grid_px; first += PD_STRIP) {
+        if (first >= side) {
+            pd_transform_take_blank(transform, (int)first, rows);
+            continue;
+        }
+        for (size_t x = first; x < first + PD_STRIP; x++) {
+            pd_complex *line = room + (x - first) * grid_px;
+            if (x >= side) {
+                memset(line, 0, side * sizeof *line);
+                continue;
+            }
+#pragma GCC ivdep
+            for (size_t y = 0; y < side; y++) {
+                const pd_complex value = pd_cpu_get(field + x * side + y);
+                pd_cpu_put(line + y, plane ? pd_scale(pd_mul(factor, value), plane[x * side + y]) : value);
+            }
+        }
+        pd_transform_take_strip(transform, -1, (int)first, rows);
     }
 }
 
-static void transform_psfs(const struct pd_cpu *cpu, struct pd_cpu_work *work)
+/* Sums Re(conj(focal) other) over the wavelengths, for the strip of rows from `top` on, with channel 1 as the imaginary
+ * part. With the last wavelength, `transform` takes the strip. */
+PD_SHARED void add_products(const struct pd_cpu *cpu, struct pd_cpu_work *work, size_t wavelength, size_t top,
+                            const pd_complex *other0, const pd_complex *other1)
 {
-    pd_transform_from_image(work->transform, -1, work->image, work->spectrum, pd_lines_within(cpu->weights.reach_bins));
+    const size_t grid_px = (size_t)cpu->shape.grid_px, first = (wavelength * grid_px + top) * grid_px;
+    const bool is_last = wavelength + 1 == (size_t)cpu->shape.wavelengths;
+    const pd_complex *focal0 = cpu->model.focal[0] + first, *focal1 = cpu->model.focal[1] + first;
+    pd_complex *so_far = work->image + top * grid_px, *sums = is_last ? pd_transform_room(work->transform) : so_far;
+    for (size_t i = 0; i < PD_STRIP * grid_px; i += PD_LANES) {
+        const pd_lanes a = PD_LANES_AT(focal0 + i) * PD_LANES_AT(other0 + i);
+        const pd_lanes b = PD_LANES_AT(focal1 + i) * PD_LANES_AT(other1 + i);
+        const pd_lanes crossed = PD_PICK(b, 0, a, 1);
+        pd_lanes products = PD_PICK(a, 0, b, 1) + PD_PICK(crossed, 1, crossed, 0);
+        if (wavelength > 0)
+            products += PD_LANES_AT(so_far + i);
+        PD_LANES_AT(sums + i) = products;
+    }
+    if (is_last)
+        pd_transform_take_strip(work->transform, -1, (int)top, pd_lines_within(cpu->weights.reach_bins));
 }
 
 PD_VECTORISED void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *x)
@@ -72,44 +99,36 @@ PD_VECTORISED void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *x)
     const size_t grid_px = (size_t)shape->grid_px, side = (size_t)shape->pupil_px, grid = grid_px * grid_px;
     form_fields(cpu, x);
     for (size_t wavelength = 0; wavelength < (size_t)shape->wavelengths; wavelength++) {
+        pd_complex *const focals[] = { model->focal[0] + wavelength * grid, model->focal[1] + wavelength * grid };
         for (int channel = 0; channel < PD_CHANNELS; channel++) {
-            pd_complex *focal = model->focal[channel] + wavelength * grid;
-            for (size_t line = 0; line < side; line++)
-                memcpy(&work->pupil_plane[line * grid_px], &model->field[channel][(wavelength * side + line) * side],
-                       side * sizeof(pd_complex));
-            transform_pupil(cpu, work, focal);
+            take_pupil(cpu, work->by_channel[0], model->field[channel] + wavelength * side * side, pd_cx(1, 0), NULL);
+            pd_transform_finish(work->by_channel[0], -1, focals[channel], (struct pd_lines){ shape->grid_px, 0 });
             for (int i = 0; 2 * shape->psf_half_px < shape->grid_px && i < (int)grid; i++)
                 if (!pd_psf_keeps(shape, i / shape->grid_px) || !pd_psf_keeps(shape, i % shape->grid_px))
-                    focal[i] = pd_cx(0, 0);
+                    focals[channel][i] = pd_cx(0, 0);
         }
-        add_products(cpu, wavelength, model->focal[0] + wavelength * grid, model->focal[1] + wavelength * grid,
-                     work->image);
+        for (size_t top = 0; top < grid_px; top += PD_STRIP)
+            add_products(cpu, work, wavelength, top, focals[0] + top * grid_px, focals[1] + top * grid_px);
     }
-    transform_psfs(cpu, work);
+    pd_transform_finish(work->transform, -1, work->spectrum, pd_lines_within(cpu->weights.reach_bins));
 }
 
 /* The PSF's derivative is 2 Re(conj(focal) F(factor field plane)). */
 PD_VECTORISED void pd_cpu_differentiate_otfs(const struct pd_cpu *cpu, struct pd_cpu_work *work, int parameter)
 {
     const struct pd_shape *shape = &cpu->shape;
-    const size_t grid_px = (size_t)shape->grid_px, side = (size_t)shape->pupil_px;
-    for (size_t wavelength = 0; wavelength < (size_t)shape->wavelengths; wavelength++) {
-        const float *mode =
-            cpu->optics->modes + ((size_t)parameter * (size_t)shape->wavelengths + wavelength) * side * side;
-        for (int channel = 0; channel < PD_CHANNELS; channel++) {
-            const pd_complex factor = pd_scale(pd_field_factor(shape, parameter, channel), 2);
-            const pd_complex *field = cpu->model.field[channel] + wavelength * side * side;
-            pd_complex *plane = work->pupil_plane;
-            for (size_t x = 0; x < side; x++)
-#pragma GCC ivdep
-                for (size_t y = 0; y < side; y++)
-                    pd_cpu_put(plane + x * grid_px + y,
-                               pd_scale(pd_mul(factor, pd_cpu_get(field + x * side + y)), mode[x * side + y]));
-            transform_pupil(cpu, work, work->changes[channel]);
+    const size_t square = (size_t)shape->pupil_px * (size_t)shape->pupil_px, wavelengths = (size_t)shape->wavelengths;
+    for (size_t wavelength = 0; wavelength < wavelengths; wavelength++) {
+        for (int channel = 0; channel < PD_CHANNELS; channel++)
+            take_pupil(cpu, work->by_channel[channel], cpu->model.field[channel] + wavelength * square,
+                       pd_scale(pd_field_factor(shape, parameter, channel), 2),
+                       cpu->optics->modes + ((size_t)parameter * wavelengths + wavelength) * square);
+        for (int top = 0; top < shape->grid_px; top += PD_STRIP) {
+            for (int channel = 0; channel < PD_CHANNELS; channel++)
+                pd_transform_give_strip(work->by_channel[channel], -1, top, work->strips[channel]);
+            add_products(cpu, work, wavelength, (size_t)top, work->strips[0], work->strips[1]);
         }
-        add_products(cpu, wavelength, work->changes[0], work->changes[1], work->image);
     }
-    transform_psfs(cpu, work);
 }
 
 /* With g the gradient by PSF pixel and q the inverse transform of g * focal, the gradient by pupil phase is
@@ -119,20 +138,21 @@ PD_SHARED void adjoint_to_plane(struct pd_cpu *cpu, const struct pd_cpu_model *m
 {
     struct pd_cpu_work *work = &cpu->work;
     const size_t grid_px = (size_t)cpu->shape.grid_px, side = (size_t)cpu->shape.pupil_px;
-    const struct pd_lines lines = { (int)side, 0 };
     pd_complex *room = pd_transform_room(work->transform);
     for (size_t top = 0; top < grid_px; top += PD_STRIP) {
         const pd_complex *focal = model->focal[channel] + (wavelength * grid_px + top) * grid_px;
         const pd_complex *image = work->image + top * grid_px;
-#pragma GCC ivdep
-        for (size_t i = 0; i < PD_STRIP * grid_px; i++)
-            pd_cpu_put(room + i, pd_scale(pd_cpu_get(focal + i), channel ? image[i].im : image[i].re));
-        pd_transform_take_strip(work->transform, +1, (int)top, lines);
+        for (size_t i = 0; i < PD_STRIP * grid_px; i += PD_LANES) {
+            const pd_lanes both = PD_LANES_AT(image + i);
+            PD_LANES_AT(room + i) = PD_LANES_AT(focal + i) * PD_PICK(both, channel, both, channel);
+        }
+        pd_transform_take_strip(work->transform, +1, (int)top, (struct pd_lines){ (int)side, 0 });
     }
-    pd_transform_finish(work->transform, +1, work->spectrum, lines);
     for (size_t x = 0; x < side; x++) {
+        if (x % PD_STRIP == 0)
+            pd_transform_give_strip(work->transform, +1, (int)x, room);
         const size_t first = (wavelength * side + x) * side;
-        const pd_complex *line = work->spectrum + x * grid_px, *field = model->field[channel] + first;
+        const pd_complex *line = room + x % PD_STRIP * grid_px, *field = model->field[channel] + first;
 #pragma GCC ivdep
         for (size_t y = 0; y < side; y++)
             by_phase[first + y] = 2 * pd_dot(pd_cpu_get(line + y), pd_times_i(pd_cpu_get(field + y)));

@@ -175,8 +175,9 @@ PD_VECTORISED static void differentiate_by_pupil(const struct pd_cpu *cpu, struc
                                                  pd_complex *band)
 {
     const pd_complex *otf0 = cpu->model.otfs[0], *otf1 = cpu->model.otfs[1], *by_cross = cpu->by_cross;
-    pd_complex *crosses = (pd_complex *)work->vector, *change0 = work->changes[0], *change1 = work->changes[1];
+    pd_complex *crosses = (pd_complex *)work->vector, *change0 = work->strips[0], *change1 = work->strips[1];
     pd_cpu_differentiate_otfs(cpu, work, parameter);
+    pd_transform_finish(work->transform, -1, work->spectrum, pd_lines_within(cpu->weights.reach_bins));
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
         const struct chord chord = chord_at(cpu, kx);
         const int half = cpu->chords[kx];

@@ -1,5 +1,6 @@
 /* Two real images in one spectrum, and the spectra of the cpu backend's frames. */
 #include "kernels/backends/cpu/cpu.h"
+#include "kernels/backends/cpu/lanes.h"
 
 /* to[i] = from[-i]. gcc vectorises this only for values in one piece. */
 PD_SHARED void copy_reversed(const pd_complex *from, ptrdiff_t count, pd_complex *to)
@@ -13,8 +14,14 @@ PD_SHARED void copy_reversed(const pd_complex *from, ptrdiff_t count, pd_complex
 PD_SHARED void unpack_run(const pd_complex *here, const pd_complex *mirror, ptrdiff_t count, pd_complex *first,
                           pd_complex *second)
 {
-#pragma GCC ivdep
-    for (ptrdiff_t i = 0; i < count; i++) {
+    ptrdiff_t i = 0;
+    for (; i + PD_LANES <= count; i += PD_LANES) {
+        const pd_lanes a = 0.5f * PD_LANES_AT(here + i), b = 0.5f * PD_LANES_AT(mirror + i);
+        const pd_lanes sum = a + b, less = a - b, more = b - a, crossed = PD_PICK(more, 0, sum, 1);
+        PD_LANES_AT(first + i) = PD_PICK(sum, 0, less, 1);
+        PD_LANES_AT(second + i) = PD_PICK(crossed, 1, crossed, 0);
+    }
+    for (; i < count; i++) {
         const pd_complex a = pd_cpu_get(here + i), b = pd_cpu_get(mirror + i);
         pd_cpu_put(first + i, pd_unpack(a, b, 0));
         pd_cpu_put(second + i, pd_unpack(a, b, 1));
@@ -138,14 +145,14 @@ PD_VECTORISED static float measure_sharpness(const struct pd_cpu *cpu, const pd_
 {
     double sharpness = 0;
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
-        const int centre = pd_band_index(&cpu->shape, kx, 0), chord = cpu->chords[kx];
-        const float *root_filter = cpu->root_filter + centre;
-        const pd_complex *line = data + centre;
+        const int chord = cpu->chords[kx], first = pd_band_index(&cpu->shape, kx, -chord), count = 2 * chord + 1;
+        const float *root_filter = cpu->root_filter + first;
+        const pd_complex *line = data + first;
         float shares[PD_MAX_LENGTH], sum = 0;
-        for (int ky = -chord; ky <= chord; ky++)
-            shares[chord + ky] = pd_scene_sharpness(root_filter[ky], kx, ky, pd_cpu_get(line + ky));
+        for (int i = 0; i < count; i++)
+            shares[i] = pd_scene_sharpness(root_filter[i], kx, i - chord, pd_cpu_get(line + i));
 #pragma omp simd reduction(+ : sum)
-        for (int i = 0; i <= 2 * chord; i++)
+        for (int i = 0; i < count; i++)
             sum += shares[i];
         sharpness += sum;
     }

@@ -25,22 +25,27 @@ static void spread_factors(const struct pd_cpu *cpu, int parameter, float *facto
                 pd_star_factor(shape, bin_at(cpu, kx, ky), parameter);
 }
 
-/* Takes a spectrum, which may be `spectrum` itself, through `factors` to that many rows of `image`. */
+/* Multiplies a spectrum by `factors`, and leaves by_channel[0] ready to give that many rows of its image. The spectrum
+ * is `from`, or if that is NULL the one that `transform` is ready to give. */
 PD_VECTORISED static void detect(const struct pd_shape *shape, struct pd_cpu_work *work, const pd_complex *from,
-                                 const float *factors, int rows)
+                                 const float *factors, int row_count)
 {
-    const int band = shape->band_bins, last = last_bin(shape), grid_px = shape->grid_px;
-    for (int kx = -band; kx <= last; kx++) {
-        const ptrdiff_t line = (ptrdiff_t)pd_wrap(kx, grid_px) * grid_px;
-        const float *in = &from[line].re;
-        float *out = &work->spectrum[line].re;
-#pragma omp simd
-        for (ptrdiff_t i = 0; i < grid_px; i++) {
-            out[2 * i] = in[2 * i] * factors[line + i];
-            out[2 * i + 1] = in[2 * i + 1] * factors[line + i];
+    const ptrdiff_t grid_px = shape->grid_px;
+    const struct pd_lines rows = { row_count, 0 };
+    pd_complex *room = pd_transform_room(work->by_channel[0]);
+    for (int first = 0; first < grid_px; first += PD_STRIP) {
+        if (!pd_lines_meet_strip(pd_lines_within(shape->band_bins), (size_t)grid_px, (size_t)first)) {
+            pd_transform_take_blank(work->by_channel[0], first, rows);
+            continue;
         }
+        if (!from)
+            pd_transform_give_strip(work->transform, -1, first, room);
+        const pd_complex *strip = from ? from + first * grid_px : room;
+#pragma GCC ivdep
+        for (ptrdiff_t i = 0; i < PD_STRIP * grid_px; i++)
+            pd_cpu_put(room + i, pd_scale(pd_cpu_get(strip + i), factors[first * grid_px + i]));
+        pd_transform_take_strip(work->by_channel[0], +1, first, rows);
     }
-    pd_transform_to_rows(work->transform, +1, work->spectrum, pd_lines_within(band), 0, (size_t)rows, work->image);
 }
 
 PD_SHARED void split_row(const pd_complex *row, ptrdiff_t step, ptrdiff_t count, float *restrict first,
@@ -65,8 +70,12 @@ PD_VECTORISED static void form_images(const struct pd_shape *shape, struct pd_cp
 {
     const ptrdiff_t width_px = shape->width_px, step = shape->subsamples;
     detect(shape, work, from, factors, (shape->height_px - 1) * shape->subsamples + 1);
-    for (ptrdiff_t y = 0; y < shape->height_px; y++) {
-        const pd_complex *row = work->image + y * step * shape->grid_px;
+    for (ptrdiff_t y = 0, top = -1; y < shape->height_px; y++) {
+        if (top != y * step / PD_STRIP * PD_STRIP) {
+            top = y * step / PD_STRIP * PD_STRIP;
+            pd_transform_give_strip(work->by_channel[0], +1, (int)top, work->strips[0]);
+        }
+        const pd_complex *row = work->strips[0] + (y * step - top) * shape->grid_px;
         float *first = images + y * width_px, *second = first + pd_frame_pixels(shape);
         if (step == 1) /* which can be vectorised */
             split_row(row, 1, width_px, first, second);
@@ -126,7 +135,7 @@ PD_VECTORISED static void adjoint_of_pixels(struct pd_cpu *cpu, const struct pd_
     values[PD_PARAM_RESIDUAL] = (float)total_cost;
 }
 
-/* Spreads `vector` on the grid, and leaves its transform in `spectrum`. */
+/* Spreads `vector` on the grid, and leaves `transform` ready to give its spectrum. */
 PD_VECTORISED static void transform_pixels(const struct pd_shape *shape, struct pd_cpu_work *work)
 {
     const ptrdiff_t grid_px = shape->grid_px, width_px = shape->width_px, step = shape->subsamples;
@@ -150,13 +159,14 @@ PD_VECTORISED static void transform_pixels(const struct pd_shape *shape, struct 
         }
         pd_transform_take_strip(work->transform, -1, top, lines);
     }
-    pd_transform_finish(work->transform, -1, work->spectrum, lines);
 }
 
-/* From `spectrum`. The transfer is its own adjoint. */
-static void adjoint_to_pupil(struct pd_cpu *cpu, const struct pd_cpu_model *model)
+/* The transfer is its own adjoint. `spectrum` is as for `detect`. */
+static void adjoint_to_pupil(struct pd_cpu *cpu, const struct pd_cpu_model *model, const pd_complex *spectrum)
 {
-    detect(&cpu->shape, &cpu->work, cpu->work.spectrum, model->transfer, cpu->shape.grid_px);
+    struct pd_cpu_work *work = &cpu->work;
+    detect(&cpu->shape, work, spectrum, model->transfer, cpu->shape.grid_px);
+    pd_transform_finish(work->by_channel[0], +1, work->image, (struct pd_lines){ cpu->shape.grid_px, 0 });
     pd_cpu_adjoint_to_pupil(cpu, model);
 }
 
@@ -167,6 +177,7 @@ void pd_cpu_star_gradient(struct pd_cpu *cpu, const float *x, int parameters, st
     form_model(cpu, x);
     adjoint_of_pixels(cpu, &cpu->model, gradient->values);
     transform_pixels(&cpu->shape, &cpu->work);
+    pd_transform_finish(cpu->work.transform, -1, cpu->work.spectrum, pd_lines_within(band));
     for (int kx = -band; kx <= last; kx++) {
         for (int ky = -band; ky <= last; ky++) {
             const int i = pd_wrap(kx, grid_px) * grid_px + pd_wrap(ky, grid_px);
@@ -176,7 +187,7 @@ void pd_cpu_star_gradient(struct pd_cpu *cpu, const float *x, int parameters, st
     }
     for (int parameter = PD_PARAM_BLUR; parameter < cpu->shape.pupil_index; parameter++)
         gradient->values[parameter] = (float)sums[parameter - PD_PARAM_BLUR];
-    adjoint_to_pupil(cpu, &cpu->model);
+    adjoint_to_pupil(cpu, &cpu->model, cpu->work.spectrum);
     pd_cpu_project_on_modes(cpu, parameters, gradient);
 }
 
@@ -185,7 +196,7 @@ void pd_cpu_star_track(struct pd_cpu *cpu, const struct pd_cpu_anchor *anchor, s
     adjoint_of_pixels(cpu, &anchor->model, gradient->values);
     pd_table_multiply(&anchor->derivatives, cpu->work.vector, anchor->parameters, gradient->values);
     transform_pixels(&cpu->shape, &cpu->work);
-    adjoint_to_pupil(cpu, &anchor->model);
+    adjoint_to_pupil(cpu, &anchor->model, NULL);
 }
 
 /* Also fills `by_image` and `column_mask`. */
@@ -220,7 +231,7 @@ static void make_pupil_column(const struct pd_cpu *cpu, struct pd_cpu_work *work
 {
     (void)parameters;
     pd_cpu_differentiate_otfs(cpu, work, parameter);
-    form_images(&cpu->shape, work, work->spectrum, cpu->model.transfer, work->vector);
+    form_images(&cpu->shape, work, NULL, cpu->model.transfer, work->vector);
     store_column(cpu, work, parameter);
 }
 

@@ -39,6 +39,11 @@ void pd_table_close(struct pd_table *table)
     free(table->words);
 }
 
+size_t pd_table_bytes(const struct pd_table *table)
+{
+    return (size_t)table->count * row_words(table->length) * sizeof *table->words;
+}
+
 static void pad(const struct pd_table *table, float *vector)
 {
     memset(vector + table->length, 0, (2 * row_words(table->length) - table->length) * sizeof *vector);

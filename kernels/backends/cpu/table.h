@@ -22,6 +22,8 @@ struct pd_table {
 /* `length` may later be lowered. False if memory ran out. */
 bool pd_table_open(struct pd_table *table, int max_rows, size_t length, float limit);
 void pd_table_close(struct pd_table *table);
+/* Of the rows in use. */
+size_t pd_table_bytes(const struct pd_table *table);
 
 /* Several threads may each set other rows. */
 void pd_table_set_row(const struct pd_table *table, int row, int label, float *values);

@@ -40,7 +40,8 @@ enum pd_status pd_cpu_start_threads(void *const *states, int state_count, int th
         }
     }
     owner->owns_team = true;
-    for (int i = 0; i < state_count; i++)
+    owner->team = team;
+    for (int i = 1; i < state_count; i++)
         ((struct pd_cpu *)states[i])->team = team;
     return PD_OK;
 }

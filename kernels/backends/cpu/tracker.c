@@ -50,13 +50,12 @@ void pd_cpu_close_anchors(struct pd_cpu *cpu)
     }
 }
 
-/* Twice the part of a pupil's planes that has that parity, on a quarter. Returns its power. The axes are their own
+/* Twice the part of a pupil's planes that has that parity, on a quarter. The axes are their own
  * mirror images, and are scaled so that a product over the pupil is a quarter of that of the four parts. */
-PD_VECTORISED static float fold(const struct pd_shape *shape, const float *planes, int parity, float *restrict part)
+PD_VECTORISED static void fold(const struct pd_shape *shape, const float *planes, int parity, float *restrict part)
 {
     const ptrdiff_t side = shape->pupil_px, quarter = quarter_px(shape);
     const float sign_x = parity & 1 ? -1 : 1, sign_y = parity & 2 ? -1 : 1;
-    float power = 0;
     for (ptrdiff_t wavelength = 0; wavelength < shape->wavelengths; wavelength++) {
         const float *centre = planes + wavelength * side * side + (quarter - 1) * (side + 1);
         for (ptrdiff_t x = 0; x < quarter; x++, part += quarter) {
@@ -64,11 +63,16 @@ PD_VECTORISED static float fold(const struct pd_shape *shape, const float *plane
             for (ptrdiff_t y = 0; y < quarter; y++)
                 part[y] = scale * ((right[y] + sign_x * left[y]) + sign_y * (right[-y] + sign_x * left[-y]));
             part[0] *= (float)M_SQRT1_2;
-#pragma omp simd reduction(+ : power)
-            for (ptrdiff_t y = 0; y < quarter; y++)
-                power += part[y] * part[y];
         }
     }
+}
+
+PD_VECTORISED static float power_of(const float *values, size_t count)
+{
+    float power = 0;
+#pragma omp simd reduction(+ : power)
+    for (size_t i = 0; i < count; i++)
+        power += values[i] * values[i];
     return power;
 }
 
@@ -80,13 +84,11 @@ static void keep_modes(const struct pd_cpu *cpu, struct pd_cpu_anchor *anchor)
         anchor->modes[0][parity].count = anchor->modes[1][parity].count = 0;
     for (int parameter = shape->tilt_index; parameter < shape->parameters; parameter++) {
         const float *mode = cpu->optics->modes + (size_t)parameter * samples;
-        float power = 0;
-#pragma omp simd reduction(+ : power)
-        for (size_t i = 0; i < samples; i++)
-            power += mode[i] * mode[i];
+        const float power = power_of(mode, samples);
         for (int parity = 0; parity < PD_CPU_PARITIES; parity++) {
             struct pd_table *table = &anchor->modes[pd_parameter_moves_channel(shape, parameter, 0)][parity];
-            if (fold(shape, mode, parity, cpu->work.vector) > PD_CPU_PARITIES * MIN_PART_SHARE * power)
+            fold(shape, mode, parity, cpu->work.vector);
+            if (power_of(cpu->work.vector, table->length) > PD_CPU_PARITIES * MIN_PART_SHARE * power)
                 pd_table_set_row(table, table->count++, parameter, cpu->work.vector);
         }
     }
@@ -174,5 +176,72 @@ enum pd_status pd_cpu_track(void *tracker, const struct pd_roi *rois, struct pd_
     if (cpu->shape.is_point)
         project_on_parts(cpu, cpu->anchors, gradient->values);
     memcpy(gradient->sharpness, cpu->sharpness, sizeof gradient->sharpness);
+    return PD_OK;
+}
+
+struct region {
+    const void *start;
+    size_t bytes;
+};
+
+/* What a tracked pair reads and writes. Returns how many. */
+static int list_regions(const struct pd_cpu *cpu, struct region *regions)
+{
+    const struct pd_shape *shape = &cpu->shape;
+    const struct pd_cpu_anchor *anchor = cpu->anchors;
+    const struct pd_cpu_model *model = &anchor->model;
+    const size_t pair = PD_CHANNELS * (size_t)pd_frame_pixels(shape) * sizeof(float);
+    const size_t plane = (size_t)shape->padded_px * (size_t)shape->padded_px * sizeof(pd_complex);
+    const size_t band = (size_t)((cpu->weights.reach_bins + 1) * pd_band_width(shape)) * sizeof(pd_complex);
+    const size_t pupil = (size_t)pd_pupil_samples(shape) * sizeof(float);
+    struct region *next = regions;
+#define ADD(start, bytes) (*next++ = (struct region){ start, bytes })
+    ADD(anchor->derivatives.words, pd_table_bytes(&anchor->derivatives));
+    for (int i = 0; i < 2 * PD_CPU_PARITIES; i++)
+        ADD(anchor->modes[i % 2][i / 2].words, pd_table_bytes(&anchor->modes[i % 2][i / 2]));
+    ADD(cpu->frames, pair);
+    ADD(cpu->detector.corrections, cpu->detector.corrections ? 2 * pair : 0);
+    ADD(shape->is_point ? pd_transform_plane(cpu->work.by_channel[0]) : cpu->work.spectrum, plane);
+    ADD(cpu->work.vector, shape->is_point ? pair : band);
+    ADD(pd_transform_plane(shape->is_point ? cpu->work.transform : cpu->frame_transform), plane);
+    for (int channel = 0; channel < PD_CHANNELS && shape->is_point; channel++) {
+        ADD(model->focal[channel], (size_t)shape->wavelengths * plane);
+        ADD(model->field[channel], 2 * pupil);
+        ADD(cpu->phases[channel], pupil);
+    }
+    for (int channel = 0; channel < PD_CHANNELS && !shape->is_point; channel++) {
+        ADD(model->otfs[channel], band);
+        ADD(cpu->data[channel], band);
+    }
+    if (shape->is_point) {
+        ADD(model->images, pair);
+        ADD(model->transfer, plane / 2);
+        ADD(cpu->work.image, plane);
+    } else {
+        ADD(cpu->root_filter, band / 2);
+        ADD(cpu->residual_bins, band);
+        ADD(cpu->by_cross, band);
+    }
+#undef ADD
+    return (int)(next - regions);
+}
+
+/* The anchor thread and other programs empty the shared cache within milliseconds. Each call reads a little of what
+ * the next pair needs, in turn, and takes too short a time to delay one. */
+enum pd_status pd_cpu_stand_by(void *tracker, bool waits, struct pd_error *err)
+{
+    (void)err;
+    enum { MAX_REGIONS = 24, LINE_BYTES = 64, SLICE_BYTES = 32768 };
+    struct pd_cpu *cpu = tracker;
+    if (!waits)
+        return PD_OK;
+    struct region regions[MAX_REGIONS];
+    const int count = list_regions(cpu, regions);
+    const size_t first = cpu->warmed_bytes, end = first + SLICE_BYTES;
+    size_t offset = 0;
+    for (const struct region *region = regions; region < regions + count; offset += region++->bytes)
+        for (size_t i = first > offset ? first - offset : 0; i < region->bytes && offset + i < end; i += LINE_BYTES)
+            (void)((const volatile char *)region->start)[i];
+    cpu->warmed_bytes = end < offset ? end : 0;
     return PD_OK;
 }

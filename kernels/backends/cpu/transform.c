@@ -76,11 +76,6 @@ static bool holds(struct pd_lines lines, size_t length, size_t line)
     return line < (size_t)lines.low || line >= length - (size_t)lines.high;
 }
 
-static bool strip_is_wanted(struct pd_lines lines, size_t length, size_t first)
-{
-    return holds(lines, length, first) || holds(lines, length, first + PD_STRIP - 1);
-}
-
 /* Of `rows` by `columns` values, two by two. */
 PD_SHARED void transpose(const pd_complex *from, size_t rows, size_t columns, pd_complex *to, size_t pitch)
 {
@@ -102,7 +97,7 @@ PD_VECTORISED void pd_transform_to_rows(struct pd_transform *transform, int sign
                  end = (end_row + PD_STRIP - 1) / PD_STRIP * PD_STRIP;
     pd_complex *restrict strip = transform->strip, *restrict transposed = transform->transposed;
     for (size_t first = 0; first < length; first += PD_STRIP) {
-        if (!strip_is_wanted(lines, length, first)) {
+        if (!pd_lines_meet_strip(lines, length, first)) {
             for (size_t y = top; y < end; y++)
                 memset(&transposed[y * length + first], 0, PD_STRIP * sizeof *transposed);
             continue;
@@ -114,13 +109,7 @@ PD_VECTORISED void pd_transform_to_rows(struct pd_transform *transform, int sign
         transpose(strip + top, PD_STRIP, end - top, transposed + top * length + first, length);
     }
     for (size_t first = top; first < end; first += PD_STRIP)
-        pd_transform_strip(transform, sign, transposed + first * length, image + first * length);
-}
-
-void pd_transform_to_image(struct pd_transform *transform, int sign, const pd_complex *in, struct pd_lines lines,
-                           pd_complex *image)
-{
-    pd_transform_to_rows(transform, sign, in, lines, 0, transform->length, image);
+        pd_transform_give_strip(transform, sign, (int)first, image + first * length);
 }
 
 pd_complex *pd_transform_room(struct pd_transform *transform)
@@ -128,42 +117,38 @@ pd_complex *pd_transform_room(struct pd_transform *transform)
     return transform->room;
 }
 
-PD_VECTORISED static void take_rows(struct pd_transform *transform, int sign, const pd_complex *rows, size_t first_row,
-                                    struct pd_lines lines)
+pd_complex *pd_transform_plane(struct pd_transform *transform)
+{
+    return transform->transposed;
+}
+
+PD_VECTORISED void pd_transform_take_strip(struct pd_transform *transform, int sign, int first, struct pd_lines lines)
 {
     const size_t length = transform->length;
     pd_complex *restrict strip = transform->strip, *restrict transposed = transform->transposed;
-    pd_transform_strip(transform, sign, rows, strip);
-    for (size_t first = 0; first < length; first += PD_STRIP)
-        if (strip_is_wanted(lines, length, first))
-            transpose(strip + first, PD_STRIP, PD_STRIP, transposed + first * length + first_row, length);
+    pd_transform_strip(transform, sign, transform->room, strip);
+    for (size_t line = 0; line < length; line += PD_STRIP)
+        if (pd_lines_meet_strip(lines, length, line))
+            transpose(strip + line, PD_STRIP, PD_STRIP, transposed + line * length + first, length);
 }
 
-void pd_transform_take_strip(struct pd_transform *transform, int sign, int first_row, struct pd_lines lines)
-{
-    take_rows(transform, sign, transform->room, (size_t)first_row, lines);
-}
-
-void pd_transform_take_blank(struct pd_transform *transform, int first_row, struct pd_lines lines)
+void pd_transform_take_blank(struct pd_transform *transform, int first, struct pd_lines lines)
 {
     const size_t length = transform->length;
     for (size_t line = 0; line < length; line++)
-        if (strip_is_wanted(lines, length, line / PD_STRIP * PD_STRIP))
-            memset(&transform->transposed[line * length + (size_t)first_row], 0, PD_STRIP * sizeof(pd_complex));
+        if (pd_lines_meet_strip(lines, length, line / PD_STRIP * PD_STRIP))
+            memset(&transform->transposed[line * length + (size_t)first], 0, PD_STRIP * sizeof(pd_complex));
+}
+
+void pd_transform_give_strip(const struct pd_transform *transform, int sign, int first, pd_complex *strip)
+{
+    pd_transform_strip(transform, sign, transform->transposed + (size_t)first * transform->length, strip);
 }
 
 void pd_transform_finish(struct pd_transform *transform, int sign, pd_complex *out, struct pd_lines lines)
 {
     const size_t length = transform->length;
     for (size_t first = 0; first < length; first += PD_STRIP)
-        if (strip_is_wanted(lines, length, first))
-            pd_transform_strip(transform, sign, transform->transposed + first * length, out + first * length);
-}
-
-void pd_transform_from_image(struct pd_transform *transform, int sign, const pd_complex *image, pd_complex *out,
-                             struct pd_lines lines)
-{
-    for (size_t first = 0; first < transform->length; first += PD_STRIP)
-        take_rows(transform, sign, image + first * transform->length, first, lines);
-    pd_transform_finish(transform, sign, out, lines);
+        if (pd_lines_meet_strip(lines, length, first))
+            pd_transform_give_strip(transform, sign, (int)first, out + first * length);
 }
