@@ -271,7 +271,7 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
         return true;
 
     double inverse[PD_MAX_PARAMETERS];
-    pd_solve_variances(&linearisation->factor, inverse, linearisation->inverse_root);
+    pd_solve_variances(&linearisation->factor, inverse);
     for (int i = 0; i < linearisation->factor.unknowns; i++) {
         const int index = linearisation->indices[i];
         linearisation->variance[index] = (float)inverse[i];
@@ -342,8 +342,6 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
             linearisation->precision[i] /= 1 + linearisation->precision[i] * linearisation->prior_excess[i];
         linearisation->solvable = factor_with_prior(linearisation, table, &linearisation->normal, fast,
                                                     table->slow_count, 0, &linearisation->factor);
-        if (linearisation->solvable && rounds == 0 && linearisation->inverse_root)
-            pd_solve_variances(&linearisation->factor, NULL, linearisation->inverse_root);
         if (!linearisation->solvable || rounds == 0)
             return;
         const bool agrees = learn(linearisation, problem, &unaided);
@@ -402,7 +400,7 @@ static double conditional_variance(const struct pd_linearisation *linearisation,
     double variances[PD_MAX_PARAMETERS], sum = 0;
     if (!factor_with_prior(linearisation, &problem->parameters, normal, count, 0, 0, scratch))
         return INFINITY;
-    pd_solve_variances(scratch, variances, NULL);
+    pd_solve_variances(scratch, variances);
     for (int i = count - (shape->tail_index - shape->mode_index); i < count; i++)
         sum += variances[i];
     return sum;

@@ -22,7 +22,6 @@ struct pd_linearisation {
     struct pd_prior prior;
     float prior_mean[PD_MAX_PARAMETERS], prior_excess[PD_MAX_PARAMETERS]; /* the second adds to its variances */
     struct pd_normal normal;
-    float *inverse_root; /* if not NULL, where each solve leaves that of pd_solve_variances */
 
     /* The rest follows from those. */
     float remainder[PD_MAX_PARAMETERS]; /* of the gradient, from slow parameters that are not as tabulated */

@@ -102,16 +102,6 @@ static enum pd_status renew_weighting(struct pd_problem *problem, struct pd_memo
     return pd_weigh(problem, NULL, &memory->weighting, err);
 }
 
-static enum pd_status linearise_anchor(struct pd_sensor *sensor, int rounds, struct pd_error *err)
-{
-    struct pd_linearisation *at = &sensor->work[0];
-    pd_trackers_keep_anchor(&sensor->trackers);
-    at->inverse_root = sensor->renewal.inverse_root;
-    const enum pd_status status = pd_linearise(&sensor->problem, at, rounds, &sensor->renewal.budget, err);
-    at->inverse_root = NULL;
-    return status;
-}
-
 /* New tables, a diagnosis and the descent of a widened block need a pair's pixels, so they wait for a search. So does a
  * misfit that has crept up as far as would have lost the lock, had it jumped. */
 static bool calls_for_search(const struct pd_sensor *sensor)
@@ -165,7 +155,8 @@ static enum pd_status renew(struct pd_sensor *sensor, struct pd_error *err)
     set_prior(at, sensor, renewal->prior_mean);
     at->pooling = choose_pooling(lineage, problem, &lineage->prior.pool, &memory->pooled);
     at->slow = memory->learning.slow;
-    PD_TRY(linearise_anchor(sensor, 1, err));
+    pd_trackers_keep_anchor(&sensor->trackers);
+    PD_TRY(pd_linearise(problem, at, 1, &renewal->budget, err));
     if (lineage->anchors_since_weighing == ANCHORS_PER_WEIGHING / 2)
         PD_TRY(pd_measure_variance_inflation(problem, at, &sensor->work[1], &lineage->variance_inflation, err));
     renewal->anchor.misfit = at->normal.gram[0] / memory->weighting.expected_cost;
@@ -174,6 +165,7 @@ static enum pd_status renew(struct pd_sensor *sensor, struct pd_error *err)
         return PD_OK;
     learn_from(at, sensor);
     pd_anchor_take(&renewal->anchor, problem, at);
+    memcpy(renewal->inverse_root, at->factor.inverse_root, pd_inverse_root_floats(at->fast_count) * sizeof(float));
     renewal->verdict = calls_for_search(sensor) ? PD_VERDICT_VOUCHED : PD_VERDICT_HELD;
     return PD_OK;
 }

@@ -48,7 +48,7 @@ struct pd_sensor {
     struct pd_renewal renewal;
     struct pd_memory memory;
     struct pd_trackers trackers;
-    float *inverse_root;                  /* the anchor's; see pd_solve_variances */
+    float *inverse_root;                  /* the anchor's; see struct pd_factor */
     struct pd_weighting anchor_weighting; /* the memory's, as it was when the anchor was adopted */
     struct pd_budget budget;
     struct pd_meters meters;

@@ -218,7 +218,7 @@ static bool anchor_may_serve(const struct pursuit *pursuit)
 {
     const float spread_rad = pursuit->sensor->memory.track.spread_rad, move_rad = pursuit->expected_size_rad;
     return pursuit->sensor->trackers.count > 0 && !(spread_rad > UNRESOLVED_RAD && move_rad > 0) &&
-           move_rad * move_rad <= spread_rad / 4;
+           move_rad * move_rad <= pursuit->sensor->problem.traits->max_error_share * spread_rad;
 }
 
 /* Whether the next pair will be too far from the anchor, if what is not noise in the step grows with its age. */

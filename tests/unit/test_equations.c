@@ -88,7 +88,7 @@ START_TEST(step_cost_and_sigma_are_those_of_a_known_system)
     double step[PD_MAX_PARAMETERS], variances[PD_MAX_PARAMETERS];
     ck_assert(factorise(parameters, 0));
     ck_assert_double_eq_tol(solve(step), 5, 1e-6);
-    pd_solve_variances(&factor, variances, NULL);
+    pd_solve_variances(&factor, variances);
     for (int parameter = 1; parameter < parameters; parameter++) {
         ck_assert_double_eq_tol(step[parameter - 1] * unit_of(parameter), answer[parameter], 1e-6);
         ck_assert_double_eq_tol(variances[parameter - 1] * pow(unit_of(parameter), 2),
@@ -100,7 +100,8 @@ END_TEST
 /* The first unknowns alone have the same matrix, so its inverse ends in 1 too. */
 START_TEST(the_inverse_root_solves_for_any_number_of_the_first_unknowns)
 {
-    static float root[PD_MAX_PARAMETERS * PD_MAX_PARAMETERS];
+    float *root = factor.inverse_root;
+    double variances[PD_MAX_PARAMETERS];
     const int parameters = parameter_counts[_i];
     for (int i = 1; i < parameters; i++)
         for (int j = 1; j <= i; j++)
@@ -108,7 +109,7 @@ START_TEST(the_inverse_root_solves_for_any_number_of_the_first_unknowns)
     for (size_t i = 0; i <= pd_inverse_root_floats(parameters - 1); i++)
         root[i] = NAN;
     ck_assert(factorise(parameters, 0));
-    pd_solve_variances(&factor, NULL, root);
+    pd_solve_variances(&factor, variances);
     ck_assert_float_nan(root[pd_inverse_root_floats(parameters - 1)]);
     for (int count = parameters - 1; count > 0; count -= count / 3 + 1) {
         float v[PD_MAX_PARAMETERS], solution[PD_MAX_PARAMETERS], squares = 0;
@@ -152,6 +153,7 @@ START_TEST(the_spread_from_the_last_unknowns_is_that_of_a_known_system)
             normal.gram[pd_triangle(i, j)] = (float)j;
     double spreads[PD_MAX_PARAMETERS];
     ck_assert(factorise(parameters, 0));
+    pd_solve_variances(&factor, spreads);
     pd_solve_spreads(&factor, count, covariance, spreads);
     for (int i = 0; i < count; i++)
         ck_assert_double_eq_tol(spreads[i], i == count - 1 ? 15 : 0, 1e-9);
