@@ -14,6 +14,7 @@
 #define CALL_TIMEOUT_S 10
 /* A spinning thread looks this often for an anchor that is being made, so that the next pair finds it taken up. */
 #define ANCHOR_POLL_NS 10000
+#define STANDING_POLL_NS 100000
 
 struct pending_call {
     void (*run)(struct sensing *, void *argument);
@@ -274,8 +275,8 @@ static enum pd_status stand_by(struct sensing *sensing, bool *is_renewing, int64
     const bool holds_gpu = !pipeline->config.realtime.shares_gpu && !atomic_load(&sensing->yields_gpu) &&
                            counters_state(sensing->counters, now_ns) == PD_STATE_RUNNING;
     PD_TRY(pd_sensor_stand_by(pipeline->sensor, holds_gpu, is_renewing, err));
-    if (*is_renewing && now_ns + ANCHOR_POLL_NS < *until_ns)
-        *until_ns = now_ns + ANCHOR_POLL_NS;
+    const int64_t again_ns = now_ns + (*is_renewing ? ANCHOR_POLL_NS : STANDING_POLL_NS);
+    *until_ns = again_ns < *until_ns ? again_ns : *until_ns;
     return PD_OK;
 }
 

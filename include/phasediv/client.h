@@ -35,7 +35,8 @@ enum pd_status pd_camera_send(struct pd_camera *camera, const struct pd_pair *pa
 
 /* The same without the copy. Acquire takes the type and sizes from `shape`, and gives memory for each channel's
  * pixels, aligned to PD_PIXEL_ALIGNMENT. It is the caller's until the next commit (whether or not that succeeds),
- * acquire or send. On a lane it is the memory that the GPU reads, and a pair too large for it is PD_ERR_INPUT. */
+ * acquire or send. On a lane it is the memory that the GPU reads, and a pair too large for it is PD_ERR_INPUT.
+ * Fill it by DMA or with non-temporal stores: from a core's cache the GPU reads it half as fast. */
 enum pd_status pd_camera_acquire(struct pd_camera *camera, const struct pd_pair *shape, void *pixels[PD_CHANNELS],
                                  struct pd_error *err);
 enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_notes *notes, int timeout_ms,

@@ -106,9 +106,9 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
 enum pd_status pd_sensor_start_thread(struct pd_sensor *sensor, struct pd_error *err);
 
 /* For a caller that spins between pairs: as pd_sensor_prepare, and takes up a finished anchor. Call it again within
- * microseconds while *is_renewing, and otherwise within 50 ms. With `holds_gpu` a kernel waits there for the next pair,
- * which saves its launch. That kernel takes over half of the GPU, shares it with other processes only in time slices,
- * and delays by up to 0.25 s whatever this process allocates or frees there. */
+ * microseconds while *is_renewing, and otherwise every 100 us, which keeps the caches warm. With `holds_gpu` a kernel
+ * waits there for the next pair, which saves its launch. That kernel takes over half of the GPU, shares it with other
+ * processes only in time slices, and delays by up to 0.25 s whatever this process allocates or frees there. */
 enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool *is_renewing, struct pd_error *err);
 
 /* What the last estimate's fit left of its pair, in units of the noise: a frame of the configured size for each

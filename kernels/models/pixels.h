@@ -140,18 +140,19 @@ PD_SHARED float pd_inverse(float value)
 #endif
 }
 
-/* `frames` is [channel][y][x]; (x, y) may lie in the padding. */
+/* `frames` is [channel][y][x]; (x, y) may lie in the padding. It has no branch, so that several loads overlap. */
 PD_SHARED float pd_view_pixel(const struct pd_view *view, const float *frames, const struct pd_shape *shape,
                               float mean_counts, int channel, int x, int y)
 {
     const float weight = pd_taper_at(view->window.x, (float)x) * pd_taper_at(view->window.y, (float)y);
-    if (weight == 0)
-        return 0;
     const int row = channel * (shape->height_px + view->shift_y_px) + y, column = channel * view->shift_x_px + x;
     const int centre_x = shape->width_px / 2, centre_y = shape->height_px / 2;
     const float rise = view->flat_gradient[0] * (float)(x - centre_x) + view->flat_gradient[1] * (float)(y - centre_y);
-    const float counts = frames[row * shape->width_px + column] * (channel ? pd_inverse(1 + rise) : 1);
-    return (counts - pd_view_level(view, mean_counts)) * weight * (channel ? view->scale[1] : view->scale[0]);
+    const float counts =
+        frames[weight == 0 ? 0 : row * shape->width_px + column] * (channel ? pd_inverse(1 + rise) : 1);
+    const float value =
+        (counts - pd_view_level(view, mean_counts)) * weight * (channel ? view->scale[1] : view->scale[0]);
+    return weight == 0 ? 0 : value;
 }
 
 #endif

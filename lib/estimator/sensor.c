@@ -7,6 +7,9 @@
 
 #include "kernels/math/simd.h"
 #include "lib/estimator/setup.h"
+#include "phasediv/clock.h"
+
+#define REHEARSAL_NS 90000
 
 /* With more, what one thread does alone takes most of an anchor's time. */
 #define MAX_BACKEND_THREADS 7
@@ -136,12 +139,16 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
     return pd_renewal_offer(sensor, err);
 }
 
-/* Another core wrote it, and fetching it from there takes longer than a whole step. */
-static void fetch_inverse(const struct pd_sensor *sensor)
+/* A step of nothing. It fetches an anchor that another core has made, and keeps that in cache and the vector units
+ * awake: after a millisecond without them, the next pair's step takes several times as long. */
+static void rehearse(struct pd_sensor *sensor)
 {
-    const size_t floats = pd_inverse_root_floats(sensor->memory.anchor.parameters), line_floats = 16;
-    for (size_t i = 0; i < floats; i += line_floats)
-        __builtin_prefetch(sensor->inverse_root + i, 0, 2);
+    static const struct pd_gradient none;
+    const struct pd_anchor *anchor = &sensor->memory.anchor;
+    const struct pd_footing footing = { anchor->x, &none, anchor->x, sensor->anchor_weighting.expected_cost };
+    struct pd_fit fit;
+    pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem, &footing, &fit);
+    sensor->stepped_ns = pd_monotonic_ns();
 }
 
 enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool *is_renewing, struct pd_error *err)
@@ -149,8 +156,10 @@ enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool
     PD_TRY(pd_sensor_prepare(sensor, err));
     if (pd_renewal_is_done(&sensor->renewal)) {
         PD_TRY(pd_renewal_finish(sensor, err));
-        fetch_inverse(sensor);
+        sensor->stepped_ns = 0;
     }
+    if (sensor->memory.lock_state == PD_LOCK_STATE_READY && pd_monotonic_ns() - sensor->stepped_ns > REHEARSAL_NS)
+        rehearse(sensor);
     *is_renewing = sensor->renewal.is_pending;
     return pd_trackers_stand_by(&sensor->trackers, holds_gpu && sensor->memory.lock_state == PD_LOCK_STATE_READY, err);
 }

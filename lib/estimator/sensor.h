@@ -50,6 +50,7 @@ struct pd_sensor {
     struct pd_trackers trackers;
     float *inverse_root;                  /* the anchor's; see struct pd_factor */
     struct pd_weighting anchor_weighting; /* the memory's, as it was when the anchor was adopted */
+    int64_t stepped_ns;                   /* when a step from the anchor was last rehearsed */
     struct pd_budget budget;
     struct pd_meters meters;
     const struct pd_frame_stats *frame_stats; /* of the last pair: the trackers' or the problem's */

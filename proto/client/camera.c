@@ -13,6 +13,7 @@
 #include "proto/client/connection.h"
 #include "proto/client/socket.h"
 #include "proto/shm/frames.h"
+#include "proto/shm/pixels.h"
 #include "proto/wire/wire.h"
 
 #define QUEUED_PAIRS 4
@@ -264,7 +265,7 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
     return status == PD_ERR_TIMEOUT ? fail_no_daemon(camera, err) : status;
 }
 
-/* The commit's encoding makes the copy. */
+/* Into a buffer, the commit's encoding makes the copy. */
 static enum pd_status acquire_for_copy(struct pd_camera *camera, int first_channel, int count,
                                        const struct pd_frame *frames, struct pd_error *err)
 {
@@ -275,7 +276,10 @@ static enum pd_status acquire_for_copy(struct pd_camera *camera, int first_chann
             camera->acquired = NULL;
             return pd_fail(err, PD_ERR_INPUT, "channel %d has no pixels", first_channel + i);
         }
-        camera->message.frames.frames[i].pixels = frames[i].pixels;
+        if (camera->acquired == &camera->slot)
+            pd_lane_copy_pixels(pixels[i], frames[i].pixels, pd_wire_plane_bytes(&frames[i]));
+        else
+            camera->message.frames.frames[i].pixels = frames[i].pixels;
     }
     return PD_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "kernels/backends/cuda/cells.cuh"
 #include "phasediv/clock.h"
+#include "proto/shm/pixels.h"
 #include "tools/bench/floor.h"
 
 namespace pd
@@ -53,7 +54,8 @@ pd_status time_calls(const Floor &floor, bool is_resident, int count, int64_t *t
     if (is_resident)
         floor_kernel<<<floor_blocks, floor_threads>>>(floor, 1, unsigned(count), true);
     for (unsigned call = 1; call <= unsigned(count); call++) {
-        memset(floor.words, int(call), floor.word_count * sizeof(uint4)); /* as a camera has just written them */
+        pd_lane_copy_pixels(floor.words, floor.words + floor.word_count,
+                            floor.word_count * sizeof(uint4)); /* as a camera does */
         for (const int64_t end_ns = pd_monotonic_ns() + pause_ns; pd_monotonic_ns() < end_ns;) {
         }
         const int64_t start_ns = pd_monotonic_ns();
@@ -74,7 +76,8 @@ pd_status time_calls(const Floor &floor, bool is_resident, int count, int64_t *t
 pd_status open_floor(Floor &floor, pd_error *err)
 {
     constexpr int line_ints = 16;
-    PD_CUDA(cudaHostAlloc(&floor.words, floor.word_count * sizeof(uint4), cudaHostAllocMapped));
+    PD_CUDA(cudaHostAlloc(&floor.words, 2 * floor.word_count * sizeof(uint4), cudaHostAllocMapped));
+    memset(floor.words, 1, 2 * floor.word_count * sizeof(uint4));
     PD_CUDA(cudaHostAlloc(const_cast<unsigned **>(&floor.bell), 4 * line_ints * sizeof(unsigned), cudaHostAllocMapped));
     floor.answer = floor.bell + 2 * line_ints;
     *floor.bell = *floor.answer = 0;

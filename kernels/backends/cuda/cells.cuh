@@ -67,6 +67,13 @@ __device__ __forceinline__ pd_complex receive(const Cell *d_cell, unsigned long 
     return values[0];
 }
 
+/* After a block's barrier, makes all that the block has stored visible before this thread's next cell or word. After
+ * receiving such a cell, and before a barrier, it lets the block read that. It is weaker than __threadfence. */
+__device__ __forceinline__ void fence()
+{
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
 __device__ __forceinline__ void post(MailWord *mailbox, int word, float value, unsigned long long call)
 {
     *static_cast<volatile MailWord *>(mailbox + word) = call << 32 | __float_as_uint(value);

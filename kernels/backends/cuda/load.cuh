@@ -165,7 +165,7 @@ __device__ __forceinline__ void load_part(const Arrays &arrays, Frames frames, c
     __syncthreads();
     if (threadIdx.x < warp_threads) {
         stats = warp_stats(threadIdx.x < warps ? by_warp[threadIdx.x] : pd_frame_stats_empty());
-        __threadfence();
+        fence();
         if (threadIdx.x == 0)
             send(&frames.d_sums[task], pd_cx(stats.sum_counts, 0), call);
         post_stats(arrays.mailbox, task, stats, call);
@@ -192,7 +192,7 @@ struct RepairSums {
         const float sum = block_sums<threads>(words);
         if (threadIdx.x >= repair_words)
             return;
-        __threadfence();
+        fence();
         if (threadIdx.x == 0)
             send(&frames.d_sums[task], pd_cx(sum, 0), call);
         post(mailbox, mail_repair + task * repair_words + threadIdx.x, sum, call);
@@ -211,7 +211,7 @@ __device__ __forceinline__ float2 await_frames(const pd_shape &shape, Frames fra
         const Cell *d_cell = &frames.d_sums[channel * load_parts + part];
         const float sum = part >= load_parts ? 0 : load_call ? receive(d_cell, load_call).re : d_cell->value.re;
         if (load_call)
-            __threadfence();
+            fence();
         const float total = lane_sum<warp_threads / 2>(sum);
         if (part == 0)
             means[channel] = total / float(pd_frame_pixels(&shape));

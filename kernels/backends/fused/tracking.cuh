@@ -198,7 +198,7 @@ __device__ __forceinline__ void gather_stats(const Stage &stage, const Tracking 
 {
     const int lane = threadIdx.x % warp_threads, parts = gridDim.x / PD_CHANNELS, channel = gridDim.x - 1 - blockIdx.x;
     pd_frame_stats stats = warp_stats(lane < product_threads / warp_threads ? by_warp[lane] : pd_frame_stats_empty());
-    __threadfence();
+    fence();
     if (lane < 3)
         stage.send(&tracking.d_block_stats[3 * blockIdx.x + lane],
                    lane == 0   ? pd_cx(stats.sum_counts, stats.peak_counts)

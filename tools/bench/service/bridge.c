@@ -8,6 +8,7 @@
 #include "lib/pipeline/formats.h"
 #include "phasediv/client.h"
 #include "phasediv/clock.h"
+#include "proto/shm/pixels.h"
 #include "tools/bench/service/private_daemon.h"
 #include "tools/bench/timing.h"
 #include "tools/bridges/common/stream.h"
@@ -61,7 +62,7 @@ static void *copy_frames(void *argument)
             continue;
         const int64_t start_ns = pd_monotonic_ns();
         for (int c = 0; c < run->channel_count; c++)
-            memcpy(pixels[c], stream_slice(&run->sources[c], 0), run->sources[c].layout.slice_bytes);
+            pd_lane_copy_pixels(pixels[c], stream_slice(&run->sources[c], 0), run->sources[c].layout.slice_bytes);
         const int64_t copy_ns = pd_monotonic_ns() - start_ns;
         if (pd_camera_commit(run->camera, &notes, 0, NULL) == PD_OK)
             latency_add(&run->copy, copy_ns);

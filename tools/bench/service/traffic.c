@@ -12,6 +12,7 @@
 #include "lib/pipeline/formats.h"
 #include "phasediv/client.h"
 #include "phasediv/clock.h"
+#include "proto/shm/pixels.h"
 #include "tools/bench/timing.h"
 
 #define POLL_MS 10
@@ -83,7 +84,7 @@ static enum pd_status send_pair(struct traffic *traffic, uint64_t step, int64_t 
     struct pd_frame_notes notes = { .tag = step, .exposure_clock = PD_CLOCK_MONOTONIC, .replayed = 1 };
     for (int channel = 0; channel < channel_count; channel++) {
         const struct pd_frame *frame = &pair->frames[channel];
-        memcpy(pixels[channel], frame->pixels, workload_frame_bytes(frame));
+        pd_lane_copy_pixels(pixels[channel], frame->pixels, workload_frame_bytes(frame));
         notes.exposures[channel].counter = step;
     }
     workload_mirror_change(workload, index, traffic->mirror_nm, &notes.mirror_change);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "phasediv/clock.h"
+#include "proto/shm/pixels.h"
 #include "tools/bridges/bridge/source.h"
 #include "tools/bridges/common/moves.h"
 
@@ -102,7 +103,7 @@ static enum pd_status send_frames(struct sender *sender, struct pd_error *err)
         const struct stream *stream = &source->stream;
         const int slice = is_stack ? c : source->mark.slice;
         if (type != PD_PIXEL_F32 || stream->layout.shape.type == STREAM_F32)
-            memcpy(pixels[c], stream_slice(stream, slice), stream->layout.slice_bytes);
+            pd_lane_copy_pixels(pixels[c], stream_slice(stream, slice), stream->layout.slice_bytes);
         else
             stream_convert(stream, slice, pixels[c]);
         if (!stream_is_intact(stream, &source->mark)) {

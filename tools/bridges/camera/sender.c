@@ -1,6 +1,7 @@
 /* One camera's frame is unpacked straight into the message. A lane takes one sender, so under "together" the frames of
  * several cameras are matched here, by the rule that docs/pairing.md gives for times. */
 #include "tools/bridges/camera/sender.h"
+#include "proto/shm/pixels.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -156,7 +157,8 @@ static enum pd_status send_group(struct sender *sender)
     void *pixels[PD_MAX_CHANNELS];
     PD_TRY(pd_camera_acquire_frames(cameras[0].client, frames, count, pixels, &sender->problem));
     for (int c = 0; c < count; c++)
-        memcpy(pixels[c], frames[c].pixels, (size_t)frames[c].width_px * frames[c].height_px * sizeof(uint16_t));
+        pd_lane_copy_pixels(pixels[c], frames[c].pixels,
+                            (size_t)frames[c].width_px * frames[c].height_px * sizeof(uint16_t));
     return moves_commit(&sender->moves, cameras[0].client, &notes, count, light, &sender->problem);
 }
 
