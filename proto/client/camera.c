@@ -269,7 +269,7 @@ enum pd_status pd_camera_commit(struct pd_camera *camera, const struct pd_frame_
 static enum pd_status acquire_for_copy(struct pd_camera *camera, int first_channel, int count,
                                        const struct pd_frame *frames, struct pd_error *err)
 {
-    void *pixels[PD_MAX_CHANNELS];
+    void *pixels[PD_MAX_CHANNELS] = { 0 };
     PD_TRY(acquire(camera, first_channel, count, frames, pixels, err));
     for (int i = 0; i < count; i++) {
         if (!frames[i].pixels) {
