@@ -164,13 +164,10 @@ PD_SHARED pd_complex pd_ramped_bin(const struct pd_shape *shape, const pd_comple
     return pd_scale(pd_times_i(sum), length / 2);
 }
 
-/* The residual's derivative by a slow parameter of channel 1, whose whitened spectrum is `d1`. */
-PD_SHARED pd_complex pd_scene_slow_column(const struct pd_shape *shape, struct pd_balance balance, float root_filter,
-                                          const pd_complex *d1, int kx, int ky, pd_complex otf0, pd_complex otf1,
-                                          int parameter)
+/* The change of channel 1's whitened spectrum, `d1`, with one of its slow parameters. */
+PD_SHARED pd_complex pd_scene_slow_change(const struct pd_shape *shape, struct pd_balance balance, const pd_complex *d1,
+                                          int kx, int ky, int parameter)
 {
-    if (root_filter == 0)
-        return pd_cx(0, 0);
     pd_complex change;
     if (parameter >= PD_PARAM_FLAT_GRADIENT) {
         const int axis = parameter - PD_PARAM_FLAT_GRADIENT;
@@ -181,6 +178,13 @@ PD_SHARED pd_complex pd_scene_slow_column(const struct pd_shape *shape, struct p
             pd_ramped_bin(shape, d1, balance.reach_bins, 0, kx, ky, 0, rotates),
             pd_scale(pd_ramped_bin(shape, d1, balance.reach_bins, 0, kx, ky, 1, !rotates), rotates ? -1.0f : 1.0f));
     }
+    return change;
+}
+
+/* The residual's derivative by that parameter. */
+PD_SHARED pd_complex pd_scene_slow_column(const struct pd_shape *shape, struct pd_balance balance, float root_filter,
+                                          pd_complex change, pd_complex otf0, pd_complex otf1)
+{
     const float power = pd_dot(otf0, otf0) + balance.ratio * balance.ratio * pd_dot(otf1, otf1) + PD_MIN_OTF_POWER;
     return pd_scale(pd_mul(change, otf0), -root_filter * pd_inverse_root(power) / pd_edge_px(shape));
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "kernels/backends/cuda/cells.cuh"
 #include "kernels/backends/cuda/pupil.cuh"
@@ -53,6 +54,30 @@ cudaError_t Gpu::update_field(cudaGraphExec_t graph, cudaGraphNode_t node, State
                                               arguments,
                                               nullptr };
     return cudaGraphExecKernelNodeSetParams(graph, node, &parameters);
+}
+
+constexpr int slow_change_count = PD_SCENE_COLUMNS - int(PD_SCENE_PARAMETERS), changes_threads = 128;
+
+/* A thread a bin; blockIdx.y counts the parameters. */
+static __global__ void __launch_bounds__(changes_threads)
+    slow_changes_kernel(const __grid_constant__ Arrays arrays, pd_balance balance)
+{
+    const pd_shape &shape = arrays.shape;
+    const int i = blockIdx.x * changes_threads + threadIdx.x, width = pd_band_width(&shape), band = pd_band_size(&shape);
+    await_previous_kernel();
+    if (i < band)
+        arrays.d_slow_changes[blockIdx.y * band + i] =
+            arrays.d_root_filter[i] == 0 ? pd_cx(0, 0)
+                                         : pd_scene_slow_change(&shape, balance, arrays.d_data + band, i / width,
+                                                                i % width - shape.band_bins, PD_SCENE_PARAMETERS + blockIdx.y);
+}
+
+cudaError_t Gpu::refresh_slow_changes(const float *x)
+{
+    if (arrays.shape.is_point || std::exchange(changes_are_current, true))
+        return cudaSuccess;
+    const dim3 blocks(groups_of(pd_band_size(&arrays.shape), changes_threads), slow_change_count);
+    return chain(slow_changes_kernel, blocks, changes_threads, 0, arrays, pd_balance_at(&weights, x));
 }
 
 /* Within a major version of CUDA, any driver runs any toolkit's machine code. */
@@ -159,6 +184,7 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     arrays.d_weights = reinterpret_cast<pd_weights *>(d_weights);
     arrays.d_root_filter = reinterpret_cast<float *>(arrays.d_weights + 1);
     PD_TRY(allocate(&arrays.d_data, PD_CHANNELS * band, err));
+    PD_TRY(allocate(&arrays.d_slow_changes, slow_change_count * band, err));
     PD_TRY(allocate(&arrays.d_field, size_t(PD_CHANNELS) * pd_pupil_samples(&shape), err));
     PD_TRY(allocate(&arrays.d_balance, 1, err));
     PD_TRY(allocate(&arrays.d_star, 1, err));

@@ -36,6 +36,7 @@ class Gpu : public Loader
     Columns columns = {};           /* where a linearisation leaves them */
     Anchor kept = {};               /* that the next linearisation fills; else null */
     float *d_mode_planes = nullptr; /* as in pd_optics */
+    bool changes_are_current = false; /* d_slow_changes, for the spectra in d_data */
     bool repeats = false;           /* the last evaluation again, in a benchmark */
 
     pd_status open(const pd_optics *optics, pd_detector detector, pd_purpose purpose, pd_error *err);
@@ -45,6 +46,8 @@ class Gpu : public Loader
     /* Forms d_field, and a copy in the corners of planes of the grid, [wavelength][channel], unless d_planes is null.
      */
     cudaError_t launch_field(const State &state, pd_complex *d_planes) const;
+    /* After the spectra, and before a scene's columns. */
+    cudaError_t refresh_slow_changes(const float *x);
     /* Gives a captured launch_field a new state and call number. */
     cudaError_t update_field(cudaGraphExec_t graph, cudaGraphNode_t node, State state, pd_complex *d_planes);
 

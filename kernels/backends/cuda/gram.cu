@@ -9,7 +9,8 @@ namespace pd
 {
 
 constexpr int gram_threads = 512, gram_warps = gram_threads / warp_threads;
-constexpr int staged_floats = 9216, staged_words = groups_of(staged_floats / 4, gram_threads);
+constexpr int staged_floats = 9216;
+constexpr int in_flight = 6; /* words a thread */
 constexpr int product_rows = 8; /* that one instruction sums over */
 /* A warp has a square tile of the triangle. The small ones serve while a block's warps cover it all. */
 constexpr int small_tile = 16, large_tile = 32, max_small_side = 5;
@@ -18,11 +19,11 @@ struct GramPlan {
     Columns columns;
     int parameters, words; /* of four parameters */
     int row_floats;        /* of a staged row: 8 more than whole tiles, so that a warp meets no bank twice */
-    int staged_rows;
+    int staged_rows, side_by_side; /* the second are staged at once */
 };
 
 /* What weights one row of the columns. */
-struct Row {
+struct alignas(16) Row {
     int offset;          /* in floats */
     pd_star_pixel pixel; /* a scene's has the mask for both derivatives */
 };
@@ -53,17 +54,22 @@ struct SceneRows {
         return { 2 * offset, { weight != 0 ? weight * columns.d_values[offset].re : 0, weight, weight } };
     }
 
-    static __device__ __forceinline__ float4 load(const GramPlan &plan, int offset, int word)
+    /* Where a word's values lie in a row, in floats. */
+    static __device__ __forceinline__ int4 places_of(const GramPlan &plan, int word)
     {
-        const pd_complex *d_low = plan.columns.d_values + offset / 2 + 2 * word * plan.columns.parameter_step;
-        const pd_complex low = *d_low, high = d_low[4 * word + 2 < plan.parameters ? plan.columns.parameter_step : 0];
-        return make_float4(low.re, low.im, high.re, high.im);
+        const int step = 2 * int(plan.columns.parameter_step), low = 2 * word * step;
+        return make_int4(low, 0, 4 * word + 2 < plan.parameters ? low + step : low, 0);
     }
 
-    /* Where the mask is zero the columns may hold anything. */
-    static __device__ __forceinline__ float entry(const Row &row, int, float value)
+    static __device__ __forceinline__ float4 load(const float *d_row, int4 places)
     {
-        return row.pixel.by_image != 0 ? row.pixel.by_image * value : 0;
+        const float2 low = *reinterpret_cast<const float2 *>(d_row + places.x),
+                     high = *reinterpret_cast<const float2 *>(d_row + places.z);
+        return make_float4(low.x, low.y, high.x, high.y);
+    }
+
+    static __device__ __forceinline__ void mend(const Row &, int, float *)
+    {
     }
 
     static __device__ __forceinline__ float mask_of(const Row &row)
@@ -98,18 +104,24 @@ struct StarRows {
         return { int(d_image - &columns.d_values->re), pd_star_pixel_at(arrays.d_star, channel, *d_image, counts) };
     }
 
-    static __device__ __forceinline__ float4 load(const GramPlan &plan, int offset, int word)
+    static __device__ __forceinline__ int4 places_of(const GramPlan &plan, int word)
     {
-        const float *d_row = &plan.columns.d_values->re + offset;
-        const auto at = [&](int k) {
-            return d_row[2 * min(4 * word + k, plan.parameters - 1) * plan.columns.parameter_step];
-        };
-        return make_float4(at(0), at(1), at(2), at(3));
+        const auto at = [&](int k) { return 2 * min(4 * word + k, plan.parameters - 1) * int(plan.columns.parameter_step); };
+        return make_int4(at(0), at(1), at(2), at(3));
     }
 
-    static __device__ __forceinline__ float entry(const Row &row, int parameter, float value)
+    static __device__ __forceinline__ float4 load(const float *d_row, int4 places)
     {
-        return pd_star_entry(row.pixel, row.offset % PD_CHANNELS, parameter, value);
+        return make_float4(d_row[places.x], d_row[places.y], d_row[places.z], d_row[places.w]);
+    }
+
+    /* The first few columns are no plain multiple of their images. */
+    static __device__ __forceinline__ void mend(const Row &row, int word, float *values)
+    {
+        const pd_star_pixel weighed = { row.pixel.residual, row.pixel.by_background, 1 };
+#pragma unroll
+        for (int i = 0; i < 4 && 4 * word < PD_PARAM_BLUR; i++)
+            values[i] = pd_star_entry(weighed, row.offset % PD_CHANNELS, 4 * word + i, values[i]);
     }
 
     static __device__ __forceinline__ float mask_of(const Row &row)
@@ -118,12 +130,11 @@ struct StarRows {
     }
 };
 
+/* A tensor core then drops the lowest 13 bits. A NaN may be lost here, but not from the cost. */
 static __device__ __forceinline__ float rounded(float value)
 {
 #if __CUDA_ARCH__ >= 800
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-    return __uint_as_float(bits);
+    return __uint_as_float(__float_as_uint(value) + (1 << 12));
 #else
     return value;
 #endif
@@ -181,14 +192,12 @@ static __global__ void __launch_bounds__(gram_threads, 1)
     const int tile_index = blockIdx.y * gram_warps + threadIdx.x / warp_threads;
     const int tile_row = int((sqrtf(8.0f * float(tile_index) + 1.5f) - 1) / 2);
     const int row = side * tile_row, column = side * (tile_index - pd_triangle(tile_row, 0));
-    short2 places[staged_words]; /* the staged row and the word; neighbours take what is neighbouring in the columns */
-#pragma unroll
-    for (int k = 0; k < staged_words; k++) {
-        const int i = k * gram_threads + threadIdx.x;
-        places[k] = i >= plan.staged_rows * plan.words ? make_short2(gram_threads, 0)
-                    : plan.columns.parameter_step == 1 ? make_short2(i / plan.words, i % plan.words)
-                                                       : make_short2(i % plan.staged_rows, i / plan.staged_rows);
-    }
+    /* A thread stages one word of several rows. Neighbours take what is neighbouring in the columns. */
+    const bool words_are_fast = plan.columns.parameter_step == 1;
+    const int word = words_are_fast ? threadIdx.x % plan.words : threadIdx.x / plan.side_by_side;
+    const int lane_row = words_are_fast ? threadIdx.x / plan.words : threadIdx.x % plan.side_by_side;
+    const int first_row = word < plan.words && lane_row < plan.side_by_side ? lane_row : plan.staged_rows;
+    const int4 places = Rows::places_of(plan, word);
 
     const Rows rows(arrays, plan.columns);
     const int share = 2 * groups_of(rows.total(), 2 * gridDim.x), end = min(int(blockIdx.x + 1) * share, rows.total());
@@ -200,36 +209,35 @@ static __global__ void __launch_bounds__(gram_threads, 1)
         batch[threadIdx.x] = rows.find(arrays, plan.columns, min(start + int(threadIdx.x), end - 1));
         scalars[0] += threadIdx.x < count ? batch[threadIdx.x].pixel.residual * batch[threadIdx.x].pixel.residual : 0;
         __syncthreads();
-        const int requested = *arrays.d_parameters; /* a graph may have more columns */
+        /* The parameters of this word that count as information. A graph may have more than were asked for. */
+        const int informing = blockIdx.y == 0 ? arrays.shape.mode_index - 4 * word : 4, past = *arrays.d_parameters - 4 * word;
 
-        float4 words[staged_words];
+        float4 words[in_flight];
         const auto fetch = [&](int first) {
 #pragma unroll
-            for (int k = 0; k < staged_words; k++)
-                if (first + places[k].x < count)
-                    words[k] = Rows::load(plan, batch[first + places[k].x].offset, places[k].y);
+            for (int k = 0, i = first_row; k < in_flight; k++, i += plan.side_by_side)
+                words[k] = i < min(plan.staged_rows, count - first) && batch[first + i].pixel.by_image != 0
+                               ? Rows::load(&plan.columns.d_values->re + batch[first + i].offset, places)
+                               : float4{}; /* where a row has no weight, the columns may hold anything */
         };
         fetch(0);
         for (int first = 0; first < count; first += plan.staged_rows) {
 #pragma unroll
-            for (int k = 0; k < staged_words; k++) {
-                float values[4] = {};
-                if (first + places[k].x < count) {
-                    const Row own = batch[first + places[k].x];
-                    const float loaded[4] = { words[k].x, words[k].y, words[k].z, words[k].w };
+            for (int k = 0, i = first_row; k < in_flight && i < plan.staged_rows; k++, i += plan.side_by_side) {
+                const Row own = first + i < count ? batch[first + i] : Row{};
+                const float weight = own.pixel.by_image;
+                float values[4] = { weight * words[k].x, weight * words[k].y, weight * words[k].z, weight * words[k].w };
+                Rows::mend(own, word, values);
+                if (informing < 4) {
                     float information = 0;
 #pragma unroll
-                    for (int i = 0, parameter = 4 * places[k].y; i < 4; i++, parameter++) {
-                        values[i] = Rows::entry(own, parameter, loaded[i]);
-                        information +=
-                            parameter >= arrays.shape.mode_index && parameter < requested ? values[i] * values[i] : 0;
-                    }
+                    for (int e = 0; e < 4; e++)
+                        information += e >= informing && e < past ? values[e] * values[e] : 0;
                     scalars[1] += information * own.pixel.residual * own.pixel.residual;
                     scalars[2] += information * Rows::mask_of(own) * Rows::mask_of(own);
                 }
-                if (places[k].x < plan.staged_rows)
-                    reinterpret_cast<float4 *>(staged + places[k].x * plan.row_floats)[places[k].y] =
-                        make_float4(rounded(values[0]), rounded(values[1]), rounded(values[2]), rounded(values[3]));
+                reinterpret_cast<float4 *>(staged + i * plan.row_floats)[word] =
+                    make_float4(rounded(values[0]), rounded(values[1]), rounded(values[2]), rounded(values[3]));
             }
             __syncthreads();
             fetch(first + plan.staged_rows);
@@ -274,8 +282,9 @@ cudaError_t launch_gram(const Gpu &gpu, const Columns &columns, int parameters)
 {
     const int side = parameters <= max_small_side * small_tile ? small_tile : large_tile;
     const int tile_rows = groups_of(parameters, side), row_floats = tile_rows * side + 8;
-    const GramPlan plan = { columns, parameters, groups_of(parameters, 4), row_floats,
-                            staged_floats / row_floats / product_rows * product_rows };
+    const int words = groups_of(parameters, 4), side_by_side = gram_threads / words;
+    const int staged_rows = min(staged_floats / row_floats, in_flight * side_by_side) / product_rows * product_rows;
+    const GramPlan plan = { columns, parameters, words, row_floats, staged_rows, side_by_side };
     const int across = groups_of(pd_triangle(tile_rows, 0), gram_warps);
     const dim3 blocks(max(1, gpu.multiprocessors / across), across);
     const cudaError_t status =

@@ -125,6 +125,7 @@ struct Arrays {
     pd_weights *d_weights;                /* the root filter follows it */
     float *d_root_filter;
     pd_complex *d_data;         /* [channel][band] */
+    pd_complex *d_slow_changes; /* [slow parameter of channel 1][band]: pd_scene_slow_change of those */
     pd_complex *d_field;        /* [channel][wavelength][x][y], in the pupil */
     float *d_partials;          /* [block][sum] */
     unsigned long long *d_call; /* these four are left by field_kernel for the kernels after it */

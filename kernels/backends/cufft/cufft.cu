@@ -279,13 +279,19 @@ struct Cufft : Gpu {
         return purpose == PD_PURPOSE_SENSING ? open_for_sensing(err) : PD_OK;
     }
 
+    pd_status refresh_data(pd_error *err)
+    {
+        if (!data_is_current && !arrays.shape.is_point)
+            PD_CUDA(cudaGraphLaunch(data_graph.executable, stream));
+        changes_are_current &= data_is_current;
+        data_is_current = true;
+        return PD_OK;
+    }
+
     pd_status evaluate(const Graph &graph, const float *x, int parameters, pd_error *err)
     {
         next_call();
-        if (!data_is_current && !arrays.shape.is_point)
-            PD_CUDA(cudaGraphLaunch(data_graph.executable, stream));
-        data_is_current = true;
-
+        PD_TRY(refresh_data(err));
         if (!repeats) { /* so that a benchmark does not charge the baseline for updating its graph */
             State state;
             PD_CUDA(form_state(x, parameters, &state));
@@ -307,6 +313,8 @@ struct Cufft : Gpu {
         while (batch->parameters < requested)
             batch++;
         *parameters = batch->parameters;
+        PD_TRY(refresh_data(err));
+        PD_CUDA(refresh_slow_changes(x));
         PD_TRY(evaluate(batch->graph, x, requested, err));
         if (kept.d_head && !arrays.shape.is_point)
             spread(cross_kernel, pd_band_size(&arrays.shape), requested - arrays.shape.tilt_index, arrays.shape, kept,

@@ -290,8 +290,8 @@ static __global__ void residual_derivative_kernel(const __grid_constant__ Arrays
                 return scene.columns[parameter];
             if (parameter < PD_SCENE_COLUMNS)
                 return pd_scene_slow_column(&shape, *arrays.d_balance, arrays.d_root_filter[bin.index],
-                                            arrays.d_data + pd_band_size(&shape), bin.kx, bin.ky,
-                                            unpack(d_otfs, bin, 0), unpack(d_otfs, bin, 1), parameter);
+                    arrays.d_slow_changes[(parameter - PD_SCENE_PARAMETERS) * pd_band_size(&shape) + bin.index],
+                    unpack(d_otfs, bin, 0), unpack(d_otfs, bin, 1));
             const pd_complex *d_in = d_otf_derivatives + (parameter - shape.pupil_index) * plane;
             return pd_add(pd_mul(scene.by_otf[0], unpack(d_in, bin, 0)), pd_mul(scene.by_otf[1], unpack(d_in, bin, 1)));
         };

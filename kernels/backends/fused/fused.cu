@@ -57,6 +57,7 @@ struct Fused : Gpu {
         Call launch = { { job, !data_is_current, weights.mask_is_flat }, next_call(), weights, {} };
         PD_CUDA(form_state(x, parameters, &launch.state));
         PD_CUDA(launch_pipeline(*this, space, launch, job == Job::spectra ? frame_blocks : blocks));
+        changes_are_current &= data_is_current;
         data_is_current = true;
         return PD_OK;
     }
@@ -83,6 +84,7 @@ struct Fused : Gpu {
         else
             PD_TRY(evaluate(Job::spectra, x, *parameters, err));
         State state;
+        PD_CUDA(refresh_slow_changes(x));
         PD_CUDA(form_state(x, *parameters, &state));
         PD_CUDA(launch_field(state, nullptr));
         PD_CUDA(launch_jacobian(*this, space, *parameters));

@@ -172,12 +172,15 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
     /* These were written before the previous kernel began. */
     const pd_balance balance = *arrays.d_balance;
     float root_filter[rounds] = {};
-    pd_complex data[rounds][PD_CHANNELS] = {};
+    const bool is_slow = group >= PD_SCENE_PARAMETERS && group < PD_SCENE_COLUMNS;
+    pd_complex data[rounds][PD_CHANNELS] = {}, changes[rounds] = {};
 #pragma unroll
     for (int round = 0; round < rounds; round++) {
         const int i = threadIdx.x + round * T::threads, ky = pd_frequency(i, T::length);
         if (i < T::length && abs(ky) <= shape.band_bins) {
             root_filter[round] = arrays.d_root_filter[pd_band_index(&shape, kx, ky)];
+            if (is_slow)
+                changes[round] = arrays.d_slow_changes[(group - PD_SCENE_PARAMETERS) * pd_band_size(&shape) + pd_band_index(&shape, kx, ky)];
             data[round][0] = arrays.d_data[pd_band_index(&shape, kx, ky)];
             data[round][1] = arrays.d_data[pd_band_size(&shape) + pd_band_index(&shape, kx, ky)];
         }
@@ -214,10 +217,8 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
         bins[i].by_otf[0] = bin.by_otf[0];
         bins[i].by_otf[1] = bin.by_otf[1];
         bins[i].lane_zero = group == 0 ? bin.columns[0] : group == 1 ? bin.columns[1] : bin.columns[2];
-        if (group >= PD_SCENE_PARAMETERS && group < PD_SCENE_COLUMNS)
-            bins[i].lane_zero =
-                pd_scene_slow_column(&shape, balance, root_filter[round], arrays.d_data + pd_band_size(&shape), kx,
-                                     pd_frequency(i, T::length), bins[i].otf[0], bins[i].otf[1], group);
+        if (is_slow)
+            bins[i].lane_zero = pd_scene_slow_column(&shape, balance, root_filter[round], changes[round], bins[i].otf[0], bins[i].otf[1]);
     }
     __syncthreads();
     if (pass.kept.d_head && parameter < pass.parameters && (parameter >= shape.tilt_index || parameter == 0)) {
