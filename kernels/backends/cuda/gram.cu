@@ -130,11 +130,13 @@ struct StarRows {
     }
 };
 
-/* A tensor core then drops the lowest 13 bits. A NaN may be lost here, but not from the cost. */
+/* To the ten bits that a tensor core reads. It would truncate, which biases the matrix. */
 static __device__ __forceinline__ float rounded(float value)
 {
 #if __CUDA_ARCH__ >= 800
-    return __uint_as_float(__float_as_uint(value) + (1 << 12));
+    unsigned bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return __uint_as_float(bits);
 #else
     return value;
 #endif
