@@ -14,8 +14,8 @@ static inline void *pd_aligned_zeros(size_t count, size_t element_bytes)
 }
 
 /* Builds a hot loop for AVX2 and FMA as well as for the baseline; the loader picks one. ThreadSanitizer's runtime is
- * not yet up when the loader does so. The second form adds AVX-512, which can stall a core as it wakes, so it is not for a
- * tracked pair's path. */
+ * not yet up when the loader does so. The second form adds AVX-512, which can stall a core as it wakes, so it is not
+ * for a tracked pair's path. */
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #if __GNUC__ >= 12
 #define PD_VECTORISED __attribute__((target_clones("arch=x86-64-v3", "default")))

@@ -1,7 +1,7 @@
 /* Cholesky factorisation, its inverse, and substitution.
  *
- * Both of the first two solve L X = B for a panel of columns at a time. The panel stays in the nearest cache, the rows of
- * L stream past it, and three rows of X stay in vector registers. */
+ * Both of the first two solve L X = B for a panel of columns at a time. The panel stays in the nearest cache, the rows
+ * of L stream past it, and three rows of X stay in vector registers. */
 #include "lib/estimator/equations.h"
 
 #include <string.h>
@@ -27,21 +27,21 @@ typedef float octet __attribute__((vector_size(8 * sizeof(float)), aligned(sizeo
         enum { PARTS = sizeof *panel / bytes };                                                                        \
         vector sums[ROWS * PARTS] = { 0 };                                                                             \
         for (int k = 0; k < count; k++)                                                                                \
-            _Pragma("GCC unroll 12") for (int i = 0; i < ROWS * PARTS; i++)                                            \
-                sums[i % ROWS * PARTS + i / ROWS] += factors[i % ROWS][k] * ((const vector *)panel[k])[i / ROWS];      \
+            _Pragma("GCC unroll 12") for (int i = 0; i < ROWS * PARTS; i++) sums[i % ROWS * PARTS + i / ROWS] +=       \
+                factors[i % ROWS][k] * ((const vector *)panel[k])[i / ROWS];                                           \
         _Pragma("GCC unroll 12") for (int i = 0; i < ROWS * PARTS; i++)((vector *)to)[i] -= sums[i];                   \
     }
 #define DEFINE_ELIMINATION(name, type, width)                                                                          \
-    PD_VECTORISED DEFINE_KERNEL(name##_narrow, type, width, 32)                                                        \
-    PD_WIDELY_VECTORISED DEFINE_KERNEL(name##_wide, type, width, 64)                                                   \
-    PD_SHARED void name(type(*to)[width], type(*panel)[width], const type *const *factors, int count)                  \
+    PD_VECTORISED DEFINE_KERNEL(name##_narrow, type, width, 32) PD_WIDELY_VECTORISED DEFINE_KERNEL(                    \
+        name##_wide, type, width, 64) PD_SHARED void                                                                   \
+    name(type(*to)[width], type(*panel)[width], const type *const *factors, int count)                                 \
     {                                                                                                                  \
         (pd_has_wide_vectors() ? name##_wide : name##_narrow)(to, panel, factors, count);                              \
     }                                                                                                                  \
     /* Then solves for row r of those, from the ones before it. `factors` is that row's, from the first of them. */    \
     PD_SHARED void name##_row(type(*to)[width], int r, const type *factors, type inverse_diagonal)                     \
     {                                                                                                                  \
-        typedef type vector __attribute__((vector_size(32)));                                               \
+        typedef type vector __attribute__((vector_size(32)));                                                          \
         _Pragma("GCC unroll 4") for (int part = 0; part < 4; part++)                                                   \
         {                                                                                                              \
             vector sum = ((vector *)to[r])[part];                                                                      \
@@ -259,7 +259,8 @@ PD_VECTORISED float pd_apply_inverse(const float *inverse_root, int count, float
     return squares;
 }
 
-/* A response is how the first unknowns move with one of the others. Those are the last block of L times W's last rows. */
+/* A response is how the first unknowns move with one of the others. Those are the last block of L times W's last rows.
+ */
 PD_VECTORISED void pd_solve_spreads(const struct pd_factor *factor, int count, const float covariance[][PD_MAX_SLOW],
                                     double *restrict spreads)
 {

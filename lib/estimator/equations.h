@@ -52,7 +52,8 @@ size_t pd_inverse_root_floats(int unknowns);
  * substitution. */
 float pd_apply_inverse(const float *inverse_root, int count, float *v, float *solution);
 
-/* After pd_solve_variances: the variances that the first `count` unknowns have from the others, if those have that covariance. */
+/* After pd_solve_variances: the variances that the first `count` unknowns have from the others, if those have that
+ * covariance. */
 void pd_solve_spreads(const struct pd_factor *factor, int count, const float covariance[][PD_MAX_SLOW],
                       double *spreads);
 

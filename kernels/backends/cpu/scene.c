@@ -161,8 +161,10 @@ PD_VECTORISED static void differentiate_by_frames(const struct pd_cpu *cpu, int 
                       : parameter == PD_PARAM_OFFSET ? pd_cx(0, 0)
                       : parameter == PD_PARAM_LOG_GAIN
                           ? pd_mul(cpu->by_cross[i], gain_cross(model, i))
-                          : pd_scene_slow_column(&shape, model->balance, cpu->root_filter[i],
- pd_scene_slow_change(&shape, model->balance, cpu->data[1], kx, ky, parameter), model->otfs[0][i], model->otfs[1][i]);
+                          : pd_scene_slow_column(
+                                &shape, model->balance, cpu->root_filter[i],
+                                pd_scene_slow_change(&shape, model->balance, cpu->data[1], kx, ky, parameter),
+                                model->otfs[0][i], model->otfs[1][i]);
         }
     }
     pd_complex unused;

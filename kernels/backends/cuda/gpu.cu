@@ -63,13 +63,15 @@ static __global__ void __launch_bounds__(changes_threads)
     slow_changes_kernel(const __grid_constant__ Arrays arrays, pd_balance balance)
 {
     const pd_shape &shape = arrays.shape;
-    const int i = blockIdx.x * changes_threads + threadIdx.x, width = pd_band_width(&shape), band = pd_band_size(&shape);
+    const int i = blockIdx.x * changes_threads + threadIdx.x, width = pd_band_width(&shape),
+              band = pd_band_size(&shape);
     await_previous_kernel();
     if (i < band)
         arrays.d_slow_changes[blockIdx.y * band + i] =
-            arrays.d_root_filter[i] == 0 ? pd_cx(0, 0)
-                                         : pd_scene_slow_change(&shape, balance, arrays.d_data + band, i / width,
-                                                                i % width - shape.band_bins, PD_SCENE_PARAMETERS + blockIdx.y);
+            arrays.d_root_filter[i] == 0
+                ? pd_cx(0, 0)
+                : pd_scene_slow_change(&shape, balance, arrays.d_data + band, i / width, i % width - shape.band_bins,
+                                       PD_SCENE_PARAMETERS + blockIdx.y);
 }
 
 cudaError_t Gpu::refresh_slow_changes(const float *x)

@@ -33,11 +33,11 @@ class Gpu : public Loader
   public:
     pd_weights weights = {};
     pd_span mask_x = {}, mask_y = {};
-    Columns columns = {};           /* where a linearisation leaves them */
-    Anchor kept = {};               /* that the next linearisation fills; else null */
-    float *d_mode_planes = nullptr; /* as in pd_optics */
+    Columns columns = {};             /* where a linearisation leaves them */
+    Anchor kept = {};                 /* that the next linearisation fills; else null */
+    float *d_mode_planes = nullptr;   /* as in pd_optics */
     bool changes_are_current = false; /* d_slow_changes, for the spectra in d_data */
-    bool repeats = false;           /* the last evaluation again, in a benchmark */
+    bool repeats = false;             /* the last evaluation again, in a benchmark */
 
     pd_status open(const pd_optics *optics, pd_detector detector, pd_purpose purpose, pd_error *err);
 
@@ -140,7 +140,8 @@ constexpr pd_backend backend_table(const char *name, decltype(pd_backend::probe)
              adopt_anchor,
              track,
              hand_over,
-             stand_by };
+             stand_by,
+             nullptr };
 }
 
 } // namespace pd

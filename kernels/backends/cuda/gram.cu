@@ -10,15 +10,15 @@ namespace pd
 
 constexpr int gram_threads = 512, gram_warps = gram_threads / warp_threads;
 constexpr int staged_floats = 9216;
-constexpr int in_flight = 6; /* words a thread */
+constexpr int in_flight = 6;    /* words a thread */
 constexpr int product_rows = 8; /* that one instruction sums over */
 /* A warp has a square tile of the triangle. The small ones serve while a block's warps cover it all. */
 constexpr int small_tile = 16, large_tile = 32, max_small_side = 5;
 
 struct GramPlan {
     Columns columns;
-    int parameters, words; /* of four parameters */
-    int row_floats;        /* of a staged row: 8 more than whole tiles, so that a warp meets no bank twice */
+    int parameters, words;         /* of four parameters */
+    int row_floats;                /* of a staged row: 8 more than whole tiles, so that a warp meets no bank twice */
     int staged_rows, side_by_side; /* the second are staged at once */
 };
 
@@ -106,7 +106,9 @@ struct StarRows {
 
     static __device__ __forceinline__ int4 places_of(const GramPlan &plan, int word)
     {
-        const auto at = [&](int k) { return 2 * min(4 * word + k, plan.parameters - 1) * int(plan.columns.parameter_step); };
+        const auto at = [&](int k) {
+            return 2 * min(4 * word + k, plan.parameters - 1) * int(plan.columns.parameter_step);
+        };
         return make_int4(at(0), at(1), at(2), at(3));
     }
 
@@ -212,7 +214,8 @@ static __global__ void __launch_bounds__(gram_threads, 1)
         scalars[0] += threadIdx.x < count ? batch[threadIdx.x].pixel.residual * batch[threadIdx.x].pixel.residual : 0;
         __syncthreads();
         /* The parameters of this word that count as information. A graph may have more than were asked for. */
-        const int informing = blockIdx.y == 0 ? arrays.shape.mode_index - 4 * word : 4, past = *arrays.d_parameters - 4 * word;
+        const int informing = blockIdx.y == 0 ? arrays.shape.mode_index - 4 * word : 4,
+                  past = *arrays.d_parameters - 4 * word;
 
         float4 words[in_flight];
         const auto fetch = [&](int first) {
@@ -228,7 +231,8 @@ static __global__ void __launch_bounds__(gram_threads, 1)
             for (int k = 0, i = first_row; k < in_flight && i < plan.staged_rows; k++, i += plan.side_by_side) {
                 const Row own = first + i < count ? batch[first + i] : Row{};
                 const float weight = own.pixel.by_image;
-                float values[4] = { weight * words[k].x, weight * words[k].y, weight * words[k].z, weight * words[k].w };
+                float values[4] = { weight * words[k].x, weight * words[k].y, weight * words[k].z,
+                                    weight * words[k].w };
                 Rows::mend(own, word, values);
                 if (informing < 4) {
                     float information = 0;

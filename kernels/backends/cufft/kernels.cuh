@@ -289,7 +289,8 @@ static __global__ void residual_derivative_kernel(const __grid_constant__ Arrays
             if (parameter < PD_SCENE_PARAMETERS)
                 return scene.columns[parameter];
             if (parameter < PD_SCENE_COLUMNS)
-                return pd_scene_slow_column(&shape, *arrays.d_balance, arrays.d_root_filter[bin.index],
+                return pd_scene_slow_column(
+                    &shape, *arrays.d_balance, arrays.d_root_filter[bin.index],
                     arrays.d_slow_changes[(parameter - PD_SCENE_PARAMETERS) * pd_band_size(&shape) + bin.index],
                     unpack(d_otfs, bin, 0), unpack(d_otfs, bin, 1));
             const pd_complex *d_in = d_otf_derivatives + (parameter - shape.pupil_index) * plane;

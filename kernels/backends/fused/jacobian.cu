@@ -180,7 +180,8 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
         if (i < T::length && abs(ky) <= shape.band_bins) {
             root_filter[round] = arrays.d_root_filter[pd_band_index(&shape, kx, ky)];
             if (is_slow)
-                changes[round] = arrays.d_slow_changes[(group - PD_SCENE_PARAMETERS) * pd_band_size(&shape) + pd_band_index(&shape, kx, ky)];
+                changes[round] = arrays.d_slow_changes[(group - PD_SCENE_PARAMETERS) * pd_band_size(&shape) +
+                                                       pd_band_index(&shape, kx, ky)];
             data[round][0] = arrays.d_data[pd_band_index(&shape, kx, ky)];
             data[round][1] = arrays.d_data[pd_band_size(&shape) + pd_band_index(&shape, kx, ky)];
         }
@@ -218,7 +219,8 @@ static __global__ void __launch_bounds__(group_lanes *b, b <= 16 ? 4 : 1)
         bins[i].by_otf[1] = bin.by_otf[1];
         bins[i].lane_zero = group == 0 ? bin.columns[0] : group == 1 ? bin.columns[1] : bin.columns[2];
         if (is_slow)
-            bins[i].lane_zero = pd_scene_slow_column(&shape, balance, root_filter[round], changes[round], bins[i].otf[0], bins[i].otf[1]);
+            bins[i].lane_zero = pd_scene_slow_column(&shape, balance, root_filter[round], changes[round],
+                                                     bins[i].otf[0], bins[i].otf[1]);
     }
     __syncthreads();
     if (pass.kept.d_head && parameter < pass.parameters && (parameter >= shape.tilt_index || parameter == 0)) {
