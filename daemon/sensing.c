@@ -254,30 +254,37 @@ static void run_pending_call(struct sensing *sensing)
     atomic_store(&call->is_done, true);
 }
 
-static enum pd_status prepare_capture(struct sensing *sensing, bool is_renewing, struct pd_error *err)
-{
-    const struct pd_sensor *timed = sensor_on_cpu(&sensing->generation->pipeline);
-    sensing->preparing = work_begin(timed);
-    publisher_lend(sensing->publisher, pd_monotonic_ns());
-    const enum pd_status status = capture_prepare(&sensing->recorder->capture, sensing->generation, is_renewing, err);
-    publisher_reclaim(sensing->publisher);
-    work_end(&sensing->preparing, timed);
-    return status;
-}
-
-/* Only a thread that spins looks for anchors between pairs. Brings *until_ns forward to when it should look again. */
-static enum pd_status stand_by(struct sensing *sensing, bool *is_renewing, int64_t *until_ns, struct pd_error *err)
+/* Only a thread that spins keeps a kernel waiting, and looks for anchors between pairs. Brings *until_ns forward to
+ * when it should look again. */
+static enum pd_status stand_by(struct sensing *sensing, int64_t now_ns, bool *is_renewing, int64_t *until_ns,
+                               struct pd_error *err)
 {
     const struct pd_pipeline *pipeline = &sensing->generation->pipeline;
-    if (!pipeline->sensor || sensing->intake->wait != PD_WAIT_SPIN)
+    if (!pipeline->sensor)
         return PD_OK;
-    const int64_t now_ns = pd_monotonic_ns();
-    const bool holds_gpu = !pipeline->config.realtime.shares_gpu && !atomic_load(&sensing->yields_gpu) &&
+    const bool spins = sensing->intake->wait == PD_WAIT_SPIN;
+    const bool holds_gpu = spins && !pipeline->config.realtime.shares_gpu && !atomic_load(&sensing->yields_gpu) &&
                            counters_state(sensing->counters, now_ns) == PD_STATE_RUNNING;
     PD_TRY(pd_sensor_stand_by(pipeline->sensor, holds_gpu, is_renewing, err));
     const int64_t again_ns = now_ns + (*is_renewing ? ANCHOR_POLL_NS : STANDING_POLL_NS);
-    *until_ns = again_ns < *until_ns ? again_ns : *until_ns;
+    *until_ns = spins && again_ns < *until_ns ? again_ns : *until_ns;
     return PD_OK;
+}
+
+/* The sensor and the recording may each have to wait for an anchor. */
+static enum pd_status get_ready(struct sensing *sensing, int64_t *until_ns, struct pd_error *err)
+{
+    const struct pd_sensor *timed = sensor_on_cpu(&sensing->generation->pipeline);
+    const int64_t now_ns = pd_monotonic_ns();
+    bool is_renewing = false;
+    sensing->preparing = work_begin(timed);
+    publisher_lend(sensing->publisher, now_ns);
+    enum pd_status status = stand_by(sensing, now_ns, &is_renewing, until_ns, err);
+    if (status == PD_OK)
+        status = capture_prepare(&sensing->recorder->capture, sensing->generation, is_renewing, err);
+    publisher_reclaim(sensing->publisher);
+    work_end(&sensing->preparing, timed);
+    return status;
 }
 
 enum pd_status sensing_step(void *state, struct pd_error *err)
@@ -288,10 +295,9 @@ enum pd_status sensing_step(void *state, struct pd_error *err)
     const int64_t beat_ns = atomic_load(&sensing->publisher->heartbeat_due_ns);
     const int64_t due_ns =
         beat_ns < sensing->housekeeping_ns + HOUSEKEEPING_NS ? beat_ns : sensing->housekeeping_ns + HOUSEKEEPING_NS;
-    bool found = false, is_renewing = false;
+    bool found = false;
     int64_t until_ns = due_ns;
-    PD_TRY(stand_by(sensing, &is_renewing, &until_ns, err));
-    PD_TRY(prepare_capture(sensing, is_renewing, err));
+    PD_TRY(get_ready(sensing, &until_ns, err));
     PD_TRY(intake_wait(sensing->intake, until_ns, err));
     PD_TRY(intake_drain(sensing->intake, &found, err));
     if (found) {

@@ -154,7 +154,9 @@ static void rehearse(struct pd_sensor *sensor)
 enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool *is_renewing, struct pd_error *err)
 {
     PD_TRY(pd_sensor_prepare(sensor, err));
-    if (pd_renewal_is_done(&sensor->renewal)) {
+    /* No pair can be answered without this anchor, and the one that is newest once it is made is worth the most. */
+    const bool is_needed = sensor->renewal.is_pending && sensor->memory.lock_state == PD_LOCK_STATE_FITTED;
+    if (is_needed || pd_renewal_is_done(&sensor->renewal)) {
         PD_TRY(pd_renewal_finish(sensor, err));
         sensor->stepped_ns = 0;
     }

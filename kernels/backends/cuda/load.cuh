@@ -7,95 +7,80 @@
 namespace pd
 {
 
-/* Corrects and orients the word that holds pixel (x, y) of the region of interest and those after it. */
+/* Sixteen bytes of a row of the region of interest, from (x, y) on. */
 template <class Pixel>
-__device__ __forceinline__ void convert_word(const Arrays &arrays, float *d_pixels, const pd_roi &roi, int channel,
-                                             uint4 word, int x, int y, pd_frame_stats &stats)
-{
-    constexpr int word_px = sizeof(uint4) / sizeof(Pixel);
-    const pd_detector &detector = arrays.detector;
-    const pd_placement &place = detector.placements[channel];
-    const int first = channel * pd_frame_pixels(&arrays.shape), count = place.roi_width_px - x, step = place.x_step;
-    float *d_out = d_pixels + first + place.first + y * place.y_step + x * step;
-    Pixel pixels[word_px];
-    memcpy(pixels, &word, sizeof word);
+struct PixelWord {
+    static constexpr int length = sizeof(uint4) / sizeof(Pixel);
+    uint4 bytes;
+    pd_correction corrections[length];
+    int x, y;
 
-    pd_correction corrections[word_px];
+    /* The corrections come while the pixels cross the bus. */
+    __device__ __forceinline__ void fetch(const Arrays &arrays, const pd_roi &roi, int channel)
+    {
+        const pd_detector &detector = arrays.detector;
+        const int width_px = detector.placements[channel].roi_width_px;
+        const int row = channel * pd_frame_pixels(&arrays.shape) + y * width_px;
+        bytes = __ldcv(reinterpret_cast<const uint4 *>(roi.first_pixel + y * roi.row_bytes + x * sizeof(Pixel)));
 #pragma unroll
-    for (int i = 0; i < word_px; i++)
-        corrections[i] = { detector.bias_counts[channel], 1 };
-    if (detector.corrections) {
-#pragma unroll
-        for (int i = 0; i < word_px; i++)
-            corrections[i] = detector.corrections[first + y * place.roi_width_px + x + min(i, count - 1)];
+        for (int i = 0; i < length; i++)
+            corrections[i] = detector.corrections ? detector.corrections[row + min(x + i, width_px - 1)]
+                                                  : pd_correction{ detector.bias_counts[channel], 1 };
     }
+
+    /* Corrects and orients it. */
+    __device__ __forceinline__ void store(const pd_placement &place, float saturation_counts, float *d_frame,
+                                          pd_frame_stats &stats) const
+    {
+        const int count = place.roi_width_px - x;
+        float *d_out = d_frame + place.first + y * place.y_step + x * place.x_step;
+        Pixel pixels[length];
+        float values[length];
+        memcpy(pixels, &bytes, sizeof bytes);
 #pragma unroll
-    for (int i = 0; i < word_px; i++) {
-        if (i >= count)
-            break;
-        const pd_loaded_pixel pixel = pd_load_pixel(float(pixels[i]), corrections[i], roi.saturation_counts);
-        d_out[i * step] = pixel.value;
-        stats = pd_frame_stats_merge(stats, pixel.stats);
+        for (int i = 0; i < length; i++) {
+            const pd_loaded_pixel pixel = pd_load_pixel(float(pixels[i]), corrections[i], saturation_counts);
+            values[i] = pixel.value;
+            if (i < count)
+                stats = pd_frame_stats_merge(stats, pixel.stats);
+        }
+        if (place.x_step == 1 && place.roi_width_px % length == 0) {
+#pragma unroll
+            for (int i = 0; i < length; i += 4)
+                *reinterpret_cast<float4 *>(d_out + i) =
+                    make_float4(values[i], values[i + 1], values[i + 2], values[i + 3]);
+            return;
+        }
+#pragma unroll
+        for (int i = 0; i < length; i++)
+            if (i < count)
+                d_out[i * place.x_step] = values[i];
     }
-}
+};
 
-/* Whether the channel has only a bias, keeps its rows, and fills whole words. */
-__device__ __forceinline__ bool is_plain(const pd_detector &detector, int channel, int word_px)
-{
-    const pd_placement &place = detector.placements[channel];
-    return !detector.corrections && place.x_step == 1 && place.roi_width_px % word_px == 0;
-}
-
-/* The same for such a channel, with fewer instructions. They are on the way to every result. */
-template <class Pixel>
-__device__ __forceinline__ void convert_plain_word(const Arrays &arrays, float *d_pixels, const pd_roi &roi,
-                                                   int channel, uint4 word, int x, int y, pd_frame_stats &stats)
-{
-    constexpr int word_px = sizeof(uint4) / sizeof(Pixel);
-    const pd_placement &place = arrays.detector.placements[channel];
-    const pd_correction bias = { arrays.detector.bias_counts[channel], 1 };
-    float *d_out = d_pixels + channel * pd_frame_pixels(&arrays.shape) + place.first + y * place.y_step + x;
-    Pixel pixels[word_px];
-    float values[word_px];
-    memcpy(pixels, &word, sizeof word);
-#pragma unroll
-    for (int i = 0; i < word_px; i++) {
-        const pd_loaded_pixel pixel = pd_load_pixel(float(pixels[i]), bias, roi.saturation_counts);
-        values[i] = pixel.value;
-        stats = pd_frame_stats_merge(stats, pixel.stats);
-    }
-#pragma unroll
-    for (int i = 0; i < word_px; i += 4)
-        *reinterpret_cast<float4 *>(d_out + i) = make_float4(values[i], values[i + 1], values[i + 2], values[i + 3]);
-}
-
+/* A thread has two words on their way at a time. */
 template <int threads, class Pixel>
 __device__ __forceinline__ pd_frame_stats load_rows(const Arrays &arrays, float *d_pixels, const pd_roi &roi,
                                                     int channel, int first_row, int rows)
 {
-    constexpr int word_px = sizeof(uint4) / sizeof(Pixel), in_flight = 2;
-    const int row_words = groups_of(arrays.detector.placements[channel].roi_width_px, word_px);
+    using Word = PixelWord<Pixel>;
+    const pd_placement &place = arrays.detector.placements[channel];
+    const int row_words = groups_of(place.roi_width_px, Word::length), words = rows * row_words;
+    const auto fetch = [&](int i) {
+        Word word = {};
+        word.x = i % row_words * Word::length;
+        word.y = first_row + i / row_words;
+        if (i < words)
+            word.fetch(arrays, roi, channel);
+        return word;
+    };
     pd_frame_stats stats = pd_frame_stats_empty();
+    Word word = fetch(threadIdx.x);
 #pragma unroll 1
-    for (int first = threadIdx.x; first < rows * row_words; first += in_flight * threads) {
-        uint4 words[in_flight] = {};
-#pragma unroll
-        for (int k = 0; k < in_flight; k++) {
-            const int i = first + k * threads, row = first_row + i / row_words;
-            if (i < rows * row_words)
-                words[k] =
-                    __ldcv(reinterpret_cast<const uint4 *>(roi.first_pixel + row * roi.row_bytes) + i % row_words);
-        }
-#pragma unroll 1
-        for (int i = first; i < min(first + in_flight * threads, rows * row_words); i += threads) {
-            static_assert(in_flight == 2, "one copy of the code serves both words");
-            const uint4 word = i == first ? words[0] : words[1];
-            const int x = i % row_words * word_px, y = first_row + i / row_words;
-            if (is_plain(arrays.detector, channel, word_px))
-                convert_plain_word<Pixel>(arrays, d_pixels, roi, channel, word, x, y, stats);
-            else
-                convert_word<Pixel>(arrays, d_pixels, roi, channel, word, x, y, stats);
-        }
+    for (int i = threadIdx.x; i < words; i += threads) {
+        const Word next = fetch(i + threads);
+        word.store(place, roi.saturation_counts, d_pixels + channel * pd_frame_pixels(&arrays.shape), stats);
+        word = next;
     }
     return stats;
 }
