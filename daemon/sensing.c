@@ -66,7 +66,7 @@ static const struct pd_sensor *sensor_on_cpu(const struct pd_pipeline *pipeline)
     return strcmp(pipeline->backend_name, "cpu") == 0 ? pipeline->sensor : NULL;
 }
 
-static struct pd_request request_for(const struct sensing *sensing, const struct turn *turn)
+static struct pd_request request_for(struct sensing *sensing, const struct turn *turn)
 {
     const struct arrival *arrival = turn->arrival;
     const struct pd_pipeline *pipeline = &sensing->generation->pipeline;
@@ -76,6 +76,10 @@ static struct pd_request request_for(const struct sensing *sensing, const struct
     request.refusal |= arrival->refusal;
     request.refusal |= age_is_stale(&turn->age, &pipeline->config, arrival->receipt_ns) ? PD_FLAG_STALE : 0;
     request.deadline_ns = budget_us > 0 ? arrival->waiting_since_ns + llround(budget_us * 1000) : 0;
+    const uint64_t skipped = atomic_load(&sensing->counters->counts[PD_COUNT_SKIPPED]),
+                   since = skipped - sensing->skipped;
+    request.just_skipped = since < INT32_MAX ? (int64_t)since : INT32_MAX;
+    sensing->skipped = skipped;
     return request;
 }
 
@@ -266,6 +270,8 @@ static enum pd_status stand_by(struct sensing *sensing, int64_t now_ns, bool *is
     const bool holds_gpu = spins && !pipeline->config.realtime.shares_gpu && !atomic_load(&sensing->yields_gpu) &&
                            counters_state(sensing->counters, now_ns) == PD_STATE_RUNNING;
     PD_TRY(pd_sensor_stand_by(pipeline->sensor, holds_gpu, is_renewing, err));
+    if (holds_gpu && !sensor_on_cpu(pipeline))
+        warmth_keep(&sensing->warmth, atomic_load(&sensing->counters->last_receipt_ns), now_ns);
     const int64_t again_ns = now_ns + (*is_renewing ? ANCHOR_POLL_NS : STANDING_POLL_NS);
     *until_ns = spins && again_ns < *until_ns ? again_ns : *until_ns;
     return PD_OK;

@@ -122,6 +122,7 @@ static void fill(struct pair_entry *entry, const struct pd_pair *pair, const str
                                        .refusal = request->refusal,
                                        .cut = (int32_t)request->cut,
                                        .anchor_age = (int32_t)request->anchor_age,
+                                       .just_skipped = (int32_t)request->just_skipped,
                                        .result = *result };
     for (int i = 0; i < request->mirror_change_count && i < PD_MAX_MODE; i++)
         copy->mirror_change_nm[i] = request->mirror_change_nm[i];

@@ -37,7 +37,10 @@ struct pd_request {
      * wavefront that each frame had beyond the one that is to be reported. Channel 0 is the newest frame. */
     const float *diversity_nm;
     int64_t anchor_age; /* a result's, to step from the anchor that it did; 1 always waits for the newest */
-    uint64_t reserved[5];
+    /* Pairs that the camera made since the last and that were skipped. The wavefront may have drifted that much
+     * further. */
+    int64_t just_skipped;
+    uint64_t reserved[4];
 };
 
 /* Where channel 1 lies against channel 0, as fitted. */
@@ -105,10 +108,11 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
  * real-time priority, and end with the sensor. */
 enum pd_status pd_sensor_start_thread(struct pd_sensor *sensor, struct pd_error *err);
 
-/* For a caller that spins between pairs: as pd_sensor_prepare, and takes up a finished anchor. Call it again within
- * microseconds while *is_renewing, and otherwise every 100 us, which keeps the caches warm. With `holds_gpu` a kernel
- * waits there for the next pair, which saves its launch. That kernel takes over half of the GPU, shares it with other
- * processes only in time slices, and delays by up to 0.25 s whatever this process allocates or frees there. */
+/* For a caller that spins between pairs: as pd_sensor_prepare, and takes up a finished anchor, or waits for one that
+ * the next pair cannot do without. Call it again within microseconds while *is_renewing, and otherwise every 100 us,
+ * which keeps the caches warm. With `holds_gpu` a kernel waits there for the next pair, which saves its launch. That
+ * kernel takes over half of the GPU, shares it with other processes only in time slices, and delays by up to 0.25 s
+ * whatever this process allocates or frees there. */
 enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool *is_renewing, struct pd_error *err);
 
 /* What the last estimate's fit left of its pair, in units of the noise: a frame of the configured size for each

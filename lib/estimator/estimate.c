@@ -271,14 +271,14 @@ static enum pd_status load_for_search(struct pd_sensor *sensor, const struct pd_
     return pd_sensor_load_problem(sensor, rois, err);
 }
 
-static enum pd_status solve(struct pd_sensor *sensor, const struct pd_roi *rois, struct pd_fit *fit,
-                            struct pd_result *result, struct pd_error *err)
+static enum pd_status solve(struct pd_sensor *sensor, const struct pd_roi *rois, int64_t just_skipped,
+                            struct pd_fit *fit, struct pd_result *result, struct pd_error *err)
 {
     struct pd_problem *problem = &sensor->problem;
     struct pd_memory *memory = &sensor->memory;
     enum pd_track_outcome outcome = PD_TRACK_LOST;
     if (memory->lock_state == PD_LOCK_STATE_READY)
-        PD_TRY(pd_track_step(sensor, rois, &outcome, fit, err));
+        PD_TRY(pd_track_step(sensor, rois, just_skipped, &outcome, fit, err));
     const bool doubts_waves = outcome != PD_TRACK_LOST && pd_waves_are_in_doubt(problem, fit, memory->anchor.misfit,
                                                                                 sensor->anchor_weighting.expected_cost);
     const bool is_tracked = outcome != PD_TRACK_LOST && !doubts_waves;
@@ -388,7 +388,7 @@ enum pd_status pd_sensor_estimate(struct pd_sensor *sensor, const struct pd_pair
     }
 
     struct pd_fit fit = { 0 };
-    PD_TRY(solve(sensor, rois, &fit, result, err));
+    PD_TRY(solve(sensor, rois, request->just_skipped, &fit, result, err));
     result->misfit = isfinite(fit.misfit) ? fmaxf(fit.misfit, 0) : 0;
     result->iterations = sensor->budget.iterations;
     result->cut = sensor->budget.cut;

@@ -17,8 +17,7 @@
 
 #define MAX_REFINEMENTS 8
 #define MAX_WAVE_MOVES 16
-/* Wrong minima lie a radian or more from the right one, and fit several times worse. */
-#define VOUCHED_RAD 0.8f
+/* Wrong minima fit several times worse than the right one. */
 #define VOUCHED_MISFIT_FACTOR 2.5f
 
 static bool starts_at_best(int attempt)
@@ -256,7 +255,7 @@ static bool is_vouched_for(const struct run *run)
 {
     const struct pd_search *search = run->search;
     return search->attempt == PD_ATTEMPT_VOUCHED &&
-           pd_modes_distance_rad(run->problem, search->acceptance.best_x, search->descent.x) < VOUCHED_RAD &&
+           pd_modes_distance_rad(run->problem, search->acceptance.best_x, search->descent.x) < PD_VOUCHED_RAD &&
            run->fit->misfit <= VOUCHED_MISFIT_FACTOR * search->vouching_misfit;
 }
 
@@ -352,7 +351,7 @@ static enum pd_status choose_waves(struct run *run, enum pd_waves *waves, struct
     memcpy(x, search->descent.x, sizeof x);
     pd_wrap_pistons(run->problem, search->acceptance.best_x, x);
     if (!search->acceptance.has_best || search->wave_moves >= MAX_WAVE_MOVES ||
-        pd_modes_distance_rad(run->problem, search->acceptance.best_x, x) > VOUCHED_RAD)
+        pd_modes_distance_rad(run->problem, search->acceptance.best_x, x) > PD_VOUCHED_RAD)
         return compare_waves(run, waves, err);
     if (pd_modes_distance_rad(run->problem, search->descent.x, x) > 0) {
         memcpy(search->descent.x, x, sizeof x);

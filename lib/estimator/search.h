@@ -20,6 +20,9 @@ struct pd_search {
     bool has_walked_valley;
 };
 
+/* Wrong minima lie a radian or more from the right one. */
+#define PD_VOUCHED_RAD 0.8f
+
 enum pd_search_outcome {
     PD_SEARCH_FOUND,
     PD_SEARCH_OUT_OF_TIME,

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lib/estimator/sensor.h"
+#include "lib/estimator/twin.h"
 
 /* A sharpness that changes by more than this factor is another scene, or none. */
 #define SAME_SCENE_FACTOR 1.5f
@@ -49,12 +50,12 @@ struct pursuit {
     const struct pd_roi *rois;
     struct pd_fit *fit;
     float prior_mean[PD_MAX_PARAMETERS];
+    float max_step_rad;
     float expected_size_rad; /* of the mirror's announced change */
     const float *start;      /* the state that the first step left */
     float scene_change;      /* since the anchor's pair: the logarithm of a factor */
     bool matrix_is_fresh;
-    float last_step_rad; /* if the last step had this one's matrix; else 0 */
-    float used_share;    /* of the error that a step may leave */
+    float used_share; /* of the error that a step may leave */
 };
 
 /* The larger of the channels' relative changes of sharpness; NaN stays NaN. */
@@ -83,13 +84,6 @@ static float size_rad(const struct pd_problem *problem, const float *change_rad)
     return sqrtf(squares);
 }
 
-static void step_with_anchor(const struct pursuit *pursuit, const float *x, const struct pd_gradient *gradient)
-{
-    const struct pd_sensor *sensor = pursuit->sensor;
-    const struct pd_footing footing = { x, gradient, pursuit->prior_mean, sensor->anchor_weighting.expected_cost };
-    pd_anchor_step(&sensor->memory.anchor, sensor->inverse_root, &sensor->problem, &footing, pursuit->fit);
-}
-
 /* `rois` that are not NULL are loaded first. */
 static enum pd_status step_from_anchor(struct pursuit *pursuit, const struct pd_roi *rois, enum pd_repair repair,
                                        struct pd_error *err)
@@ -98,7 +92,9 @@ static enum pd_status step_from_anchor(struct pursuit *pursuit, const struct pd_
     const struct pd_anchor *anchor = &sensor->memory.anchor;
     struct pd_gradient gradient;
     PD_TRY(pd_trackers_gradient(&sensor->trackers, rois, repair, anchor->parameters, &gradient, err));
-    step_with_anchor(pursuit, anchor->x, &gradient);
+    const struct pd_footing footing = { anchor->x, &gradient, pursuit->prior_mean,
+                                        sensor->anchor_weighting.expected_cost };
+    pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem, &footing, pursuit->fit);
     pursuit->start = anchor->x;
     pursuit->scene_change = scene_change(sensor, gradient.sharpness);
     return PD_OK;
@@ -136,7 +132,7 @@ static enum progress judge(struct pursuit *pursuit, bool *is_believed)
 {
     const struct pd_sensor *sensor = pursuit->sensor;
     const struct pd_anchor *anchor = &sensor->memory.anchor;
-    const float max_step_rad = (float)sensor->problem.settings.gates.max_tracking_step_rad;
+    const float max_step_rad = pursuit->max_step_rad;
     struct pd_fit *fit = pursuit->fit;
     *is_believed = false;
     pd_fit_scale_sigma(fit, fit->variance_inflation = anchor->variance_inflation);
@@ -149,8 +145,6 @@ static enum progress judge(struct pursuit *pursuit, bool *is_believed)
         return PROGRESS_ASTRAY;
     /* A step leaves about its own square, and the share by which the anchor's matrix is off for this pair. */
     float error_rad = fit->step_rad * hypotf(fit->step_rad, pursuit->matrix_is_fresh ? 0 : pursuit->scene_change / 2);
-    if (pursuit->last_step_rad > 0) /* steps from one matrix shrink by a steady factor, which may grow twofold */
-        error_rad = fit->step_rad * fminf(2 * fit->step_rad / pursuit->last_step_rad, 1);
     /* Far from a minimum steps shrink slowly, which shows in what the anchor still asked of its own pair. */
     error_rad = fmaxf(error_rad, fminf(anchor->unsettled_rad, fit->step_rad));
     /* Nor can a step that noise alone would make be bettered: both fits have their errors. */
@@ -179,7 +173,6 @@ static enum pd_status fresh_step(struct pursuit *pursuit, struct pd_error *err)
     else
         pursuit->scene_change = NAN;
     pursuit->matrix_is_fresh = true;
-    pursuit->last_step_rad = 0;
     return PD_OK;
 }
 
@@ -197,20 +190,12 @@ static enum pd_status start_afresh(struct pursuit *pursuit, float *start, struct
     return PD_OK;
 }
 
+/* The anchor's matrix will not do with a gradient from elsewhere: its weakest directions have turned. */
 static enum pd_status step_again(struct pursuit *pursuit, struct pd_error *err)
 {
     struct pd_sensor *sensor = pursuit->sensor;
-    float *x = sensor->work[0].x;
-    memcpy(x, pursuit->fit->x, pd_used_bytes(&sensor->problem));
-    if (sensor->problem.traits->is_self_referenced || pursuit->matrix_is_fresh || pursuit->last_step_rad > 0)
-        return fresh_step(pursuit, err);
-    /* A point's matrix does not depend on the frames, so it serves for a second step, at a third of the cost. */
-    struct pd_gradient gradient;
-    pursuit->last_step_rad = fmaxf(pursuit->fit->step_rad, FLT_MIN);
-    PD_TRY(pd_problem_gradient(&sensor->problem, x, sensor->memory.anchor.parameters, &gradient, err));
-    step_with_anchor(pursuit, x, &gradient);
-    sensor->budget.iterations++;
-    return PD_OK;
+    memcpy(sensor->work[0].x, pursuit->fit->x, pd_used_bytes(&sensor->problem));
+    return fresh_step(pursuit, err);
 }
 
 /* A small move of the mirror is left to the step, which is far quicker than linearising where it ends. */
@@ -272,8 +257,18 @@ static enum pd_status follow_afresh(struct pursuit *pursuit, enum pd_track_outco
     return recover(pursuit, outcome, err);
 }
 
-enum pd_status pd_track_step(struct pd_sensor *sensor, const struct pd_roi *rois, enum pd_track_outcome *outcome,
-                             struct pd_fit *fit, struct pd_error *err)
+/* Each skipped pair may have had its step. A search would take so long that the next pair needed one too. A near twin
+ * fits too well to be told by its misfit. */
+static float max_step_after(const struct pd_problem *problem, int64_t just_skipped)
+{
+    const float step_rad = (float)problem->settings.gates.max_tracking_step_rad;
+    if (just_skipped <= 0 || pd_has_near_twin(problem))
+        return step_rad;
+    return fmaxf(step_rad, fminf(step_rad * (1 + (float)just_skipped), PD_VOUCHED_RAD));
+}
+
+enum pd_status pd_track_step(struct pd_sensor *sensor, const struct pd_roi *rois, int64_t just_skipped,
+                             enum pd_track_outcome *outcome, struct pd_fit *fit, struct pd_error *err)
 {
     const struct pd_shape *shape = &sensor->problem.optics.shape;
     const struct pd_memory *memory = &sensor->memory;
@@ -282,8 +277,8 @@ enum pd_status pd_track_step(struct pd_sensor *sensor, const struct pd_roi *rois
     pursuit.rois = rois;
     pursuit.fit = fit;
     pursuit.expected_size_rad = size_rad(&sensor->problem, memory->mirror_rad);
+    pursuit.max_step_rad = max_step_after(&sensor->problem, just_skipped);
     pursuit.matrix_is_fresh = false;
-    pursuit.last_step_rad = 0;
     memset(pursuit.prior_mean, 0, pd_used_bytes(&sensor->problem));
     for (int i = shape->mode_index; i < shape->tail_index; i++)
         pursuit.prior_mean[i] = memory->track.mirror_rad[i] + memory->mirror_rad[i];

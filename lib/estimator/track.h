@@ -31,7 +31,7 @@ enum pd_track_outcome {
 struct pd_sensor;
 
 /* Loads the pair and follows the wavefront to it, for a sensor that has an anchor. */
-enum pd_status pd_track_step(struct pd_sensor *sensor, const struct pd_roi *rois, enum pd_track_outcome *outcome,
-                             struct pd_fit *fit, struct pd_error *err);
+enum pd_status pd_track_step(struct pd_sensor *sensor, const struct pd_roi *rois, int64_t just_skipped,
+                             enum pd_track_outcome *outcome, struct pd_fit *fit, struct pd_error *err);
 
 #endif

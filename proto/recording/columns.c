@@ -47,6 +47,7 @@ const struct pd_column pd_columns[] = {
     { "REFUSAL", NULL, &u32, AT(refusal) },
     { "CUT", NULL, &i32, AT(cut) },
     { "ANCHOR_AGE", NULL, &i32, AT(anchor_age) },
+    { "JUST_SKIPPED", NULL, &i32, AT(just_skipped) },
     { "MIRROR_CHANGE_NM", "nm", &f32, PD_COLUMN_MODES, AT(mirror_change_nm) },
     { "FOLLOWS_GAP", NULL, &logical, AT(follows_gap), .is_of_history = true },
 

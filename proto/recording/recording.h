@@ -60,7 +60,7 @@ struct pd_recorded_pair {
     /* As in struct pd_request. */
     uint8_t cold, new_reference;
     uint32_t refusal;
-    int32_t cut, anchor_age;
+    int32_t cut, anchor_age, just_skipped;
     float mirror_change_nm[PD_MAX_MODE];
     uint8_t follows_gap; /* so that the frames before it were forgotten */
 

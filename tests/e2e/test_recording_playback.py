@@ -79,6 +79,7 @@ class Solve(RecordingCase):
             return sum(age > 1 for age in self.column("ANCHOR_AGE")) >= 10
 
         self.wait_until(flood, "pairs that come before their anchor")
+        self.assertGreater(max(self.column("JUST_SKIPPED")), 0)
         lines = self.json_lines("solve", "--json", *self.files())
         self.assertEqual([line["iterations"] for line in lines], self.column("ITERATIONS"))
         np.testing.assert_array_equal(

@@ -144,6 +144,27 @@ START_TEST(a_sudden_change_is_solved_whatever_the_anchors_age)
 }
 END_TEST
 
+START_TEST(the_drift_over_skipped_pairs_is_followed_with_no_search)
+{
+    const bool has_skipped = _i / 2;
+    use_instrument(_i % 2);
+    lock_and_age();
+    disturb(0.5);
+    assert_right(step_with_lag((struct pd_request){ .just_skipped = has_skipped ? 20 : 0 }));
+    ck_assert_int_eq(last.lock, has_skipped ? PD_LOCK_TRACKING : PD_LOCK_ACQUIRED);
+}
+END_TEST
+
+START_TEST(a_sudden_change_is_solved_after_skipped_pairs)
+{
+    use_instrument(_i % 2);
+    lock_and_age();
+    struct pd_request request = upset(_i / 2);
+    request.just_skipped = 1000;
+    assert_right(step_with_lag(request));
+}
+END_TEST
+
 START_TEST(a_stack_recovers_from_a_jump)
 {
     assert_recovers(_i, JUMP);
@@ -374,6 +395,8 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tests, NULL, tear_down);
     tcase_add_loop_test(tests, a_loop_is_followed_from_old_anchors, 0, INSTRUMENTS);
     tcase_add_loop_test(tests, a_sudden_change_is_solved_whatever_the_anchors_age, 0, 2 * UPSETS);
+    tcase_add_loop_test(tests, the_drift_over_skipped_pairs_is_followed_with_no_search, 0, 4);
+    tcase_add_loop_test(tests, a_sudden_change_is_solved_after_skipped_pairs, 0, 2 * UPSETS);
     tcase_add_loop_test(tests, a_stack_recovers_from_a_jump, THREE_CHANNELS, INSTRUMENTS);
     tcase_add_loop_test(tests, on_a_budget_an_old_anchor_gives_nothing_valid_and_wrong, 0, 2 * UPSETS);
     tcase_add_loop_test(tests, known_bad_pixels_need_one_evaluation_and_no_search_for_spikes, 0, 2);

@@ -35,7 +35,8 @@ def test_the_stored_example_reads_as_astropy_reads_it(hdus, tmp_path, pack):
         assert recording.config_text == hdus["CONFIG"].data.tobytes().decode()
         assert (recording.run_id, recording.is_cut_short) == (int(hdus[0].header["RUNID"], 16), False)
         names = {name.lower() for name in hdus["PAIRS"].columns.names}
-        later = {"tail_rms_nm", "calibration", "calibration_sigma", "calibration_differing", "anchor_age"}
+        later = {"tail_rms_nm", "calibration", "calibration_sigma", "calibration_differing"}
+        later |= {"anchor_age", "just_skipped"}
         assert set(recording.results.colnames) == names - {"frame0", "frame1"} | later
         assert not any(recording.results[name].any() for name in later)
         for name in set(recording.results.colnames) - later:

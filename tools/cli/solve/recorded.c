@@ -115,6 +115,7 @@ static struct pd_request request_for(const struct run *run, const struct pd_reco
         .refusal = pair->refusal,
         .cut = run->is_repeating ? pair->cut : 0,
         .anchor_age = run->is_repeating ? pair->anchor_age : 0,
+        .just_skipped = pair->just_skipped,
         .mirror_change_nm = pair->mirror_change_nm,
         .mirror_change_count = run->has_recorded_basis ? pair->result.coefficients.count : 0,
         .new_reference = pair->new_reference,

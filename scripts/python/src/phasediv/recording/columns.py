@@ -45,7 +45,7 @@ def result_columns(mode_count: int, output_count: int, channel_count: int, has_h
         ("calibration_differing", "u4", ()),
         ("has_tip_tilt has_sharpness replayed settling cold new_reference", "?", ()),
         ("iterations waited_us motion_epoch coadded refusal motion_reference output_count", "u4", ()),
-        ("cut anchor_age motion_status", "i4", ()),
+        ("cut anchor_age just_skipped motion_status", "i4", ()),
         ("motion_x_px motion_y_px motion_z2_nm motion_z3_nm motion_quality", "f4", ()),
         ("flux_counts", "f4", (channel_count,)),
         ("saturated_px bad_px cosmic_px", "u4", (channel_count,)),
