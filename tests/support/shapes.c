@@ -19,6 +19,7 @@ enum feature {
     REORIENTED = 1 << 5, /* both channels need orienting */
     WARPED = 1 << 6,     /* channel 1 needs resampling */
     OBLONG = 1 << 7,     /* a fifth less high than wide */
+    FLIPPED = 1 << 8,    /* channel 1, along both axes */
 };
 
 static const struct test_case {
@@ -33,7 +34,7 @@ static const struct test_case {
     { 75, 1.9, 4, PD_PIXEL_U8, 0, REORIENTED | OBLONG },
     { 128, 2.9, 120, PD_PIXEL_F32, 0, FLAWS },
     { 128, 3, 15, PD_PIXEL_U16, 50, FOURIER | PASSBAND },
-    { 450, 2, 6, PD_PIXEL_U16, 0, 0 },
+    { 450, 2, 6, PD_PIXEL_U16, 0, FLIPPED },
     { 101, 2.4, 11, PD_PIXEL_U16, 0, PASSBAND | FLAWS | REORIENTED | WARPED | OBLONG },
     { 128, 3, 36, PD_PIXEL_U16, 0, POINT },
     { 45, 2.1, 10, PD_PIXEL_F32, 0, POINT | PASSBAND | FLAWS | REORIENTED | WARPED | OBLONG },
@@ -43,7 +44,7 @@ static const struct test_case {
     { 48, 2, 10, PD_PIXEL_F32, 0, 0 },
     { 64, 2, 10, PD_PIXEL_U16, 0, 0 },
     { 128, 1.9, 21, PD_PIXEL_U16, 0, 0 },
-    { 170, 4, 28, PD_PIXEL_U16, 0, 0 },
+    { 170, 4, 28, PD_PIXEL_U16, 0, FLIPPED | FLAWS },
     { 191, 2, 45, PD_PIXEL_U16, 0, 0 },
     { 200, 2.3, 28, PD_PIXEL_F32, 0, WARPED },
     { 256, 3, 36, PD_PIXEL_U16, 0, FOURIER },
@@ -87,6 +88,8 @@ static void describe_detector(struct setup *setup, int features)
         settings->channels[0].orientation = PD_ORIENT_FLIP_Y;
         second->orientation = PD_ORIENT_TRANSPOSE | PD_ORIENT_FLIP_X;
     }
+    if (features & FLIPPED)
+        second->orientation = PD_ORIENT_FLIP_X | PD_ORIENT_FLIP_Y;
     if (features & WARPED) {
         second->scale = 1.013;
         second->rotation_deg = -1.1;

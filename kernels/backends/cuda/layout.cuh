@@ -46,7 +46,7 @@ inline int restoring_share(int multiprocessors)
 
 inline int tracking_share(int multiprocessors)
 {
-    return multiprocessors >= 4 ? multiprocessors * 5 / 8 : multiprocessors;
+    return multiprocessors >= 4 ? multiprocessors * 2 / 3 : multiprocessors;
 }
 
 constexpr int warp_threads = 32;
