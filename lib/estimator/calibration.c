@@ -101,7 +101,12 @@ enum pd_status pd_tabulate(struct pd_problem *problem, const float *tabulated, s
     if (!changed)
         return PD_OK;
     const bool radius_changed = changed >> PD_SLOW_SAMPLING & 1;
-    pd_sample_optics(&problem->sampler, x + shape->pupil_index, radius_changed, &problem->optics);
+    const bool beam_changed = changed >> PD_SLOW_AMPLITUDE & ((1u << PD_AMPLITUDE_TERMS) - 1);
+    pd_sample_optics(&problem->sampler, x + shape->pupil_index,
+                     radius_changed ? PD_CHANGE_RADIUS
+                     : beam_changed ? PD_CHANGE_BEAM
+                                    : PD_CHANGE_DIVERSITY,
+                     &problem->optics);
     if (changed >> PD_SLOW_SCALE & 1) {
         const pd_complex change = log_warp(shape, x[PD_PARAM_STRETCH_PX], x[PD_PARAM_ROTATION_PX]);
         for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++)

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/math/simd.h"
 #include "lib/optics/optics.h"
 #include "lib/optics/zernike.h"
 
@@ -97,41 +98,55 @@ static void sample_planes(struct pd_sampler *sampler, struct pd_optics *optics, 
             tail.values[k * samples + i] *= (float)wavenumber;
 }
 
-static void apply_slow(const struct pd_sampler *sampler, const float *slow, int wavelength, double light_share,
-                       struct pd_optics *optics)
+PD_VECTORISED static void shape_beam(const struct pd_sampler *sampler, const float *slow, int wavelength,
+                                     double light_share, struct pd_optics *optics)
 {
     const struct pd_shape *shape = &optics->shape;
     const size_t samples = (size_t)pd_pupil_samples(shape), plane = samples / (size_t)shape->wavelengths;
     const size_t first = (size_t)wavelength * plane;
-    const float *planes = optics->modes + (size_t)shape->pupil_index * samples;
+    const float *planes = optics->modes + (size_t)shape->pupil_index * samples + first;
+    float *amplitude = optics->amplitude + first;
+    memset(amplitude, 0, plane * sizeof *amplitude); /* its logarithm, at first */
+    for (size_t term = PD_PUPIL_LOG_AMPLITUDE; term < PD_PUPIL_DIVERSITY; term++) {
+        const float amount = slow[term];
+        for (size_t i = 0; i < (amount != 0 ? plane : 0); i++)
+            amplitude[i] += amount * planes[term * samples + i];
+    }
     double power = 0;
-    for (size_t i = first; i < first + plane; i++) {
-        float log_amplitude = 0;
-        for (size_t term = PD_PUPIL_LOG_AMPLITUDE; term < PD_PUPIL_DIVERSITY; term++)
-            log_amplitude += slow[term] * planes[term * samples + i];
-        optics->amplitude[i] = sampler->open_shares[i] * (log_amplitude == 0 ? 1 : expf(log_amplitude));
-        power += (double)optics->amplitude[i] * optics->amplitude[i];
-        for (size_t channel = 0; channel < (size_t)sampler->settings.channel_count; channel++)
-            optics->diversity_rad[channel * samples + i] =
-                sampler->known_rad[channel * samples + i] + slow[PD_PUPIL_DIVERSITY] *
-                                                                sampler->diversity.shares[channel] *
-                                                                planes[PD_PUPIL_DIVERSITY * samples + i];
+    for (size_t i = 0; i < plane; i++) {
+        amplitude[i] = sampler->open_shares[first + i] * (amplitude[i] == 0 ? 1 : expf(amplitude[i]));
+        power += (double)amplitude[i] * amplitude[i];
     }
     const float scale = (float)(sqrt(light_share / power) / shape->grid_px);
-    for (size_t i = first; i < first + plane; i++)
-        optics->amplitude[i] *= scale;
+    for (size_t i = 0; i < plane; i++)
+        amplitude[i] *= scale;
 }
 
-void pd_sample_optics(struct pd_sampler *sampler, const float *slow, bool radius_changed, struct pd_optics *optics)
+PD_VECTORISED static void scale_diversity(const struct pd_sampler *sampler, float change, struct pd_optics *optics)
+{
+    const size_t samples = (size_t)pd_pupil_samples(&optics->shape);
+    const float *plane = optics->modes + (size_t)(optics->shape.pupil_index + PD_PUPIL_DIVERSITY) * samples;
+    for (size_t channel = 0; channel < (size_t)sampler->settings.channel_count; channel++) {
+        const float amount = change * sampler->diversity.shares[channel];
+        for (size_t i = 0; i < samples; i++)
+            optics->diversity_rad[channel * samples + i] =
+                sampler->known_rad[channel * samples + i] + amount * plane[i];
+    }
+}
+
+void pd_sample_optics(struct pd_sampler *sampler, const float *slow, enum pd_optics_change change,
+                      struct pd_optics *optics)
 {
     const struct pd_passband band = pd_passband_of(&sampler->settings);
-    sampler->edges.count = radius_changed ? 0 : sampler->edges.count;
+    sampler->edges.count = change == PD_CHANGE_RADIUS ? 0 : sampler->edges.count;
     for (int wavelength = 0; wavelength < band.wavelengths; wavelength++) {
-        if (radius_changed)
+        if (change == PD_CHANGE_RADIUS)
             sample_planes(sampler, optics, wavelength, band.wavenumbers[wavelength],
                           exp((double)slow[PD_PUPIL_LOG_RADIUS]));
-        apply_slow(sampler, slow, wavelength, band.shares[wavelength], optics);
+        if (change >= PD_CHANGE_BEAM || sampler->edges.count > 0) /* the edges are corrected from plain values */
+            shape_beam(sampler, slow, wavelength, band.shares[wavelength], optics);
     }
+    scale_diversity(sampler, slow[PD_PUPIL_DIVERSITY], optics);
     pd_edges_correct(&sampler->edges, optics);
 }
 
@@ -170,7 +185,7 @@ enum pd_status pd_sampler_make_optics(struct pd_sampler *sampler, const struct p
 
     PD_TRY(pd_edges_init(&sampler->edges, &sampler->modes.basis.segments, samples, settings->channel_count, err));
     PD_TRY(pd_tail_init(&sampler->tail, &sampler->pupil, &sampler->modes, shape->parameters - shape->tail_index, err));
-    pd_sample_optics(sampler, (const float[PD_PUPIL_PARAMETERS]){ 0 }, true, optics);
+    pd_sample_optics(sampler, (const float[PD_PUPIL_PARAMETERS]){ 0 }, PD_CHANGE_RADIUS, optics);
     return PD_OK;
 }
 

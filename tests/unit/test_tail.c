@@ -52,7 +52,8 @@ static void sample(enum layout layout, int last_mode)
     ck_assert_ok(pd_sampler_init(&sampler, &settings, &err));
     ck_assert_ok(pd_sampler_make_optics(&sampler, &sizes, &optics, &err));
     if (layout == NEW_RADIUS)
-        pd_sample_optics(&sampler, (const float[PD_PUPIL_PARAMETERS]){ [PD_PUPIL_LOG_RADIUS] = 0.03f }, true, &optics);
+        pd_sample_optics(&sampler, (const float[PD_PUPIL_PARAMETERS]){ [PD_PUPIL_LOG_RADIUS] = 0.03f },
+                         PD_CHANGE_RADIUS, &optics);
     ck_assert_int_eq(shape->parameters, (int)fmin(shape->tail_index + PD_MAX_TAIL, PD_MAX_BACKEND_PARAMETERS));
     plane_size = shape->pupil_px * shape->pupil_px;
 }
