@@ -110,9 +110,27 @@ PD_VECTORISED static float take_run(float *restrict snr, float *restrict root_fi
     return sum;
 }
 
+/* The first bin from `i` on that is not signal, or that is; `end` if there is none before. */
+PD_SHARED int end_of_run(const float *snr, int i, int end, bool is_signal)
+{
+    enum { STRIDE = 16 };
+    for (; i + STRIDE <= end; i += STRIDE) {
+        int signals = 0;
+#pragma omp simd reduction(+ : signals)
+        for (int k = 0; k < STRIDE; k++)
+            signals += (snr + i)[k] > MIN_SNR;
+        if (signals != is_signal * STRIDE)
+            break;
+    }
+    while (i < end && (snr[i] > MIN_SNR) == is_signal)
+        i++;
+    return i;
+}
+
 /* A flood fill from zero frequency, a run of ky at a time. Islands of power cut off from there are detector pattern,
  * which would be restored into stripes. */
-static struct pd_filter_size keep_connected(const struct pd_shape *shape, float *snr, int *pending, float *root_filter)
+PD_VECTORISED static struct pd_filter_size keep_connected(const struct pd_shape *shape, float *snr, int *pending,
+                                                          float *root_filter)
 {
     const int width = pd_band_width(shape);
     struct pd_filter_size size = { 0, 0 };
@@ -121,24 +139,20 @@ static struct pd_filter_size keep_connected(const struct pd_shape *shape, float 
     int waiting = 0;
     pending[waiting++] = pd_band_index(shape, 0, 0);
     while (waiting > 0) {
-        int first = pending[--waiting], last = first;
+        int first = pending[--waiting];
         if (!(snr[first] > MIN_SNR))
             continue;
         const int kx = first / width;
+        const int end = end_of_run(snr, first, (kx + 1) * width, true);
         while (first > kx * width && snr[first - 1] > MIN_SNR)
             first--;
-        while (last + 1 < (kx + 1) * width && snr[last + 1] > MIN_SNR)
-            last++;
-        size.sum += pd_band_multiplicity(kx) * take_run(snr + first, root_filter + first, last - first + 1);
+        size.sum += pd_band_multiplicity(kx) * take_run(snr + first, root_filter + first, end - first);
         size.reach_bins = kx > size.reach_bins ? kx : size.reach_bins;
 
         for (int side = kx > 0 ? -width : width; side <= (kx < shape->band_bins ? width : -width); side += 2 * width) {
-            bool in_run = false;
-            for (int i = first + side; i <= last + side; i++) {
-                if (snr[i] > MIN_SNR && !in_run)
-                    pending[waiting++] = i;
-                in_run = snr[i] > MIN_SNR;
-            }
+            for (int i = first + side; (i = end_of_run(snr, i, end + side, false)) < end + side;
+                 i = end_of_run(snr, i, end + side, true))
+                pending[waiting++] = i;
         }
     }
 

@@ -29,6 +29,18 @@
 
 typedef float octet __attribute__((vector_size(8 * sizeof(float)), aligned(sizeof(float))));
 
+/* A mode's row of overlaps is filled up with zeros to whole octets. */
+PD_SHARED size_t overlaps_before(int mode)
+{
+    const size_t octets = (size_t)mode / 8;
+    return 8 * (octets + 1) * (4 * octets + (size_t)mode % 8);
+}
+
+PD_SHARED float lane_sum(const octet *v)
+{
+    return (((*v)[0] + (*v)[4]) + ((*v)[2] + (*v)[6])) + (((*v)[1] + (*v)[5]) + ((*v)[3] + (*v)[7]));
+}
+
 /* In four sums that do not wait for each other. */
 PD_SHARED float dot(const float *a, const float *b, size_t length)
 {
@@ -41,7 +53,7 @@ PD_SHARED float dot(const float *a, const float *b, size_t length)
     for (; i + 8 <= length; i += 8)
         sums[0] += *(const octet *)&a[i] * *(const octet *)&b[i];
     const octet all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    float sum = ((all[0] + all[4]) + (all[2] + all[6])) + ((all[1] + all[5]) + (all[3] + all[7]));
+    float sum = lane_sum(&all);
     for (; i < length; i++)
         sum += a[i] * b[i];
     return sum;
@@ -272,8 +284,8 @@ PD_VECTORISED static void normalise(struct workspace *work, struct pd_planes rep
         weigh(plane_of(modes, k), work->amplitude, open, work->scratch);
         rms[k] = sqrtf(fmaxf(dot(work->scratch, plane_of(modes, k), open) / power, FLT_MIN));
         total += rms[k] * rms[k];
-        for (int j = 0; j <= k; j++)
-            tail->overlaps[k * tail->count + j] =
+        for (int j = 0; j < k; j++)
+            tail->overlaps[overlaps_before(k) + (size_t)j] =
                 dot(work->scratch, plane_of(modes, j), open) / power / rms[k] / rms[j];
         float *table = tail->tables + (size_t)k * points;
         memcpy(work->scratch, table, points * sizeof *table);
@@ -294,7 +306,7 @@ enum pd_status pd_tail_init(struct pd_tail *tail, const struct pd_pupil *pupil, 
     const int cosines = 4 * (int)ceil(COSINES_PER_MODE * (basis->last_mode + count) / 4);
     struct workspace *work = calloc(1, sizeof *work + (size_t)cosines * sizeof *work->cosine);
     tail->tables = calloc((size_t)count * (size_t)tail->side * (size_t)tail->side, sizeof(float));
-    tail->overlaps = calloc((size_t)count * (size_t)count, sizeof(float));
+    tail->overlaps = pd_aligned_zeros(overlaps_before(count), sizeof(float));
     const size_t fitted = (size_t)basis->last_mode, rows = fitted + (size_t)cosines;
     tail->runs = calloc(rows + PD_GRAM_SPARE_RUNS, sizeof *tail->runs);
     tail->products = calloc(rows * (rows + 1) / 2, sizeof(double));
@@ -375,19 +387,30 @@ PD_VECTORISED void pd_tail_sample(const struct pd_tail *tail, double radius_px, 
 PD_VECTORISED void pd_tail_overlap(const struct pd_tail *tail, const float *coefficients, int count,
                                    float *restrict overlap)
 {
+    if (count <= 0)
+        return;
+    octet values[PD_MAX_TAIL / 8 + 1], sums[PD_MAX_TAIL / 8 + 1];
+    values[count / 8] = (octet){ 0 };
+    memcpy(values, coefficients, (size_t)count * sizeof *coefficients);
+    memset(sums, 0, (size_t)(count / 8 + 1) * sizeof *sums);
     for (int k = 0; k < count; k++) {
-        const float *row = tail->overlaps + (ptrdiff_t)k * tail->count;
-        overlap[k] = dot(row, coefficients, (size_t)k);
-        for (int j = 0; j < k; j++)
-            overlap[j] += coefficients[k] * row[j];
+        const octet *row = (const octet *)(tail->overlaps + overlaps_before(k));
+        octet sum = { 0 };
+        for (int i = 0; i <= k / 8; i++) {
+            sum += row[i] * values[i];
+            sums[i] += row[i] * coefficients[k];
+        }
+        overlap[k] = lane_sum(&sum);
     }
+    for (int k = 0; k < count; k++)
+        overlap[k] += ((const float *)sums)[k];
 }
 
-PD_VECTORISED float pd_tail_rms(const struct pd_tail *tail, const float *coefficients, int count)
+float pd_tail_rms(const struct pd_tail *tail, const float *coefficients, int count)
 {
-    float variance = 0;
+    float overlap[PD_MAX_TAIL], variance = 0;
+    pd_tail_overlap(tail, coefficients, count, overlap);
     for (int k = 0; k < count; k++)
-        variance += coefficients[k] *
-                    (coefficients[k] + 2 * dot(tail->overlaps + (ptrdiff_t)k * tail->count, coefficients, (size_t)k));
+        variance += coefficients[k] * (coefficients[k] + overlap[k]);
     return sqrtf(fmaxf(variance, 0));
 }

@@ -11,7 +11,7 @@ struct pd_tail {
     int side;                           /* of the coarse grid */
     float variance_shares[PD_MAX_TAIL]; /* they fall, on the whole, and sum to 1 */
     float *tables;                      /* each mode on a coarse grid, before the reported ones are taken out */
-    float *overlaps;                    /* [mode][mode], over the pupil; 1 on the diagonal */
+    float *overlaps;                    /* over the pupil: a row for each mode, with those before it */
 
     /* Scratch for taking the reported modes out. */
     float (*runs)[PD_GRAM_RUN];
