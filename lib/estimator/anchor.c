@@ -50,7 +50,8 @@ PD_VECTORISED void pd_anchor_step(const struct pd_anchor *anchor, const float *i
     const int parameters = anchor->parameters, skipped = 1 + table->slow_count;
     const int head = problem->optics.shape.tilt_index - skipped;
     const float *x = footing->x, *gradient = footing->gradient->values;
-    float by_prior[PD_MAX_PARAMETERS], descent[PD_MAX_PARAMETERS], solution[PD_MAX_PARAMETERS], step[PD_MAX_PARAMETERS];
+    _Alignas(64) float by_prior[PD_MAX_PARAMETERS], descent[PD_MAX_PARAMETERS], solution[PD_MAX_PARAMETERS],
+        step[PD_MAX_PARAMETERS];
     for (int i = 0; i < parameters; i++) {
         by_prior[i] = anchor->prior_weights[i] * (x[i] - footing->prior_mean[i]);
         step[i] = -(gradient[i] + anchor->remainder[i] + by_prior[i]);

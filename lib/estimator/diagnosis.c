@@ -211,7 +211,7 @@ static enum pd_status find_other_outline(const struct diagnosis *diagnosis, bool
     pd_factor_load(&at->factor, &at->normal, at->indices, unknowns, 1e-4);
     for (int i = 0; i < unknowns; i++) {
         const double weight = i < at->fast_count ? at->prior.noise_scale * at->precision[at->indices[i]] : 0;
-        *pd_factor_entry(&at->factor, i, i) += weight;
+        *pd_factor_entry(&at->factor, i, i) += (float)weight;
         v[i] = pd_gram_entry(&at->normal, at->indices[i], PD_PARAM_RESIDUAL) + weight * at->x[at->indices[i]];
     }
     *found = pd_factorise(&at->factor);

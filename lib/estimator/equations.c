@@ -1,262 +1,300 @@
 /* Cholesky factorisation, its inverse, and substitution.
  *
- * Both of the first two solve L X = B for a panel of columns at a time. The panel stays in the nearest cache, the rows
- * of L stream past it, and three rows of X stay in vector registers. */
+ * Both of the first two solve L X = B for a panel of columns at a time. The panel stays in the nearest cache, the
+ * panels of L' stream past it, and a few rows of X stay in vector registers. The factor is in single precision, like
+ * the matrix: it is the exact factor of one that differs by about as much as that one's rounding. */
 #include "lib/estimator/equations.h"
 
 #include <string.h>
 
 #include "kernels/math/simd.h"
 
-/* The matrix comes in single precision, so a pivot that has shrunk this far is rounding. */
-#define MIN_PIVOT_SHARE 1e-6
+/* A pivot that has shrunk this far is rounding. */
+#define MIN_PIVOT_SHARE 1e-6f
 
-/* A panel is a run of doubles wide, or two of floats. */
-#define RUN 16
-#define ROWS 3
-_Static_assert(PD_MAX_PARAMETERS % RUN == 0, "a vector is whole runs");
+/* W is stored in squares of this side, row after row of them. */
+#define TILE 8
+_Static_assert(PD_MAX_PARAMETERS % PD_PANEL == 0 && PD_PANEL % TILE == 0, "a vector is whole panels and tiles");
+_Static_assert(PD_MAX_SLOW <= PD_PANEL, "the slow parameters fit in a line");
 
-typedef float octet __attribute__((vector_size(8 * sizeof(float)), aligned(sizeof(float))));
-
-/* to[r] -= the sum over k < count of factors[r][k] panel[k], for ROWS rows r, in vectors of that many bytes. */
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define DEFINE_KERNEL(name, type, width, bytes)                                                                        \
-    static void name(type(*to)[width], type(*panel)[width], const type *const *factors, int count)                     \
-    {                                                                                                                  \
-        typedef type vector __attribute__((vector_size(bytes)));                                                       \
-        enum { PARTS = sizeof *panel / bytes };                                                                        \
-        vector sums[ROWS * PARTS] = { 0 };                                                                             \
-        for (int k = 0; k < count; k++)                                                                                \
-            _Pragma("GCC unroll 12") for (int i = 0; i < ROWS * PARTS; i++) sums[i % ROWS * PARTS + i / ROWS] +=       \
-                factors[i % ROWS][k] * ((const vector *)panel[k])[i / ROWS];                                           \
-        _Pragma("GCC unroll 12") for (int i = 0; i < ROWS * PARTS; i++)((vector *)to)[i] -= sums[i];                   \
-    }
-#define DEFINE_ELIMINATION(name, type, width)                                                                          \
-    PD_VECTORISED DEFINE_KERNEL(name##_narrow, type, width, 32) PD_WIDELY_VECTORISED DEFINE_KERNEL(                    \
-        name##_wide, type, width, 64) PD_SHARED void                                                                   \
-    name(type(*to)[width], type(*panel)[width], const type *const *factors, int count)                                 \
-    {                                                                                                                  \
-        (pd_has_wide_vectors() ? name##_wide : name##_narrow)(to, panel, factors, count);                              \
-    }                                                                                                                  \
-    /* Then solves for row r of those, from the ones before it. `factors` is that row's, from the first of them. */    \
-    PD_SHARED void name##_row(type(*to)[width], int r, const type *factors, type inverse_diagonal)                     \
-    {                                                                                                                  \
-        typedef type vector __attribute__((vector_size(32)));                                                          \
-        _Pragma("GCC unroll 4") for (int part = 0; part < 4; part++)                                                   \
-        {                                                                                                              \
-            vector sum = ((vector *)to[r])[part];                                                                      \
-            for (int k = 0; k < r; k++)                                                                                \
-                sum -= factors[k] * ((vector *)to[k])[part];                                                           \
-            ((vector *)to[r])[part] = sum * inverse_diagonal;                                                          \
-        }                                                                                                              \
-    }
-// NOLINTEND(bugprone-macro-parentheses)
-DEFINE_ELIMINATION(eliminate, double, RUN)
-DEFINE_ELIMINATION(eliminate_single, float, 2 * RUN)
+typedef float quartet __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float))));
+typedef float octet __attribute__((vector_size(TILE * sizeof(float)), aligned(sizeof(float))));
 
 PD_SHARED int least(int a, int b)
 {
     return a < b ? a : b;
 }
 
-PD_SHARED double *row_of(const struct pd_factor *factor, int row)
+PD_SHARED int round_up(int count, int step)
 {
-    return pd_factor_entry(factor, 0, row);
+    return (count + step - 1) / step * step;
 }
 
-/* Nearly all of the indices rise one by one, and are copied as a run. */
-PD_WIDELY_VECTORISED void pd_factor_load(struct pd_factor *factor, const struct pd_normal *normal, const int *indices,
-                                         int unknowns, double damping)
+/* Solves for the rows of `panel` from `begin` up to `end`, given those from `first` on, in vectors of that many bytes.
+ * Where it is the factor's own panel and reaches the diagonal, it finds the pivots too, and is false if one fails. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define DEFINE_ELIMINATION(name, bytes)                                                                                \
+    static bool name(struct pd_factor *factor, pd_line *panel, int first, int begin, int end)                          \
+    {                                                                                                                  \
+        typedef float vector __attribute__((vector_size(bytes)));                                                      \
+        enum { SUMS = 8, PARTS = sizeof(pd_line) / bytes, ROWS = SUMS / PARTS };                                       \
+        for (int top = begin; top < end; top += ROWS) {                                                                \
+            pd_line *const factors = pd_factor_panel(factor, top);                                                     \
+            const int lane = top % PD_PANEL;                                                                           \
+            vector sums[SUMS] = { 0 }, *rows = (vector *)panel[top];                                                   \
+            for (ptrdiff_t k = first; k < top; k++)                                                                    \
+                _Pragma("GCC unroll 8") for (int i = 0; i < SUMS; i++) sums[i] +=                                      \
+                    (factors[k] + lane)[i / PARTS] * ((vector *)panel[k])[i % PARTS];                                  \
+            _Pragma("GCC unroll 8") for (int r = 0; r < ROWS; r++)                                                     \
+            {                                                                                                          \
+                const float diagonal = panel[top + r][lane + r];                                                       \
+                vector row[PARTS];                                                                                     \
+                for (int i = 0; i < PARTS; i++)                                                                        \
+                    row[i] = rows[r * PARTS + i] -= sums[r * PARTS + i];                                               \
+                if (factors == panel && top + r < factor->unknowns) {                                                  \
+                    const float pivot = panel[top + r][lane + r];                                                      \
+                    if (!(pivot > MIN_PIVOT_SHARE * diagonal && pivot < FLT_MAX))                                      \
+                        return false;                                                                                  \
+                    factor->inverse_diagonal[top + r] = 1 / sqrtf(pivot);                                              \
+                }                                                                                                      \
+                for (int i = 0; i < PARTS; i++)                                                                        \
+                    rows[r * PARTS + i] = row[i] *= factor->inverse_diagonal[top + r];                                 \
+                _Pragma("GCC unroll 8") for (int i = (r + 1) * PARTS; i < SUMS; i++) sums[i] +=                        \
+                    factors[top + r][lane + i / PARTS] * row[i % PARTS];                                               \
+            }                                                                                                          \
+        }                                                                                                              \
+        return true;                                                                                                   \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
+PD_VECTORISED DEFINE_ELIMINATION(eliminate_narrow, 32) PD_WIDELY_VECTORISED DEFINE_ELIMINATION(eliminate_wide, 64)
+
+    static bool eliminate(struct pd_factor *factor, pd_line *panel, int first, int begin, int end)
 {
-    factor->pitch = factor->unknowns = unknowns;
+    return (pd_has_wide_vectors() ? eliminate_wide : eliminate_narrow)(factor, panel, first, begin, end);
+}
+
+/* Copies four values from each of four rows into as many lines, from that lane on. */
+PD_SHARED void transpose(const float *const *rows, ptrdiff_t column, pd_line *lines, int lane)
+{
+    quartet mixed[4];
+    for (int i = 0; i < 4; i += 2) {
+        const quartet a = *(const quartet *)(rows[i] + column), b = *(const quartet *)(rows[i + 1] + column);
+        mixed[i] = (quartet){ a[0], b[0], a[1], b[1] };
+        mixed[i + 1] = (quartet){ a[2], b[2], a[3], b[3] };
+    }
+    for (int i = 0; i < 4; i += 2) {
+        const quartet a = mixed[i / 2], b = mixed[i / 2 + 2];
+        *(quartet *)&lines[i][lane] = (quartet){ a[0], a[1], b[0], b[1] };
+        *(quartet *)&lines[i + 1][lane] = (quartet){ a[2], a[3], b[2], b[3] };
+    }
+}
+
+/* Nearly all of the indices rise one by one, and are copied as a run. A GPU leaves the matrix in no cache. */
+PD_VECTORISED void pd_factor_load(struct pd_factor *factor, const struct pd_normal *normal, const int *indices,
+                                  int unknowns, double damping)
+{
+    factor->unknowns = unknowns;
     int first = unknowns / 2, end = first; /* of that run */
     while (first > 0 && indices[first - 1] == indices[first] - 1)
         first--;
     while (end < unknowns && indices[end] == indices[first] + end - first)
         end++;
-    for (int i = 0; i < unknowns; i++) {
-        double *row = row_of(factor, i);
-        const int copied = i >= first && i < end ? first : i + 1;
-        for (int j = 0; j < copied; j++)
-            row[j] = pd_gram_entry(normal, indices[i], indices[j]);
-        const float *run = normal->gram + pd_triangle(indices[i], indices[first]);
-        for (int j = copied; j <= i; j++)
-            row[j] = run[j - first];
-        row[i] *= 1 + damping;
+    for (int left = 0; left < unknowns; left += 4) {
+        pd_line *panel = pd_factor_panel(factor, left);
+        const int lane = left % PD_PANEL, cleared = left + PD_PANEL > unknowns ? 0 : left;
+        if (lane == 0)
+            memset(panel + cleared, 0, (size_t)(left + PD_PANEL - cleared) * sizeof *panel);
+        const int width = least(4, unknowns - left);
+        const bool is_in_run = left >= first && left + 4 <= end;
+        for (int j = 0; j < width; j++) {
+            const int index = indices[left + j];
+            for (int k = 0; k < (is_in_run ? first : left + j + 1); k++)
+                panel[k][lane + j] = pd_gram_entry(normal, index, indices[k]);
+        }
+        if (is_in_run) { /* what this leaves under the diagonal is never used */
+            const float *rows[4], *ahead = normal->gram + pd_triangle(indices[left + 12 < end ? left + 8 : left], 0);
+            for (int j = 0; j < 4; j++)
+                rows[j] = normal->gram + pd_triangle(indices[left + j], indices[first]);
+            for (ptrdiff_t k = 0; k < left - first; k += 4) {
+                __builtin_prefetch(ahead + 4 * k);
+                transpose(rows, k, panel + first + k, lane);
+            }
+            transpose(rows, left - first, panel + left, lane);
+        }
+        for (int j = 0; j < width; j++)
+            panel[left + j][lane + j] += (float)damping * panel[left + j][lane + j];
     }
 }
 
-/* The panel's own square, from row `first` on, once the rows before are eliminated from it. */
-PD_SHARED bool finish_panel(struct pd_factor *factor, int first, int width, double (*square)[RUN])
-{
-    for (int i = 0; i < width; i++) {
-        double *row = row_of(factor, first + i) + first;
-        const double diagonal = row[i];
-        for (int k = 0; k < i; k++)
-            row[k] = square[k][i];
-        eliminate_row(square, i, row, 1);
-        const double pivot = square[i][i];
-        if (!(pivot > MIN_PIVOT_SHARE * diagonal && pivot < DBL_MAX))
-            return false;
-        const double inverse = factor->inverse_diagonal[first + i] = 1 / sqrt(pivot);
-#pragma omp simd
-        for (int j = 0; j < RUN; j++)
-            square[i][j] *= j >= i ? inverse : 0;
-        row[i] = square[i][i];
-    }
-    return true;
-}
-
-/* A panel is the transpose of a run of rows. */
-PD_WIDELY_VECTORISED bool pd_factorise(struct pd_factor *factor)
+bool pd_factorise(struct pd_factor *factor)
 {
     const int n = factor->unknowns;
-    _Alignas(64) double panel[PD_MAX_PARAMETERS + ROWS][RUN];
-    for (int first = 0; first < n; first += RUN) {
-        const int width = least(RUN, n - first);
-        memset(panel[width < RUN ? 0 : first], 0, (size_t)((width < RUN ? first : 0) + RUN + ROWS) * sizeof *panel);
-        for (int j = 0; j < width; j++) {
-            const double *row = row_of(factor, first + j);
-            for (int k = 0; k <= first + j; k++)
-                panel[k][j] = row[k];
-        }
-        const int odd = first % ROWS;
-        for (int i = 0; i < odd; i++)
-            eliminate_row(panel, i, row_of(factor, i), factor->inverse_diagonal[i]);
-        for (int i = odd; i < first; i += ROWS) {
-            const double *rows[ROWS] = { row_of(factor, i), row_of(factor, i + 1), row_of(factor, i + 2) };
-            eliminate(panel + i, panel, rows, i);
-#pragma GCC unroll 3
-            for (int r = 0; r < ROWS; r++)
-                eliminate_row(panel + i, r, rows[r] + i, factor->inverse_diagonal[i + r]);
-        }
-        for (int j = 0; j < width; j++) {
-            double *row = row_of(factor, first + j);
-            for (int k = 0; k < first; k++)
-                row[k] = panel[k][j];
-        }
-        for (int i = first; i < first + width; i += ROWS) {
-            const int last = first + width - 1;
-            const double *rows[ROWS] = { row_of(factor, i), row_of(factor, least(i + 1, last)),
-                                         row_of(factor, least(i + 2, last)) };
-            eliminate(panel + i, panel, rows, first);
-        }
-        if (!finish_panel(factor, first, width, panel + first))
+    memset(factor->inverse_diagonal + n, 0, (size_t)(round_up(n, PD_PANEL) - n) * sizeof *factor->inverse_diagonal);
+    for (int left = 0; left < n; left += PD_PANEL)
+        if (!eliminate(factor, pd_factor_panel(factor, left), 0, 0, least(left + PD_PANEL, n)))
             return false;
-    }
     return true;
 }
 
 PD_VECTORISED double pd_solve_forward(const struct pd_factor *factor, int first, int end, double *restrict v)
 {
     double squares = 0;
-    for (int i = first; i < factor->unknowns && first < end; i++) {
-        const double *row = row_of(factor, i);
-        const int last = least(i, end);
-        double sum = 0;
-#pragma omp simd reduction(+ : sum)
-        for (int k = first; k < last; k++)
-            sum += row[k] * v[k];
-        v[i] = (v[i] - sum) * (i < end ? factor->inverse_diagonal[i] : 1);
-        squares += i < end ? v[i] * v[i] : 0;
+    for (int left = first / PD_PANEL * PD_PANEL; left < factor->unknowns && first < end; left += PD_PANEL) {
+        pd_line *panel = pd_factor_panel(factor, left);
+        double sums[PD_PANEL] = { 0 };
+        for (int k = first; k < least(left, end); k++)
+#pragma omp simd
+            for (int j = 0; j < PD_PANEL; j++)
+                sums[j] += v[k] * panel[k][j];
+        for (int k = left > first ? left : first; k < least(left + PD_PANEL, factor->unknowns); k++) {
+            v[k] -= sums[k - left];
+            if (k >= end)
+                continue;
+            const double solved = v[k] *= factor->inverse_diagonal[k];
+            squares += solved * solved;
+#pragma omp simd
+            for (int j = 0; j < PD_PANEL; j++)
+                sums[j] += solved * panel[k][j];
+        }
     }
     return squares;
 }
 
+/* Writes the sum of each of TILE octets, by folding pairs of them into one. */
+PD_SHARED void add_lanes(const octet *v, octet *totals)
+{
+    octet folded[TILE - 2];
+#pragma GCC unroll 6
+    for (int i = 0; i < TILE - 2; i++) {
+        const octet *pair = i < 4 ? v + 2 * i : folded + 2 * (i - 4), a = pair[0], b = pair[1];
+        folded[i] = (octet){ a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6] } +
+                    (octet){ a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7] };
+    }
+    const octet a = folded[4], b = folded[5];
+    *totals = (octet){ a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3] } +
+              (octet){ a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7] };
+}
+
+/* A row's products stay apart, by lane, until its turn comes. */
 PD_VECTORISED void pd_solve_backward(const struct pd_factor *factor, int end, double *restrict v)
 {
-    for (int i = factor->unknowns - 1; i >= 0; i--) {
-        const double solved = v[i] *= i < end ? factor->inverse_diagonal[i] : 1, *row = row_of(factor, i);
-        const int last = least(i, end);
-        for (int k = 0; k < last; k++)
-            v[k] -= solved * row[k];
+    const int n = factor->unknowns;
+    _Alignas(64) octet sums[PD_MAX_PARAMETERS];
+    memset(sums, 0, (size_t)round_up(n, PD_PANEL) * sizeof *sums);
+    for (int left = round_up(n, PD_PANEL) - PD_PANEL; left >= 0; left -= PD_PANEL) {
+        pd_line *panel = pd_factor_panel(factor, left);
+        const int right = least(left + PD_PANEL, n);
+        octet totals[PD_PANEL / TILE];
+        add_lanes(sums + left, totals);
+        add_lanes(sums + left + TILE, totals + 1);
+        for (int k = left; k < least(right, end); k++)
+            v[k] -= ((float *)totals)[k - left];
+        pd_line solved = { 0 };
+        for (int j = right - 1; j >= left; j--) {
+            const double value = v[j] *= j < end ? factor->inverse_diagonal[j] : 1;
+            solved[j - left] = (float)value;
+            for (int k = least(j, end) - 1; k >= left; k--)
+                v[k] -= value * panel[k][j - left];
+        }
+        const octet low = *(octet *)solved, high = *(octet *)(solved + TILE);
+        for (int k = 0; k < least(left, end); k++)
+            sums[k] += low * *(octet *)panel[k] + high * *(octet *)(panel[k] + TILE);
     }
 }
 
-/* A row of W is stored as whole runs. */
-PD_SHARED size_t row_start(int row)
+PD_VECTORISED void pd_solve_explained(const struct pd_factor *factor, int count, double explained[][PD_MAX_SLOW])
 {
-    const size_t runs = (size_t)row / RUN;
-    return RUN * (runs + 1) * (RUN / 2 * runs + (size_t)row % RUN);
+    enum { ROWS = 32 };
+    const int others = factor->unknowns - count;
+    memset(explained, 0, (size_t)others * sizeof *explained);
+    for (int top = 0; top < count; top += ROWS) {
+        double columns[PD_MAX_SLOW][ROWS];
+        for (int i = 0; i < others; i++) {
+            const float *column = pd_factor_entry(factor, top, count + i);
+            for (ptrdiff_t k = 0; k < ROWS; k++)
+                columns[i][k] = top + k < count ? column[k * PD_PANEL] : 0;
+        }
+        for (int i = 0; i < others; i++) {
+            for (int j = 0; j <= i; j++) {
+                double sum = 0;
+#pragma omp simd reduction(+ : sum)
+                for (int k = 0; k < ROWS; k++)
+                    sum += columns[i][k] * columns[j][k];
+                explained[j][i] = explained[i][j] += sum;
+            }
+        }
+    }
 }
 
 size_t pd_inverse_root_floats(int unknowns)
 {
-    return row_start(unknowns);
+    const size_t side = (size_t)round_up(unknowns, TILE);
+    return side * (side + TILE) / 2;
 }
 
-/* In place, from a copy of L: a panel needs none of the columns before its own. L's condition is at most the root of
- * what its pivots allow, so single precision leaves W four digits. */
-PD_WIDELY_VECTORISED void pd_solve_variances(struct pd_factor *factor, double *variances)
+/* L's condition is at most the root of what its pivots allow, so single precision leaves W four digits. */
+PD_WIDELY_VECTORISED void pd_solve_variances(struct pd_factor *factor, double *variances, float *inverse_root)
 {
-    const int n = factor->unknowns;
-    float *root = factor->inverse_root;
-    for (int i = 0; i < n; i++) {
-        const double *row = row_of(factor, i);
-        float *copy = root + row_start(i);
-        for (int k = 0; k < i; k++)
-            copy[k] = (float)row[k];
-    }
-    _Alignas(64) float panel[PD_MAX_PARAMETERS + ROWS][2 * RUN];
-    for (int first = 0; first < n; first += 2 * RUN) {
-        const int count = n - first;
-        memset(panel, 0, (size_t)(count + ROWS) * sizeof *panel);
-        for (int j = 0; j < least(2 * RUN, count); j++)
-            panel[j][j] = 1;
-        for (int i = 0; i < count; i += ROWS) {
-            const float *rows[ROWS];
-            for (int r = 0; r < ROWS; r++)
-                rows[r] = root + row_start(least(first + i + r, n - 1)) + first;
-            eliminate_single(panel + i, panel, rows, i);
-            for (int r = 0; r < least(ROWS, count - i); r++)
-                eliminate_single_row(panel + i, r, rows[r] + i, (float)factor->inverse_diagonal[first + i + r]);
-        }
-        double squares[2 * RUN] = { 0 };
-        for (int i = 0; i < count; i++) {
-            float *row = root + row_start(first + i) + first;
-            memcpy(row, panel[i], RUN * sizeof(float));
-            if (i >= RUN)
-                memcpy(row + RUN, panel[i] + RUN, RUN * sizeof(float));
+    const int n = factor->unknowns, padded = round_up(n, TILE);
+    _Alignas(64) pd_line panel[PD_MAX_PARAMETERS];
+    for (int left = 0; left < n; left += PD_PANEL) {
+        memset(panel + left, 0, (size_t)(round_up(n, PD_PANEL) - left) * sizeof *panel);
+        for (int j = 0; j < PD_PANEL; j++)
+            panel[left + j][j] = 1;
+        pd_line squares = { 0 };
+        for (int top = left; top < padded; top += TILE) {
+            eliminate(factor, panel, left, top, top + TILE);
+            for (int i = top; i < top + TILE; i++)
 #pragma omp simd
-            for (int j = 0; j < 2 * RUN; j++)
-                squares[j] += (double)panel[i][j] * panel[i][j];
+                for (int j = 0; j < PD_PANEL; j++)
+                    squares[j] += panel[i][j] * panel[i][j];
+            for (int column = left; inverse_root && column <= least(top, left + PD_PANEL - TILE); column += TILE)
+                for (int i = 0; i < TILE; i++)
+                    ((octet *)(inverse_root + pd_inverse_root_floats(top)))[column + i] =
+                        *(octet *)&panel[top + i][column - left];
         }
-        memcpy(variances + first, squares, (size_t)least(2 * RUN, count) * sizeof *squares);
+        for (int j = 0; j < least(PD_PANEL, n - left); j++)
+            variances[left + j] = squares[j];
+        for (int back = 0; back < least(PD_MAX_SLOW, n - left); back++)
+            memcpy(factor->last_rows[back] + left, panel[n - 1 - back], sizeof *panel);
     }
 }
 
-PD_SHARED float total(const octet *v)
-{
-    return (((*v)[0] + (*v)[4]) + ((*v)[2] + (*v)[6])) + (((*v)[1] + (*v)[5]) + ((*v)[3] + (*v)[7]));
-}
-
-/* Four rows at a time, each of which is still in the nearest cache for its second use. */
+/* A row of tiles is still in the nearest cache for its second use, during which the next is fetched. */
 PD_VECTORISED float pd_apply_inverse(const float *inverse_root, int count, float *v, float *solution)
 {
-    const int padded = (count + RUN - 1) / RUN * RUN;
+    const int padded = round_up(count, TILE);
     memset(v + count, 0, (size_t)(padded - count) * sizeof *v);
     memset(solution, 0, (size_t)padded * sizeof *solution);
-    float squares = 0;
-    for (int first = 0; first < count; first += 4) {
-        const int octets = first / 8 + 1;
-        const octet *rows[4];
-        octet sums[4] = { 0 };
-        for (int k = 0; k < 4; k++)
-            rows[k] = (const octet *)(inverse_root + row_start(first + k < count ? first + k : first));
-        for (int i = 0; i < octets; i++)
-#pragma GCC unroll 4
-            for (int k = 0; k < 4; k++)
-                sums[k] += rows[k][i] * ((const octet *)v)[i];
-        float y[4];
-#pragma GCC unroll 4
-        for (int k = 0; k < 4; k++) {
-            y[k] = first + k < count ? total(&sums[k]) : 0;
-            squares += y[k] * y[k];
+    static const float counted[2 * TILE] = { 1, 1, 1, 1, 1, 1, 1, 1 };
+    const octet *tiles = (const octet *)inverse_root;
+    octet squares = { 0 };
+    for (ptrdiff_t top = 0; top < count; top += TILE, tiles += top) {
+        octet sums[TILE] = { 0 };
+        for (ptrdiff_t left = 0; left <= top; left += TILE)
+#pragma GCC unroll 8
+            for (int i = 0; i < TILE; i++)
+                sums[i] += tiles[left + i] * *(const octet *)(v + left);
+        octet y;
+        add_lanes(sums, &y);
+        y *= *(const octet *)(counted + TILE - least(TILE, count - (int)top));
+        squares += y * y;
+        const octet *next = top + TILE < count ? tiles + top + TILE : tiles;
+        for (ptrdiff_t left = 0; left <= top; left += TILE) {
+            octet halves[2] = { *(octet *)(solution + left) };
+#pragma GCC unroll 8
+            for (int i = 0; i < TILE; i++) {
+                if (i % 2 == 0)
+                    __builtin_prefetch(next + left + i);
+                halves[i % 2] += y[i] * tiles[left + i];
+            }
+            *(octet *)(solution + left) = halves[0] + halves[1];
         }
-        for (int i = 0; i < octets; i++)
-            ((octet *)solution)[i] += (y[0] * rows[0][i] + y[1] * rows[1][i]) + (y[2] * rows[2][i] + y[3] * rows[3][i]);
     }
-    return squares;
+    float sum = 0;
+    for (int i = 0; i < TILE; i++)
+        sum += squares[i];
+    return sum;
 }
 
 /* A response is how the first unknowns move with one of the others. Those are the last block of L times W's last rows.
@@ -265,20 +303,19 @@ PD_VECTORISED void pd_solve_spreads(const struct pd_factor *factor, int count, c
                                     double *restrict spreads)
 {
     const int others = factor->unknowns - count;
-    double responses[PD_MAX_SLOW][PD_MAX_PARAMETERS];
-    memset(spreads, 0, (size_t)count * sizeof *spreads);
-    for (int j = 0; j < others; j++) {
-        memset(responses[j], 0, (size_t)count * sizeof **responses);
-        for (int k = 0; k <= j; k++) {
-            const float *row = factor->inverse_root + row_start(count + k);
-            const double entry = row_of(factor, count + j)[count + k];
-            for (int i = 0; i < count; i++)
-                responses[j][i] += entry * row[i];
+    for (int left = 0; left < count; left += TILE) {
+        octet responses[PD_MAX_SLOW], sum = { 0 };
+        for (int j = 0; j < others; j++) {
+            const float *column = pd_factor_entry(factor, count, count + j);
+            octet response = { 0 }, weighted = { 0 };
+            for (ptrdiff_t k = 0; k <= j; k++)
+                response += column[k * PD_PANEL] * *(const octet *)&factor->last_rows[others - 1 - k][left];
+            for (int k = 0; k < j; k++)
+                weighted += (covariance[j][k] + covariance[k][j]) * responses[k];
+            sum += response * (weighted + covariance[j][j] * response);
+            responses[j] = response;
         }
-        for (int k = 0; k <= j; k++) {
-            const double weight = k < j ? (double)covariance[j][k] + covariance[k][j] : covariance[j][j];
-            for (int i = 0; i < count; i++)
-                spreads[i] += weight * responses[j][i] * responses[k][i];
-        }
+        for (int i = 0; i < least(TILE, count - left); i++)
+            spreads[left + i] = sum[i];
     }
 }

@@ -1,25 +1,37 @@
-/* The normal equations, in double precision. Vectors are by unknown, in the order in which the matrix was loaded. */
+/* The normal equations. Vectors are by unknown, in the order in which the matrix was loaded. */
 #ifndef PD_ESTIMATOR_EQUATIONS_H
 #define PD_ESTIMATOR_EQUATIONS_H
 
 #include "kernels/backends/backend.h"
 #include "lib/estimator/parameters.h"
 
-/* The lower triangle of a matrix, and then its Cholesky factor L, with matrix = L L'. */
+/* A panel is this many columns of L', with a cache line for each row down to their diagonal. */
+#define PD_PANEL 16
+typedef float pd_line[PD_PANEL];
+
+/* The upper triangle of a matrix, and then L', with matrix = L L'. It must not move. */
 struct pd_factor {
     int unknowns;
-    ptrdiff_t pitch;
-    double inverse_diagonal[PD_MAX_PARAMETERS];
-    double lower[PD_MAX_PARAMETERS * PD_MAX_PARAMETERS];
-    /* After pd_solve_variances: W, the inverse of L, so that the inverse matrix is W'W. Its first rows are the W of the
-     * first unknowns alone. */
-    float inverse_root[PD_MAX_PARAMETERS * (PD_MAX_PARAMETERS + 16) / 2];
+    float inverse_diagonal[PD_MAX_PARAMETERS];
+    /* After pd_solve_variances: the end of W, the inverse of L, from its last row back. */
+    float last_rows[PD_MAX_SLOW][PD_MAX_PARAMETERS];
+    union {
+        float panels[PD_MAX_PARAMETERS * (PD_MAX_PARAMETERS + PD_PANEL) / 2 + PD_PANEL];
+        double scratch[PD_MAX_BASIS_PLANES * PD_MAX_BASIS_PLANES]; /* for a caller that needs no factor */
+    };
 };
 
-/* Of L', with row <= column. */
-static inline double *pd_factor_entry(const struct pd_factor *factor, int row, int column)
+/* The panel that holds that column. */
+static inline pd_line *pd_factor_panel(const struct pd_factor *factor, int column)
 {
-    return (double *)&factor->lower[column * factor->pitch + row];
+    const size_t number = (size_t)column / PD_PANEL, gap_bytes = -(uintptr_t)factor->panels % sizeof(pd_line);
+    return (pd_line *)((char *)factor->panels + gap_bytes) + PD_PANEL * number * (number + 1) / 2;
+}
+
+/* With row <= column. */
+static inline float *pd_factor_entry(const struct pd_factor *factor, int row, int column)
+{
+    return &pd_factor_panel(factor, column)[row][(size_t)column % PD_PANEL];
 }
 
 static inline float pd_gram_entry(const struct pd_normal *normal, int i, int j)
@@ -41,8 +53,13 @@ double pd_solve_forward(const struct pd_factor *factor, int first, int end, doub
 /* Then solves for the unknowns before `end`, given the values in v from there on. */
 void pd_solve_backward(const struct pd_factor *factor, int end, double *v);
 
-/* Writes the inverse matrix's diagonal, and gives the factor its inverse. */
-void pd_solve_variances(struct pd_factor *factor, double *variances);
+/* Writes the part of the matrix between the other unknowns that the first `count` explain. The Schur complement is the
+ * rest, and may be a small one, so this is summed in double precision. */
+void pd_solve_explained(const struct pd_factor *factor, int count, double explained[][PD_MAX_SLOW]);
+
+/* Writes the inverse matrix's diagonal and, unless `inverse_root` is NULL, W. The inverse matrix is W'W, and the first
+ * rows of W are the W of the first unknowns alone. */
+void pd_solve_variances(struct pd_factor *factor, double *variances, float *inverse_root);
 
 /* The size of that many rows of W, as they are stored. */
 size_t pd_inverse_root_floats(int unknowns);

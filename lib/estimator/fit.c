@@ -1,7 +1,7 @@
 /* One linearisation: its step, its error bars and what it teaches the prior.
  *
  * Gauss-Newton on the cost and the prior together. The slow parameters come last in the factor, so its leading block
- * steps with them held, and its trailing block is what the pair says of them alone. */
+ * steps with them held, and what that leaves is what the pair says of them alone. */
 #include "lib/estimator/fit.h"
 
 #include <string.h>
@@ -44,6 +44,7 @@ void pd_linearisation_set_full(struct pd_linearisation *linearisation, const str
     memset(linearisation->prior_mean, 0, pd_used_bytes(problem));
     memset(linearisation->prior_excess, 0, pd_used_bytes(problem));
     linearisation->is_full = true;
+    linearisation->inverse_root = NULL;
     linearisation->pooling = PD_POOLING_NEW;
     linearisation->may_widen = true;
     linearisation->mimicry = PD_MIMICRY;
@@ -92,8 +93,12 @@ static void find_remainder(struct pd_linearisation *linearisation, const struct 
         const int index = table->slow_indices[slow];
         differences[slow] =
             pd_slow_block(table, slow)->linear_range > 0 ? linearisation->x[index] - problem->tabulated[slow] : 0;
-        for (int i = 1; i < linearisation->parameters; i++)
-            remainder[i] += differences[slow] * pd_gram_entry(&linearisation->normal, i, index);
+    }
+    for (int i = 1; i < linearisation->parameters; i++) {
+        float sum = 0;
+        for (int slow = 0; slow < table->slow_count; slow++)
+            sum += differences[slow] * pd_gram_entry(&linearisation->normal, i, table->slow_indices[slow]);
+        remainder[i] = sum;
     }
     for (int slow = 0; slow < table->slow_count; slow++) {
         const int index = table->slow_indices[slow];
@@ -103,23 +108,28 @@ static void find_remainder(struct pd_linearisation *linearisation, const struct 
 }
 
 /* Writes half the gradient of the prior's term at x, by parameter, and returns the term. */
-static double prior_term(const struct pd_linearisation *linearisation, const struct pd_parameters *table,
-                         const float *x, double *gradient)
+PD_VECTORISED static double prior_term(const struct pd_linearisation *linearisation, const struct pd_parameters *table,
+                                       const float *x, double *gradient)
 {
     const struct pd_likelihood *pool = &linearisation->prior.pool.all;
     const double scale = linearisation->prior.noise_scale;
-    double sum = 0;
-    for (int i = 0; i < linearisation->parameters; i++) {
+    const int parameters = linearisation->parameters;
+    double sum = 0, slow[PD_MAX_SLOW] = { 0 };
+    for (int i = 0; i < table->slow_count; i++)
+        slow[i] = x[table->slow_indices[i]];
+#pragma omp simd reduction(+ : sum)
+    for (int i = 0; i < parameters; i++) {
         const double offset = x[i] - linearisation->prior_mean[i];
         gradient[i] = scale * linearisation->precision[i] * offset;
         sum += gradient[i] * offset;
     }
     for (int i = 0; i < table->slow_count; i++) {
         double pull = -pool->vector[i];
-        for (int j = 0; j < table->slow_count; j++)
-            pull += pool->information[i][j] * x[table->slow_indices[j]];
+#pragma omp simd reduction(+ : pull)
+        for (int j = 0; j < PD_MAX_SLOW; j++)
+            pull += pool->information[i][j] * slow[j];
         gradient[table->slow_indices[i]] += scale * pull;
-        sum += scale * (pull - pool->vector[i]) * x[table->slow_indices[i]];
+        sum += scale * (pull - pool->vector[i]) * slow[i];
     }
     return sum;
 }
@@ -146,10 +156,10 @@ static bool factor_with_prior(const struct pd_linearisation *linearisation, cons
     const double scale = linearisation->prior.noise_scale;
     pd_factor_load(factor, normal, linearisation->indices, fast + slow, damping);
     for (int i = 0; i < fast; i++)
-        *pd_factor_entry(factor, i, i) += scale * linearisation->precision[linearisation->indices[i]];
+        *pd_factor_entry(factor, i, i) += (float)scale * linearisation->precision[linearisation->indices[i]];
     for (int i = 0; i < slow; i++)
         for (int j = i; j < slow; j++)
-            *pd_factor_entry(factor, fast + i, fast + j) += scale * slow_precision(linearisation, table, i, j);
+            *pd_factor_entry(factor, fast + i, fast + j) += (float)(scale * slow_precision(linearisation, table, i, j));
     return pd_factorise(factor);
 }
 
@@ -200,22 +210,20 @@ bool pd_damped_step(const struct pd_linearisation *linearisation, const struct p
     return true;
 }
 
-/* The trailing block of the factor is the root of the Schur complement, which still holds the prior. */
+/* The information is the Schur complement. The factor's trailing block has that too, but drowned in the prior. */
 static struct pd_likelihood likelihood_of_pair(const struct pd_linearisation *linearisation,
                                                const struct pd_parameters *table, const struct step *step)
 {
-    const struct pd_factor *factor = &linearisation->factor;
-    const int fast = linearisation->fast_count;
     const double scale = linearisation->prior.noise_scale;
     struct pd_likelihood pair = { 0 };
+    pd_solve_explained(&linearisation->factor, linearisation->fast_count, pair.information);
     for (int i = 0; i < table->slow_count; i++) {
         pair.vector[i] = step->reduced[i] / scale - linearisation->prior.pool.all.vector[i];
         for (int j = 0; j < table->slow_count; j++) {
-            double entry = 0;
-            for (int k = 0; k <= i && k <= j; k++)
-                entry += *pd_factor_entry(factor, fast + k, fast + i) * *pd_factor_entry(factor, fast + k, fast + j);
-            pair.information[i][j] = entry / scale - slow_precision(linearisation, table, i, j);
-            pair.vector[i] += entry / scale * linearisation->x[table->slow_indices[j]];
+            const float entry = pd_gram_entry(&linearisation->normal, table->slow_indices[i], table->slow_indices[j]);
+            pair.information[i][j] = (entry - pair.information[i][j]) / scale;
+            pair.vector[i] += (pair.information[i][j] + slow_precision(linearisation, table, i, j)) *
+                              linearisation->x[table->slow_indices[j]];
         }
     }
     return pair;
@@ -271,7 +279,7 @@ static bool learn(struct pd_linearisation *linearisation, const struct pd_proble
         return true;
 
     double inverse[PD_MAX_PARAMETERS];
-    pd_solve_variances(&linearisation->factor, inverse);
+    pd_solve_variances(&linearisation->factor, inverse, linearisation->inverse_root);
     for (int i = 0; i < linearisation->factor.unknowns; i++) {
         const int index = linearisation->indices[i];
         linearisation->variance[index] = (float)inverse[i];
@@ -324,7 +332,8 @@ static bool is_near(float a, float b)
     return a < SETTLED_FACTOR * b && b < SETTLED_FACTOR * a;
 }
 
-void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct pd_problem *problem, int rounds)
+/* pd_linearisation_solve, once the remainder is found. */
+static void solve(struct pd_linearisation *linearisation, const struct pd_problem *problem, int rounds)
 {
     const struct pd_parameters *table = &problem->parameters;
     const int fast = linearisation->fast_count = linearisation->parameters - 1 - table->slow_count;
@@ -332,7 +341,6 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
     const struct pd_prior *learnt = &linearisation->learnt;
     memcpy(linearisation->indices, table->fast_indices, (size_t)fast * sizeof(int));
     memcpy(linearisation->indices + fast, table->slow_indices, sizeof table->slow_indices);
-    find_remainder(linearisation, problem, -1);
     struct pd_likelihood unaided;
     if (rounds > 0 && linearisation->pooling == PD_POOLING_REPEAT)
         unaided = unaided_likelihood(linearisation, problem);
@@ -356,6 +364,12 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
     }
 }
 
+void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct pd_problem *problem, int rounds)
+{
+    find_remainder(linearisation, problem, -1);
+    solve(linearisation, problem, rounds);
+}
+
 enum pd_status pd_linearise(struct pd_problem *problem, struct pd_linearisation *linearisation, int rounds,
                             struct pd_budget *budget, struct pd_error *err)
 {
@@ -364,7 +378,7 @@ enum pd_status pd_linearise(struct pd_problem *problem, struct pd_linearisation 
     find_remainder(linearisation, problem, 1);
     for (int i = 0; i < linearisation->parameters; i++)
         linearisation->normal.gram[pd_triangle(i, 0)] += linearisation->remainder[i];
-    pd_linearisation_solve(linearisation, problem, rounds);
+    solve(linearisation, problem, rounds);
 
     /* A running mean that one stall of the machine cannot raise by much. */
     const int64_t took_ns = pd_monotonic_ns() - start_ns, usual_ns = budget->iteration_ns;
@@ -373,21 +387,27 @@ enum pd_status pd_linearise(struct pd_problem *problem, struct pd_linearisation 
     return PD_OK;
 }
 
-/* Laplace's approximation: the objective, and for each parameter with a prior the logarithm of how far the frames
- * narrow it. It is over the cost, since the noise scales of two minima differ as their costs do. */
+double pd_complexity(const struct pd_linearisation *linearisation, const float *precision, const float *x)
+{
+    double sum = 0;
+    for (int i = 0; i < linearisation->factor.unknowns; i++) {
+        const int index = linearisation->indices[i];
+        const double offset = x[index] - linearisation->prior_mean[index],
+                     inverse = linearisation->factor.inverse_diagonal[i];
+        if (precision[index] > 0)
+            sum += precision[index] * offset * offset -
+                   log(inverse * inverse * linearisation->prior.noise_scale * precision[index]);
+    }
+    return sum;
+}
+
+/* The complexity is over the cost, since the noise scales of two minima differ as their costs do. */
 float pd_evidence_score(const struct pd_linearisation *linearisation, const struct pd_fit *fit)
 {
     const double misfit =
         fit->error_rad > 0 ? fit->misfit : linearisation->normal.gram[0] / linearisation->expected_cost;
     const double scale = linearisation->prior.noise_scale, cost = misfit * linearisation->expected_cost;
-    double complexity = 0;
-    for (int i = 0; i < linearisation->factor.unknowns; i++) {
-        const int index = linearisation->indices[i];
-        const double precision = linearisation->precision[index], root = 1 / linearisation->factor.inverse_diagonal[i];
-        if (precision > 0)
-            complexity += precision * pow(linearisation->x[index], 2) + log(root * root / (scale * precision));
-    }
-
+    const double complexity = pd_complexity(linearisation, linearisation->precision, linearisation->x);
     return (float)(log(fmax(misfit, 1e-6)) + scale * complexity / fmax(cost, linearisation->expected_cost));
 }
 
@@ -400,7 +420,7 @@ static double conditional_variance(const struct pd_linearisation *linearisation,
     double variances[PD_MAX_PARAMETERS], sum = 0;
     if (!factor_with_prior(linearisation, &problem->parameters, normal, count, 0, 0, scratch))
         return INFINITY;
-    pd_solve_variances(scratch, variances);
+    pd_solve_variances(scratch, variances, NULL);
     for (int i = count - (shape->tail_index - shape->mode_index); i < count; i++)
         sum += variances[i];
     return sum;
@@ -446,22 +466,39 @@ void pd_fit_scale_sigma(struct pd_fit *fit, float factor)
     fit->scatter_rad *= factor;
 }
 
+PD_SHARED float sum_between(const float *values, int first, int end)
+{
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int i = first; i < end; i++)
+        sum += values[i];
+    return sum;
+}
+
 PD_VECTORISED void pd_fit_complete(const struct pd_origin *origin, const struct pd_problem *problem, double cost,
                                    double drop, struct pd_fit *fit)
 {
     const float *step_weights = problem->parameters.step_weights;
     const float scale = noise_scale(origin, problem, cost, origin->concentration);
     const int mode_index = problem->optics.shape.mode_index, tail_index = problem->optics.shape.tail_index;
-    float squares = 0, reported = 0, spread = 0;
-#pragma omp simd reduction(+ : squares, reported, spread)
-    for (int i = 0; i < origin->parameters; i++) {
-        const float change = fit->x[i] - origin->x[i], variance = scale * origin->variance[i];
-        const float excess = change * change - (float)(i < mode_index) * 9 * variance;
-        fit->sigma[i] = sqrtf(variance);
-        squares += step_weights[i] * (excess + fabsf(excess)) / 2;
-        reported += (float)((i >= mode_index) & (i < tail_index)) * variance;
-        spread += (float)(i >= mode_index) * variance;
+    const int parameters = origin->parameters;
+    const float *from = origin->x, *variances = origin->variance;
+    float squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int i = mode_index; i < parameters; i++) {
+        const float change = fit->x[i] - from[i];
+        fit->sigma[i] = sqrtf(scale * variances[i]);
+        squares += step_weights[i] * change * change;
     }
+#pragma omp simd reduction(+ : squares)
+    for (int i = 0; i < mode_index; i++) {
+        const float change = fit->x[i] - from[i], excess = change * change - 9 * scale * variances[i];
+        fit->sigma[i] = sqrtf(scale * variances[i]);
+        squares += step_weights[i] * (excess + fabsf(excess)) / 2;
+    }
+    const int end = tail_index < parameters ? tail_index : parameters;
+    const float reported = scale * sum_between(variances, mode_index, end);
+    const float spread = reported + scale * sum_between(variances, end, parameters);
     fit->parameters = origin->parameters;
     fit->sigma_rad = sqrtf(reported);
     fit->scatter_rad = sqrtf(fabsf(reported - scale * origin->doubt));

@@ -22,6 +22,7 @@ struct pd_linearisation {
     struct pd_prior prior;
     float prior_mean[PD_MAX_PARAMETERS], prior_excess[PD_MAX_PARAMETERS]; /* the second adds to its variances */
     struct pd_normal normal;
+    float *inverse_root; /* NULL, or where learning is to leave that of the matrix; see pd_solve_variances */
 
     /* The rest follows from those. */
     float remainder[PD_MAX_PARAMETERS]; /* of the gradient, from slow parameters that are not as tabulated */
@@ -91,6 +92,10 @@ void pd_linearisation_solve(struct pd_linearisation *linearisation, const struct
 /* The objective of `linearisation`, at the state of `other`. */
 double pd_objective(const struct pd_linearisation *linearisation, const struct pd_problem *problem,
                     const struct pd_linearisation *other);
+
+/* What Laplace's approximation to the evidence adds to the chi-square at x, under a prior with that precision: the
+ * prior's term, and for each parameter that has one the logarithm of how far the frames narrow it. */
+double pd_complexity(const struct pd_linearisation *linearisation, const float *precision, const float *x);
 
 /* Lower for the more likely of two minima on one pair, whatever each has learnt. A `fit` that was cut short counts with
  * the cost that its step leaves, since the linearisation's still holds the wavefront's drift. */

@@ -155,6 +155,7 @@ static enum pd_status renew(struct pd_sensor *sensor, struct pd_error *err)
     set_prior(at, sensor, renewal->prior_mean);
     at->pooling = choose_pooling(lineage, problem, &lineage->prior.pool, &memory->pooled);
     at->slow = memory->learning.slow;
+    at->inverse_root = renewal->inverse_root;
     pd_trackers_keep_anchor(&sensor->trackers);
     PD_TRY(pd_linearise(problem, at, 1, &renewal->budget, err));
     if (lineage->anchors_since_weighing == ANCHORS_PER_WEIGHING / 2)
@@ -165,7 +166,6 @@ static enum pd_status renew(struct pd_sensor *sensor, struct pd_error *err)
         return PD_OK;
     learn_from(at, sensor);
     pd_anchor_take(&renewal->anchor, problem, at);
-    memcpy(renewal->inverse_root, at->factor.inverse_root, pd_inverse_root_floats(at->fast_count) * sizeof(float));
     renewal->verdict = calls_for_search(sensor) ? PD_VERDICT_VOUCHED : PD_VERDICT_HELD;
     return PD_OK;
 }

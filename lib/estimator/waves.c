@@ -140,7 +140,7 @@ static void solve_step(const struct comparison *comparison, double *pulls)
     const int count = comparison->count, first = shape->mode_index - (shape->is_point ? PISTONS : 0);
     const ptrdiff_t pitch = pd_coefficient_count(problem);
     const float *wavefronts = problem->sampler.modes.to_fitted + PISTONS;
-    double *matrix = comparison->minimiser->trial->factor.lower, trace = 0;
+    double *matrix = comparison->minimiser->trial->factor.scratch, trace = 0;
     for (int i = 0; i < count; i++) {
         memset(matrix + (ptrdiff_t)i * count, 0, (size_t)count * sizeof *matrix);
         for (int row = first; row < shape->tail_index; row++) {

@@ -88,7 +88,7 @@ START_TEST(step_cost_and_sigma_are_those_of_a_known_system)
     double step[PD_MAX_PARAMETERS], variances[PD_MAX_PARAMETERS];
     ck_assert(factorise(parameters, 0));
     ck_assert_double_eq_tol(solve(step), 5, 1e-6);
-    pd_solve_variances(&factor, variances);
+    pd_solve_variances(&factor, variances, NULL);
     for (int parameter = 1; parameter < parameters; parameter++) {
         ck_assert_double_eq_tol(step[parameter - 1] * unit_of(parameter), answer[parameter], 1e-6);
         ck_assert_double_eq_tol(variances[parameter - 1] * pow(unit_of(parameter), 2),
@@ -100,7 +100,7 @@ END_TEST
 /* The first unknowns alone have the same matrix, so its inverse ends in 1 too. */
 START_TEST(the_inverse_root_solves_for_any_number_of_the_first_unknowns)
 {
-    float *root = factor.inverse_root;
+    static float root[PD_MAX_PARAMETERS * PD_MAX_PARAMETERS];
     double variances[PD_MAX_PARAMETERS];
     const int parameters = parameter_counts[_i];
     for (int i = 1; i < parameters; i++)
@@ -109,7 +109,7 @@ START_TEST(the_inverse_root_solves_for_any_number_of_the_first_unknowns)
     for (size_t i = 0; i <= pd_inverse_root_floats(parameters - 1); i++)
         root[i] = NAN;
     ck_assert(factorise(parameters, 0));
-    pd_solve_variances(&factor, variances);
+    pd_solve_variances(&factor, variances, root);
     ck_assert_float_nan(root[pd_inverse_root_floats(parameters - 1)]);
     for (int count = parameters - 1; count > 0; count -= count / 3 + 1) {
         float v[PD_MAX_PARAMETERS], solution[PD_MAX_PARAMETERS], squares = 0;
@@ -137,7 +137,7 @@ START_TEST(some_parameters_are_solved_for_in_any_order_with_the_last_held)
     pd_solve_forward(&factor, 0, 1, v);
     v[1] = 3;
     pd_solve_backward(&factor, 1, v);
-    ck_assert_double_eq_tol(v[0], 1, 1e-12);
+    ck_assert_double_eq_tol(v[0], 1, 1e-6);
     ck_assert_double_eq(v[1], 3);
 }
 END_TEST
@@ -153,24 +153,41 @@ START_TEST(the_spread_from_the_last_unknowns_is_that_of_a_known_system)
             normal.gram[pd_triangle(i, j)] = (float)j;
     double spreads[PD_MAX_PARAMETERS];
     ck_assert(factorise(parameters, 0));
-    pd_solve_variances(&factor, spreads);
+    pd_solve_variances(&factor, spreads, NULL);
     pd_solve_spreads(&factor, count, covariance, spreads);
     for (int i = 0; i < count; i++)
         ck_assert_double_eq_tol(spreads[i], i == count - 1 ? 15 : 0, 1e-9);
 }
 END_TEST
 
+/* The matrix is min(i, j), so the first unknowns explain their number of every later entry. */
+START_TEST(what_the_first_unknowns_explain_is_that_of_a_known_system)
+{
+    const int parameters = parameter_counts[_i], others = 7, count = parameters - 1 - others;
+    double explained[PD_MAX_SLOW][PD_MAX_SLOW];
+    set_system(parameters, (const double[PD_MAX_PARAMETERS]){ 0 }, 0);
+    ck_assert(factorise(parameters, 0));
+    pd_solve_explained(&factor, count, explained);
+    for (int i = 0; i < others; i++)
+        for (int j = 0; j < others; j++)
+            ck_assert_double_eq_tol(explained[i][j] / unit_of(count + 1 + i) / unit_of(count + 1 + j), count, 1e-9);
+}
+END_TEST
+
 START_TEST(a_small_matrix_is_inverted)
 {
     enum { N = 5 };
-    double matrix[N * N], inverse[N * N];
+    double matrix[N * N];
     for (int i = 0; i < N * N; i++)
         matrix[i] = 1 + fmin(i / N, i % N); // NOLINT(bugprone-integer-division): the row
     ck_assert_int_eq(pd_cholesky(matrix, N, 0), N);
-    pd_cholesky_invert(matrix, N, inverse);
-    for (int i = 0; i < N; i++)
+    for (int i = 0; i < N; i++) {
+        double column[N] = { 0 };
+        column[i] = 1;
+        pd_cholesky_solve(matrix, N, column);
         for (int j = 0; j < N; j++)
-            ck_assert_double_eq_tol(inverse[i * N + j], i == j ? 2 - (i == N - 1) : -(abs(i - j) == 1), 1e-12);
+            ck_assert_double_eq_tol(column[j], i == j ? 2 - (i == N - 1) : -(abs(i - j) == 1), 1e-12);
+    }
 }
 END_TEST
 
@@ -211,6 +228,8 @@ Suite *test_suite(void)
                         sizeof parameter_counts / sizeof *parameter_counts);
     tcase_add_test(tests, some_parameters_are_solved_for_in_any_order_with_the_last_held);
     tcase_add_loop_test(tests, the_spread_from_the_last_unknowns_is_that_of_a_known_system, 2,
+                        sizeof parameter_counts / sizeof *parameter_counts);
+    tcase_add_loop_test(tests, what_the_first_unknowns_explain_is_that_of_a_known_system, 2,
                         sizeof parameter_counts / sizeof *parameter_counts);
     tcase_add_test(tests, a_small_matrix_is_inverted);
     tcase_add_test(tests, damping_raises_the_diagonal_by_a_share);
