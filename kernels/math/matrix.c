@@ -27,29 +27,6 @@ int pd_cholesky(double *matrix, int n, double min_share)
     return n;
 }
 
-void pd_cholesky_invert(const double *factor, int n, double *inverse)
-{
-    /* The inverse of L goes, transposed, into the upper triangle. Each row of the product then needs only later ones.
-     */
-    for (int i = 0; i < n; i++) {
-        const double pivot = inverse[i * n + i] = 1 / factor[i * n + i];
-        for (int j = 0; j < i; j++) {
-            double sum = 0;
-            for (int k = j; k < i; k++)
-                sum += factor[i * n + k] * inverse[j * n + k];
-            inverse[j * n + i] = -sum * pivot;
-        }
-    }
-    for (int i = 0; i < n; i++) {
-        for (int j = i; j < n; j++) {
-            double sum = 0;
-            for (int k = j; k < n; k++)
-                sum += inverse[i * n + k] * inverse[j * n + k];
-            inverse[i * n + j] = inverse[j * n + i] = sum;
-        }
-    }
-}
-
 void pd_cholesky_solve(const double *factor, int n, double *vector)
 {
     for (int i = 0; i < n; i++)

@@ -32,9 +32,6 @@ int pd_cholesky(double *matrix, int n, double min_share);
 /* Replaces `vector` by the solution of L L' x = vector. */
 void pd_cholesky_solve(const double *factor, int n, double *vector);
 
-/* Writes the whole inverse of L L'. */
-void pd_cholesky_invert(const double *factor, int n, double *inverse);
-
 /* Leaves the eigenvalues on the diagonal, in no order, and writes a row of `vectors` for each. */
 void pd_diagonalise(double *matrix, int n, double *vectors);
 

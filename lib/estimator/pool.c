@@ -6,7 +6,8 @@
 
 #include <string.h>
 
-#include "kernels/math/numerics.h"
+#include "kernels/backends/backend.h"
+#include "kernels/math/simd.h"
 
 /* What the model lacks, such as the light from beyond a scene's edge, pulls each pair the same way by about a third of
  * its error bar. So any number of pairs is worth no more than this many. */
@@ -29,8 +30,6 @@
 #define LOG_ODDS_DIVERSITY 2.5
 /* The chance that a wavefront's focus is far larger than its other modes, and so than their prior allows. */
 #define LONE_FOCUS_CHANCE 0.07
-/* The fit leaves the config's diversity once the valley gives it this chance of being wrong. */
-#define MOVING_CHANCE 0.7
 /* Of their own values, for the blocks that stand in for another outline. */
 #define OUTLINE_DOUBT 0.5
 /* The fit takes up a further block, or gives one up, only for this much more evidence, so that it does not flicker. */
@@ -42,35 +41,60 @@
 #define ROUNDING_SHARE 1e-6
 
 struct posterior {
-    double factor[PD_MAX_SLOW * PD_MAX_SLOW], mean[PD_MAX_SLOW];
+    double covariance[PD_MAX_SLOW][PD_MAX_SLOW], mean[PD_MAX_SLOW];
     double log_evidence; /* -infinity if there is none */
 };
+
+/* Under a prior with those inverse variances, by Gauss-Jordan elimination: at this size a factor's short rows take
+ * several times as long. */
+PD_VECTORISED static struct posterior posterior_under(const struct pd_likelihood *likelihood, int n,
+                                                      const double *precisions, double rounding_share)
+{
+    struct posterior posterior;
+    double(*matrix)[PD_MAX_SLOW] = posterior.covariance, *mean = posterior.mean, explained = 0, narrowing = 1;
+    memcpy(matrix, likelihood->information, sizeof posterior.covariance);
+    memcpy(mean, likelihood->vector, sizeof posterior.mean);
+    for (int i = 0; i < n; i++)
+        matrix[i][i] += precisions[i] + rounding_share * matrix[i][i];
+    for (int k = 0; k < n; k++) {
+        if (!(matrix[k][k] > 0))
+            return (struct posterior){ .log_evidence = -INFINITY };
+        const double inverse = 1 / matrix[k][k], solved = mean[k] * inverse;
+        explained += solved * mean[k];
+        narrowing *= precisions[k] * inverse;
+        double row[PD_MAX_SLOW], kept[PD_MAX_SLOW];
+#pragma omp simd
+        for (int j = 0; j < PD_MAX_SLOW; j++) {
+            kept[j] = j != k;
+            row[j] = (matrix[k][j] * kept[j] + (1 - kept[j])) * inverse;
+        }
+        for (int i = 0; i < n; i++) {
+            const double factor = matrix[i][k];
+#pragma omp simd
+            for (int j = 0; j < PD_MAX_SLOW; j++)
+                matrix[i][j] = matrix[i][j] * kept[j] - factor * row[j];
+            mean[i] -= factor * solved;
+        }
+        memcpy(matrix[k], row, sizeof row);
+        mean[k] = solved;
+    }
+    posterior.log_evidence = (explained + log(narrowing)) / 2;
+    return posterior;
+}
+
+static double precision_of(const struct pd_parameters *table, int slow, uint32_t wide_blocks)
+{
+    const double sigma = pd_slow_sigma(table, table->slow_blocks[slow], wide_blocks);
+    return 1 / (sigma * sigma);
+}
 
 static struct posterior posterior_of(const struct pd_likelihood *likelihood, const struct pd_parameters *table,
                                      uint32_t wide_blocks)
 {
-    const int n = table->slow_count;
-    struct posterior posterior = { .log_evidence = -INFINITY };
-    double occam = 1;
-    for (int i = 0; i < n; i++) {
-        const double sigma = pd_slow_sigma(table, table->slow_blocks[i], wide_blocks);
-        for (int j = 0; j <= i; j++)
-            posterior.factor[i * n + j] =
-                likelihood->information[i][j] +
-                (i == j ? 1 / (sigma * sigma) + ROUNDING_SHARE * likelihood->information[i][i] : 0);
-        occam *= sigma;
-    }
-    if (pd_cholesky(posterior.factor, n, 0) < n)
-        return posterior;
-    memcpy(posterior.mean, likelihood->vector, sizeof posterior.mean);
-    pd_cholesky_solve(posterior.factor, n, posterior.mean);
-    double explained = 0;
-    for (int i = 0; i < n; i++) {
-        explained += posterior.mean[i] * likelihood->vector[i];
-        occam *= posterior.factor[i * n + i];
-    }
-    posterior.log_evidence = explained / 2 - log(occam);
-    return posterior;
+    double precisions[PD_MAX_SLOW];
+    for (int i = 0; i < table->slow_count; i++)
+        precisions[i] = precision_of(table, i, wide_blocks);
+    return posterior_under(likelihood, table->slow_count, precisions, ROUNDING_SHARE);
 }
 
 static struct pd_likelihood combine(double factor, const struct pd_likelihood *first, double other_factor,
@@ -112,22 +136,20 @@ static struct pd_likelihood discounted(const struct pd_pair_evidence *pair, cons
     struct pd_likelihood left = combine(1 / (1 + bias_sigmas2 * worth), &pair->likelihood, 0, &pair->likelihood);
     if (!(pair->unresolved_rad2 > 0))
         return left;
-    double root[PD_MAX_SLOW * PD_MAX_SLOW], inverses[PD_MAX_SLOW];
+    double inverses[PD_MAX_SLOW] = { 0 };
     for (int i = 0; i < n; i++) {
         const double bias = pair->unresolved_rad2 / MIMICKED_RAD2 * pd_slow_block(table, i)->mimicked;
         inverses[i] = 1 / (worth * bias * bias);
-        for (int j = 0; j <= i; j++)
-            root[i * n + j] = left.information[i][j] + (i == j ? inverses[i] : 0);
     }
-    const bool is_factored = pd_cholesky(root, n, 0) == n;
-    for (int i = 0; i <= n; i++) {
-        double *row = i < n ? left.information[i] : left.vector;
-        if (is_factored)
-            pd_cholesky_solve(root, n, row);
-        for (int j = 0; j < n; j++)
-            row[j] = is_factored ? row[j] * inverses[j] : 0;
+    const struct posterior biased = posterior_under(&left, n, inverses, 0);
+    struct pd_likelihood result = { 0 };
+    for (int i = 0; i < n && biased.log_evidence != -INFINITY; i++) {
+        result.vector[i] = inverses[i] * biased.mean[i];
+        for (int k = 0; k < n; k++)
+            for (int j = 0; j < PD_MAX_SLOW; j++)
+                result.information[i][j] += inverses[i] * biased.covariance[i][k] * left.information[k][j];
     }
-    return left;
+    return result;
 }
 
 bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const struct pd_pair_evidence *pair)
@@ -196,64 +218,76 @@ bool pd_pooled_note(struct pd_pooled *pooled, const struct pd_frame_stats *frame
     return true;
 }
 
+#define MAX_CHOICES (1 << PD_MAX_SLOW_BLOCKS)
+
 struct choices {
-    const struct pd_likelihood *likelihood;
-    const struct pd_parameters *table;
-    uint32_t required_blocks;                                      /* that are wide in every choice */
-    double factor[PD_MAX_SLOW][PD_MAX_SLOW], reduced[PD_MAX_SLOW]; /* Cholesky's, with its diagonal inverted */
     int count;
-    uint32_t wide_blocks[1 << PD_MAX_SLOW_BLOCKS];
-    double log_chances[1 << PD_MAX_SLOW_BLOCKS];
+    uint32_t wide_blocks[MAX_CHOICES];
+    double log_chances[MAX_CHOICES];
 };
 
-/* Lists every choice for the slow parameters from `first` on. Those that agree before it share the factor's first rows.
- */
-// NOLINTNEXTLINE(misc-no-recursion): a level for each slow block
-static void weigh_choices(struct choices *choices, int first, uint32_t wide_blocks, double explained, double narrowing)
+/* Integrates the slow parameters out one by one, for all choices side by side. Each block that is not required to be
+ * wide doubles their number, so the early steps, which are the long ones, are shared. */
+PD_VECTORISED static void weigh_choices(const struct pd_likelihood *likelihood, const struct pd_parameters *table,
+                                        uint32_t required_blocks, struct choices *choices)
 {
-    const struct pd_parameters *table = choices->table;
-    if (first == table->slow_count) {
-        choices->wide_blocks[choices->count] = wide_blocks;
-        choices->log_chances[choices->count++] = explained / 2 + log(narrowing) - (wide_blocks ? LOG_ODDS_NARROW : 0);
-        return;
-    }
-    const int block = table->slow_blocks[first], end = first + table->blocks[block].count;
-    for (uint32_t is_wide = choices->required_blocks >> block & 1; is_wide <= 1; is_wide++) {
-        const double sigma = pd_slow_sigma(table, block, is_wide << block);
-        double more = explained, narrower = narrowing;
-        for (int i = first; i < end; i++) {
-            const double *information = choices->likelihood->information[i];
-            double *row = choices->factor[i], pivot = information[i], left = choices->likelihood->vector[i];
-            for (int j = 0; j < i; j++) {
-                if (!is_wide || j >= first || choices->required_blocks >> block & 1) { /* else as it was when narrow */
-                    double entry = information[j];
-                    for (int k = 0; k < j; k++)
-                        entry -= row[k] * choices->factor[j][k];
-                    row[j] = entry * choices->factor[j][j];
-                }
-                pivot -= row[j] * row[j];
-                left -= row[j] * choices->reduced[j];
+    const int n = table->slow_count;
+    /* The information's lower triangle, bordered by the vector and by minus what is explained. The spare values keep
+     * the entries in different sets of the cache. */
+    _Alignas(64) double left[(PD_MAX_SLOW + 1) * (PD_MAX_SLOW + 2) / 2][MAX_CHOICES + 8];
+    double narrowing[MAX_CHOICES], inverses[MAX_CHOICES];
+    for (int i = 0; i <= n; i++)
+        for (int j = 0; j <= i; j++)
+            left[pd_triangle(i, j)][0] = i < n ? likelihood->information[i][j] : j < n ? likelihood->vector[j] : 0;
+    narrowing[0] = 1;
+    choices->wide_blocks[0] = required_blocks;
+    int count = 1, narrow_count = 0;
+    for (int k = 0; k < n; k++) {
+        const uint32_t block = 1u << table->slow_blocks[k];
+        if (k == 0 || table->slow_blocks[k] != table->slow_blocks[k - 1]) {
+            narrow_count = block & required_blocks ? 0 : count;
+            for (int c = 0; c < narrow_count; c++) {
+                choices->wide_blocks[count + c] = choices->wide_blocks[c] | block;
+                narrowing[count + c] = narrowing[c];
             }
-            row[i] = 1 / sqrt(fmax(pivot, 0) + 1 / (sigma * sigma));
-            choices->reduced[i] = left * row[i];
-            more += choices->reduced[i] * choices->reduced[i];
-            narrower *= row[i] / sigma;
+            for (int i = k; i <= n; i++)
+                for (int j = k; j <= i; j++)
+                    memcpy(&left[pd_triangle(i, j)][count], left[pd_triangle(i, j)],
+                           (size_t)narrow_count * sizeof(double));
+            count += narrow_count;
         }
-        weigh_choices(choices, end, wide_blocks | is_wide << block, more, narrower);
+        const double narrow = precision_of(table, k, 0), wide = precision_of(table, k, block),
+                     *pivots = left[pd_triangle(k, k)];
+        for (int c = 0; c < count; c++) {
+            const double precision = c < narrow_count ? narrow : wide;
+            inverses[c] = 1 / ((pivots[c] + fabs(pivots[c])) / 2 + precision);
+            narrowing[c] *= precision * inverses[c];
+        }
+        for (int i = k + 1; i <= n; i++) {
+            for (int j = k + 1; j <= i; j++) {
+                double *entries = left[pd_triangle(i, j)];
+                const double *of_row = left[pd_triangle(i, k)], *of_column = left[pd_triangle(j, k)];
+#pragma omp simd
+                for (int c = 0; c < count; c++)
+                    entries[c] -= of_row[c] * inverses[c] * of_column[c];
+            }
+        }
     }
+    choices->count = count;
+    for (int c = 0; c < count; c++)
+        choices->log_chances[c] =
+            (log(narrowing[c]) - left[pd_triangle(n, n)][c]) / 2 - (choices->wide_blocks[c] ? LOG_ODDS_NARROW : 0);
 }
 
 /* Adds `weight` times the second moment of a posterior about `centre`. */
-static void add_moment(double moment[PD_MAX_SLOW][PD_MAX_SLOW], const struct posterior *posterior, int n,
-                       const double *centre, double weight)
+PD_SHARED void add_moment(double moment[restrict PD_MAX_SLOW][PD_MAX_SLOW], const struct posterior *posterior, int n,
+                          const double *centre, double weight)
 {
-    double covariance[PD_MAX_SLOW * PD_MAX_SLOW];
-    pd_cholesky_invert(posterior->factor, n, covariance);
     weight = isfinite(posterior->log_evidence) ? weight : NAN; /* so that the pair is refused as uncertain */
     for (int i = 0; i < n; i++)
-        for (int j = 0; j < n; j++)
-            moment[i][j] +=
-                weight * (covariance[i * n + j] + (posterior->mean[i] - centre[i]) * (posterior->mean[j] - centre[j]));
+        for (int j = 0; j < PD_MAX_SLOW; j++)
+            moment[i][j] += weight * (posterior->covariance[i][j] +
+                                      (posterior->mean[i] - centre[i]) * (posterior->mean[j] - centre[j]));
 }
 
 /* The pairs that repeat a wavefront have their say too, as a Gaussian. */
@@ -264,12 +298,12 @@ double pd_pool_valley_chances(const struct pd_pool *pool, const struct pd_parame
     const uint32_t block = 1u << table->slow_blocks[slow];
     const double wide_sigma = pd_slow_block(table, slow)->wide_sigma;
     const struct posterior repeats = posterior_of(&pool->repeats, table, wide_blocks | block);
-    const double root = repeats.factor[slow * table->slow_count + slow], mean = repeats.mean[slow];
+    const double information = 1 / repeats.covariance[slow][slow], mean = repeats.mean[slow];
     const double spacing = pd_valley_scale(1) - pd_valley_scale(0), max_log_odds = 50;
     double sum = 0;
     for (int point = 0; point < PD_VALLEY_POINTS; point++) {
         const double scale = pd_valley_scale(point);
-        const double chi2 = pool->valley.chi2[point] + root * root * scale * (scale - 2 * mean);
+        const double chi2 = pool->valley.chi2[point] + information * scale * (scale - 2 * mean);
         sum += chances[point] = spacing / (sqrt(2 * M_PI) * wide_sigma) *
                                 exp(fmin(-chi2 / 2, max_log_odds) - (wide_blocks & ~block ? 0 : LOG_ODDS_DIVERSITY));
     }
@@ -278,25 +312,18 @@ double pd_pool_valley_chances(const struct pd_pool *pool, const struct pd_parame
     return sum / (1 + sum);
 }
 
-bool pd_pool_valley_has_moved(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks)
-{
-    double chances[PD_VALLEY_POINTS];
-    return pool->valley.pairs > 0 && pd_pool_valley_chances(pool, table, wide_blocks, chances) > MOVING_CHANCE;
-}
-
 /* The variance that the valley gives the diversity's scale, about a fit that has it at `scale`.
  *
  * If that block is wide, the prior on the modes has mostly found it, and a lone focus error deceives that. It then
  * stays in doubt until pairs without the prior bear it out. And a fit may slide away from where the valley has put it,
  * since it knows nothing of the determinant. */
 static double valley_variance(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
-                              double scale)
+                              const double *chances, double chance, double scale)
 {
     const uint32_t block = 1u << table->slow_blocks[pd_diversity_slow(table)];
     if (!table->frame_blocks || block & table->unknown_blocks)
         return 0;
-    double chances[PD_VALLEY_POINTS] = { 0 }, variance = 0;
-    const double chance = pool->valley.pairs > 0 ? pd_pool_valley_chances(pool, table, wide_blocks, chances) : 0;
+    double variance = 0;
     const double resolution = wide_blocks & block ? pd_valley_scale(PD_VALLEY_POINTS / 2) / 3 : 0;
     for (int point = 0; point < PD_VALLEY_POINTS; point++)
         if (chances[point] > MIN_CHANCE)
@@ -305,30 +332,34 @@ static double valley_variance(const struct pd_pool *pool, const struct pd_parame
         return variance;
     const double log_odds = posterior_of(&pool->repeats, table, wide_blocks).log_evidence - LOG_ODDS_NARROW -
                             posterior_of(&pool->repeats, table, wide_blocks & ~block).log_evidence;
-    const double false_chance = fmax(LONE_FOCUS_CHANCE / (1 + exp(log_odds)), chance > MOVING_CHANCE ? 1 - chance : 0);
-    return (chance > MOVING_CHANCE ? variance : 0) + false_chance * scale * scale;
+    const double false_chance =
+        fmax(LONE_FOCUS_CHANCE / (1 + exp(log_odds)), chance > PD_MOVING_CHANCE ? 1 - chance : 0);
+    return (chance > PD_MOVING_CHANCE ? variance : 0) + false_chance * scale * scale;
 }
 
-struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,
-                                       uint32_t allowed_blocks, uint32_t *wide_blocks)
+PD_VECTORISED struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,
+                                                     uint32_t allowed_blocks, uint32_t *wide_blocks)
 {
     const int n = table->slow_count;
     const uint32_t old_blocks = *wide_blocks;
-    struct choices choices = { .likelihood = &pool->all, .table = table, .required_blocks = table->unknown_blocks };
     const int diversity = pd_diversity_slow(table);
-    choices.required_blocks |= (uint32_t)pd_pool_valley_has_moved(pool, table, old_blocks)
-                               << table->slow_blocks[diversity];
-    weigh_choices(&choices, 0, 0, 0, 1);
+    double valley_chances[PD_VALLEY_POINTS] = { 0 };
+    const double valley_chance =
+        pool->valley.pairs > 0 ? pd_pool_valley_chances(pool, table, old_blocks, valley_chances) : 0;
+    const uint32_t required_blocks = table->unknown_blocks | (uint32_t)(valley_chance > PD_MOVING_CHANCE)
+                                                                 << table->slow_blocks[diversity];
+    struct choices choices;
+    weigh_choices(&pool->all, table, required_blocks, &choices);
     double best_merit = -INFINITY, likeliest = -INFINITY, total = 0;
     for (int i = 0; i < choices.count; i++) {
         const uint32_t blocks = choices.wide_blocks[i];
         const double merit = choices.log_chances[i] + HYSTERESIS * (__builtin_popcount(blocks & old_blocks) -
                                                                     __builtin_popcount(blocks & (blocks - 1)));
-        if (merit > best_merit && !(blocks & ~(allowed_blocks | choices.required_blocks))) {
+        if (merit > best_merit && !(blocks & ~(allowed_blocks | required_blocks))) {
             *wide_blocks = blocks;
             best_merit = merit;
         }
-        likeliest = fmax(likeliest, choices.log_chances[i]);
+        likeliest = choices.log_chances[i] > likeliest ? choices.log_chances[i] : likeliest;
     }
 
     const struct posterior old = posterior_of(&pool->all, table, old_blocks);
@@ -337,7 +368,8 @@ struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct 
         if (!(choices.log_chances[i] - likeliest > log(MIN_CHANCE)))
             continue;
         const double chance = exp(choices.log_chances[i] - likeliest);
-        const struct posterior other = posterior_of(&pool->all, table, choices.wide_blocks[i]);
+        const struct posterior other =
+            choices.wide_blocks[i] == old_blocks ? old : posterior_of(&pool->all, table, choices.wide_blocks[i]);
         add_moment(moment, &other, n, old.mean, chance);
         for (int j = 0; j < n; j++)
             shift[j] += chance * (other.mean[j] - old.mean[j]);
@@ -345,7 +377,8 @@ struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct 
     }
 
     const struct posterior chosen = *wide_blocks == old_blocks ? old : posterior_of(&pool->all, table, *wide_blocks);
-    const double valley = total * valley_variance(pool, table, old_blocks, old.mean[diversity]);
+    const double valley =
+        total * valley_variance(pool, table, old_blocks, valley_chances, valley_chance, old.mean[diversity]);
     double *variance = &moment[diversity][diversity];
     if (old_blocks >> table->slow_blocks[diversity] & 1)
         *variance += valley;

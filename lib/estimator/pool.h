@@ -75,15 +75,15 @@ bool pd_pool_add(struct pd_pool *pool, const struct pd_parameters *table, const 
 /* Adds what a pair with a new wavefront has measured. */
 void pd_pool_add_valley(struct pd_pool *pool, const float *chi2);
 
+/* The fit leaves the config's diversity once the valley gives it this chance of being wrong. */
+#define PD_MOVING_CHANCE 0.7
+
 /* Writes the chance that the diversity's scale lies at each point of the valley, and returns their sum. */
 double pd_pool_valley_chances(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks,
                               double *chances);
 
 /* Leaves the pool worth no more than a few pairs. */
 void pd_pool_discount(struct pd_pool *pool);
-
-/* Whether the valley has shown that the diversity is not the config's. */
-bool pd_pool_valley_has_moved(const struct pd_pool *pool, const struct pd_parameters *table, uint32_t wide_blocks);
 
 /* Chooses `wide_blocks` anew, from among `allowed_blocks`. */
 struct pd_slow_estimate pd_pool_choose(const struct pd_pool *pool, const struct pd_parameters *table,

@@ -27,13 +27,13 @@ static double chi2_of(const struct pd_problem *problem, const struct pd_linearis
         variance[i] = linearisation->variance[i] * prior.noise_scale;
     pd_prior_learn_reported(&prior, problem, fit->x, variance);
     pd_prior_precision(&prior, problem, linearisation->parameters, precision);
-    double chi2 = (double)fit->misfit * linearisation->expected_cost / prior.noise_scale;
-    for (int i = 0; i < linearisation->parameters; i++)
-        if (precision[i] > 0)
-            chi2 +=
-                precision[i] * (pow(fit->x[i] - linearisation->prior_mean[i], 2) + variance[i]) - logf(precision[i]);
-    for (int i = 0; i < linearisation->factor.unknowns; i++)
-        chi2 -= 2 * log(linearisation->factor.inverse_diagonal[i]);
+    double chi2 = (double)fit->misfit * linearisation->expected_cost / prior.noise_scale +
+                  pd_complexity(linearisation, precision, fit->x);
+    for (int i = 0; i < linearisation->factor.unknowns; i++) {
+        const int index = linearisation->indices[i];
+        chi2 += precision[index] > 0 ? precision[index] * variance[index]
+                                     : -2 * logf(linearisation->factor.inverse_diagonal[i]);
+    }
     return chi2;
 }
 
@@ -135,8 +135,7 @@ enum pd_status pd_walk_valley(const struct pd_minimiser *minimiser, struct pd_de
     PD_TRY(walk(minimiser, &start, start_chi2, chi2, states, err));
     PD_TRY(pd_tabulate(problem, own, err));
     pd_pool_add_valley(pool, chi2);
-    pd_pool_valley_chances(pool, table, wide_blocks, chances);
-    *has_moved = pd_pool_valley_has_moved(pool, table, wide_blocks);
+    *has_moved = pd_pool_valley_chances(pool, table, wide_blocks, chances) > PD_MOVING_CHANCE;
     if (*has_moved) {
         int best = 0;
         for (int point = 1; point < PD_VALLEY_POINTS; point++)
