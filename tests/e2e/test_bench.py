@@ -302,6 +302,10 @@ class Service(BenchCase):
         self.assertGreater(row["sent"] / row["achieved_hz"], 0.5 * 0.02 * 1e6 / 50000)
         self.assertEqual(list(self.summary), ["long_p999_over_median"])
 
+    def test_the_long_run_shows_the_wait_before_a_receipt(self):
+        text = self.bench("--run", "long", "--rate", "50000", *SMALL).stdout
+        self.assertRegex(text, r"The long run, and send to receipt.*\n.*median.*\n(.*\n)?\s*input\s")
+
     def test_the_closed_loops_have_kolmogorovs_tail_and_are_tracked(self):
         report = self.report("--run", "star")
         self.assertNotIn("input", report)

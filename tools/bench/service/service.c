@@ -357,6 +357,8 @@ static void print(const json_t *figures)
                        rate_trips, json_object_get(figures, "rates"));
     figure_print_table("The long run on shm, and receipt to publication in us", rates,
                        json_object_get(figures, "long"));
+    figure_print_table("The long run, and send to receipt in us, which includes a pair's wait for an anchor",
+                       rate_trips, json_object_get(figures, "long"));
     print_histograms(loops);
     print_histograms(json_object_get(figures, "long"));
 }
