@@ -104,7 +104,7 @@ static enum pd_status denoise_restored(struct denoising *denoising, struct pd_pr
                 (size_t)pd_cut_width_px(&problem->settings, channel) * sizeof *noise,
                 PD_PIXEL_F32,
                 INFINITY,
-                true,
+                PD_REPAIR_ALL,
             };
         }
     }

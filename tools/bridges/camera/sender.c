@@ -1,10 +1,11 @@
 /* One camera's frame is unpacked straight into the message. A lane takes one sender, so under "together" the frames of
  * several cameras are matched here, by the rule that docs/pairing.md gives for times. */
 #include "tools/bridges/camera/sender.h"
-#include "proto/shm/pixels.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "proto/shm/pixels.h"
 
 static enum pd_status check_pairing(const struct pd_config *config, int camera_count, struct pd_error *err)
 {
