@@ -163,7 +163,8 @@ const struct pd_key pd_keys[] = {
     { GATE(max_sigma_rad, 1e-6, 1000),
       .doc = "Norm of the error bars (`uncertain`). Half the diversity's RMS is a limit too." },
     { GATE(max_tracking_step_rad, 1e-6, 1000),
-      .doc = "A larger change between pairs, beyond their error bars, starts a new search." },
+      .doc = "A larger change between pairs, beyond their error bars, starts a new search. Each skipped pair allows as "
+             "much again, up to 0.8 in all." },
     { GATE(max_bad, 0, 1), .doc = "Share of a channel's pixels that may be bad, NaN or cosmic rays (`bad_pixels`)." },
     { GATE(min_point_snr, 0, 1e9), .doc = "A point against its background, in each channel (`no_light`)." },
     { GATE(max_point_saturated, 0, 1), .doc = "`max_saturated` for a point (`saturated`)." },
