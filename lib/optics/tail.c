@@ -3,7 +3,11 @@
  * Method: with C that covariance less the reported modes, and Q a set of cosines, C is close to L L', where
  * L = C Q chol(Q' C Q)^-T (Nystrom's approximation). The columns of L have independent coefficients, as Karhunen-Loeve
  * modes do, and any number of them leaves at most 7% more variance unfitted than as many of those. They take no
- * eigenvectors, and are smooth past the rim, so they can be interpolated. */
+ * eigenvectors, and are smooth past the rim, so they can be interpolated.
+ *
+ * The modes are chosen under the pupil's intensity. But on the model's grid the reported ones are taken out under its
+ * amplitude, which at an edge is the share of a sample that is open. The square would shrink the pupil by a sixth of a
+ * sample. Zernike modes are steep there, so a tenth of a high order would count as the lower ones. */
 #include "lib/optics/tail.h"
 
 #include <float.h>
@@ -70,30 +74,38 @@ PD_SHARED float *plane_of(struct pd_planes planes, int i)
     return planes.values + (size_t)i * planes.pitch;
 }
 
-/* Writes the plane times the intensity, less the part of that which piston explains. */
-PD_SHARED void weigh(const float *plane, const float *amplitude, size_t length, float *weighed)
+PD_SHARED float sum_of(const float *values, size_t length)
 {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
     for (size_t i = 0; i < length; i++)
-        weighed[i] = amplitude[i] * amplitude[i];
-    const float mean = dot(weighed, plane, length) / dot(amplitude, amplitude, length);
-    for (size_t i = 0; i < length; i++)
-        weighed[i] *= plane[i] - mean;
+        sum += values[i];
+    return sum;
 }
 
-/* Of piston, the basis and the planes, in that order and over the pupil's intensity, with piston and the basis. */
-PD_SHARED void sum_products(const struct pd_tail *tail, struct pd_planes basis, const float *amplitude,
+/* Writes the plane times the weights, less the part of that which piston explains. */
+PD_SHARED void weigh(const float *plane, const float *weights, size_t length, float *weighed)
+{
+    const float mean = dot(weights, plane, length) / sum_of(weights, length);
+    for (size_t i = 0; i < length; i++)
+        weighed[i] = weights[i] * (plane[i] - mean);
+}
+
+/* Of piston, the basis and the planes, in that order and under the weights, with piston and the basis. */
+PD_SHARED void sum_products(const struct pd_tail *tail, struct pd_planes basis, const float *weights,
                             struct pd_planes planes)
 {
     const int rows = 1 + basis.count + planes.count;
     memset(tail->products, 0, (size_t)rows * (size_t)(rows + 1) / 2 * sizeof *tail->products);
     for (size_t first = 0; first < basis.length; first += PD_GRAM_RUN) {
         const size_t count = basis.length - first < PD_GRAM_RUN ? basis.length - first : PD_GRAM_RUN;
-        memcpy(tail->runs[0], amplitude + first, count * sizeof(float));
+        for (size_t i = 0; i < count; i++)
+            tail->runs[0][i] = sqrtf(weights[first + i]);
         for (int row = 1; row < rows; row++) {
             const float *plane =
                 row <= basis.count ? plane_of(basis, row - 1) : plane_of(planes, row - 1 - basis.count);
             for (size_t i = 0; i < count; i++)
-                tail->runs[row][i] = amplitude[first + i] * plane[first + i];
+                tail->runs[row][i] = tail->runs[0][i] * plane[first + i];
         }
         for (int row = 0; row < rows; row++)
             memset(tail->runs[row] + count, 0, (PD_GRAM_RUN - count) * sizeof(float));
@@ -106,14 +118,14 @@ static double *products_of(const struct pd_tail *tail, int row)
     return tail->products + (ptrdiff_t)row * (row + 1) / 2;
 }
 
-/* Takes from each plane its least-squares fit by piston and the basis, over the pupil's intensity. */
-PD_VECTORISED static void project_out(const struct pd_tail *tail, struct pd_planes basis, const float *amplitude,
+/* Takes from each plane its least-squares fit by piston and the basis, under the weights. */
+PD_VECTORISED static void project_out(const struct pd_tail *tail, struct pd_planes basis, const float *weights,
                                       struct pd_planes planes)
 {
     const int n = 1 + basis.count;
     if (planes.count == 0)
         return;
-    sum_products(tail, basis, amplitude, planes);
+    sum_products(tail, basis, weights, planes);
     const double ridge = 1e-5 * tail->products[0]; /* a pupil may hide a mixture of the modes */
     for (int i = 0; i < n; i++)
         for (int j = 0; j <= i; j++)
@@ -131,7 +143,7 @@ PD_VECTORISED static void project_out(const struct pd_tail *tail, struct pd_plan
             for (int i = 1; i < n; i++)
                 subtract(plane, (float)fit[i], plane_of(basis, i - 1) + first, count);
             for (size_t i = 0; i < count; i++)
-                plane[i] = amplitude[first + i] > 0 ? plane[i] - (float)fit[0] : 0;
+                plane[i] = weights[first + i] > 0 ? plane[i] - (float)fit[0] : 0;
         }
     }
 }
@@ -140,7 +152,7 @@ PD_VECTORISED static void project_out(const struct pd_tail *tail, struct pd_plan
 struct workspace {
     int side, open, cosines;
     int places[MAX_POINTS];
-    float amplitude[MAX_POINTS], scratch[MAX_POINTS];
+    float intensity[MAX_POINTS], scratch[MAX_POINTS];
     float reported[PD_MAX_MODE][MAX_POINTS];
     float kernel[MAX_POINTS][RUN];
     struct cosine {
@@ -170,7 +182,7 @@ static void sample_pupil(struct workspace *work, const struct pd_pupil *pupil, c
         const double amplitude = pd_pupil_amplitude(pupil, radius_of(side), x, y);
         const int i = amplitude > 0 ? work->open++ : --last;
         work->places[i] = place;
-        work->amplitude[i] = (float)amplitude;
+        work->intensity[i] = (float)(amplitude * amplitude);
         if (!(amplitude > 0))
             continue;
         double modes[PD_MAX_MODE + 1];
@@ -199,10 +211,10 @@ static void sample_cosines(struct workspace *work, struct pd_planes reported, co
         }
     }
     const size_t open = (size_t)work->open, pitch = sizeof(struct cosine) / sizeof(float);
-    project_out(tail, reported, work->amplitude,
+    project_out(tail, reported, work->intensity,
                 (struct pd_planes){ work->cosine->covariance, work->cosines, open, pitch });
     for (struct cosine *cosine = work->cosine; cosine < work->cosine + work->cosines; cosine++)
-        weigh(cosine->covariance, work->amplitude, open, cosine->weighed);
+        weigh(cosine->covariance, work->intensity, open, cosine->weighed);
 }
 
 /* Without piston, the covariance is minus the structure function, which goes as distance^(5/3). A run of points and
@@ -276,12 +288,12 @@ PD_VECTORISED static void normalise(struct workspace *work, struct pd_planes rep
                                      sizeof(struct cosine) / sizeof(float) };
     for (int k = 0; k < tail->count; k++)
         memcpy(plane_of(modes, k), tail->tables + (size_t)k * points, open * sizeof(float));
-    project_out(tail, reported, work->amplitude, modes);
+    project_out(tail, reported, work->intensity, modes);
 
-    const float power = dot(work->amplitude, work->amplitude, open);
+    const float power = sum_of(work->intensity, open);
     float rms[PD_MAX_TAIL] = { 0 }, total = 0;
     for (int k = 0; k < tail->count; k++) {
-        weigh(plane_of(modes, k), work->amplitude, open, work->scratch);
+        weigh(plane_of(modes, k), work->intensity, open, work->scratch);
         rms[k] = sqrtf(fmaxf(dot(work->scratch, plane_of(modes, k), open) / power, FLT_MIN));
         total += rms[k] * rms[k];
         for (int j = 0; j < k; j++)
@@ -374,11 +386,11 @@ PD_VECTORISED void pd_tail_sample(const struct pd_tail *tail, double radius_px, 
         }
     }
     project_out(tail, reported, amplitude, modes);
-    const float power = dot(amplitude, amplitude, modes.length);
+    const float area = sum_of(amplitude, modes.length);
     for (int k = 0; k < tail->count; k++) { /* interpolation damps the last modes by a tenth */
         float *plane = plane_of(modes, k);
         weigh(plane, amplitude, modes.length, scratch);
-        const float scale = 1 / sqrtf(fmaxf(dot(scratch, plane, modes.length) / power, MIN_PIVOT_SHARE));
+        const float scale = 1 / sqrtf(fmaxf(dot(scratch, plane, modes.length) / area, MIN_PIVOT_SHARE));
         for (size_t i = 0; i < modes.length; i++)
             plane[i] *= scale;
     }

@@ -63,16 +63,16 @@ static const float *plane_of(int parameter, int wavelength)
     return optics.modes + (ptrdiff_t)(parameter * shape->wavelengths + wavelength) * plane_size;
 }
 
-/* Over one wavelength's intensity. NULL stands for piston. */
+/* Over one wavelength's pupil, where each sample counts by its open share. NULL stands for piston. */
 static double mean_product(const float *a, const float *b, int wavelength)
 {
-    double sum = 0, power = 0;
+    double sum = 0, area = 0;
     for (int i = 0; i < plane_size; i++) {
         const double amplitude = optics.amplitude[wavelength * plane_size + i];
-        sum += amplitude * amplitude * a[i] * (b ? b[i] : 1);
-        power += amplitude * amplitude;
+        sum += amplitude * a[i] * (b ? b[i] : 1);
+        area += amplitude;
     }
-    return sum / power;
+    return sum / area;
 }
 
 START_TEST(the_tail_is_orthogonal_to_piston_tilt_and_the_reported_modes)

@@ -134,6 +134,16 @@ def test_higher_modes_do_not_pass_for_lower_ones_on_an_obscured_pupil(tmp_path):
     np.testing.assert_allclose(fit.coefficients_nm[2:], [*TRUTH_NM, *[0] * 10, 25, *[0] * 14], atol=1)
 
 
+@pytest.mark.parametrize("noll", [22, 29])
+def test_a_lone_high_order_leaves_the_lower_ones_alone_on_a_clear_pupil(tmp_path, noll):
+    config = STAR.replace("[48, 40]", "64").replace("last_mode = 11", "last_mode = 36")
+    config = config.replace("obscuration = 0.3;", "").replace("-0.5; count = 3", "0; count = 2").replace("= 0.5", "= 1")
+    frames = simulate_star(tmp_path, f"--zernike={noll}=25", "--electrons=1e6", config=config)
+    fit = phasediv.solve(frames, **PAIR | {"last_mode": 21})
+    assert fit.valid, fit.flags
+    np.testing.assert_allclose(fit.coefficients_nm[2:], [*TRUTH_NM, *[0] * 10], atol=0.8)
+
+
 def test_keys_as_people_give_them(star, tmp_path):
     y, x = np.indices((128, 128)) / 63.5 - 1
     pupil = (np.hypot(x, y) < 1) & (np.hypot(x, y) > 0.3)
