@@ -80,6 +80,8 @@ int main(int argc, char **argv)
     argp_err_exit_status = EXIT_USAGE;
     if (argp_parse(&argp, argc, argv, 0, NULL, &options) != 0)
         return EXIT_USAGE;
+    /* With CUDA's eight queues, one of the daemon's streams could share that of the kernel that waits for pairs. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     bool abandoned = false;
     struct pd_error err = { 0 };
     const enum pd_status status = service_run(&options, &abandoned, &err);

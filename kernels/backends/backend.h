@@ -65,8 +65,8 @@ struct pd_backend {
     void (*destroy)(void *state);
     size_t (*device_bytes)(const void *state);
 
-    /* Takes up new values in the optics' tables, and new warps. The modes' planes are read only if `modes_changed`. */
-    enum pd_status (*set_optics)(void *state, const struct pd_optics *optics, bool modes_changed,
+    /* Takes up new values in the optics' tables, and new warps. */
+    enum pd_status (*set_optics)(void *state, const struct pd_optics *optics, enum pd_optics_change change,
                                  struct pd_detector detector, struct pd_error *err);
 
     /* Lets later loads read frames inside this memory where they lie. It replaces any earlier region; NULL ends it. */

@@ -12,6 +12,9 @@ struct pd_optics {
     float *modes;         /* a plane a parameter; zero outside the pupil, and before pupil_index */
 };
 
+/* What has changed of the tables: the diversity, the amplitude too, or the modes' planes as well. */
+enum pd_optics_change { PD_CHANGE_DIVERSITY, PD_CHANGE_BEAM, PD_CHANGE_RADIUS };
+
 #define PD_HALO_TERMS 4
 
 struct pd_star_weights {

@@ -102,11 +102,10 @@ enum pd_status pd_tabulate(struct pd_problem *problem, const float *tabulated, s
         return PD_OK;
     const bool radius_changed = changed >> PD_SLOW_SAMPLING & 1;
     const bool beam_changed = changed >> PD_SLOW_AMPLITUDE & ((1u << PD_AMPLITUDE_TERMS) - 1);
-    pd_sample_optics(&problem->sampler, x + shape->pupil_index,
-                     radius_changed ? PD_CHANGE_RADIUS
-                     : beam_changed ? PD_CHANGE_BEAM
-                                    : PD_CHANGE_DIVERSITY,
-                     &problem->optics);
+    const enum pd_optics_change resampled = radius_changed ? PD_CHANGE_RADIUS
+                                            : beam_changed ? PD_CHANGE_BEAM
+                                                           : PD_CHANGE_DIVERSITY;
+    pd_sample_optics(&problem->sampler, x + shape->pupil_index, resampled, &problem->optics);
     if (changed >> PD_SLOW_SCALE & 1) {
         const pd_complex change = log_warp(shape, x[PD_PARAM_STRETCH_PX], x[PD_PARAM_ROTATION_PX]);
         for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++)
@@ -114,7 +113,7 @@ enum pd_status pd_tabulate(struct pd_problem *problem, const float *tabulated, s
         pd_follow_warps(problem);
     }
     problem->mirror_gain = 1 + x[shape->pupil_index + PD_PUPIL_DIVERSITY];
-    return pd_problem_set_optics(problem, radius_changed, err);
+    return pd_problem_set_optics(problem, resampled, err);
 }
 
 enum pd_status pd_tabulate_quick_blocks(struct pd_problem *problem, const float *x, uint32_t wide_blocks,

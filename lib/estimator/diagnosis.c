@@ -198,10 +198,10 @@ static enum pd_status find_other_outline(const struct diagnosis *diagnosis, bool
         problem->optics.modes + (size_t)(problem->optics.shape.pupil_index + PD_PUPIL_LOG_AMPLITUDE) * samples;
     memcpy(problem->scratch[0], planes, bytes);
     sample_rim_harmonics(&problem->optics.shape, rim, planes);
-    PD_TRY(pd_problem_set_optics(problem, true, err));
+    PD_TRY(pd_problem_set_optics(problem, PD_CHANGE_RADIUS, err));
     PD_TRY(pd_problem_linearise(problem, at->x, at->parameters, &at->normal, err));
     memcpy(planes, problem->scratch[0], bytes);
-    PD_TRY(pd_problem_set_optics(problem, true, err));
+    PD_TRY(pd_problem_set_optics(problem, PD_CHANGE_RADIUS, err));
 
     const int first = problem->optics.shape.pupil_index, known = at->fast_count + 1,
               unknowns = known + PD_AMPLITUDE_TERMS;
@@ -300,7 +300,7 @@ static enum pd_status fits_better(const struct diagnosis *diagnosis, bool keeps_
     struct pd_problem *problem = diagnosis->problem;
     struct pd_weighting weighting = { 0 };
     struct pd_initial_guess guess;
-    PD_TRY(pd_problem_set_optics(problem, false, err));
+    PD_TRY(pd_problem_set_optics(problem, PD_CHANGE_BEAM, err));
     PD_TRY(pd_problem_load(problem, diagnosis->rois, err));
     PD_TRY(pd_object_model_of(problem)->initial_guess(problem, false, NULL, &weighting, &guess, err));
     if (guess.failed)
@@ -394,7 +394,7 @@ static enum pd_status find_other_order(const struct diagnosis *diagnosis, const 
         if (!(suspects >> first & 3))
             continue;
         reverse(problem, first, first + 1);
-        status = pd_problem_set_optics(problem, false, err);
+        status = pd_problem_set_optics(problem, PD_CHANGE_BEAM, err);
         if (status == PD_OK)
             status = pd_linearise(problem, at, 0, diagnosis->minimiser.budget, err);
         if (status == PD_OK && at->solvable) {
@@ -494,7 +494,7 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
             : is_clipped    ? PD_FLAG_PUPIL_SHAPE
                             : 0;
 
-    PD_TRY(pd_problem_set_optics(problem, false, err));
+    PD_TRY(pd_problem_set_optics(problem, PD_CHANGE_BEAM, err));
     PD_TRY(pd_problem_load(problem, rois, err));
     if (problem->traits->is_self_referenced) { /* a rival's weighing has replaced the filter */
         struct pd_weighting again = *weighting;

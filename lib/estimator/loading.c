@@ -19,7 +19,7 @@ enum pd_status pd_problem_find_rois(const struct pd_problem *problem, const stru
             row_bytes,
             frame->type,
             saturation_counts,
-            false,
+            PD_REPAIR_NONE,
         };
     }
     return PD_OK;

@@ -5,11 +5,11 @@
 
 #include "lib/estimator/coefficients.h"
 
-enum pd_status pd_problem_set_optics(struct pd_problem *problem, bool modes_changed, struct pd_error *err)
+enum pd_status pd_problem_set_optics(struct pd_problem *problem, enum pd_optics_change change, struct pd_error *err)
 {
     for (struct pd_leg *leg = problem->legs; leg < problem->legs + problem->leg_count; leg++) {
         pd_leg_follow_optics(leg, &problem->optics);
-        PD_TRY(problem->backend->set_optics(leg->state, &leg->optics, modes_changed, leg->detector, err));
+        PD_TRY(problem->backend->set_optics(leg->state, &leg->optics, change, leg->detector, err));
     }
     return PD_OK;
 }
@@ -22,7 +22,7 @@ enum pd_status pd_problem_follow_edges(struct pd_problem *problem, const float *
     pd_coefficients_of(problem, x, coefficients);
     return pd_edges_follow(&problem->sampler.edges, coefficients + PD_FIRST_BASIS_MODE - PD_FIRST_MODE,
                            &problem->optics)
-               ? pd_problem_set_optics(problem, false, err)
+               ? pd_problem_set_optics(problem, PD_CHANGE_BEAM, err)
                : PD_OK;
 }
 

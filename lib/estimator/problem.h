@@ -54,7 +54,7 @@ struct pd_problem {
 uint64_t pd_problem_checksum(const struct pd_problem *problem);
 
 /* Hands the problem's optics and the legs' detectors to the backend. */
-enum pd_status pd_problem_set_optics(struct pd_problem *problem, bool modes_changed, struct pd_error *err);
+enum pd_status pd_problem_set_optics(struct pd_problem *problem, enum pd_optics_change change, struct pd_error *err);
 
 /* Makes the tables hold the steps between segments that a state has. The two operations below do so themselves. */
 enum pd_status pd_problem_follow_edges(struct pd_problem *problem, const float *x, struct pd_error *err);

@@ -26,10 +26,7 @@ enum pd_status pd_sampler_make_optics(struct pd_sampler *sampler, const struct p
                                       struct pd_optics *optics, struct pd_error *err);
 void pd_sampler_free(struct pd_sampler *sampler, struct pd_optics *optics);
 
-/* What is to be sampled again. Each includes those before it, and is many times the work. */
-enum pd_optics_change { PD_CHANGE_DIVERSITY, PD_CHANGE_BEAM, PD_CHANGE_RADIUS };
-
-/* `slow` is by enum pd_pupil_parameter. Only a new radius changes the modes' planes. */
+/* `slow` is by enum pd_pupil_parameter. */
 void pd_sample_optics(struct pd_sampler *sampler, const float *slow, enum pd_optics_change change,
                       struct pd_optics *optics);
 

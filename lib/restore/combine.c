@@ -58,7 +58,7 @@ static enum pd_status place_leg(const struct pd_problem *problem, struct pd_leg 
     for (size_t i = 0; i < PD_CHANNELS * samples; i++)
         leg->optics.diversity_rad[i] +=
             rad_per_px * (first.shift_x_px * tilts[i % samples] + first.shift_y_px * tilts[samples + i % samples]);
-    return problem->backend->set_optics(leg->state, &leg->optics, false, leg->detector, err);
+    return problem->backend->set_optics(leg->state, &leg->optics, PD_CHANGE_BEAM, leg->detector, err);
 }
 
 enum pd_status pd_combination_take_result(struct pd_combination *combination, struct pd_problem *problem,

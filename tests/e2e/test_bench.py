@@ -189,7 +189,7 @@ class InProcess(BenchCase):
         self.assertEqual(
             [(row["thread"], row["allocations_per_pair"]) for row in (alone, threaded)], [(False, 0), (True, 0)]
         )
-        self.assertEqual(self.summary["anchor"]["measured"], alone["prepare"]["median_us"])
+        self.assertEqual(self.summary["anchor"]["measured"], threaded["prepare"]["median_us"])
         self.assertEqual(self.summary["allocations"]["measured"], 0)
 
     def test_the_text_names_the_hardware_and_ends_with_a_summary(self):

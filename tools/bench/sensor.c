@@ -44,7 +44,8 @@ static enum pd_status compare_backends(struct bench *bench, struct trial *trial,
     return PD_OK;
 }
 
-/* The first backend by itself: without a thread, when preparing is the making of one anchor, and then with one. */
+/* The first backend by itself: without a thread, when preparing is the making of one anchor, and then with one. The
+ * summary has the second, where the anchor shares the GPU with a waiting kernel, as a spinning daemon's does. */
 static enum pd_status time_anchors(const struct bench *bench, struct trial *trial, const struct workload *workload,
                                    const char *name, json_t *rows, struct pd_error *err)
 {
@@ -81,13 +82,13 @@ static enum pd_status run(struct bench *bench, struct trial *trial, json_t *figu
 
     json_t *rows = figure_rows(figures, "anchors");
     PD_TRY(time_anchors(bench, trial, &bench->workload, "input", rows, err));
-    summary_set(summary, SUMMARY_ANCHOR, figure_at(json_array_get(rows, 0), "prepare.median_us"));
+    summary_set(summary, SUMMARY_ANCHOR, figure_at(json_array_get(rows, 1), "prepare.median_us"));
     for (enum loop_kind kind = LOOP_SCENE; kind <= LOOP_STAR && !bench->has_own_input; kind++) {
         const size_t first = json_array_size(rows);
         PD_TRY(closed_loop_record(&trial->loop, kind, CLOSED_LOOP_RATE_HZ, ANCHOR_SECONDS * bench->seconds, err));
         PD_TRY(time_anchors(bench, trial, &trial->loop.workload, closed_loop_name(kind), rows, err));
         summary_set(summary, kind == LOOP_STAR ? SUMMARY_STAR_ANCHOR : SUMMARY_SCENE_ANCHOR,
-                    figure_at(json_array_get(rows, first), "prepare.median_us"));
+                    figure_at(json_array_get(rows, first + 1), "prepare.median_us"));
     }
     summary_set(summary, SUMMARY_DEVICE_MEMORY, largest(rows, "device_bytes", 0) / (1 << 20));
     summary_set(summary, SUMMARY_ALLOCATIONS,

@@ -158,12 +158,12 @@ static enum pd_status share_memory(void *state, void *memory, size_t bytes, stru
 }
 
 /* The tables are read where they lie. */
-static enum pd_status set_optics(void *state, const struct pd_optics *optics, bool modes_changed,
+static enum pd_status set_optics(void *state, const struct pd_optics *optics, enum pd_optics_change change,
                                  struct pd_detector detector, struct pd_error *err)
 {
     (void)optics, (void)err;
     struct pd_cpu *cpu = state;
-    cpu->modes_version += modes_changed;
+    cpu->modes_version += change == PD_CHANGE_RADIUS;
     cpu->detector = detector;
     return PD_OK;
 }

@@ -138,29 +138,32 @@ static __global__ void transpose_modes_kernel(const __grid_constant__ Arrays arr
         d_planes[size_t(threadIdx.x) * gridDim.x + blockIdx.x];
 }
 
-pd_status Gpu::upload_optics(const pd_optics *optics, bool modes_changed, pd_error *err)
+pd_status Gpu::upload_optics(const pd_optics *optics, pd_optics_change change, pd_error *err)
 {
     const int samples = pd_pupil_samples(&arrays.shape), parameters = arrays.shape.parameters;
     const auto copy = [&](float *d_planes, const float *planes, size_t count) {
         return cudaMemcpyAsync(d_planes, planes, count * samples * sizeof(float), cudaMemcpyHostToDevice, stream);
     };
-    PD_CUDA(copy(arrays.d_amplitude, optics->amplitude, 1));
+    /* A copy from pageable memory has taken its source when it returns. */
     PD_CUDA(copy(arrays.d_diversity_rad, optics->diversity_rad, PD_CHANNELS));
-    if (modes_changed) {
+    if (change >= PD_CHANGE_BEAM)
+        PD_CUDA(copy(arrays.d_amplitude, optics->amplitude, 1));
+    if (change == PD_CHANGE_RADIUS) {
         PD_CUDA(copy(d_mode_planes, optics->modes, parameters));
         transpose_modes_kernel<<<samples, parameters, 0, stream>>>(arrays, d_mode_planes);
         PD_CUDA(cudaGetLastError());
+        PD_CUDA(cudaStreamSynchronize(stream));
     }
-    PD_CUDA(cudaStreamSynchronize(stream));
     return PD_OK;
 }
 
-pd_status Gpu::set_optics(void *state, const pd_optics *optics, bool modes_changed, pd_detector detector, pd_error *err)
+pd_status Gpu::set_optics(void *state, const pd_optics *optics, pd_optics_change change, pd_detector detector,
+                          pd_error *err)
 {
     Gpu &gpu = state_as<Gpu>(state);
     detector.corrections = gpu.arrays.detector.corrections;
     gpu.arrays.detector = detector;
-    return gpu.upload_optics(optics, modes_changed, err);
+    return gpu.upload_optics(optics, change, err);
 }
 
 static size_t weights_bytes(const pd_shape &shape)
@@ -178,7 +181,7 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     PD_TRY(allocate(&arrays.d_diversity_rad, PD_CHANNELS * samples, err));
     PD_TRY(allocate(&d_mode_planes, shape.parameters * samples, err));
     PD_TRY(allocate(&arrays.d_modes, parameter_pitch(shape.parameters) * samples, err));
-    PD_TRY(upload_optics(optics, true, err));
+    PD_TRY(upload_optics(optics, PD_CHANGE_RADIUS, err));
 
     const size_t band = pd_band_size(&shape);
     unsigned char *d_weights = nullptr;

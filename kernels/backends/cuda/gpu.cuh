@@ -53,7 +53,7 @@ class Gpu : public Loader
 
     /* The other operations of pd_backend; `state` is a Gpu. */
     static pd_status probe(char *device, size_t device_bytes, pd_error *err);
-    static pd_status set_optics(void *state, const pd_optics *optics, bool modes_changed, pd_detector detector,
+    static pd_status set_optics(void *state, const pd_optics *optics, pd_optics_change change, pd_detector detector,
                                 pd_error *err);
     static pd_status measure_noise(void *state, const pd_view *view, pd_noise_measurement *measurement, pd_error *err);
     static pd_status set_weights(void *state, const pd_weights *weights, const float *root_filter, pd_error *err);
@@ -82,7 +82,7 @@ class Gpu : public Loader
     unsigned char *staged_weights = nullptr;
     float *staged_phases_rad = nullptr, *d_phases_rad = nullptr; /* of a state with more than the quick parameters */
 
-    pd_status upload_optics(const pd_optics *optics, bool modes_changed, pd_error *err);
+    pd_status upload_optics(const pd_optics *optics, pd_optics_change change, pd_error *err);
 };
 
 /* The floats of d_partials that it needs. */

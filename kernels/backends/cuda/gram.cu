@@ -15,6 +15,10 @@ constexpr int product_rows = 8; /* that one instruction sums over */
 /* A warp has a square tile of the triangle. The small ones serve while a block's warps cover it all. */
 constexpr int small_tile = 16, large_tile = 32, max_small_side = 5;
 
+static_assert(product_rows * (PD_MAX_BACKEND_PARAMETERS + large_tile + 8) <= staged_floats &&
+                  in_flight * (gram_threads / groups_of(PD_MAX_BACKEND_PARAMETERS + large_tile, 4)) >= product_rows,
+              "the longest rows can be staged");
+
 struct GramPlan {
     Columns columns;
     int parameters, words;         /* of four parameters */

@@ -12,6 +12,13 @@ constexpr int product_threads = pipeline_threads - warp_threads;
 /* A row's weight is put in this line: the first for the even entries of its words, and the second for the odd. */
 constexpr int weight_line = 3;
 
+/* CUDA 12.1 has only the cluster's form of a bulk copy, which compute capability 12.0 leaves to the driver. */
+#if __CUDA_ARCH__ >= 1000
+#define PD_OWN_SHARED "shared::cta"
+#else
+#define PD_OWN_SHARED "shared::cluster"
+#endif
+
 /* The first rows of a block's share of the table, in shared memory. They stay there while the anchor does, and only the
  * copy engine of compute capability 9.0 can fetch them without holding up the block. */
 class TableCache
@@ -34,13 +41,13 @@ class TableCache
         rows = min(count, capacity / row_words);
         is_fetching = rows > 0;
         if (threadIdx.x == 0 && is_fetching)
-            asm volatile(
-                "fence.proxy.async;"
-                "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;"
-                "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                    unsigned(__cvta_generic_to_shared(words))),
-                "l"(d_rows), "r"(unsigned(rows * row_words * sizeof(uint4))), "r"(barrier())
-                : "memory");
+            asm volatile("fence.proxy.async;"
+                         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;"
+                         "cp.async.bulk." PD_OWN_SHARED
+                         ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                             unsigned(__cvta_generic_to_shared(words))),
+                         "l"(d_rows), "r"(unsigned(rows * row_words * sizeof(uint4))), "r"(barrier())
+                         : "memory");
 #endif
     }
 
@@ -180,6 +187,7 @@ class Product
 
   private:
     static constexpr int max_groups = 12, word_parameters = is_point ? 8 : 4;
+    static_assert(scalar_count <= 8, "a warp keeps eight");
     static_assert(max_groups >= pipeline_threads / warp_threads, "one loop sums over groups or warps");
     const int groups, word, group, first_parameter, count;
     float sums[8] = {};

@@ -33,9 +33,10 @@ struct Order {
     unsigned short flags;
     unsigned calls_since_load;
     unsigned anchor; /* counts them; its lowest bit is the place */
-    unsigned stay;   /* counts the kernels that stay. An order for a later one ends a stay */
+    unsigned stay;   /* counts the kernels that stay, in twos. An order for a later one ends a stay */
 };
 constexpr int order_words = sizeof(Order) / sizeof(unsigned), stay_word = offsetof(Order, stay) / sizeof(unsigned);
+static_assert(sizeof(AnchorHead) <= pipeline_threads * sizeof(int), "a thread fetches a word");
 static_assert(order_words <= 2 * line_words, "one read over the bus");
 
 struct Station {
@@ -67,9 +68,10 @@ __device__ __forceinline__ void await_order(const Station &station, unsigned sta
         MailWord mail = *watched;
         unsigned tag = __shfl_sync(whole_warp, unsigned(mail >> 32), 0);
         const int ahead = int(__shfl_sync(whole_warp, unsigned(mail), stay_word) - stay);
-        if (!__all_sync(whole_warp, unsigned(mail >> 32) == tag) || tag == *last || ahead < 0) {
-            if (!leads || !__any_sync(whole_warp, clock_ns() > end_ns))
-                continue;
+        const bool is_new = __all_sync(whole_warp, unsigned(mail >> 32) == tag) && tag != *last && ahead >= 0;
+        if (!is_new && (!leads || !__any_sync(whole_warp, clock_ns() > end_ns)))
+            continue;
+        if (!is_new || ahead > 0) { /* a bare end, which the next kernel's blocks take for a past order */
             tag = ~*last;
             mail = MailWord(tag) << 32 | (word == stay_word ? stay + 1 : 0);
         }
@@ -214,7 +216,6 @@ struct Tracker : Loader {
     pd_status open(const pd_shape &shape, pd_detector detector, pd_error *err)
     {
         const int cells = Product<false>::cells_for(sum_of_parameter + shape.parameters);
-        call = 1ull << 62; /* a pair's cells go with it to a state that counts its own calls from 0 */
         PD_TRY(open_loader(shape, detector, PD_PURPOSE_TRACKING, 2 * cells, err));
         PD_TRY(create_stream(&staying_stream, Urgency::pair_in_hand, err));
         may_stay = copies_during_launch;
@@ -275,7 +276,7 @@ struct Tracker : Loader {
     {
         if (!std::exchange(stay_start_ns, 0))
             return;
-        stay++;
+        stay += 2;
         ring_news();
     }
 
@@ -390,14 +391,18 @@ pd_status hand_over(void *tracker, void *state, pd_error *err)
 pd_status stand_by(void *tracker, bool waits, pd_error *err)
 {
     Tracker &own = state_as<Tracker>(tracker);
-    if (own.stay_start_ns && (!waits || pd_monotonic_ns() - own.stay_start_ns > replacing_ns))
-        own.end_stay();
-    if (!waits || !own.may_stay || own.stay_start_ns)
-        return PD_OK;
     const int64_t now_ns = pd_monotonic_ns();
-    PD_CUDA(own.launch(own.order_of(0), true));
+    if (!waits)
+        own.end_stay();
+    if (!waits || !own.may_stay || (own.stay_start_ns && now_ns - own.stay_start_ns <= replacing_ns))
+        return PD_OK;
+    /* A kernel ends only once its successor is queued, so that no other takes the multiprocessors between them. */
+    own.stay += 2;
+    own.stay_start_ns = 0;
+    const cudaError_t status = own.launch(own.order_of(0), true);
+    own.ring_news(); /* also in place of the order that ended the last stay, which may name an older anchor */
+    PD_CUDA(status);
     own.stay_start_ns = now_ns;
-    own.ring_news(); /* in place of the order that ended the last stay, which may name an older anchor */
     return PD_OK;
 }
 
