@@ -141,15 +141,17 @@ static __global__ void transpose_modes_kernel(const __grid_constant__ Arrays arr
 pd_status Gpu::upload_optics(const pd_optics *optics, pd_optics_change change, pd_error *err)
 {
     const int samples = pd_pupil_samples(&arrays.shape), parameters = arrays.shape.parameters;
-    const auto copy = [&](float *d_planes, const float *planes, size_t count) {
-        return cudaMemcpyAsync(d_planes, planes, count * samples * sizeof(float), cudaMemcpyHostToDevice, stream);
+    const auto copy = [&](float *d_planes, const float *planes, size_t count, float *staged) {
+        const size_t bytes = count * samples * sizeof(float);
+        return cudaMemcpyAsync(d_planes, staged ? memcpy(staged, planes, bytes) : planes, bytes, cudaMemcpyHostToDevice,
+                               stream);
     };
-    /* A copy from pageable memory has taken its source when it returns. */
-    PD_CUDA(copy(arrays.d_diversity_rad, optics->diversity_rad, PD_CHANNELS));
+    /* Nothing waits for these. One that is overtaken by the next staging is followed by that one's copy. */
+    PD_CUDA(copy(arrays.d_diversity_rad, optics->diversity_rad, PD_CHANNELS, staged_optics + samples));
     if (change >= PD_CHANGE_BEAM)
-        PD_CUDA(copy(arrays.d_amplitude, optics->amplitude, 1));
+        PD_CUDA(copy(arrays.d_amplitude, optics->amplitude, 1, staged_optics));
     if (change == PD_CHANGE_RADIUS) {
-        PD_CUDA(copy(d_mode_planes, optics->modes, parameters));
+        PD_CUDA(copy(d_mode_planes, optics->modes, parameters, nullptr));
         transpose_modes_kernel<<<samples, parameters, 0, stream>>>(arrays, d_mode_planes);
         PD_CUDA(cudaGetLastError());
         PD_CUDA(cudaStreamSynchronize(stream));
@@ -181,6 +183,7 @@ pd_status Gpu::open(const pd_optics *optics, pd_detector detector, pd_purpose pu
     PD_TRY(allocate(&arrays.d_diversity_rad, PD_CHANNELS * samples, err));
     PD_TRY(allocate(&d_mode_planes, shape.parameters * samples, err));
     PD_TRY(allocate(&arrays.d_modes, parameter_pitch(shape.parameters) * samples, err));
+    PD_TRY(allocate_mapped(&staged_optics, (1 + PD_CHANNELS) * samples, err));
     PD_TRY(upload_optics(optics, PD_CHANGE_RADIUS, err));
 
     const size_t band = pd_band_size(&shape);

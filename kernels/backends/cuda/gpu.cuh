@@ -80,6 +80,7 @@ class Gpu : public Loader
     int started_rows = 0;              /* of a normal matrix that is on its way */
     float sharpness[PD_CHANNELS] = {}; /* of the current data */
     unsigned char *staged_weights = nullptr;
+    float *staged_optics = nullptr;                              /* the amplitude, and the diversity */
     float *staged_phases_rad = nullptr, *d_phases_rad = nullptr; /* of a state with more than the quick parameters */
 
     pd_status upload_optics(const pd_optics *optics, pd_optics_change change, pd_error *err);
