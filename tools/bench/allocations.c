@@ -9,7 +9,8 @@
 /* These run before a sanitizer is ready. */
 #define UNINSTRUMENTED __attribute__((no_sanitize("address", "undefined", "thread")))
 
-static _Atomic uint64_t count;
+/* The CUDA driver has a thread of its own, which allocates several times a second whatever the program does. */
+static _Thread_local uint64_t count;
 
 /* Each passes the call on to the definition that it hides, so a preloaded allocator or a sanitizer still gets it. */
 #define COUNTED(result, name, parameters, arguments)                                                                   \

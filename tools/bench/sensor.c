@@ -134,7 +134,7 @@ static void print(const json_t *figures)
         { 0 },
     };
     figure_print_table("Cold start, in us. Allocations are a pair's calls of malloc and its kin, in any library, on "
-                       "any thread",
+                       "the caller's thread",
                        cold, json_object_get(figures, "cold"));
     figure_print_table("Tracking, in us: the estimate, from frames in ordinary memory", tracking,
                        json_object_get(figures, "tracking"));

@@ -21,7 +21,7 @@ enum pd_status timing_check_interrupt(struct pd_error *err);
 
 /* ---- allocations.c ---- */
 
-/* By all threads so far, in any library: C++'s `new` and the CUDA driver's heap are included. */
+/* By this thread so far, in any library: C++'s `new` and the CUDA driver's heap are included. */
 uint64_t allocations_so_far(void);
 
 /* Tries one inside a library. False where a tool such as Valgrind has taken malloc over. */
