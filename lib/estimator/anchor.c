@@ -49,7 +49,7 @@ PD_VECTORISED void pd_anchor_step(const struct pd_anchor *anchor, const float *i
     const struct pd_parameters *table = &problem->parameters;
     const int parameters = anchor->parameters, skipped = 1 + table->slow_count;
     const int head = problem->optics.shape.tilt_index - skipped;
-    const float *x = footing->x, *gradient = footing->gradient->values;
+    const float *x = anchor->x, *gradient = footing->gradient->values;
     _Alignas(64) float by_prior[PD_MAX_PARAMETERS], descent[PD_MAX_PARAMETERS], solution[PD_MAX_PARAMETERS],
         step[PD_MAX_PARAMETERS];
     for (int i = 0; i < parameters; i++) {

@@ -30,9 +30,8 @@ void pd_anchor_take(struct pd_anchor *anchor, const struct pd_problem *problem,
 /* Only what the problem uses. */
 void pd_anchor_copy(struct pd_anchor *to, const struct pd_anchor *from, const struct pd_problem *problem);
 
-/* Where a step starts, and what is known there. */
+/* What a pair shows at the anchor. */
 struct pd_footing {
-    const float *x; /* the anchor's, or where an earlier step ended */
     const struct pd_gradient *gradient;
     const float *prior_mean; /* by parameter */
     float expected_cost;

@@ -145,7 +145,7 @@ static void rehearse(struct pd_sensor *sensor)
 {
     static const struct pd_gradient none;
     const struct pd_anchor *anchor = &sensor->memory.anchor;
-    const struct pd_footing footing = { anchor->x, &none, anchor->x, sensor->anchor_weighting.expected_cost };
+    const struct pd_footing footing = { &none, anchor->x, sensor->anchor_weighting.expected_cost };
     struct pd_fit fit;
     pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem, &footing, &fit);
     sensor->stepped_ns = pd_monotonic_ns();

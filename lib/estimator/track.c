@@ -51,9 +51,10 @@ struct pursuit {
     struct pd_fit *fit;
     float prior_mean[PD_MAX_PARAMETERS];
     float max_step_rad;
-    float expected_size_rad; /* of the mirror's announced change */
-    const float *start;      /* the state that the first step left */
-    float scene_change;      /* since the anchor's pair: the logarithm of a factor */
+    float expected_size_rad;            /* of the mirror's announced change */
+    const float *start;                 /* the state that the first step left */
+    float own_start[PD_MAX_PARAMETERS]; /* that, if it is not the anchor's */
+    float scene_change;                 /* since the anchor's pair: the logarithm of a factor */
     bool matrix_is_fresh;
     float used_share; /* of the error that a step may leave */
 };
@@ -92,8 +93,7 @@ static enum pd_status step_from_anchor(struct pursuit *pursuit, const struct pd_
     const struct pd_anchor *anchor = &sensor->memory.anchor;
     struct pd_gradient gradient;
     PD_TRY(pd_trackers_gradient(&sensor->trackers, rois, repair, anchor->parameters, &gradient, err));
-    const struct pd_footing footing = { anchor->x, &gradient, pursuit->prior_mean,
-                                        sensor->anchor_weighting.expected_cost };
+    const struct pd_footing footing = { &gradient, pursuit->prior_mean, sensor->anchor_weighting.expected_cost };
     pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem, &footing, pursuit->fit);
     pursuit->start = anchor->x;
     pursuit->scene_change = scene_change(sensor, gradient.sharpness);
@@ -176,13 +176,13 @@ static enum pd_status fresh_step(struct pursuit *pursuit, struct pd_error *err)
     return PD_OK;
 }
 
-/* The same as a first step, from `start` and the mirror's change. `start` is overwritten, and must last. */
-static enum pd_status start_afresh(struct pursuit *pursuit, float *start, struct pd_error *err)
+/* The same as a first step, from that state and the mirror's change. */
+static enum pd_status start_afresh(struct pursuit *pursuit, const float *from, struct pd_error *err)
 {
     struct pd_sensor *sensor = pursuit->sensor;
     for (int i = 0; i < sensor->problem.optics.shape.parameters; i++)
-        sensor->work[0].x[i] = start[i] += sensor->memory.mirror_rad[i];
-    pursuit->start = start;
+        sensor->work[0].x[i] = pursuit->own_start[i] = from[i] + sensor->memory.mirror_rad[i];
+    pursuit->start = pursuit->own_start;
     pursuit->scene_change = 0;
     PD_TRY(fresh_step(pursuit, err));
     /* A move of the mirror changes the sharpness by itself. */
@@ -250,10 +250,8 @@ static enum pd_status follow_afresh(struct pursuit *pursuit, enum pd_track_outco
     PD_TRY(pd_sensor_claim_problem(sensor, err));
     if (memory->lock_state != PD_LOCK_STATE_READY)
         return PD_OK;
-    float start[PD_MAX_PARAMETERS];
-    memcpy(start, memory->track.has_moved_on ? memory->x : memory->lineage.best_x, pd_used_bytes(&sensor->problem));
     PD_TRY(pd_sensor_load_problem(sensor, pursuit->rois, err));
-    PD_TRY(start_afresh(pursuit, start, err));
+    PD_TRY(start_afresh(pursuit, memory->track.has_moved_on ? memory->x : memory->lineage.best_x, err));
     return recover(pursuit, outcome, err);
 }
 
