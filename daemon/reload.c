@@ -1,6 +1,7 @@
 /* Reads the config anew, builds its generation beside the running one, and swaps them between two pairs. */
 #include "daemon/requests.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -103,6 +104,7 @@ static enum pd_status replace_generation(struct components *components, const st
         pairing_destroy(&next->pairings[s]);
     await_imaging(&components->imaging, next);
     generation_destroy(&former, next);
+    malloc_trim(0); /* glibc seldom fills the holes that aligned arrays leave, and would keep their pages */
     return PD_OK;
 }
 
