@@ -130,7 +130,6 @@ class CLoop(DaemonCase):
         for why, fields in [
             ("invalid", {"valid": False, "flags": 1}),
             ("late", {"flags": LATE}),
-            ("no answer in time", {"replayed": True}),
             ("not the mirror's modes", {"count": 8}),
             ("not the mirror's modes", {"basis": 2}),
             ("the daemon applies a matrix", {"blocks": MATRIX_OUTPUT}),
@@ -142,6 +141,12 @@ class CLoop(DaemonCase):
     def test_it_holds_the_mirror_on_the_answer_to_another_pair(self):
         self.play_daemon(wait_ms=500)
         commands, word = self.step(lambda tag: result(tag - 1))
+        self.assertEqual(commands, ZEROS)
+        self.assertRegex(word, "^held: no ")
+
+    def test_it_holds_the_mirror_on_the_answer_to_a_replayed_pair(self):
+        self.play_daemon(wait_ms=500)
+        commands, word = self.step(lambda tag: result(tag, replayed=True))
         self.assertEqual(commands, ZEROS)
         self.assertRegex(word, "^held: no ")
 
