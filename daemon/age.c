@@ -11,6 +11,8 @@
 #define MIN_DATE_NS (1000000000 * SECOND_NS)
 /* A thread that has under a quarter of a core is not working, but held up. */
 #define MAX_WALL_PER_THREAD_TIME 4
+/* A stretch this short is all taken for work, since the threads' clocks take microseconds to read. */
+#define BRIEF_NS 2000000
 
 static int64_t shorter(int64_t a, int64_t b)
 {
@@ -56,13 +58,25 @@ struct work work_begin(const struct pd_sensor *sensor)
 {
     if (!sensor)
         return (struct work){ 0 };
-    return (struct work){ .start_ns = pd_monotonic_ns(), .thread_ns = thread_time_ns() + pd_sensor_work_ns(sensor) };
+    return (struct work){ .start_ns = pd_monotonic_ns(), .used_ns = thread_time_ns() + pd_sensor_work_ns(sensor) };
+}
+
+struct work work_begin_after(const struct work *last, const struct pd_sensor *sensor)
+{
+    return sensor ? (struct work){ .start_ns = pd_monotonic_ns(), .used_ns = last->used_ns } : (struct work){ 0 };
 }
 
 void work_end(struct work *work, const struct pd_sensor *sensor)
 {
-    const struct work now = work_begin(sensor);
-    *work = (struct work){ work->start_ns, now.start_ns, now.thread_ns - work->thread_ns };
+    if (!sensor)
+        return;
+    work->end_ns = pd_monotonic_ns();
+    work->thread_ns = work->end_ns - work->start_ns;
+    if (work->thread_ns > BRIEF_NS) {
+        const int64_t used_ns = work_begin(sensor).used_ns;
+        work->thread_ns = used_ns - work->used_ns;
+        work->used_ns = used_ns;
+    }
 }
 
 void age_add_work(struct age *age, const struct work *work, int64_t since_ns)

@@ -16,10 +16,13 @@ int64_t thread_time_ns(void);
 struct work {
     int64_t start_ns, end_ns;
     int64_t thread_ns; /* for which the thread ran, or the sensor's own, on which it may wait */
+    int64_t used_ns;   /* those threads' clocks, as last read */
 };
 
 /* `sensor` is NULL for work that is not timed. */
 struct work work_begin(const struct pd_sensor *sensor);
+/* The same without a system call, for a pair's path. What the threads have done since `last` counts towards it. */
+struct work work_begin_after(const struct work *last, const struct pd_sensor *sensor);
 void work_end(struct work *work, const struct pd_sensor *sensor);
 
 struct age {

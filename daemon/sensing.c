@@ -170,7 +170,7 @@ static enum pd_status answer(struct sensing *sensing, struct arrival *arrival, s
     turn.arrival = arrival;
     turn.age = age_of(arrival, &sensing->preparing);
     age_add_work(&turn.age, &sensing->explaining, arrival->waiting_since_ns);
-    turn.solving = work_begin(sensor_on_cpu(pipeline));
+    turn.solving = work_begin_after(&sensing->preparing, sensor_on_cpu(pipeline));
     atomic_store_explicit(&sensing->counters->last_receipt_ns, arrival->receipt_ns, memory_order_relaxed);
     publisher_lend(sensing->publisher, arrival->receipt_ns);
     const enum pd_status status = estimate(sensing, &turn, err);

@@ -27,15 +27,31 @@ START_TEST(the_limit_allows_for_the_benchs_own_pace_and_for_no_hold_up)
                                      .readout_ns = benches[_i].readout_ms * MS,
                                      .period_ns = benches[_i].period_ms * MS };
     struct age age = age_of(&arrival, &(struct work){ 0 });
-    age_add_work(&age, &(struct work){ NOW_NS, NOW_NS + benches[_i].solving_ms * MS, benches[_i].on_core_ms * MS }, 0);
+    age_add_work(&age, &(struct work){ NOW_NS, NOW_NS + benches[_i].solving_ms * MS, benches[_i].on_core_ms * MS, 0 },
+                 0);
     const int64_t due_ns = NOW_NS - arrival.readout_ns + benches[_i].limit_ms * MS;
     ck_assert(!age_is_stale(&age, &config, due_ns) && age_is_stale(&age, &config, due_ns + 1));
 }
 
 START_TEST(work_for_a_pair_counts_only_from_its_sending)
 {
-    const struct work preparing = { NOW_NS - 500 * MS, NOW_NS + 200 * MS, 700 * MS };
+    const struct work preparing = { NOW_NS - 500 * MS, NOW_NS + 200 * MS, 700 * MS, 0 };
     ck_assert_int_eq(age_of(&(struct arrival){ .waiting_since_ns = NOW_NS }, &preparing).grace_ns, 200 * MS);
+}
+
+START_TEST(a_long_stretch_counts_the_work_in_it_and_no_sleep)
+{
+    static const struct pd_sensor sensor;
+    while (thread_time_ns() < 100 * MS) {
+    }
+    const struct work last = work_begin(&sensor);
+    struct work work = work_begin_after(&last, &sensor);
+    for (const int64_t end_ns = thread_time_ns() + 5 * MS; thread_time_ns() < end_ns;) {
+    }
+    nanosleep(&(struct timespec){ .tv_nsec = 100 * MS }, NULL);
+    work_end(&work, &sensor);
+    ck_assert_int_ge(work.thread_ns, 5 * MS);
+    ck_assert_int_lt(work.thread_ns, 100 * MS);
 }
 
 START_TEST(the_readout_is_known_only_on_a_clock_that_dates_the_sending)
@@ -62,6 +78,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, the_limit_allows_for_the_benchs_own_pace_and_for_no_hold_up, 0,
                         sizeof benches / sizeof *benches);
     tcase_add_test(tests, work_for_a_pair_counts_only_from_its_sending);
+    tcase_add_test(tests, a_long_stretch_counts_the_work_in_it_and_no_sleep);
     tcase_add_test(tests, the_readout_is_known_only_on_a_clock_that_dates_the_sending);
     suite_add_tcase(suite, tests);
     return suite;
