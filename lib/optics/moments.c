@@ -116,7 +116,7 @@ static void add_covariance(struct pd_moments *moments, struct workspace *work, e
     eliminate_plane(work, count, part == PD_PART_SHAPE ? PLANE_TERMS : 1);
     for (int i = 0; i < moments->terms; i++)
         for (int j = 0; j <= i; j++)
-            moments->covariance[part][j][i] = moments->covariance[part][i][j] +=
+            moments->covariance[part][j * moments->terms + i] = moments->covariance[part][i * moments->terms + j] +=
                 (float)(*sum_of(work, PLANE_TERMS + i, PLANE_TERMS + j) / total);
 }
 
@@ -148,7 +148,7 @@ PD_VECTORISED float pd_wavefront_rms_rad(const struct pd_moments *moments, enum 
     memcpy(amounts + moments->channels, modes_rad, (size_t)(count - moments->channels) * sizeof *amounts);
     for (int i = 0; i < count; i++)
         for (int j = 0; j < count; j++)
-            products[j] += amounts[i] * moments->covariance[part][i][j];
+            products[j] += amounts[i] * moments->covariance[part][i * count + j];
     for (int j = 0; j < count; j++)
         variance += products[j] * amounts[j];
     return variance < 0 ? 0 : sqrtf(variance);

@@ -17,7 +17,7 @@ enum pd_wavefront_part {
 
 struct pd_moments {
     int channels, terms;
-    float covariance[PD_WAVEFRONT_PARTS][PD_MOMENT_TERMS][PD_MOMENT_TERMS];
+    float covariance[PD_WAVEFRONT_PARTS][PD_MOMENT_TERMS * PD_MOMENT_TERMS]; /* in rows of `terms` */
     float slope[PD_MOMENT_TERMS][2]; /* as the Z2 and Z3 that move an image's centroid as far */
 };
 
