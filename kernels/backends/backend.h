@@ -54,7 +54,6 @@ struct pd_listener {
 /* Only `create` allocates. `x` is a state: the vector of parameters, zero from `parameters` on. */
 struct pd_backend {
     const char *name;
-    bool slow_at_elevens; /* a longer grid is then quicker than one with a factor of 11 */
 
     /* Whether it can run here; on success `device` names the hardware. */
     enum pd_status (*probe)(char *device, size_t device_bytes, struct pd_error *err);

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#define PD_GRAM_RUN 400      /* a multiple of 8, and no power of two, at which the runs would evict each other */
+#define PD_GRAM_RUN 400      /* a multiple of 16, and no power of two, at which the runs would evict each other */
 #define PD_GRAM_SPARE_RUNS 3 /* are read after the last, and may hold anything */
 #define PD_GRAM_TILE_ROWS 3  /* are computed together */
 

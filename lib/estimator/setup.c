@@ -116,8 +116,6 @@ enum pd_status pd_problem_init(struct pd_problem *problem, const struct pd_setti
     PD_TRY(pd_sampler_init(&problem->sampler, settings, err));
     problem->settings.last_mode = problem->sampler.modes.last_mode;
     struct pd_shape suited = pd_shape_of(&problem->sampler.settings);
-    if (problem->backend->slow_at_elevens && suited.grid_px % 11 == 0)
-        suited = pd_shape_on_longer_grid(&problem->sampler.settings);
     if (purpose == PD_PURPOSE_RESTORING) /* a result has no tail */
         suited.parameters = suited.tail_index;
     shape = shape ? shape : &suited;

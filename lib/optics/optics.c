@@ -136,13 +136,13 @@ static int tail_length(const struct pd_settings *settings, const struct pd_shape
     return (int)fmax(0, fmin(room, fmin(by_pupil, fmax(by_grid, MIN_TAIL))));
 }
 
-static struct pd_shape shape_padded_to(const struct pd_settings *settings, int padded_px)
+struct pd_shape pd_shape_of(const struct pd_settings *settings)
 {
     const struct pd_passband band = pd_passband_of(settings);
     struct pd_shape shape = {
         .width_px = settings->frame_px,
         .height_px = pd_frame_height_px(settings),
-        .padded_px = padded_px,
+        .padded_px = padded_length(settings),
         .subsamples = pd_subsamples_of(settings),
         .wavelengths = band.wavelengths,
         .is_point = settings->object == PD_OBJECT_POINT,
@@ -171,21 +171,5 @@ static struct pd_shape shape_padded_to(const struct pd_settings *settings, int p
     shape.radius_px = (float)radius_px;
     shape.blue_radius_px = (float)blue_radius_px;
     shape.parameters = shape.tail_index + tail_length(settings, &shape);
-    return shape;
-}
-
-struct pd_shape pd_shape_of(const struct pd_settings *settings)
-{
-    return shape_padded_to(settings, padded_length(settings));
-}
-
-struct pd_shape pd_shape_on_longer_grid(const struct pd_settings *settings)
-{
-    struct pd_shape shape = pd_shape_of(settings);
-    const int longer_px = pd_next_length(shape.grid_px + 1);
-    if (shape.is_point)
-        return shape_padded_to(settings, longer_px);
-    if (longer_px <= shape.padded_px)
-        pd_shape_set_grid(&shape, settings, longer_px);
     return shape;
 }

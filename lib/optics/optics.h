@@ -49,8 +49,6 @@ double pd_length_for_blur(const struct pd_settings *settings);
 
 /* On the shortest grid that is exact. */
 struct pd_shape pd_shape_of(const struct pd_settings *settings);
-/* On the next grid after that, if there is one. */
-struct pd_shape pd_shape_on_longer_grid(const struct pd_settings *settings);
 /* Moves a scene's shape to a longer grid, up to its padded_px. */
 void pd_shape_set_grid(struct pd_shape *shape, const struct pd_settings *settings, int grid_px);
 

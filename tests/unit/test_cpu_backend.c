@@ -1,4 +1,5 @@
-/* What only the cpu backend has: threads that change no bit, tables of 16 bits, and short cuts through the repair. */
+/* What only the cpu backend has: threads that change no bit, its transforms, tables of 16 bits, and short cuts through
+ * the repair. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,8 @@
 
 #if PD_HAVE_FFTW
 #include "kernels/backends/cpu/table.h"
+#include "kernels/backends/cpu/transform.h"
+#include "kernels/math/lengths.h"
 
 static struct setup setup;
 
@@ -53,6 +56,111 @@ START_TEST(threads_change_no_bit)
     }
     pd_trackers_close(&trackers);
     tear_down(&setup);
+}
+END_TEST
+
+/* The filter is 1 on a rectangle. Outside it, any value but zero makes the backend transform every line. */
+static void evaluate_on_rectangle(int kx_bins, int ky_bins, float outside, struct outcome *outcome)
+{
+    const struct pd_shape *shape = &setup.shape;
+    const int band = shape->band_bins, parameters = parameters_of(shape, FIRST_MODES);
+    float *root_filter = setup.cpu.scratch[0];
+    for (int kx = 0; kx <= band; kx++)
+        for (int ky = -band; ky <= band; ky++)
+            root_filter[pd_band_index(shape, kx, ky)] = kx <= kx_bins && abs(ky) <= ky_bins ? 1 : outside;
+    struct pd_weights weights = setup.weighting.legs[0].weights;
+    weights.reach_bins = outside > 0 ? band : kx_bins;
+    ck_assert_ok(setup.cpu.backend->set_weights(setup.cpu.legs[0].state, &weights, root_filter, &err));
+    ck_assert_ok(pd_problem_gradient(&setup.cpu, setup.x[FIRST_MODES], parameters, &outcome->tracked, &err));
+    ck_assert_ok(pd_problem_linearise(&setup.cpu, setup.x[FIRST_MODES], parameters, &outcome->normal, &err));
+}
+
+START_TEST(leaving_out_blank_lines_changes_nothing_under_an_oblong_filter)
+{
+    static struct outcome pruned, whole;
+    set_up(&setup, 1);
+    const int band = setup.shape.band_bins, kx_bins = _i ? 3 : band * 3 / 4, ky_bins = _i ? band * 3 / 4 : 3;
+    ck_assert(!setup.shape.is_point && band * 3 / 4 > PD_STRIP);
+    evaluate_on_rectangle(kx_bins, ky_bins, 0, &pruned);
+    evaluate_on_rectangle(kx_bins, ky_bins, 1e-12f, &whole);
+    double error = 0;
+    for (int row = setup.shape.tilt_index; row < parameters_of(&setup.shape, FIRST_MODES); row++) {
+        error = worse(error, entry_error(&whole.normal, row, 0, pruned.tracked.values[row], whole.tracked.values[row]));
+        /* The slow columns take neighbouring bins, as far as the reach. */
+        for (int column = 0; column <= row; column = column ? column + 1 : setup.shape.tilt_index) {
+            const int i = pd_triangle(row, column);
+            error = worse(error, entry_error(&whole.normal, row, column, pruned.normal.gram[i], whole.normal.gram[i]));
+        }
+    }
+    ck_assert_double_lt(error, 1e-5);
+    tear_down(&setup);
+}
+END_TEST
+
+#define AS_LENGTH(A, B) (A) * (B),
+static const int lengths[] = { PD_FOR_EACH_LENGTH(AS_LENGTH) };
+
+static pd_complex noise_at(int i)
+{
+    return pd_cx((float)sin(1e-3 * i * i), (float)cos(7e-4 * i * i));
+}
+
+/* Adds value exp(2 pi i turns / length). */
+static void add_turned(double *sum, pd_complex value, int turns, int length)
+{
+    const double angle = 2 * M_PI * (turns % length) / length;
+    sum[0] += value.re * cos(angle) - value.im * sin(angle);
+    sum[1] += value.re * sin(angle) + value.im * cos(angle);
+}
+
+START_TEST(each_width_of_vector_gives_the_fourier_sums)
+{
+    static pd_complex in[PD_MAX_LENGTH * PD_STRIP], out[PD_MAX_LENGTH * PD_STRIP];
+    const int length = lengths[_i];
+    struct pd_fft *fft = pd_fft_create(length);
+    for (int run = 0; run < (pd_has_wide_vectors() ? 6 : pd_has_fma() ? 4 : 2); run++) {
+        const int sign = run % 2 ? 1 : -1;
+        for (int i = 0; i < length * PD_STRIP; i++)
+            in[i] = noise_at(i);
+        (run < 2 ? pd_fft_run_in_2 : run < 4 ? pd_fft_run_in_4 : pd_fft_run_in_8)(fft, sign, in, out);
+        double worst = 0;
+        for (int k = 0; k < length; k++) {
+            const int lane = k * 5 / 3 % PD_STRIP;
+            double sum[2] = { 0 };
+            for (int j = 0; j < length; j++)
+                add_turned(sum, noise_at(j * PD_STRIP + lane), sign * j * k, length);
+            const double error = hypot(out[k * PD_STRIP + lane].re - sum[0], out[k * PD_STRIP + lane].im - sum[1]);
+            worst = error <= worst ? worst : isnan(error) ? INFINITY : error;
+        }
+        ck_assert_double_lt(worst, 1e-6 * sqrt(length));
+    }
+    free(fft);
+}
+END_TEST
+
+START_TEST(a_plane_is_transposed_and_its_other_rows_are_not_read)
+{
+    enum { LENGTH = 48, REACH = 10 };
+    static pd_complex in[LENGTH][LENGTH], out[LENGTH][LENGTH];
+    const struct pd_lines all = { LENGTH, 0 };
+    struct pd_transform *transform = pd_transform_create(LENGTH);
+    for (int x = -LENGTH / 2; x < LENGTH / 2; x++)
+        for (int y = -LENGTH / 2; y < LENGTH / 2; y++)
+            in[pd_wrap(x, LENGTH)][pd_wrap(y, LENGTH)] = abs(x) > REACH   ? pd_cx(NAN, NAN)
+                                                         : abs(y) > REACH ? pd_cx(0, 0)
+                                                                          : noise_at(x * LENGTH + y + 999);
+    pd_transform_take_plane(transform, +1, *in, all, all); /* leaves NaN everywhere */
+    pd_transform_take_plane(transform, +1, *in, pd_lines_within(REACH), pd_lines_within(REACH));
+    pd_transform_finish(transform, +1, *out, all);
+    for (int i = 0; i < LENGTH * LENGTH; i += 5) {
+        const int row = i / LENGTH, column = i % LENGTH;
+        double sum[2] = { 0 };
+        for (int x = -REACH; x <= REACH; x++)
+            for (int y = -REACH; y <= REACH; y++)
+                add_turned(sum, noise_at(x * LENGTH + y + 999), x * column + y * row, LENGTH);
+        ck_assert_double_lt(hypot(out[row][column].re - sum[0], out[row][column].im - sum[1]), 1e-4);
+    }
+    pd_transform_destroy(transform);
 }
 END_TEST
 
@@ -148,6 +256,9 @@ Suite *test_suite(void)
     TCase *all = tcase_create("all");
 #if PD_HAVE_FFTW
     tcase_add_loop_test(all, threads_change_no_bit, 0, 4);
+    tcase_add_loop_test(all, leaving_out_blank_lines_changes_nothing_under_an_oblong_filter, 0, 2);
+    tcase_add_loop_test(all, each_width_of_vector_gives_the_fourier_sums, 0, sizeof lengths / sizeof *lengths);
+    tcase_add_test(all, a_plane_is_transposed_and_its_other_rows_are_not_read);
     tcase_add_test(all, a_table_keeps_eleven_bits_over_its_range);
     tcase_add_loop_test(all, repair_gives_what_the_arithmetic_on_each_pixel_does, 0, 2);
 #endif

@@ -1,4 +1,4 @@
-/* The cpu backend: single-precision FFTW on the host. */
+/* The cpu backend: single precision on the host. */
 #include "kernels/backends/cpu/cpu.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 static enum pd_status probe(char *device, size_t name_bytes, struct pd_error *err)
 {
     (void)err;
-    snprintf(device, name_bytes, "FFTW on the host's cores");
+    snprintf(device, name_bytes, "the host's cores");
     return PD_OK;
 }
 
@@ -176,6 +176,7 @@ enum pd_status pd_cpu_set_weights(void *state, const struct pd_weights *weights,
     const struct pd_shape *shape = &cpu->shape;
     cpu->weights = *weights;
     cpu->data_is_current = false;
+    cpu->kys = pd_lines_within(shape->is_point ? shape->band_bins : 0);
     if (shape->is_point)
         return PD_OK;
     memcpy(cpu->root_filter, root_filter, (size_t)pd_band_size(shape) * sizeof *root_filter);
@@ -185,6 +186,7 @@ enum pd_status pd_cpu_set_weights(void *state, const struct pd_weights *weights,
         while (chord > 0 && line[chord] == 0 && line[-chord] == 0)
             chord--;
         cpu->chords[kx] = chord;
+        cpu->kys = chord > cpu->kys.high ? pd_lines_within(chord) : cpu->kys;
     }
     for (int i = 0; i < shape->grid_px; i++) {
         cpu->mask_x[i] = pd_mask_at(shape, weights->mask.x, i);
@@ -259,7 +261,6 @@ static enum pd_status repeat(void *state, enum pd_evaluation evaluation, const f
 
 const struct pd_backend pd_backend_cpu = {
     .name = "cpu",
-    .slow_at_elevens = true, /* FFTW takes 2.7 times as long for 176 as for 192 */
     .probe = probe,
     .create = create,
     .destroy = destroy,

@@ -11,13 +11,13 @@
 /* What a state gives without the frames. */
 struct pd_cpu_model {
     pd_complex *field[PD_CHANNELS]; /* in each wavelength's pupil */
-    pd_complex *focal[PD_CHANNELS]; /* their transforms, on the grid */
+    pd_complex *focal[PD_CHANNELS]; /* their transforms, in strips of the grid */
 
     struct pd_balance balance;
     pd_complex *otfs[PD_CHANNELS]; /* a scene's, over the band */
 
     struct pd_star star;
-    float *transfer; /* takes a point's OTFs to its images' spectra, on the grid */
+    float *transfer; /* takes a point's OTFs to its images' spectra, in strips */
     float *images;   /* of a unit flux, [channel][y][x] */
 };
 
@@ -33,6 +33,7 @@ struct pd_cpu_anchor {
     struct pd_table derivatives;
     /* A point's modes on a quarter of the pupil: the phases of channel 1 alone, and those of both. */
     struct pd_table modes[2][PD_CPU_PARITIES];
+    int *chords; /* of that quarter: outside them no mode has a value */
     uint64_t modes_version;
 };
 
@@ -60,6 +61,7 @@ struct pd_cpu {
     /* For each kx in reach, the filter is zero past this |ky|. Arrays over the band are kept only on these chords, but
      * for the frames' spectra. */
     int chords[PD_MAX_LENGTH / 2];
+    struct pd_lines kys;                                /* within the longest chord, or for a point within the band */
     float mask_x[PD_MAX_LENGTH], mask_y[PD_MAX_LENGTH]; /* the mask is their product */
     struct pd_span xs, ys;                              /* where they are not zero */
 
@@ -137,8 +139,8 @@ double pd_cpu_weigh_residual(struct pd_cpu *cpu);
 void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *x);
 /* Leaves `transform` ready to give both OTFs' derivatives by a parameter of the pupil, packed. */
 void pd_cpu_differentiate_otfs(const struct pd_cpu *cpu, struct pd_cpu_work *work, int parameter);
-/* From the gradient by both PSFs' pixels in `image`, fills `phases` with that by the phase of channel 1 alone, and by
- * the phase of both. */
+/* From the gradient by both PSFs' pixels, which by_channel[0] is ready to give, fills `phases` with that by the phase
+ * of channel 1 alone, and by the phase of both. */
 void pd_cpu_adjoint_to_pupil(struct pd_cpu *cpu, const struct pd_cpu_model *model);
 /* And from those sets the phase parameters. */
 void pd_cpu_project_on_modes(const struct pd_cpu *cpu, int parameters, struct pd_gradient *gradient);

@@ -40,55 +40,59 @@ PD_VECTORISED static void form_fields(struct pd_cpu *cpu, const float *x)
     }
 }
 
+PD_SHARED void scale_run(const pd_complex *field, pd_complex factor, const float *plane, ptrdiff_t count,
+                         pd_complex *restrict run)
+{
+#pragma omp simd
+    for (ptrdiff_t i = 0; i < count; i++) {
+        const pd_complex value = pd_cpu_get(field + i);
+        pd_cpu_put(run + i, plane ? pd_scale(pd_mul(factor, value), plane[i]) : value);
+    }
+}
+
 /* Begins the transform of a channel's field at one wavelength, times `factor` and `plane` if that is not NULL. */
 PD_SHARED void take_pupil(const struct pd_cpu *cpu, struct pd_transform *transform, const pd_complex *field,
                           pd_complex factor, const float *plane)
 {
-    const size_t grid_px = (size_t)cpu->shape.grid_px, side = (size_t)cpu->shape.pupil_px;
-    const struct pd_lines rows = { (int)grid_px, 0 };
+    const ptrdiff_t grid_px = cpu->shape.grid_px, side = cpu->shape.pupil_px;
     pd_complex *room = pd_transform_room(transform);
-    memset(room, 0, PD_STRIP * grid_px * sizeof *room);
-    for (size_t first = 0; first < grid_px; first += PD_STRIP) {
+    for (int first = 0; first < grid_px; first += PD_STRIP) {
         if (first >= side) {
-            pd_transform_take_blank(transform, (int)first, rows);
+            pd_transform_take_blank(transform, first);
             continue;
         }
-        for (size_t x = first; x < first + PD_STRIP; x++) {
-            pd_complex *line = room + (x - first) * grid_px;
-            if (x >= side) {
-                memset(line, 0, side * sizeof *line);
-                continue;
-            }
-#pragma GCC ivdep
-            for (size_t y = 0; y < side; y++) {
-                const pd_complex value = pd_cpu_get(field + x * side + y);
-                pd_cpu_put(line + y, plane ? pd_scale(pd_mul(factor, value), plane[x * side + y]) : value);
-            }
+        const ptrdiff_t whole_rows = first + PD_STRIP <= side ? side : 0;
+        memset(room + whole_rows * PD_STRIP, 0, (size_t)(grid_px - whole_rows) * PD_STRIP * sizeof *room);
+        for (ptrdiff_t x = 0, i = first; x < side; x++, i += side) {
+            if (whole_rows)
+                scale_run(field + i, factor, plane ? plane + i : NULL, PD_STRIP, room + x * PD_STRIP);
+            else
+                scale_run(field + i, factor, plane ? plane + i : NULL, side - first, room + x * PD_STRIP);
         }
-        pd_transform_take_strip(transform, -1, (int)first, rows);
+        pd_transform_take_strip(transform, -1, first);
     }
 }
 
-/* Sums Re(conj(focal) other) over the wavelengths, for the strip of rows from `top` on, with channel 1 as the imaginary
- * part. With the last wavelength, `transform` takes the strip. */
-PD_SHARED void add_products(const struct pd_cpu *cpu, struct pd_cpu_work *work, size_t wavelength, size_t top,
+/* Sums Re(conj(focal) other) over the wavelengths, for the strip from `left` on, with channel 1 as the imaginary part.
+ * With the last wavelength, `transform` takes the strip. */
+PD_SHARED void add_products(const struct pd_cpu *cpu, struct pd_cpu_work *work, size_t wavelength, size_t left,
                             const pd_complex *other0, const pd_complex *other1)
 {
-    const size_t grid_px = (size_t)cpu->shape.grid_px, first = (wavelength * grid_px + top) * grid_px;
+    const size_t grid_px = (size_t)cpu->shape.grid_px, first = (wavelength * grid_px + left) * grid_px;
     const bool is_last = wavelength + 1 == (size_t)cpu->shape.wavelengths;
     const pd_complex *focal0 = cpu->model.focal[0] + first, *focal1 = cpu->model.focal[1] + first;
-    pd_complex *so_far = work->image + top * grid_px, *sums = is_last ? pd_transform_room(work->transform) : so_far;
+    pd_complex *so_far = work->image + left * grid_px, *sums = is_last ? pd_transform_room(work->transform) : so_far;
     for (size_t i = 0; i < PD_STRIP * grid_px; i += PD_LANES) {
         const pd_lanes a = PD_LANES_AT(focal0 + i) * PD_LANES_AT(other0 + i);
         const pd_lanes b = PD_LANES_AT(focal1 + i) * PD_LANES_AT(other1 + i);
         const pd_lanes crossed = PD_PICK(b, 0, a, 1);
-        pd_lanes products = PD_PICK(a, 0, b, 1) + PD_PICK(crossed, 1, crossed, 0);
+        pd_lanes products = PD_PICK(a, 0, b, 1) + PD_SWAP(crossed);
         if (wavelength > 0)
             products += PD_LANES_AT(so_far + i);
         PD_LANES_AT(sums + i) = products;
     }
     if (is_last)
-        pd_transform_take_strip(work->transform, -1, (int)top, pd_lines_within(cpu->weights.reach_bins));
+        pd_transform_take_strip(work->transform, -1, (int)left);
 }
 
 PD_VECTORISED void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *x)
@@ -102,15 +106,17 @@ PD_VECTORISED void pd_cpu_form_otfs(struct pd_cpu *cpu, const float *x)
         pd_complex *const focals[] = { model->focal[0] + wavelength * grid, model->focal[1] + wavelength * grid };
         for (int channel = 0; channel < PD_CHANNELS; channel++) {
             take_pupil(cpu, work->by_channel[0], model->field[channel] + wavelength * side * side, pd_cx(1, 0), NULL);
-            pd_transform_finish(work->by_channel[0], -1, focals[channel], (struct pd_lines){ shape->grid_px, 0 });
-            for (int i = 0; 2 * shape->psf_half_px < shape->grid_px && i < (int)grid; i++)
-                if (!pd_psf_keeps(shape, i / shape->grid_px) || !pd_psf_keeps(shape, i % shape->grid_px))
-                    focals[channel][i] = pd_cx(0, 0);
+            for (int left = 0; left < shape->grid_px; left += PD_STRIP)
+                pd_transform_give_strip(work->by_channel[0], -1, left, focals[channel] + (size_t)left * grid_px);
+            for (int row = 0; 2 * shape->psf_half_px < shape->grid_px && row < shape->grid_px; row++)
+                for (int column = 0; column < shape->grid_px; column++)
+                    if (!pd_psf_keeps(shape, row) || !pd_psf_keeps(shape, column))
+                        focals[channel][pd_strip_index(shape->grid_px, row, column)] = pd_cx(0, 0);
         }
-        for (size_t top = 0; top < grid_px; top += PD_STRIP)
-            add_products(cpu, work, wavelength, top, focals[0] + top * grid_px, focals[1] + top * grid_px);
+        for (size_t left = 0; left < grid_px; left += PD_STRIP)
+            add_products(cpu, work, wavelength, left, focals[0] + left * grid_px, focals[1] + left * grid_px);
     }
-    pd_transform_finish(work->transform, -1, work->spectrum, pd_lines_within(cpu->weights.reach_bins));
+    pd_transform_finish(work->transform, -1, work->spectrum, cpu->kys);
 }
 
 /* The PSF's derivative is 2 Re(conj(focal) F(factor field plane)). */
@@ -123,51 +129,71 @@ PD_VECTORISED void pd_cpu_differentiate_otfs(const struct pd_cpu *cpu, struct pd
             take_pupil(cpu, work->by_channel[channel], cpu->model.field[channel] + wavelength * square,
                        pd_scale(pd_field_factor(shape, parameter, channel), 2),
                        cpu->optics->modes + ((size_t)parameter * wavelengths + wavelength) * square);
-        for (int top = 0; top < shape->grid_px; top += PD_STRIP) {
+        for (int left = 0; left < shape->grid_px; left += PD_STRIP) {
             for (int channel = 0; channel < PD_CHANNELS; channel++)
-                pd_transform_give_strip(work->by_channel[channel], -1, top, work->strips[channel]);
-            add_products(cpu, work, wavelength, (size_t)top, work->strips[0], work->strips[1]);
+                pd_transform_give_strip(work->by_channel[channel], -1, left, work->strips[channel]);
+            add_products(cpu, work, wavelength, (size_t)left, work->strips[0], work->strips[1]);
         }
     }
 }
 
 /* With g the gradient by PSF pixel and q the inverse transform of g * focal, the gradient by pupil phase is
  * 2 Re(conj(q) i field). */
-PD_SHARED void adjoint_to_plane(struct pd_cpu *cpu, const struct pd_cpu_model *model, int channel, size_t wavelength,
-                                float *by_phase)
+PD_SHARED void phase_run(const pd_complex *const *q, const pd_complex *const *fields, ptrdiff_t in_strip,
+                         ptrdiff_t in_pupil, ptrdiff_t count, float *restrict alone, float *restrict both)
 {
-    struct pd_cpu_work *work = &cpu->work;
-    const size_t grid_px = (size_t)cpu->shape.grid_px, side = (size_t)cpu->shape.pupil_px;
-    pd_complex *room = pd_transform_room(work->transform);
-    for (size_t top = 0; top < grid_px; top += PD_STRIP) {
-        const pd_complex *focal = model->focal[channel] + (wavelength * grid_px + top) * grid_px;
-        const pd_complex *image = work->image + top * grid_px;
-        for (size_t i = 0; i < PD_STRIP * grid_px; i += PD_LANES) {
-            const pd_lanes both = PD_LANES_AT(image + i);
-            PD_LANES_AT(room + i) = PD_LANES_AT(focal + i) * PD_PICK(both, channel, both, channel);
-        }
-        pd_transform_take_strip(work->transform, +1, (int)top, (struct pd_lines){ (int)side, 0 });
+#pragma omp simd
+    for (ptrdiff_t i = 0; i < count; i++) {
+        float by_phase[PD_CHANNELS];
+        for (int k = 0; k < PD_CHANNELS; k++)
+            by_phase[k] = 2 * pd_dot(pd_cpu_get(q[k] + in_strip + i), pd_times_i(pd_cpu_get(fields[k] + in_pupil + i)));
+        alone[in_pupil + i] = by_phase[1];
+        both[in_pupil + i] = by_phase[0] + by_phase[1];
     }
-    for (size_t x = 0; x < side; x++) {
-        if (x % PD_STRIP == 0)
-            pd_transform_give_strip(work->transform, +1, (int)x, room);
-        const size_t first = (wavelength * side + x) * side;
-        const pd_complex *line = room + x % PD_STRIP * grid_px, *field = model->field[channel] + first;
-#pragma GCC ivdep
-        for (size_t y = 0; y < side; y++)
-            by_phase[first + y] = 2 * pd_dot(pd_cpu_get(line + y), pd_times_i(pd_cpu_get(field + y)));
+}
+
+/* Has each channel's transform take g * focal. Later wavelengths find g in `image`. */
+PD_SHARED void take_focal_planes(struct pd_cpu *cpu, const struct pd_cpu_model *model, ptrdiff_t wavelength,
+                                 struct pd_transform *source, struct pd_transform *const *transforms)
+{
+    const ptrdiff_t grid_px = cpu->shape.grid_px;
+    for (int left = 0; left < grid_px; left += PD_STRIP) {
+        pd_complex *by_psfs = cpu->work.image + (cpu->shape.wavelengths > 1 ? left * grid_px : 0);
+        if (wavelength == 0)
+            pd_transform_give_strip(source, +1, left, by_psfs);
+        const pd_complex *focal0 = model->focal[0] + (wavelength * grid_px + left) * grid_px;
+        const pd_complex *focal1 = model->focal[1] + (wavelength * grid_px + left) * grid_px;
+        pd_complex *room0 = pd_transform_room(transforms[0]), *room1 = pd_transform_room(transforms[1]);
+        for (ptrdiff_t i = 0; i < PD_STRIP * grid_px; i += PD_LANES) {
+            const pd_lanes both = PD_LANES_AT(by_psfs + i);
+            PD_LANES_AT(room0 + i) = PD_LANES_AT(focal0 + i) * PD_PICK(both, 0, both, 0);
+            PD_LANES_AT(room1 + i) = PD_LANES_AT(focal1 + i) * PD_PICK(both, 1, both, 1);
+        }
+        for (int channel = 0; channel < PD_CHANNELS; channel++)
+            pd_transform_take_strip(transforms[channel], +1, left);
     }
 }
 
 PD_VECTORISED void pd_cpu_adjoint_to_pupil(struct pd_cpu *cpu, const struct pd_cpu_model *model)
 {
-    float *alone = cpu->phases[0], *both = cpu->phases[1];
-    for (size_t wavelength = 0; wavelength < (size_t)cpu->shape.wavelengths; wavelength++) {
-        adjoint_to_plane(cpu, model, 0, wavelength, both);
-        adjoint_to_plane(cpu, model, 1, wavelength, alone);
+    struct pd_cpu_work *work = &cpu->work;
+    struct pd_transform *const transforms[] = { work->transform, work->by_channel[1] };
+    const pd_complex *const q[] = { work->strips[0], work->strips[1] };
+    const pd_complex *const fields[] = { model->field[0], model->field[1] };
+    const ptrdiff_t side = cpu->shape.pupil_px;
+    for (ptrdiff_t wavelength = 0; wavelength < cpu->shape.wavelengths; wavelength++) {
+        take_focal_planes(cpu, model, wavelength, work->by_channel[0], transforms);
+        for (int first = 0; first < side; first += PD_STRIP) {
+            for (int channel = 0; channel < PD_CHANNELS; channel++)
+                pd_transform_give_strip(transforms[channel], +1, first, work->strips[channel]);
+            for (ptrdiff_t x = 0, i = wavelength * side * side + first; x < side; x++, i += side) {
+                if (first + PD_STRIP <= side)
+                    phase_run(q, fields, x * PD_STRIP, i, PD_STRIP, cpu->phases[0], cpu->phases[1]);
+                else
+                    phase_run(q, fields, x * PD_STRIP, i, side - first, cpu->phases[0], cpu->phases[1]);
+            }
+        }
     }
-    for (int i = 0, samples = pd_pupil_samples(&cpu->shape); i < samples; i++)
-        both[i] += alone[i];
 }
 
 PD_VECTORISED void pd_cpu_project_on_modes(const struct pd_cpu *cpu, int parameters, struct pd_gradient *gradient)

@@ -63,17 +63,15 @@ PD_VECTORISED static void form_residual(struct pd_cpu *cpu, const struct pd_cpu_
     cpu->residual_bins[zero] = zero_bin(cpu, model, &cpu->by_cross[zero]).columns[PD_PARAM_RESIDUAL];
 }
 
-/* Leaves in those rows of `image` the inverse transform of band[0] as the real part, and of band[1] as the imaginary.
+/* Leaves `transform` ready to give the inverse transform of band[0] as the real part, and of band[1] as the imaginary.
  */
-static void band_to_image(const struct pd_cpu *cpu, struct pd_cpu_work *work, struct pd_transform *transform,
-                          int length, struct pd_span rows)
+static void take_bands(const struct pd_cpu *cpu, struct pd_cpu_work *work, struct pd_transform *transform, int length)
 {
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
         const int centre = pd_band_index(&cpu->shape, kx, 0);
         pd_cpu_pack_line(work->band[0] + centre, work->band[1] + centre, length, kx, cpu->chords[kx], work->spectrum);
     }
-    pd_transform_to_rows(transform, +1, work->spectrum, pd_lines_within(cpu->weights.reach_bins), rows.first,
-                         rows.first + rows.count, work->image);
+    pd_transform_take_plane(transform, +1, work->spectrum, pd_lines_within(cpu->weights.reach_bins), cpu->kys);
 }
 
 /* The gain changes OTF 1 by itself. */
@@ -114,7 +112,7 @@ PD_VECTORISED static void adjoint_to_crosses(struct pd_cpu *cpu, const struct pd
         pd_dot(adjoint[pd_band_index(&cpu->shape, 0, 0)], zero_bin(cpu, model, &unused).columns[PD_PARAM_OFFSET]);
 }
 
-/* From `vector`, leaves the gradient by both PSFs in `image`. */
+/* From `vector`, leaves by_channel[0] ready to give the gradient by both PSFs. */
 PD_VECTORISED static void adjoint_to_psfs(struct pd_cpu *cpu)
 {
     struct pd_cpu_work *work = &cpu->work;
@@ -131,7 +129,7 @@ PD_VECTORISED static void adjoint_to_psfs(struct pd_cpu *cpu)
         }
         vector += chord.count;
     }
-    band_to_image(cpu, work, work->transform, cpu->shape.grid_px, (struct pd_span){ 0, (size_t)cpu->shape.grid_px });
+    take_bands(cpu, work, work->by_channel[0], cpu->shape.grid_px);
 }
 
 void pd_cpu_scene_gradient(struct pd_cpu *cpu, const float *x, int parameters, struct pd_gradient *gradient)
@@ -179,7 +177,7 @@ PD_VECTORISED static void differentiate_by_pupil(const struct pd_cpu *cpu, struc
     const pd_complex *otf0 = cpu->model.otfs[0], *otf1 = cpu->model.otfs[1], *by_cross = cpu->by_cross;
     pd_complex *crosses = (pd_complex *)work->vector, *change0 = work->strips[0], *change1 = work->strips[1];
     pd_cpu_differentiate_otfs(cpu, work, parameter);
-    pd_transform_finish(work->transform, -1, work->spectrum, pd_lines_within(cpu->weights.reach_bins));
+    pd_transform_finish(work->transform, -1, work->spectrum, cpu->kys);
     for (int kx = 0; kx <= cpu->weights.reach_bins; kx++) {
         const struct chord chord = chord_at(cpu, kx);
         const int half = cpu->chords[kx];
@@ -223,7 +221,9 @@ static void make_columns(const struct pd_cpu *cpu, struct pd_cpu_work *work, int
         else
             differentiate_by_pupil(cpu, work, parameter, work->band[i]);
     }
-    band_to_image(cpu, work, work->transform, cpu->shape.grid_px, cpu->ys);
+    take_bands(cpu, work, work->transform, cpu->shape.grid_px);
+    for (size_t left = cpu->xs.first / PD_STRIP * PD_STRIP; left < cpu->xs.first + cpu->xs.count; left += PD_STRIP)
+        pd_transform_give_columns(work->transform, +1, (int)left, work->image);
     store_columns(cpu, work->image, pd_cpu_begin_column(cpu, 2 * pair), pd_cpu_begin_column(cpu, 2 * pair + 1));
 }
 
@@ -272,7 +272,8 @@ enum pd_status pd_cpu_restore(void *state, const float *x, float *image, struct 
             work->band[1][i] = pd_cx(0, 0);
         }
     }
-    band_to_image(cpu, work, cpu->frame_transform, shape->padded_px, (struct pd_span){ 0, (size_t)shape->height_px });
+    take_bands(cpu, work, cpu->frame_transform, shape->padded_px);
+    pd_transform_finish(cpu->frame_transform, +1, work->image, (struct pd_lines){ shape->width_px, 0 });
     for (int y = 0; y < shape->height_px; y++) {
         for (int column = 0; column < shape->width_px; column++) {
             const int i = y * shape->width_px + column;

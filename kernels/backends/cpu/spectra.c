@@ -15,12 +15,8 @@ PD_SHARED void unpack_run(const pd_complex *here, const pd_complex *mirror, ptrd
                           pd_complex *second)
 {
     ptrdiff_t i = 0;
-    for (; i + PD_LANES <= count; i += PD_LANES) {
-        const pd_lanes a = 0.5f * PD_LANES_AT(here + i), b = 0.5f * PD_LANES_AT(mirror + i);
-        const pd_lanes sum = a + b, less = a - b, more = b - a, crossed = PD_PICK(more, 0, sum, 1);
-        PD_LANES_AT(first + i) = PD_PICK(sum, 0, less, 1);
-        PD_LANES_AT(second + i) = PD_PICK(crossed, 1, crossed, 0);
-    }
+    for (; i + PD_LANES <= count; i += PD_LANES)
+        pd_unpack_lanes(here + i, mirror + i, first + i, second + i);
     for (; i < count; i++) {
         const pd_complex a = pd_cpu_get(here + i), b = pd_cpu_get(mirror + i);
         pd_cpu_put(first + i, pd_unpack(a, b, 0));
@@ -99,17 +95,24 @@ PD_VECTORISED static void transform_frames(struct pd_cpu *cpu, const struct pd_v
         across.first = across.end == 0 && across.weights[x] != 0 ? x : across.first;
         across.end = across.weights[x] != 0 ? x + 1 : across.end;
     }
-    pd_complex *room = pd_transform_room(cpu->frame_transform);
+    /* The frames are read by rows, so the strips here are those of the transposed planes. */
+    pd_complex *room = pd_transform_room(cpu->frame_transform), *rows = cpu->work.image;
     for (int top = 0; top < length; top += PD_STRIP) {
         for (ptrdiff_t i = 0; i < PD_STRIP; i++) {
             if (view->flat_gradient[0] != 0 || view->flat_gradient[1] != 0)
-                view_row(cpu, view, &across, top + (int)i, true, room + i * length);
+                view_row(cpu, view, &across, top + (int)i, true, rows + i * length);
             else
-                view_row(cpu, view, &across, top + (int)i, false, room + i * length);
+                view_row(cpu, view, &across, top + (int)i, false, rows + i * length);
         }
-        pd_transform_take_strip(cpu->frame_transform, -1, top, lines);
+        pd_strip_of_rows(rows, length, room);
+        pd_transform_take_strip(cpu->frame_transform, -1, top);
     }
-    pd_transform_finish(cpu->frame_transform, -1, cpu->work.spectrum, lines);
+    for (int kx = 0; kx < length; kx += PD_STRIP) {
+        if (pd_lines_meet_strip(lines, length, kx)) {
+            pd_transform_give_strip(cpu->frame_transform, -1, kx, room);
+            pd_rows_of_strip(room, length, cpu->work.spectrum + (ptrdiff_t)kx * length);
+        }
+    }
 
     for (int kx = 0; kx <= shape->band_bins && kx < lines.low; kx++) {
         const int centre = pd_band_index(shape, kx, 0);

@@ -1,6 +1,7 @@
 /* A point source on the cpu backend: the residual, its gradient by the adjoint, and its Jacobian. Both channels stay
  * packed in one complex plane throughout. */
 #include "kernels/backends/cpu/cpu.h"
+#include "kernels/backends/cpu/lanes.h"
 
 static const struct pd_star_bin *bin_at(const struct pd_cpu *cpu, int kx, int ky)
 {
@@ -13,7 +14,7 @@ static int last_bin(const struct pd_shape *shape)
     return shape->band_bins - (2 * shape->band_bins == shape->grid_px);
 }
 
-/* Lays out on the grid what takes that parameter's spectrum to its images'. It is the same for every parameter of the
+/* Lays out in strips what takes that parameter's spectrum to its images'. It is the same for every parameter of the
  * pupil and for the residual. */
 static void spread_factors(const struct pd_cpu *cpu, int parameter, float *factors)
 {
@@ -21,66 +22,78 @@ static void spread_factors(const struct pd_cpu *cpu, int parameter, float *facto
     const int band = shape->band_bins, last = last_bin(shape), grid_px = shape->grid_px;
     for (int kx = -band; kx <= last; kx++)
         for (int ky = -band; ky <= last; ky++)
-            factors[pd_wrap(kx, grid_px) * grid_px + pd_wrap(ky, grid_px)] =
+            factors[pd_strip_index(grid_px, pd_wrap(kx, grid_px), pd_wrap(ky, grid_px))] =
                 pd_star_factor(shape, bin_at(cpu, kx, ky), parameter);
 }
 
-/* Multiplies a spectrum by `factors`, and leaves by_channel[0] ready to give that many rows of its image. The spectrum
- * is `from`, or if that is NULL the one that `transform` is ready to give. */
+/* Multiplies a spectrum by `factors`, and leaves by_channel[0] ready to give its image. The spectrum is `from`, or if
+ * that is NULL the one that `transform` is ready to give. */
 PD_VECTORISED static void detect(const struct pd_shape *shape, struct pd_cpu_work *work, const pd_complex *from,
-                                 const float *factors, int row_count)
+                                 const float *factors)
 {
     const ptrdiff_t grid_px = shape->grid_px;
-    const struct pd_lines rows = { row_count, 0 };
     pd_complex *room = pd_transform_room(work->by_channel[0]);
     for (int first = 0; first < grid_px; first += PD_STRIP) {
-        if (!pd_lines_meet_strip(pd_lines_within(shape->band_bins), (size_t)grid_px, (size_t)first)) {
-            pd_transform_take_blank(work->by_channel[0], first, rows);
+        if (!pd_lines_meet_strip(pd_lines_within(shape->band_bins), shape->grid_px, first)) {
+            pd_transform_take_blank(work->by_channel[0], first);
             continue;
         }
+        for (ptrdiff_t kx = 0; kx < grid_px && from; kx++)
+            pd_copy_lanes(from + kx * grid_px + first, PD_STRIP, room + kx * PD_STRIP);
         if (!from)
             pd_transform_give_strip(work->transform, -1, first, room);
-        const pd_complex *strip = from ? from + first * grid_px : room;
 #pragma GCC ivdep
         for (ptrdiff_t i = 0; i < PD_STRIP * grid_px; i++)
-            pd_cpu_put(room + i, pd_scale(pd_cpu_get(strip + i), factors[first * grid_px + i]));
-        pd_transform_take_strip(work->by_channel[0], +1, first, rows);
+            pd_cpu_put(room + i, pd_scale(pd_cpu_get(room + i), factors[first * grid_px + i]));
+        pd_transform_take_strip(work->by_channel[0], +1, first);
     }
 }
 
-PD_SHARED void split_row(const pd_complex *row, ptrdiff_t step, ptrdiff_t count, float *restrict first,
+/* The frames' columns that lie in a strip of the grid. */
+struct columns {
+    ptrdiff_t first, count, lane; /* that of the first */
+};
+
+static struct columns columns_in(const struct pd_shape *shape, int left)
+{
+    const int step = shape->subsamples, first = (left + step - 1) / step, end = (left + PD_STRIP + step - 1) / step;
+    return (struct columns){ first, (end < shape->width_px ? end : shape->width_px) - first, first * step - left };
+}
+
+PD_SHARED void split_run(const pd_complex *run, ptrdiff_t step, ptrdiff_t count, float *restrict first,
                          float *restrict second)
 {
+#pragma omp simd
     for (ptrdiff_t x = 0; x < count; x++) {
-        first[x] = row[step * x].re;
-        second[x] = row[step * x].im;
+        first[x] = run[step * x].re;
+        second[x] = run[step * x].im;
     }
 }
 
-PD_SHARED void join_row(const float *first, const float *second, ptrdiff_t step, ptrdiff_t count,
-                        pd_complex *restrict row)
+PD_SHARED void join_run(const float *first, const float *second, ptrdiff_t step, ptrdiff_t count,
+                        pd_complex *restrict run)
 {
+#pragma omp simd
     for (ptrdiff_t x = 0; x < count; x++)
-        pd_cpu_put(row + step * x, pd_cx(first[x], second[x]));
+        pd_cpu_put(run + step * x, pd_cx(first[x], second[x]));
 }
 
 /* As `detect`, and on to the frames' pixels: `images` is [channel][y][x]. */
 PD_VECTORISED static void form_images(const struct pd_shape *shape, struct pd_cpu_work *work, const pd_complex *from,
                                       const float *factors, float *images)
 {
-    const ptrdiff_t width_px = shape->width_px, step = shape->subsamples;
-    detect(shape, work, from, factors, (shape->height_px - 1) * shape->subsamples + 1);
-    for (ptrdiff_t y = 0, top = -1; y < shape->height_px; y++) {
-        if (top != y * step / PD_STRIP * PD_STRIP) {
-            top = y * step / PD_STRIP * PD_STRIP;
-            pd_transform_give_strip(work->by_channel[0], +1, (int)top, work->strips[0]);
+    const ptrdiff_t width_px = shape->width_px, pixels = pd_frame_pixels(shape), step = shape->subsamples;
+    detect(shape, work, from, factors);
+    for (int left = 0; left <= (width_px - 1) * step; left += PD_STRIP) {
+        const struct columns columns = columns_in(shape, left);
+        pd_transform_give_strip(work->by_channel[0], +1, left, work->strips[0]);
+        const pd_complex *run = work->strips[0] + columns.lane;
+        for (ptrdiff_t i = columns.first; i < pixels; i += width_px, run += step * PD_STRIP) {
+            if (columns.count == PD_STRIP) /* which can be vectorised */
+                split_run(run, 1, PD_STRIP, images + i, images + pixels + i);
+            else
+                split_run(run, step, columns.count, images + i, images + pixels + i);
         }
-        const pd_complex *row = work->strips[0] + (y * step - top) * shape->grid_px;
-        float *first = images + y * width_px, *second = first + pd_frame_pixels(shape);
-        if (step == 1) /* which can be vectorised */
-            split_row(row, 1, width_px, first, second);
-        else
-            split_row(row, step, width_px, first, second);
     }
 }
 
@@ -138,35 +151,32 @@ PD_VECTORISED static void adjoint_of_pixels(struct pd_cpu *cpu, const struct pd_
 /* Spreads `vector` on the grid, and leaves `transform` ready to give its spectrum. */
 PD_VECTORISED static void transform_pixels(const struct pd_shape *shape, struct pd_cpu_work *work)
 {
-    const ptrdiff_t grid_px = shape->grid_px, width_px = shape->width_px, step = shape->subsamples;
-    const struct pd_lines lines = pd_lines_within(shape->band_bins);
+    const ptrdiff_t width_px = shape->width_px, pixels = pd_frame_pixels(shape), step = shape->subsamples;
+    const float *vector = work->vector;
     pd_complex *room = pd_transform_room(work->transform);
-    for (int top = 0; top < grid_px; top += PD_STRIP) {
-        if (top > (shape->height_px - 1) * step) {
-            pd_transform_take_blank(work->transform, top, lines);
+    for (int left = 0; left < shape->grid_px; left += PD_STRIP) {
+        const struct columns columns = columns_in(shape, left);
+        if (columns.count <= 0) {
+            pd_transform_take_blank(work->transform, left);
             continue;
         }
-        memset(room, 0, PD_STRIP * (size_t)grid_px * sizeof *room);
-        for (int i = 0; i < PD_STRIP; i++) {
-            const int y = pd_star_pixel_of(shape, top + i, shape->height_px);
-            if (y < 0)
-                continue;
-            const float *first = work->vector + y * width_px, *second = first + pd_frame_pixels(shape);
-            if (step == 1)
-                join_row(first, second, 1, width_px, room + i * grid_px);
+        const ptrdiff_t whole_rows = columns.count == PD_STRIP ? shape->height_px : 0;
+        memset(room + whole_rows * PD_STRIP, 0, (size_t)(shape->grid_px - whole_rows) * PD_STRIP * sizeof *room);
+        pd_complex *run = room + columns.lane;
+        for (ptrdiff_t i = columns.first; i < pixels; i += width_px, run += step * PD_STRIP) {
+            if (whole_rows)
+                join_run(vector + i, vector + pixels + i, 1, PD_STRIP, run);
             else
-                join_row(first, second, step, width_px, room + i * grid_px);
+                join_run(vector + i, vector + pixels + i, step, columns.count, run);
         }
-        pd_transform_take_strip(work->transform, -1, top, lines);
+        pd_transform_take_strip(work->transform, -1, left);
     }
 }
 
 /* The transfer is its own adjoint. `spectrum` is as for `detect`. */
 static void adjoint_to_pupil(struct pd_cpu *cpu, const struct pd_cpu_model *model, const pd_complex *spectrum)
 {
-    struct pd_cpu_work *work = &cpu->work;
-    detect(&cpu->shape, work, spectrum, model->transfer, cpu->shape.grid_px);
-    pd_transform_finish(work->by_channel[0], +1, work->image, (struct pd_lines){ cpu->shape.grid_px, 0 });
+    detect(&cpu->shape, &cpu->work, spectrum, model->transfer);
     pd_cpu_adjoint_to_pupil(cpu, model);
 }
 

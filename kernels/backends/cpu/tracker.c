@@ -23,11 +23,13 @@ bool pd_cpu_open_anchors(struct pd_cpu *cpu)
 {
     const struct pd_shape *shape = &cpu->shape;
     const size_t band = (size_t)pd_band_size(shape), pair = PD_CHANNELS * (size_t)pd_frame_pixels(shape);
-    const size_t quarters = (size_t)shape->wavelengths * (size_t)(quarter_px(shape) * quarter_px(shape));
+    const size_t lines = (size_t)shape->wavelengths * (size_t)quarter_px(shape);
+    const size_t quarters = lines * (size_t)quarter_px(shape);
     const int phases = shape->parameters - shape->tilt_index;
     bool taken = true;
     for (struct pd_cpu_anchor *anchor = cpu->anchors; anchor < cpu->anchors + 2; anchor++) {
         taken &= (anchor->root_filter = calloc(band, sizeof(float))) != NULL;
+        taken &= (anchor->chords = calloc(lines, sizeof *anchor->chords)) != NULL;
         taken &= pd_cpu_open_model(&anchor->model, shape, shape->is_point);
         taken &= pd_table_open(&anchor->derivatives, shape->is_point ? PD_STAR_BIN_DERIVATIVES : phases,
                                shape->is_point ? pair : 2 * band, DERIVATIVE_LIMIT);
@@ -43,6 +45,7 @@ void pd_cpu_close_anchors(struct pd_cpu *cpu)
 {
     for (struct pd_cpu_anchor *anchor = cpu->anchors; anchor < cpu->anchors + 2; anchor++) {
         free(anchor->root_filter);
+        free(anchor->chords);
         pd_cpu_close_model(&anchor->model);
         pd_table_close(&anchor->derivatives);
         for (int i = 0; i < 2 * PD_CPU_PARITIES; i++)
@@ -50,15 +53,17 @@ void pd_cpu_close_anchors(struct pd_cpu *cpu)
     }
 }
 
-/* Twice the part of a pupil's planes that has that parity, on a quarter. The axes are their own
- * mirror images, and are scaled so that a product over the pupil is a quarter of that of the four parts. */
-PD_VECTORISED static void fold(const struct pd_shape *shape, const float *planes, int parity, float *restrict part)
+/* Twice the part of a pupil's planes that has that parity, on a quarter's chords, each of which overwrites what lay
+ * past the last. The axes are their own mirror images, and are scaled so that a product over the pupil is a quarter of
+ * that of the four parts. */
+PD_VECTORISED static void fold(const struct pd_shape *shape, const int *chords, const float *planes, int parity,
+                               float *restrict part)
 {
     const ptrdiff_t side = shape->pupil_px, quarter = quarter_px(shape);
     const float sign_x = parity & 1 ? -1 : 1, sign_y = parity & 2 ? -1 : 1;
     for (ptrdiff_t wavelength = 0; wavelength < shape->wavelengths; wavelength++) {
         const float *centre = planes + wavelength * side * side + (quarter - 1) * (side + 1);
-        for (ptrdiff_t x = 0; x < quarter; x++, part += quarter) {
+        for (ptrdiff_t x = 0; x < quarter; x++, part += *chords++) {
             const float *right = centre + x * side, *left = centre - x * side, scale = x ? 1 : (float)M_SQRT1_2;
             for (ptrdiff_t y = 0; y < quarter; y++)
                 part[y] = scale * ((right[y] + sign_x * left[y]) + sign_y * (right[-y] + sign_x * left[-y]));
@@ -76,18 +81,40 @@ PD_VECTORISED static float power_of(const float *values, size_t count)
     return power;
 }
 
+/* How far along y any mode reaches, for each wavelength and |x|. Returns their sum. */
+static size_t find_chords(const struct pd_cpu *cpu, int *chords)
+{
+    const struct pd_shape *shape = &cpu->shape;
+    const int side = shape->pupil_px, quarter = quarter_px(shape), lines = shape->wavelengths * quarter;
+    const float *line = cpu->optics->modes + (size_t)shape->tilt_index * (size_t)pd_pupil_samples(shape);
+    memset(chords, 0, (size_t)lines * sizeof *chords);
+    for (int plane = 0; plane < (shape->parameters - shape->tilt_index) * shape->wavelengths; plane++) {
+        for (int x = 1 - quarter; x < quarter; x++, line += side) {
+            int *chord = &chords[plane % shape->wavelengths * quarter + abs(x)];
+            for (int y = *chord; y < quarter; y++)
+                *chord = line[quarter - 1 + y] != 0 || line[quarter - 1 - y] != 0 ? y + 1 : *chord;
+        }
+    }
+    size_t sum = 0;
+    for (int i = 0; i < lines; i++)
+        sum += (size_t)chords[i];
+    return sum;
+}
+
 static void keep_modes(const struct pd_cpu *cpu, struct pd_cpu_anchor *anchor)
 {
     const struct pd_shape *shape = &cpu->shape;
-    const size_t samples = (size_t)pd_pupil_samples(shape);
-    for (int parity = 0; parity < PD_CPU_PARITIES; parity++)
-        anchor->modes[0][parity].count = anchor->modes[1][parity].count = 0;
+    const size_t samples = (size_t)pd_pupil_samples(shape), length = find_chords(cpu, anchor->chords);
+    for (int i = 0; i < 2 * PD_CPU_PARITIES; i++) {
+        anchor->modes[i % 2][i / 2].count = 0;
+        anchor->modes[i % 2][i / 2].length = length;
+    }
     for (int parameter = shape->tilt_index; parameter < shape->parameters; parameter++) {
         const float *mode = cpu->optics->modes + (size_t)parameter * samples;
         const float power = power_of(mode, samples);
         for (int parity = 0; parity < PD_CPU_PARITIES; parity++) {
             struct pd_table *table = &anchor->modes[pd_parameter_moves_channel(shape, parameter, 0)][parity];
-            fold(shape, mode, parity, cpu->work.vector);
+            fold(shape, anchor->chords, mode, parity, cpu->work.vector);
             if (power_of(cpu->work.vector, table->length) > PD_CPU_PARITIES * MIN_PART_SHARE * power)
                 pd_table_set_row(table, table->count++, parameter, cpu->work.vector);
         }
@@ -101,7 +128,7 @@ static void project_on_parts(const struct pd_cpu *cpu, const struct pd_cpu_ancho
         for (int parity = 0; parity < PD_CPU_PARITIES; parity++) {
             if (anchor->modes[set][parity].count == 0)
                 continue;
-            fold(&cpu->shape, cpu->phases[set], parity, cpu->work.vector);
+            fold(&cpu->shape, anchor->chords, cpu->phases[set], parity, cpu->work.vector);
             pd_table_multiply(&anchor->modes[set][parity], cpu->work.vector, anchor->parameters, values);
         }
     }
@@ -216,7 +243,7 @@ static int list_regions(const struct pd_cpu *cpu, struct region *regions)
     if (shape->is_point) {
         ADD(model->images, pair);
         ADD(model->transfer, plane / 2);
-        ADD(cpu->work.image, plane);
+        ADD(pd_transform_plane(cpu->work.by_channel[1]), plane);
     } else {
         ADD(cpu->root_filter, band / 2);
         ADD(cpu->residual_bins, band);

@@ -1,16 +1,15 @@
-/* Two-dimensional transforms from FFTW's one-dimensional ones, leaving out the lines that are zero or unwanted. */
+/* Two-dimensional transforms a strip at a time, so that what is done before and after them stays in the cache, and
+ * lines that are zero or unwanted are left out.
+ *
+ * A strip is eight columns of a plane, as [row][PD_STRIP]. A transform transposes: a spectrum or a pupil is [x][y], and
+ * an image is [y][x]. `sign` is the exponent's, and nothing is scaled. */
 #ifndef PD_CPU_TRANSFORM_H
 #define PD_CPU_TRANSFORM_H
 
 #include <stdbool.h>
-#include <stddef.h>
 
-#include "kernels/math/complex.h"
+#include "kernels/backends/cpu/fft.h"
 #include "kernels/math/simd.h"
-
-/* Lines go through FFTW in strips, which are transposed while they are in the first-level cache. Eight complex values
- * fill a cache line, and every length is a multiple of twice that. */
-#define PD_STRIP 8
 
 struct pd_transform;
 
@@ -26,37 +25,43 @@ static inline struct pd_lines pd_lines_within(int reach)
 }
 
 /* Whether the strip that starts at `first` holds any of them. */
-static inline bool pd_lines_meet_strip(struct pd_lines lines, size_t length, size_t first)
+static inline bool pd_lines_meet_strip(struct pd_lines lines, int length, int first)
 {
-    return first < (size_t)lines.low || first + PD_STRIP > length - (size_t)lines.high;
+    return first < lines.low || first + PD_STRIP > length - lines.high;
+}
+
+/* In a plane that is kept as its strips, one after another. */
+static inline int pd_strip_index(int length, int row, int column)
+{
+    return (column / PD_STRIP * length + row) * PD_STRIP + column % PD_STRIP;
 }
 
 /* NULL if memory ran out. */
 struct pd_transform *pd_transform_create(int length);
 void pd_transform_destroy(struct pd_transform *transform);
 
-/* A spectrum or a pupil is [x][y], and an image is [y][x]: the passes transpose, so that each runs along rows.
- * No call scales or changes its input. `sign` is the exponent's. */
-
-/* Only `lines` of `in` are read; the others count as zero. Only the image's rows from `first_row` up to `end_row` are
- * sure to be written. */
-void pd_transform_to_rows(struct pd_transform *transform, int sign, const pd_complex *in, struct pd_lines lines,
-                          size_t first_row, size_t end_row, pd_complex *image);
-
-/* The two passes a strip at a time, in either direction, so that what is done before and after them stays in the
- * cache. Each strip of the input is written to the room and then taken, or taken as blank. Then the strips of the
- * output that hold `lines` can be given. */
+/* Each strip of the input is written to the room and then taken, or taken as blank. Then any strips of the output can
+ * be given. Taking overwrites the room. */
 pd_complex *pd_transform_room(struct pd_transform *transform);
-void pd_transform_take_strip(struct pd_transform *transform, int sign, int first, struct pd_lines lines);
-void pd_transform_take_blank(struct pd_transform *transform, int first, struct pd_lines lines);
-void pd_transform_give_strip(const struct pd_transform *transform, int sign, int first, pd_complex *strip);
-/* Gives them all, each to its place in `out`. */
-void pd_transform_finish(struct pd_transform *transform, int sign, pd_complex *out, struct pd_lines lines);
+void pd_transform_take_strip(struct pd_transform *transform, int sign, int first);
+void pd_transform_take_blank(struct pd_transform *transform, int first);
+void pd_transform_give_strip(struct pd_transform *transform, int sign, int first, pd_complex *strip);
 
-/* What lies between the two passes: length^2 values, which any call overwrites. */
-pd_complex *pd_transform_plane(struct pd_transform *transform);
+/* Takes a plane that counts as zero outside those rows, and is zero outside those columns. */
+void pd_transform_take_plane(struct pd_transform *transform, int sign, const pd_complex *plane, struct pd_lines rows,
+                             struct pd_lines columns);
+/* Give one strip, or all that hold those columns, to their places in a plane. */
+void pd_transform_give_columns(struct pd_transform *transform, int sign, int first, pd_complex *plane);
+void pd_transform_finish(struct pd_transform *transform, int sign, pd_complex *plane, struct pd_lines columns);
 
-/* One-dimensional transforms of a strip, from one place to another. */
-void pd_transform_strip(const struct pd_transform *transform, int sign, const pd_complex *in, pd_complex *out);
+/* What lies between the two passes: length^2 values. */
+const pd_complex *pd_transform_plane(const struct pd_transform *transform);
+
+/* The one-dimensional transforms of the room's lines, which it overwrites. */
+void pd_transform_room_to(struct pd_transform *transform, int sign, pd_complex *strip);
+
+/* Between a strip and eight rows of that length. */
+void pd_strip_of_rows(const pd_complex *rows, ptrdiff_t length, pd_complex *strip);
+void pd_rows_of_strip(const pd_complex *strip, ptrdiff_t length, pd_complex *rows);
 
 #endif

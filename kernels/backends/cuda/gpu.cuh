@@ -119,7 +119,6 @@ template <class Backend>
 constexpr pd_backend backend_table(const char *name, decltype(pd_backend::probe) probe)
 {
     return { name,
-             false,
              probe,
              create<Backend>,
              Gpu::destroy,
