@@ -109,7 +109,9 @@ class EveryJob(OperatorCase):
         for tag, (pair, truth) in enumerate(zip(pairs, truths, strict=True)):
             result = self.ask(wire.frames(pair, tag=tag))
             self.assertTrue(result.valid, result.flags)
-            self.assert_close(result.coefficients_nm, plain[tag]["coefficients_nm"], 0.1)
+            # The third pair may come before the second's anchor, for which solve always waits.
+            tolerance_nm = 0.1 if tag < 2 else min(plain[tag]["sigma_nm"][2:]) / 2
+            self.assert_close(result.coefficients_nm, plain[tag]["coefficients_nm"], tolerance_nm)
             self.assertAlmostEqual(wire.sharpness(result.blocks[wire.SHARPNESS]) / sharpness_of(pair[0]), 1, delta=0.03)
             motion = wire.motion(result.blocks[wire.MOTION])
             self.assertEqual((motion.status, motion.reference), ("valid", 1))
