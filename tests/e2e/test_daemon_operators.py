@@ -100,18 +100,18 @@ class EveryJob(OperatorCase):
         gate = math.sqrt(sharpness_of(pairs[0][0]) * sharpness_of(blurred[0]))
         self.start(
             f"validity = {{ min_sharpness = {gate}; }}; {TRACKED} output = {{ motion = true; }};"
-            "images = { denoise_sigmas = 2; };"
+            'images = { denoise_sigmas = 2; }; recording = { folder = "night"; min_free_mb = 0; buffer_mb = 4; };'
             "preview = { rate_hz = 100; gamma = 1.5; invert = true; flatten = true; flatten_sigma_px = 4; };",
             SHARP_CONFIG,
         )
         images, previews = self.subscribe_to("images"), self.subscribe_to("previews")
 
         for tag, (pair, truth) in enumerate(zip(pairs, truths, strict=True)):
+            if tag == 2:  # A recording begins with the sensor's state, so it waits for the newest anchor as solve does.
+                self.ctl("record", "start")
             result = self.ask(wire.frames(pair, tag=tag))
             self.assertTrue(result.valid, result.flags)
-            # The third pair may come before the second's anchor, for which solve always waits.
-            tolerance_nm = 0.1 if tag < 2 else min(plain[tag]["sigma_nm"][2:]) / 2
-            self.assert_close(result.coefficients_nm, plain[tag]["coefficients_nm"], tolerance_nm)
+            self.assert_close(result.coefficients_nm, plain[tag]["coefficients_nm"], 0.1)
             self.assertAlmostEqual(wire.sharpness(result.blocks[wire.SHARPNESS]) / sharpness_of(pair[0]), 1, delta=0.03)
             motion = wire.motion(result.blocks[wire.MOTION])
             self.assertEqual((motion.status, motion.reference), ("valid", 1))
