@@ -54,11 +54,15 @@ int64_t thread_time_ns(void)
     return used.tv_sec * SECOND_NS + used.tv_nsec;
 }
 
+static int64_t threads_time_ns(const struct pd_sensor *sensor)
+{
+    return thread_time_ns() + pd_sensor_work_ns(sensor);
+}
+
 struct work work_begin(const struct pd_sensor *sensor)
 {
-    if (!sensor)
-        return (struct work){ 0 };
-    return (struct work){ .start_ns = pd_monotonic_ns(), .used_ns = thread_time_ns() + pd_sensor_work_ns(sensor) };
+    return sensor ? (struct work){ .start_ns = pd_monotonic_ns(), .used_ns = threads_time_ns(sensor) }
+                  : (struct work){ 0 };
 }
 
 struct work work_begin_after(const struct work *last, const struct pd_sensor *sensor)
@@ -73,7 +77,7 @@ void work_end(struct work *work, const struct pd_sensor *sensor)
     work->end_ns = pd_monotonic_ns();
     work->thread_ns = work->end_ns - work->start_ns;
     if (work->thread_ns > BRIEF_NS) {
-        const int64_t used_ns = work_begin(sensor).used_ns;
+        const int64_t used_ns = threads_time_ns(sensor);
         work->thread_ns = used_ns - work->used_ns;
         work->used_ns = used_ns;
     }

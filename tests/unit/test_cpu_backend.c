@@ -129,8 +129,8 @@ START_TEST(each_width_of_vector_gives_the_fourier_sums)
             double sum[2] = { 0 };
             for (int j = 0; j < length; j++)
                 add_turned(sum, noise_at(j * PD_STRIP + lane), sign * j * k, length);
-            const double error = hypot(out[k * PD_STRIP + lane].re - sum[0], out[k * PD_STRIP + lane].im - sum[1]);
-            worst = error <= worst ? worst : isnan(error) ? INFINITY : error;
+            const pd_complex got = out[k * PD_STRIP + lane];
+            worst = worse(worst, hypot(got.re - sum[0], got.im - sum[1]));
         }
         ck_assert_double_lt(worst, 1e-6 * sqrt(length));
     }
