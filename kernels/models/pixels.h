@@ -140,19 +140,29 @@ PD_SHARED float pd_inverse(float value)
 #endif
 }
 
-/* `frames` is [channel][y][x]; (x, y) may lie in the padding. It has no branch, so that several loads overlap. */
-PD_SHARED float pd_view_pixel(const struct pd_view *view, const float *frames, const struct pd_shape *shape,
-                              float mean_counts, int channel, int x, int y)
+/* All of a pixel of the view that does not depend on the frames. */
+struct pd_tap {
+    int index;          /* in the frames, as [channel][y][x] */
+    float flat, weight; /* that the counts are multiplied by, before and after the level is taken out */
+};
+
+/* (x, y) may lie in the padding. */
+PD_SHARED struct pd_tap pd_view_tap(const struct pd_view *view, const struct pd_shape *shape, int channel, int x, int y)
 {
     const float weight = pd_taper_at(view->window.x, (float)x) * pd_taper_at(view->window.y, (float)y);
     const int row = channel * (shape->height_px + view->shift_y_px) + y, column = channel * view->shift_x_px + x;
     const int centre_x = shape->width_px / 2, centre_y = shape->height_px / 2;
     const float rise = view->flat_gradient[0] * (float)(x - centre_x) + view->flat_gradient[1] * (float)(y - centre_y);
-    const float counts =
-        frames[weight == 0 ? 0 : row * shape->width_px + column] * (channel ? pd_inverse(1 + rise) : 1);
-    const float value =
-        (counts - pd_view_level(view, mean_counts)) * weight * (channel ? view->scale[1] : view->scale[0]);
-    return weight == 0 ? 0 : value;
+    const struct pd_tap tap = { weight == 0 ? 0 : row * shape->width_px + column, channel ? pd_inverse(1 + rise) : 1,
+                                weight * (channel ? view->scale[1] : view->scale[0]) };
+    return tap;
+}
+
+/* It has no branch, so that several loads overlap. */
+PD_SHARED float pd_view_pixel(struct pd_tap tap, const float *frames, float level_counts)
+{
+    const float value = (frames[tap.index] * tap.flat - level_counts) * tap.weight;
+    return tap.weight == 0 ? 0 : value;
 }
 
 #endif

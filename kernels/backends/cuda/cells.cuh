@@ -13,11 +13,11 @@ namespace pd
 
 #if CUDART_VERSION >= 12030
 #define PD_STORE_CELL ".reg .b128 cell; mov.b128 cell, {value, %3}; st.relaxed.gpu.global.b128 [%0], cell;"
-#define PD_LOAD_CELL ".reg .b128 cell; ld.relaxed.gpu.global.b128 cell, [%3]; mov.b128 {value, %2}, cell;"
+#define PD_LOAD_CELL(order) ".reg .b128 cell; ld." order ".gpu.global.b128 cell, [%3]; mov.b128 {value, %2}, cell;"
 #else
 /* Older PTX has no 128-bit type. An aligned pair of words becomes the same single instruction. */
 #define PD_STORE_CELL "st.relaxed.gpu.global.v2.b64 [%0], {value, %3};"
-#define PD_LOAD_CELL "ld.relaxed.gpu.global.v2.b64 {value, %2}, [%3];"
+#define PD_LOAD_CELL(order) "ld." order ".gpu.global.v2.b64 {value, %2}, [%3];"
 #endif
 
 __device__ __forceinline__ void send(Cell *d_cell, pd_complex value, unsigned long long call)
@@ -27,13 +27,20 @@ __device__ __forceinline__ void send(Cell *d_cell, pd_complex value, unsigned lo
                  : "memory");
 }
 
+template <bool acquires>
 __device__ __forceinline__ Cell peek(const Cell *d_cell)
 {
     Cell cell;
-    asm volatile("{ .reg .b64 value;" PD_LOAD_CELL "mov.b64 {%0, %1}, value; }"
-                 : "=f"(cell.value.re), "=f"(cell.value.im), "=l"(cell.call)
-                 : "l"(d_cell)
-                 : "memory");
+#define PD_PEEK(order)                                                                                                 \
+    asm volatile("{ .reg .b64 value;" PD_LOAD_CELL(order) "mov.b64 {%0, %1}, value; }"                                 \
+                 : "=f"(cell.value.re), "=f"(cell.value.im), "=l"(cell.call)                                           \
+                 : "l"(d_cell)                                                                                         \
+                 : "memory")
+    if constexpr (acquires)
+        PD_PEEK("acquire");
+    else
+        PD_PEEK("relaxed");
+#undef PD_PEEK
     return cell;
 }
 
@@ -41,7 +48,7 @@ __device__ __forceinline__ Cell peek(const Cell *d_cell)
 constexpr int max_polls = 1 << 26;
 
 /* Waits for several cells at once, so that their trips overlap. */
-template <int count>
+template <int count, bool acquires = false>
 __device__ __forceinline__ void receive(const Cell *const (&d_cells)[count], unsigned long long call,
                                         pd_complex (&values)[count])
 {
@@ -50,7 +57,7 @@ __device__ __forceinline__ void receive(const Cell *const (&d_cells)[count], uns
         bool arrived = true;
 #pragma unroll
         for (int i = 0; i < count; i++) {
-            const Cell cell = peek(d_cells[i]);
+            const Cell cell = peek<acquires>(d_cells[i]);
             values[i] = cell.value;
             arrived &= cell.call == call;
         }
@@ -67,11 +74,20 @@ __device__ __forceinline__ pd_complex receive(const Cell *d_cell, unsigned long 
     return values[0];
 }
 
-/* After a block's barrier, makes all that the block has stored visible before this thread's next cell or word. After
- * receiving such a cell, and before a barrier, it lets the block read that. It is weaker than __threadfence. */
+/* After a block's barrier, makes all that the block has stored visible before this thread's next cell or word. It is
+ * weaker than __threadfence. */
 __device__ __forceinline__ void fence()
 {
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
+/* Receives a cell that was sent after a fence. After a barrier the block may read what its sender's block had stored.
+ */
+__device__ __forceinline__ pd_complex acquire(const Cell *d_cell, unsigned long long call)
+{
+    pd_complex values[1];
+    receive<1, true>({ d_cell }, call, values);
+    return values[0];
 }
 
 __device__ __forceinline__ void post(MailWord *mailbox, int word, float value, unsigned long long call)

@@ -51,8 +51,8 @@ inline int tracking_share(int multiprocessors)
 
 constexpr int warp_threads = 32;
 
-/* Each channel is loaded by this many blocks: enough reads in flight to fill the bus. */
-constexpr int load_parts = 14;
+/* Each channel is loaded by this many blocks. Of a 256 px frame a warp then has one row. */
+constexpr int load_parts = 22;
 constexpr int load_tasks = PD_CHANNELS * load_parts;
 
 constexpr __host__ __device__ int groups_of(int count, int size)

@@ -58,27 +58,29 @@ struct PixelWord {
     }
 };
 
-/* A thread has two words on their way at a time. */
+/* A warp takes a row at a time, which needs no division. A thread has two words on their way. */
 template <int threads, class Pixel>
 __device__ __forceinline__ pd_frame_stats load_rows(const Arrays &arrays, float *d_pixels, const pd_roi &roi,
-                                                    int channel, int first_row, int rows)
+                                                    int channel, int first_row, int end_row)
 {
     using Word = PixelWord<Pixel>;
     const pd_placement &place = arrays.detector.placements[channel];
-    const int row_words = groups_of(place.roi_width_px, Word::length), words = rows * row_words;
-    const auto fetch = [&](int i) {
+    const int first_x = threadIdx.x % warp_threads * Word::length;
+    const auto fetch = [&](int x, int y) {
         Word word = {};
-        word.x = i % row_words * Word::length;
-        word.y = first_row + i / row_words;
-        if (i < words)
+        word.x = x;
+        word.y = y;
+        if (y < end_row)
             word.fetch(arrays, roi, channel);
         return word;
     };
     pd_frame_stats stats = pd_frame_stats_empty();
-    Word word = fetch(threadIdx.x);
+    Word word = fetch(first_x, first_x < place.roi_width_px ? first_row + threadIdx.x / warp_threads : end_row);
 #pragma unroll 1
-    for (int i = threadIdx.x; i < words; i += threads) {
-        const Word next = fetch(i + threads);
+    while (word.y < end_row) {
+        const int x = word.x + warp_threads * Word::length;
+        const bool goes_on = x < place.roi_width_px;
+        const Word next = fetch(goes_on ? x : first_x, goes_on ? word.y : word.y + threads / warp_threads);
         word.store(place, roi.saturation_counts, d_pixels + channel * pd_frame_pixels(&arrays.shape), stats);
         word = next;
     }
@@ -87,14 +89,19 @@ __device__ __forceinline__ pd_frame_stats load_rows(const Arrays &arrays, float 
 
 __device__ __forceinline__ pd_frame_stats warp_stats(pd_frame_stats stats)
 {
+    float sum_counts = stats.sum_counts, peak_counts = stats.peak_counts;
 #pragma unroll
-    for (int step = warp_threads / 2; step > 0; step /= 2)
-        stats = pd_frame_stats_merge(stats, { __shfl_xor_sync(whole_warp, stats.sum_counts, step),
-                                              __shfl_xor_sync(whole_warp, stats.peak_counts, step),
-                                              __shfl_xor_sync(whole_warp, stats.at_peak_px, step),
-                                              __shfl_xor_sync(whole_warp, stats.saturated_px, step),
-                                              __shfl_xor_sync(whole_warp, stats.bad_px, step), 0, 0 });
-    return stats;
+    for (int step = warp_threads / 2; step > 0; step /= 2) {
+        sum_counts += __shfl_xor_sync(whole_warp, sum_counts, step);
+        peak_counts = fmaxf(peak_counts, __shfl_xor_sync(whole_warp, peak_counts, step));
+    }
+    return { sum_counts,
+             peak_counts,
+             warp_count(stats.peak_counts == peak_counts ? stats.at_peak_px : 0),
+             warp_count(stats.saturated_px),
+             warp_count(stats.bad_px),
+             0,
+             0 };
 }
 
 /* By a warp whose lanes all have them. A part's counts are exact as floats. */
@@ -122,7 +129,8 @@ __device__ __forceinline__ void await_host(const unsigned *word, unsigned value)
     }
 }
 
-/* One block loads one of the load_tasks parts. Its cell then says that the pixels can be read. */
+/* One block loads one of the load_tasks parts. Its cell then says that the pixels can be read. A barrier must come
+ * before the next. */
 template <int threads>
 __device__ __forceinline__ void load_part(const Arrays &arrays, Frames frames, const Source &source, int task,
                                           unsigned long long call)
@@ -131,7 +139,7 @@ __device__ __forceinline__ void load_part(const Arrays &arrays, Frames frames, c
     __shared__ pd_frame_stats by_warp[warps];
     const int channel = task / load_parts, part = task % load_parts;
     const int height_px = arrays.detector.placements[channel].roi_height_px;
-    const int first_row = part_row(height_px, part), rows = part_row(height_px, part + 1) - first_row;
+    const int first_row = part_row(height_px, part), end_row = part_row(height_px, part + 1);
     const pd_roi &roi = source.rois[channel];
     float *d_pixels = frames.d_pixels;
 
@@ -141,21 +149,21 @@ __device__ __forceinline__ void load_part(const Arrays &arrays, Frames frames, c
         __syncthreads();
     }
     pd_frame_stats stats =
-        roi.type == PD_PIXEL_U16  ? load_rows<threads, uint16_t>(arrays, d_pixels, roi, channel, first_row, rows)
-        : roi.type == PD_PIXEL_U8 ? load_rows<threads, uint8_t>(arrays, d_pixels, roi, channel, first_row, rows)
-                                  : load_rows<threads, float>(arrays, d_pixels, roi, channel, first_row, rows);
+        roi.type == PD_PIXEL_U16  ? load_rows<threads, uint16_t>(arrays, d_pixels, roi, channel, first_row, end_row)
+        : roi.type == PD_PIXEL_U8 ? load_rows<threads, uint8_t>(arrays, d_pixels, roi, channel, first_row, end_row)
+                                  : load_rows<threads, float>(arrays, d_pixels, roi, channel, first_row, end_row);
     stats = warp_stats(stats);
     if (threadIdx.x % warp_threads == 0)
         by_warp[threadIdx.x / warp_threads] = stats;
     __syncthreads();
-    if (threadIdx.x < warp_threads) {
-        stats = warp_stats(threadIdx.x < warps ? by_warp[threadIdx.x] : pd_frame_stats_empty());
+    if (threadIdx.x >= threads - warp_threads) { /* the others go on meanwhile */
+        const int lane = threadIdx.x % warp_threads;
+        stats = warp_stats(lane < warps ? by_warp[lane] : pd_frame_stats_empty());
         fence();
-        if (threadIdx.x == 0)
+        if (lane == 0)
             send(&frames.d_sums[task], pd_cx(stats.sum_counts, 0), call);
         post_stats(arrays.mailbox, task, stats, call);
     }
-    __syncthreads();
 }
 
 /* A block's share of the repair's statistics. */
@@ -188,16 +196,14 @@ struct RepairSums {
  * earlier kernel loaded. */
 __device__ __forceinline__ float2 await_frames(const pd_shape &shape, Frames frames, unsigned long long load_call)
 {
-    static_assert(load_parts <= warp_threads / PD_CHANNELS, "half a warp sums a channel");
+    static_assert(load_parts <= warp_threads, "a warp sums a channel");
     __shared__ float means[PD_CHANNELS];
     __syncthreads();
-    if (threadIdx.x < warp_threads) {
-        const int channel = threadIdx.x / (warp_threads / 2), part = threadIdx.x % (warp_threads / 2);
+    const int channel = (blockDim.x - 1 - threadIdx.x) / warp_threads, part = threadIdx.x % warp_threads;
+    if (channel < PD_CHANNELS) {
         const Cell *d_cell = &frames.d_sums[channel * load_parts + part];
-        const float sum = part >= load_parts ? 0 : load_call ? receive(d_cell, load_call).re : d_cell->value.re;
-        if (load_call)
-            fence();
-        const float total = lane_sum<warp_threads / 2>(sum);
+        const float sum = part >= load_parts ? 0 : load_call ? acquire(d_cell, load_call).re : d_cell->value.re;
+        const float total = lane_sum(sum);
         if (part == 0)
             means[channel] = total / float(pd_frame_pixels(&shape));
     }

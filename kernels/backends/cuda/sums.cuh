@@ -18,6 +18,15 @@ __device__ __forceinline__ float lane_sum(float value)
     return value;
 }
 
+__device__ __forceinline__ int warp_count(int count)
+{
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(whole_warp, count);
+#else
+    return int(lane_sum(float(count)));
+#endif
+}
+
 /* Sums `count` values over an aligned group of lanes. Each step halves what a lane keeps, so lane l of the group ends
  * with count / lanes sums, from l count / lanes on. */
 template <int count, int lanes>

@@ -168,6 +168,8 @@ unsigned char *Loader::staged_frame(int channel) const
 
 void Loader::copy_frames(const pd_roi *rois, const Source &source)
 {
+    if (source.rois[0].first_pixel != staged_frame(0) && source.rois[1].first_pixel != staged_frame(1))
+        return;
     for (int task = 0; task < load_tasks; task++) {
         const int channel = task / load_parts;
         const pd_placement &place = arrays.detector.placements[channel];

@@ -72,9 +72,11 @@ static __global__ void window_kernel(const __grid_constant__ Arrays arrays, cons
     const float2 means = await_frames(arrays.shape, arrays.frames, 0);
     const int length = arrays.shape.padded_px;
     for_each_point(length * length, [&](int i) {
-        d_plane[i] =
-            pd_cx(pd_view_pixel(&view, arrays.frames.d_pixels, &arrays.shape, means.x, 0, i % length, i / length),
-                  pd_view_pixel(&view, arrays.frames.d_pixels, &arrays.shape, means.y, 1, i % length, i / length));
+        const auto pixel = [&](int channel, float mean_counts) {
+            return pd_view_pixel(pd_view_tap(&view, &arrays.shape, channel, i % length, i / length),
+                                 arrays.frames.d_pixels, pd_view_level(&view, mean_counts));
+        };
+        d_plane[i] = pd_cx(pixel(0, means.x), pixel(1, means.y));
     });
 }
 

@@ -79,17 +79,26 @@ __device__ __forceinline__ void frame_rows(const Stage &stage)
     const int length = shape.padded_px;
     for_each_task_from_last(groups_of(shape.height_px, line_count), [&](int task) {
         const int y = line_count * task;
-        const float2 means = await_frames(shape, stage.frames, stage.load_call);
-        for_each_value<1>(length, [&](int, int x) {
+        float2 means = {};
+#pragma unroll 1
+        for (int first = 0; first < length; first += pipeline_threads) {
+            const int x = first + threadIdx.x;
+            pd_tap taps[line_count][PD_CHANNELS] = {};
+#pragma unroll
+            for (int i = 0; i < line_count * PD_CHANNELS && x < length; i++)
+                taps[i / PD_CHANNELS][i % PD_CHANNELS] =
+                    pd_view_tap(&view, &shape, i % PD_CHANNELS, x, y + i / PD_CHANNELS);
+            if (first == 0) /* the taps are found during the wait */
+                means = await_frames(shape, stage.frames, stage.load_call);
             pd_complex pixels[line_count];
 #pragma unroll
-            for (int row = 0; row < line_count; row++)
-                pixels[row] = pd_cx(pd_view_pixel(&view, stage.frames.d_pixels, &shape, means.x, 0, x, y + row),
-                                    pd_view_pixel(&view, stage.frames.d_pixels, &shape, means.y, 1, x, y + row));
+            for (int row = 0; row < line_count && x < length; row++)
+                pixels[row] = pd_cx(pd_view_pixel(taps[row][0], stage.frames.d_pixels, pd_view_level(&view, means.x)),
+                                    pd_view_pixel(taps[row][1], stage.frames.d_pixels, pd_view_level(&view, means.y)));
 #pragma unroll
-            for (int row = 0; row < line_count; row++)
+            for (int row = 0; row < line_count && x < length; row++)
                 lines[row][x] = pixels[row];
-        });
+        }
         stage.transform_frame(line_count, -1);
 
         for_each_value_across<line_count * PD_CHANNELS>(stage.kept_lines, [&](int which, int kx) {

@@ -7,7 +7,7 @@
 namespace pd
 {
 
-/* The last warp is left out of a product, and sees to a point's frame statistics meanwhile. */
+/* The last warp is left out of a product. Meanwhile it sees to a point's frame statistics, and waits for the sums. */
 constexpr int product_threads = pipeline_threads - warp_threads;
 /* A row's weight is put in this line: the first for the even entries of its words, and the second for the odd. */
 constexpr int weight_line = 3;
@@ -78,30 +78,38 @@ class TableCache
     }
 };
 
+/* Which word of which rows a thread has. It takes divisions to find, so it is kept with the anchor. */
+struct ProductShare {
+    static constexpr int max_groups = 12;
+    int words, groups, word, group;
+
+    static __device__ __forceinline__ ProductShare of(const pd_shape &shape, int parameters)
+    {
+        const int words = table_words(shape, parameters);
+        return { words, min(product_threads / words, max_groups), int(threadIdx.x) % words, int(threadIdx.x) / words };
+    }
+};
+
 /* Layout: a thread has one word of the rows of its group. */
 template <bool is_point>
-class Product
+class Product : ProductShare
 {
   public:
     static constexpr int scalar_count = sum_of_parameter + (is_point ? int(PD_PARAM_BLUR) : int(PD_SCENE_PARAMETERS));
 
-    __device__ __forceinline__ Product(const pd_shape &shape, int parameters)
-        : words(table_words(shape, parameters)), groups(min(product_threads / words, max_groups)),
-          word(threadIdx.x % words), group(threadIdx.x / words), first_parameter(first_in_table(shape)),
-          count(sum_of_parameter + parameters)
+    __device__ __forceinline__ Product(const pd_shape &shape, int parameters, ProductShare share)
+        : ProductShare(share), first_parameter(first_in_table(shape)), count(sum_of_parameter + parameters)
     {
     }
 
-    /* Adds `rows` rows, under the weights in their line. The first `cached` of them are also at `near`. */
-    __device__ __forceinline__ void add(const uint4 *d_rows, int rows, const uint4 *near, int cached)
+    /* Adds `rows` rows from `first` on, under the weights in their line. The first `cached` of them are also at `near`.
+     */
+    __device__ __forceinline__ void add(const uint4 *d_table, int first, int rows, const uint4 *near, int cached)
     {
-        int row = group < groups ? group : rows;
-#pragma unroll 4
-        for (; row < min(cached, rows); row += groups)
-            add_word(near[row * words + word], lines[weight_line][row]);
-#pragma unroll 8
-        for (; row < rows; row += groups)
-            add_word(__ldcg(d_rows + row * words + word), lines[weight_line][row]);
+        const uint4 *d_rows = d_table + size_t(first) * words;
+        cached = max(0, min(cached, rows));
+        add_rows(0, cached, [&](int i) { return near[i]; });
+        add_rows(cached, rows, [&](int i) { return __ldcg(d_rows + i); });
     }
 
     /* Each warp's share of the sums that need no table. A barrier must follow before send(). */
@@ -131,9 +139,7 @@ class Product
             const int i = first + threadIdx.x % warp_threads, entry = i - sum_of_parameter - first_parameter;
             const bool is_scalar = i < scalar_count;
             const float *terms = is_scalar ? &by_warp()[0][i] : by_group + entry;
-            const int term_count = is_scalar                 ? product_threads / warp_threads + !is_point
-                                   : entry >= 0 && i < count ? groups
-                                                             : 0;
+            const int term_count = is_scalar ? pipeline_threads / warp_threads : entry >= 0 && i < count ? groups : 0;
             const int step = is_scalar ? 8 : words * word_parameters;
             float sum = 0;
 #pragma unroll
@@ -146,17 +152,17 @@ class Product
         }
     }
 
-    /* The first warp of each of the first blocks sums and posts one line of the host's cache. */
+    /* By the last warp. In each of the first blocks it sums and posts one line of the host's cache. */
     __device__ __forceinline__ void post_totals(const Stage &stage) const
     {
         constexpr int line_cells = line_words / 2, sharing = warp_threads / line_cells, in_flight = 11;
-        const int blocks = gridDim.x;
+        const int blocks = gridDim.x, lane = threadIdx.x % warp_threads;
 #pragma unroll 1
-        for (int line = blockIdx.x; threadIdx.x < warp_threads && line * line_cells < cells(); line += blocks) {
-            const Cell *d_first = &stage.space.d_block_sums[line * line_cells + threadIdx.x % line_cells];
+        for (int line = blockIdx.x; line * line_cells < cells(); line += blocks) {
+            const Cell *d_first = &stage.space.d_block_sums[line * line_cells + lane % line_cells];
             pd_complex total = {};
 #pragma unroll 1
-            for (int first = threadIdx.x / line_cells; first < blocks; first += in_flight * sharing) {
+            for (int first = lane / line_cells; first < blocks; first += in_flight * sharing) {
                 const Cell *d_cells[in_flight];
                 pd_complex values[in_flight];
 #pragma unroll
@@ -171,10 +177,10 @@ class Product
             for (int step = line_cells; step < warp_threads; step *= 2)
                 total = pd_add(total, pd_cx(__shfl_xor_sync(whole_warp, total.re, step),
                                             __shfl_xor_sync(whole_warp, total.im, step)));
-            if (threadIdx.x < line_words)
+            if (lane < line_words)
                 post(stage.arrays.mailbox,
-                     mail_channel_sums + line * line_words + 2 * (threadIdx.x % line_cells) + threadIdx.x / line_cells,
-                     threadIdx.x < line_cells ? total.re : total.im, stage.number);
+                     mail_channel_sums + line * line_words + 2 * (lane % line_cells) + lane / line_cells,
+                     lane < line_cells ? total.re : total.im, stage.number);
         }
     }
 
@@ -183,13 +189,11 @@ class Product
         return groups_of(sum_count, line_words) * line_words / 2;
     }
 
-    const int words;
-
   private:
-    static constexpr int max_groups = 12, word_parameters = is_point ? 8 : 4;
+    static constexpr int word_parameters = is_point ? 8 : 4;
     static_assert(scalar_count <= 8, "a warp keeps eight");
     static_assert(max_groups >= pipeline_threads / warp_threads, "one loop sums over groups or warps");
-    const int groups, word, group, first_parameter, count;
+    const int first_parameter, count;
     float sums[8] = {};
 
     __device__ __forceinline__ int cells() const
@@ -201,6 +205,27 @@ class Product
     {
         __shared__ float table[pipeline_threads / warp_threads][8];
         return table;
+    }
+
+    /* A few words are read before any is used, so that their trips overlap. */
+    template <class Read>
+    __device__ __forceinline__ void add_rows(int first, int end, Read read)
+    {
+        constexpr int in_flight = 5;
+#pragma unroll 1
+        for (int row = group < groups ? first + group : end; row < end; row += in_flight * groups) {
+            uint4 packed[in_flight];
+            pd_complex weights[in_flight];
+#pragma unroll
+            for (int k = 0; k < in_flight; k++) {
+                const int own = row + k * groups;
+                packed[k] = read((own < end ? own : row) * words + word);
+                weights[k] = own < end ? lines[weight_line][own] : pd_cx(0, 0);
+            }
+#pragma unroll
+            for (int k = 0; k < in_flight; k++)
+                add_word(packed[k], weights[k]);
+        }
     }
 
     __device__ __forceinline__ void add_word(uint4 packed, pd_complex weights)

@@ -98,6 +98,7 @@ __global__ void __launch_bounds__(pipeline_threads, 1)
         fetch_twiddles(shape, station.space.d_twiddle_tables);
     const long long end_ns = clock_ns() + max_stay_ns;
     unsigned last_tag = unsigned(first.call), held_anchor = ~first.anchor;
+    Share share = {};
     for (bool is_first = true; is_first || stays; is_first = false) {
         __syncthreads();
         if (threadIdx.x < warp_threads) {
@@ -124,9 +125,9 @@ __global__ void __launch_bounds__(pipeline_threads, 1)
                 reinterpret_cast<int *>(&head)[threadIdx.x] =
                     __ldcg(reinterpret_cast<int *>(anchor.d_head) + threadIdx.x);
             __syncthreads();
-            const Extent rows = first_rows(shape, head);
-            const int words = table_words(shape, head.parameters);
-            cache.fetch(anchor.d_table + size_t(rows.first) * words, rows.count, words);
+            share = share_of<is_point>(arrays, anchor, head);
+            const int words = share.product.words;
+            cache.fetch(anchor.d_table + size_t(share.rows.first) * words, share.rows.count, words);
         }
         if (!(order.flags & order_tracks))
             continue;
@@ -145,6 +146,7 @@ __global__ void __launch_bounds__(pipeline_threads, 1)
                         {} };
         const Tracking tracking = { anchor,
                                     head,
+                                    share,
                                     source,
                                     (order.flags & order_loads) != 0,
                                     (order.flags & order_fills) != 0,

@@ -13,10 +13,27 @@ struct TrackedBin {
     pd_complex by_cross, by_offset, by_gain;
 };
 
+/* A pixel of a point, with all that is known of it before its frame comes. */
+struct AnchoredPixel {
+    int x, y;  /* in its region of interest */
+    int index; /* in the frames */
+    float image;
+    pd_correction correction;
+};
+
+/* A thread's share of an anchor. An instruction that waits for the last takes 3 ns, so this is found before the pair.
+ */
+struct Share {
+    Extent rows; /* of the table, that its block begins with */
+    ProductShare product;
+    AnchoredPixel pixel; /* the first of those rows that it has */
+};
+
 /* What the stages work on, beside the Stage. */
 struct Tracking {
     const Anchor &anchor;
     const AnchorHead &head;
+    const Share &share;
     const Source &source;
     bool loads, fills;
     TableCache &cache;
@@ -24,15 +41,39 @@ struct Tracking {
     Cell *d_block_stats; /* a point's, [block][3] */
 };
 
-/* The rows of the table that a block begins with. */
-__device__ __forceinline__ Extent first_rows(const pd_shape &shape, const AnchorHead &head)
+/* A point's block has pixels of one channel. */
+__device__ __forceinline__ int own_channel()
 {
-    if (!shape.is_point)
-        return { int(blockIdx.x) * pd_band_width(&shape),
-                 blockIdx.x <= head.weights.reach_bins ? pd_band_width(&shape) : 0 };
+    return blockIdx.x >= gridDim.x / PD_CHANNELS;
+}
+
+/* The `count`-th of the block's rows. Past their end its y is negative. */
+__device__ __forceinline__ AnchoredPixel anchored_pixel(const Arrays &arrays, const Anchor &anchor, Extent rows,
+                                                        int count)
+{
+    const pd_detector &detector = arrays.detector;
+    const pd_placement &place = detector.placements[own_channel()];
+    const int row = rows.first + count, before = own_channel() * pd_frame_pixels(&arrays.shape);
+    if (count >= rows.count)
+        return { 0, -1, 0, 0, {} };
+    return { (row - before) % place.roi_width_px, (row - before) / place.roi_width_px,
+             before + placed_pixel(place, row - before), __ldcg(anchor.d_model + row),
+             detector.corrections ? detector.corrections[row]
+                                  : pd_correction{ detector.bias_counts[own_channel()], 1 } };
+}
+
+template <bool is_point>
+__device__ __forceinline__ Share share_of(const Arrays &arrays, const Anchor &anchor, const AnchorHead &head)
+{
+    const pd_shape &shape = arrays.shape;
+    const ProductShare product = ProductShare::of(shape, head.parameters);
+    const int width = pd_band_width(&shape);
+    if (!is_point)
+        return { { int(blockIdx.x) * width, blockIdx.x <= head.weights.reach_bins ? width : 0 }, product, {} };
     const int pixels = pd_frame_pixels(&shape), parts = gridDim.x / PD_CHANNELS, part = blockIdx.x % parts;
-    const int share = groups_of(groups_of(pixels, parts), warp_threads) * warp_threads;
-    return { int(blockIdx.x) / parts * pixels + part * share, max(0, min(share, pixels - part * share)) };
+    const int count = groups_of(groups_of(pixels, parts), warp_threads) * warp_threads;
+    const Extent rows = { own_channel() * pixels + part * count, max(0, min(count, pixels - part * count)) };
+    return { rows, product, anchored_pixel(arrays, anchor, rows, threadIdx.x) };
 }
 
 static __device__ __noinline__ float filled_pixel(const pd_detector &detector, pd_plane marked, float ceiling_counts,
@@ -158,18 +199,20 @@ __device__ __forceinline__ void product_lines(Stage &stage, const Tracking &trac
             });
         const uint4 *near = tracking.cache.await();
         __syncthreads();
-        product.add(tracking.anchor.d_table + size_t(kx) * width * product.words, width, near,
-                    kx == blockIdx.x ? tracking.cache.rows : 0);
+        product.add(tracking.anchor.d_table, kx * width, width, near, kx == blockIdx.x ? tracking.cache.rows : 0);
     });
 }
 
 __device__ __forceinline__ void track_scene(Stage &stage, const Tracking &tracking)
 {
-    Product<false> product(stage.shape, tracking.head.parameters);
-    for_each_task_from_last(tracking.loads ? load_tasks : 0, [&](int task) {
+    Product<false> product(stage.shape, tracking.head.parameters, tracking.share.product);
+#pragma unroll 1
+    for (int task = gridDim.x - 1 - blockIdx.x; tracking.loads && task < load_tasks; task += gridDim.x) {
+        if (task >= gridDim.x)
+            __syncthreads();
         load_part<pipeline_threads>(stage.arrays, tracking.fills ? stage.arrays.marked : stage.frames, tracking.source,
                                     task, stage.number);
-    });
+    }
     for_each_task_from_last(tracking.fills ? load_tasks : 0,
                             [&](int task) { fill_part(stage, tracking.source, task); });
     frame_rows(stage);
@@ -180,16 +223,17 @@ __device__ __forceinline__ void track_scene(Stage &stage, const Tracking &tracki
     __syncthreads();
     if (threadIdx.x < product_threads)
         product.send(stage);
-    product.post_totals(stage);
+    else
+        product.post_totals(stage);
 }
 
-/* Pixel i of a region of interest, from over the bus. */
-__device__ __forceinline__ float raw_pixel(const pd_roi &roi, int width_px, int i)
+/* Its bits, from over the bus. Nothing waits for them until they are turned into counts. */
+__device__ __forceinline__ unsigned raw_pixel(const pd_roi &roi, int x, int y)
 {
-    const unsigned char *row = roi.first_pixel + i / width_px * roi.row_bytes;
-    return roi.type == PD_PIXEL_U16  ? float(__ldcv(reinterpret_cast<const unsigned short *>(row) + i % width_px))
-           : roi.type == PD_PIXEL_U8 ? float(__ldcv(row + i % width_px))
-                                     : __ldcv(reinterpret_cast<const float *>(row) + i % width_px);
+    const unsigned char *row = roi.first_pixel + y * roi.row_bytes;
+    return roi.type == PD_PIXEL_U16  ? __ldcv(reinterpret_cast<const unsigned short *>(row) + x)
+           : roi.type == PD_PIXEL_U8 ? __ldcv(row + x)
+                                     : __ldcv(reinterpret_cast<const unsigned *>(row) + x);
 }
 
 /* By the last warp, after the block's pixels are stored. Each of the last two blocks then posts a channel's. */
@@ -197,7 +241,7 @@ __device__ __forceinline__ void gather_stats(const Stage &stage, const Tracking 
                                              const pd_frame_stats *by_warp)
 {
     const int lane = threadIdx.x % warp_threads, parts = gridDim.x / PD_CHANNELS, channel = gridDim.x - 1 - blockIdx.x;
-    pd_frame_stats stats = warp_stats(lane < product_threads / warp_threads ? by_warp[lane] : pd_frame_stats_empty());
+    pd_frame_stats stats = warp_stats(lane < pipeline_threads / warp_threads ? by_warp[lane] : pd_frame_stats_empty());
     fence();
     if (lane < 3)
         stage.send(&tracking.d_block_stats[3 * blockIdx.x + lane],
@@ -216,64 +260,62 @@ __device__ __forceinline__ void gather_stats(const Stage &stage, const Tracking 
     post_stats(stage.arrays.mailbox, channel, warp_stats(stats), stage.number);
 }
 
-/* A block reads its own pixels of one channel, and waits for no other until the sums. */
+/* A block reads its own pixels, and waits for no other until the sums. A thread has two on their way. */
 __device__ __forceinline__ void track_star(Stage &stage, const Tracking &tracking)
 {
-    __shared__ pd_frame_stats by_warp[product_threads / warp_threads];
-    const pd_detector &detector = stage.arrays.detector;
-    const int channel = blockIdx.x >= gridDim.x / PD_CHANNELS, before = channel * pd_frame_pixels(&stage.shape);
-    const pd_placement &place = detector.placements[channel];
+    __shared__ pd_frame_stats by_warp[pipeline_threads / warp_threads];
+    const int channel = own_channel();
     const pd_roi &roi = tracking.source.rois[channel];
-    const Extent rows = first_rows(stage.shape, tracking.head);
-    Product<true> product(stage.shape, tracking.head.parameters);
+    const Extent rows = tracking.share.rows;
+    const auto fetch = [&](const AnchoredPixel &pixel) {
+        return pixel.y < 0      ? 0
+               : tracking.loads ? raw_pixel(roi, pixel.x, pixel.y)
+                                : __float_as_uint(__ldcg(stage.frames.d_pixels + pixel.index));
+    };
+    AnchoredPixel next = tracking.share.pixel;
+    unsigned next_bits = fetch(next);
+    Product<true> product(stage.shape, tracking.head.parameters, tracking.share.product);
     pd_frame_stats stats = pd_frame_stats_empty();
 #pragma unroll 1
-    for (int first = 0; first == 0 || first < rows.count; first += 2 * product_threads) {
-        const int count = min(2 * product_threads, rows.count - first);
-        const auto is_own = [&](int k) {
-            return threadIdx.x < product_threads && k * product_threads + int(threadIdx.x) < count;
-        };
-        const auto row_of = [&](int k) { return rows.first + first + k * product_threads + int(threadIdx.x); };
-        float counts[2] = {}, images[2] = {};
-        pd_correction corrections[2] = {};
-#pragma unroll
-        for (int k = 0; k < 2 && is_own(k); k++) {
-            counts[k] = tracking.loads
-                            ? raw_pixel(roi, place.roi_width_px, row_of(k) - before)
-                            : __ldcg(stage.frames.d_pixels + before + placed_pixel(place, row_of(k) - before));
-            images[k] = __ldcg(tracking.anchor.d_model + row_of(k));
-            corrections[k] = detector.corrections ? detector.corrections[row_of(k)]
-                                                  : pd_correction{ detector.bias_counts[channel], 1 };
+    for (int first = 0; first == 0 || first < rows.count; first += pipeline_threads) {
+        const bool is_last = first + pipeline_threads >= rows.count;
+        const AnchoredPixel own = next;
+        const unsigned bits = next_bits;
+        if (!is_last) {
+            next = anchored_pixel(stage.arrays, tracking.anchor, rows, first + pipeline_threads + threadIdx.x);
+            next_bits = fetch(next);
         }
         if (first > 0)
             __syncthreads();
-#pragma unroll
-        for (int k = 0; k < 2 && is_own(k); k++) {
+        if (own.y >= 0) {
+            float counts = tracking.loads && roi.type != PD_PIXEL_F32 ? float(bits) : __uint_as_float(bits);
             if (tracking.loads) {
-                const pd_loaded_pixel loaded = pd_load_pixel(counts[k], corrections[k], roi.saturation_counts);
-                stage.frames.d_pixels[before + placed_pixel(place, row_of(k) - before)] = counts[k] = loaded.value;
+                const pd_loaded_pixel loaded = pd_load_pixel(counts, own.correction, roi.saturation_counts);
+                stage.frames.d_pixels[own.index] = counts = loaded.value;
                 stats = pd_frame_stats_merge(stats, loaded.stats);
             }
-            const pd_star_pixel pixel = pd_star_pixel_at(&tracking.head.star, channel, images[k], counts[k]);
+            const pd_star_pixel pixel = pd_star_pixel_at(&tracking.head.star, channel, own.image, counts);
             const float weight = pixel.residual * pixel.by_image;
-            lines[weight_line][k * product_threads + threadIdx.x] = pd_cx(weight, weight);
+            lines[weight_line][threadIdx.x] = pd_cx(weight, weight);
 #pragma unroll
             for (int parameter = 0; parameter < PD_PARAM_BLUR; parameter++)
                 stage.sums[sum_of_parameter + parameter] +=
-                    pixel.residual * pd_star_entry(pixel, channel, parameter, images[k]);
+                    pixel.residual * pd_star_entry(pixel, channel, parameter, own.image);
         }
-        if (first + count >= rows.count && threadIdx.x < product_threads) {
+        if (is_last) {
             product.keep_scalars(stage.sums);
             by_warp[threadIdx.x / warp_threads] = warp_stats(stats);
         }
         const uint4 *near = tracking.cache.await();
         __syncthreads();
-        product.add(tracking.anchor.d_table + size_t(rows.first + first) * product.words, count,
-                    near + first * product.words, tracking.cache.rows - first);
+        product.add(tracking.anchor.d_table, rows.first + first, min(pipeline_threads, rows.count - first),
+                    near + first * tracking.share.product.words, tracking.cache.rows - first);
     }
-    if (threadIdx.x < product_threads)
+    if (threadIdx.x < product_threads) {
         product.send(stage);
-    else if (tracking.loads)
+        return;
+    }
+    if (tracking.loads)
         gather_stats(stage, tracking, by_warp);
     product.post_totals(stage);
 }
