@@ -118,7 +118,16 @@ $(BUILD)/lib/libphasediv-client.so: $(BUILD)/lib/$(CLIENT_SONAME)
 $(BUILD)/lib/libphasediv.so $(BUILD)/lib/libphasediv-client.so:
 	ln -sf $(<F) $@
 
-$(BUILD)/bin/phasedivd: $(call objects,$(call sources,daemon,*.c)) $(ARCHIVE)
+# These are linked first, and daemon/sensing.c keeps them in the cache up to the last. They are what a tracked pair runs
+# and pd_sensor_rehearse does not.
+HOT_SOURCES := $(patsubst %,%.c,$(addprefix proto/shm/,frames results wait) \
+	$(addprefix proto/wire/,figures frames message output results wire) \
+	$(addprefix lib/pipeline/,pairing/cameras pairing/matcher pairing/pairing pipeline result_message) \
+	$(addprefix lib/estimator/,coefficients estimate leg loading mirror problem renewal slew_limit track trackers waves) \
+	$(addprefix lib/optics/,detector fitted_modes validation) lib/motion/meters lib/motion/motion \
+	$(addprefix daemon/,age arrival_estimator counters intake publisher sensing)) \
+	$(filter %/tracker.cu %/mailbox.cu %/transfer.cu,$(LIBRARY_SOURCES)) kernels/math/warmth.c
+$(BUILD)/bin/phasedivd: $(call objects,$(HOT_SOURCES) $(call sources,daemon,*.c)) $(ARCHIVE)
 $(BUILD)/bin/phasediv: $(call objects,$(call sources,tools/cli,*.c)) $(BRIDGES) $(ARCHIVE)
 $(BUILD)/bin/phasediv-bench: $(call objects,$(BENCH_SOURCES)) $(BRIDGES) $(ARCHIVE)
 $(PROGRAMS):

@@ -12,9 +12,10 @@
  */
 #define HOUSEKEEPING_NS PD_LANE_PULSE_NS
 #define CALL_TIMEOUT_S 10
-/* A spinning thread looks this often for an anchor that is being made, so that the next pair finds it taken up. */
-#define ANCHOR_POLL_NS 10000
-#define STANDING_POLL_NS 100000
+/* This often a spinning thread warms its cache, and looks for a new anchor, so that the next pair finds it taken up. */
+#define STANDING_POLL_NS 10000
+#define WARM_STACK_BYTES 65536
+#define MAX_WARM_CODE_BYTES 524288
 
 struct pending_call {
     void (*run)(struct sensing *, void *argument);
@@ -258,6 +259,20 @@ static void run_pending_call(struct sensing *sensing)
     atomic_store(&call->is_done, true);
 }
 
+/* The Makefile links a tracked pair's code between the program's entry and pd_keep_warm. */
+static void keep_warm(struct sensing *sensing, int64_t now_ns)
+{
+    extern const char _start[]; // NOLINT: the linker's name
+    const size_t code_bytes = (uintptr_t)pd_keep_warm - (uintptr_t)_start;
+    const struct pd_region regions[] = {
+        { _start, code_bytes < MAX_WARM_CODE_BYTES ? code_bytes : 0 },
+        { (const char *)__builtin_frame_address(0) - WARM_STACK_BYTES, WARM_STACK_BYTES },
+        { sensing->intake, sizeof *sensing->intake },
+        pairing_busiest_region(sensing->intake->sources[0].pairing),
+    };
+    pd_keep_warm(&sensing->warmth, regions, sizeof regions / sizeof *regions, now_ns);
+}
+
 /* Only a thread that spins keeps a kernel waiting, and looks for anchors between pairs. Brings *until_ns forward to
  * when it should look again. */
 static enum pd_status stand_by(struct sensing *sensing, int64_t now_ns, bool *is_renewing, int64_t *until_ns,
@@ -270,10 +285,10 @@ static enum pd_status stand_by(struct sensing *sensing, int64_t now_ns, bool *is
     const bool holds_gpu = spins && !pipeline->config.realtime.shares_gpu && !atomic_load(&sensing->yields_gpu) &&
                            counters_state(sensing->counters, now_ns) == PD_STATE_RUNNING;
     PD_TRY(pd_sensor_stand_by(pipeline->sensor, holds_gpu, is_renewing, err));
-    if (holds_gpu && !sensor_on_cpu(pipeline))
-        warmth_keep(&sensing->warmth, atomic_load(&sensing->counters->last_receipt_ns), now_ns);
-    const int64_t again_ns = now_ns + (*is_renewing ? ANCHOR_POLL_NS : STANDING_POLL_NS);
-    *until_ns = spins && again_ns < *until_ns ? again_ns : *until_ns;
+    if (spins) {
+        keep_warm(sensing, now_ns);
+        *until_ns = now_ns + STANDING_POLL_NS < *until_ns ? now_ns + STANDING_POLL_NS : *until_ns;
+    }
     return PD_OK;
 }
 

@@ -11,7 +11,7 @@
 #include "daemon/publisher.h"
 #include "daemon/recorder/recorder.h"
 #include "daemon/reference.h"
-#include "daemon/warmth.h"
+#include "kernels/math/warmth.h"
 
 /* The worker's state. It owns none of what it points to. */
 struct sensing {
@@ -26,7 +26,7 @@ struct sensing {
     struct pending_call *_Atomic pending_call;
     _Atomic int64_t housekeeping_ns; /* when it was last done, which is the thread's sign of life */
     struct average average;
-    struct warmth warmth;
+    struct pd_warmth warmth;
     uint64_t skipped;       /* the count at the last pair */
     struct work preparing;  /* of the anchor and the recording, before the last wait */
     struct work explaining; /* the last result, if it was refused, by its residual */

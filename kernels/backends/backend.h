@@ -51,6 +51,12 @@ struct pd_listener {
     void *context;
 };
 
+/* Work for the host while it waits for a GPU. It must not call the backend. `run` may be NULL. */
+struct pd_errand {
+    void (*run)(void *context);
+    void *context;
+};
+
 /* Only `create` allocates. `x` is a state: the vector of parameters, zero from `parameters` on. */
 struct pd_backend {
     const char *name;
@@ -115,7 +121,7 @@ struct pd_backend {
     void (*adopt_anchor)(void *tracker, struct pd_detector detector);
     /* The gradient at the anchor, in its parameters but the slow ones. `rois` that are not NULL are loaded first. */
     enum pd_status (*track)(void *tracker, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
-                            struct pd_gradient *gradient, struct pd_error *err);
+                            struct pd_gradient *gradient, struct pd_errand meanwhile, struct pd_error *err);
     /* The tracker's pair becomes the state's. The tracker then has none until its next load. */
     enum pd_status (*hand_over)(void *tracker, void *state, struct pd_error *err);
     /* NULL where nothing is gained. Keeps a kernel waiting for the tracker's pairs for the next tenth of a second, or

@@ -11,12 +11,6 @@
 
 #define MAX_AGE (INT32_MAX - 1)
 
-static void add_state(const struct pd_problem *problem, float *x, const float *change)
-{
-    for (int parameter = 0; parameter < problem->optics.shape.parameters; parameter++)
-        x[parameter] += change[parameter];
-}
-
 /* Writes the slow parameters that have been learnt into a state. */
 static void take_slow(const struct pd_sensor *sensor, float *x)
 {
@@ -44,6 +38,46 @@ static void report_out_of_time(struct pd_sensor *sensor, const float *best, stru
     result->lock = PD_LOCK_SEARCHING;
     result->flags |= PD_FLAG_UNCONVERGED;
     report_provisional(sensor, best, result);
+}
+
+static void report_valid(const struct pd_sensor *sensor, const struct pd_weighting *weighting, uint32_t wide_blocks,
+                         struct pd_fit *fit, struct pd_result *result)
+{
+    const struct pd_problem *problem = &sensor->problem;
+    if (fit->error_rad > 0) {
+        result->flags |= PD_FLAG_UNCONVERGED;
+        pd_fit_scale_sigma(fit, hypotf(1, fit->error_rad / fit->sigma_rad));
+    }
+    /* The error bars are linear. What the pair leaves unresolved adds an error of about its square. Where a misfit
+     * remains beside a pupil that seems to differ, so does the tail: both stand in for something rougher, such as a
+     * turned edge, which throws the rim's light out of the frame. */
+    const float unfitted_share = wide_blocks & problem->parameters.outline_blocks
+                                     ? fminf(fmaxf(fit->misfit - (float)problem->settings.gates.trusted_misfit, 0), 1)
+                                     : 0;
+    const float unresolved_rad2 =
+        fit->spread_rad * fit->spread_rad + sqrtf(unfitted_share) * fit->tail_rad * fit->tail_rad;
+    pd_fit_scale_sigma(fit, hypotf(1, unresolved_rad2 / fit->sigma_rad));
+    if (pd_tail_mimics_amplitude(problem, wide_blocks)) /* the reported modes may then be off by as much as it is */
+        pd_fit_scale_sigma(fit, hypotf(1, fit->tail_rad / fit->sigma_rad));
+    result->valid = true;
+    result->flags |= pd_pistons_wrap(&problem->settings) ? PD_FLAG_WRAPPED : 0;
+    pd_coefficients_of(problem, fit->x, result->coefficients_nm);
+    pd_error_bars_of(problem, &sensor->memory.errors, fit, result->sigma_nm);
+    pd_object_model_of(problem)->describe(problem, weighting, fit, result);
+}
+
+void pd_sensor_rehearse(const struct pd_sensor *sensor)
+{
+    static const struct pd_gradient none;
+    const struct pd_anchor *anchor = &sensor->memory.anchor;
+    const struct pd_weighting *weighting = &sensor->anchor_weighting;
+    struct pd_fit fit;
+    struct pd_result result; /* not cleared, as most of it is room */
+    pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem,
+                   &(struct pd_footing){ &none, anchor->x, weighting->expected_cost }, &fit);
+    result.flags = pd_gate_fit(&sensor->problem, weighting, &fit);
+    result.tail_rms_nm = 0;
+    report_valid(sensor, weighting, anchor->wide_blocks, &fit, &result);
 }
 
 /* `failed` has the flags that the fit has already earned. */
@@ -78,29 +112,8 @@ static void report_fit(struct pd_sensor *sensor, struct pd_fit *fit, enum pd_loc
     memory->misfit = fit->misfit;
     result->lock = lock;
     result->flags |= failed;
-    if (failed)
-        return;
-
-    if (fit->error_rad > 0) {
-        result->flags |= PD_FLAG_UNCONVERGED;
-        pd_fit_scale_sigma(fit, hypotf(1, fit->error_rad / fit->sigma_rad));
-    }
-    /* The error bars are linear. What the pair leaves unresolved adds an error of about its square. Where a misfit
-     * remains beside a pupil that seems to differ, so does the tail: both stand in for something rougher, such as a
-     * turned edge, which throws the rim's light out of the frame. */
-    const float unfitted_share = wide_blocks & problem->parameters.outline_blocks
-                                     ? fminf(fmaxf(fit->misfit - (float)problem->settings.gates.trusted_misfit, 0), 1)
-                                     : 0;
-    const float unresolved_rad2 =
-        fit->spread_rad * fit->spread_rad + sqrtf(unfitted_share) * fit->tail_rad * fit->tail_rad;
-    pd_fit_scale_sigma(fit, hypotf(1, unresolved_rad2 / fit->sigma_rad));
-    if (pd_tail_mimics_amplitude(problem, wide_blocks)) /* the reported modes may then be off by as much as it is */
-        pd_fit_scale_sigma(fit, hypotf(1, fit->tail_rad / fit->sigma_rad));
-    result->valid = true;
-    result->flags |= pd_pistons_wrap(&problem->settings) ? PD_FLAG_WRAPPED : 0;
-    pd_coefficients_of(problem, fit->x, result->coefficients_nm);
-    pd_error_bars_of(problem, &memory->errors, fit, result->sigma_nm);
-    pd_object_model_of(problem)->describe(problem, weighting, fit, result);
+    if (!failed)
+        report_valid(sensor, weighting, wide_blocks, fit, result);
 }
 
 /* Chooses the weights for the loaded pair, and begins a search or leaves the last to go on. */
@@ -247,9 +260,11 @@ static void follow_mirror(const struct pd_problem *problem, struct pd_memory *me
                               memory->slew_limit.accepted_x,
                               memory->slew_limit.rejected_x,
                               memory->track.mirror_rad };
+    const int moved = problem->optics.shape.tail_index;
     for (size_t i = 0; i < sizeof states / sizeof *states; i++)
-        add_state(problem, states[i], memory->mirror_rad);
-    memset(memory->mirror_rad, 0, pd_used_bytes(problem));
+        for (int parameter = 0; parameter < moved; parameter++)
+            states[i][parameter] += memory->mirror_rad[parameter];
+    memset(memory->mirror_rad, 0, (size_t)moved * sizeof *memory->mirror_rad);
 }
 
 /* A search starts from the tables that were learnt, and always has a repaired pair. *keeps_anchor tells whether there

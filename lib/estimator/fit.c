@@ -458,7 +458,7 @@ enum pd_status pd_measure_variance_inflation(struct pd_problem *problem, const s
     return PD_OK;
 }
 
-void pd_fit_scale_sigma(struct pd_fit *fit, float factor)
+PD_VECTORISED void pd_fit_scale_sigma(struct pd_fit *fit, float factor)
 {
     for (int i = 0; i < fit->parameters; i++)
         fit->sigma[i] *= factor;

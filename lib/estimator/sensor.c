@@ -10,6 +10,8 @@
 #include "phasediv/clock.h"
 
 #define REHEARSAL_NS 90000
+/* With more, a rehearsal may outlast the GPU's part of a pair. */
+#define MAX_QUICK_REHEARSAL_PARAMETERS 300
 
 /* With more, what one thread does alone takes most of an anchor's time. */
 #define MAX_BACKEND_THREADS 7
@@ -23,6 +25,13 @@ void pd_sensor_forget(struct pd_sensor *sensor)
     sensor->memory.were_swapped = false;
 }
 
+static void rehearse_if_quick(void *context)
+{
+    const struct pd_sensor *sensor = context;
+    if (sensor->memory.anchor.parameters <= MAX_QUICK_REHEARSAL_PARAMETERS)
+        pd_sensor_rehearse(sensor);
+}
+
 static enum pd_status build(struct pd_sensor *sensor, const struct pd_settings *settings, const char *backend,
                             struct pd_error *err)
 {
@@ -33,6 +42,7 @@ static enum pd_status build(struct pd_sensor *sensor, const struct pd_settings *
     if (!sensor->inverse_root || !sensor->renewal.inverse_root)
         return pd_fail(err, PD_ERR_NOMEM, "no memory for a sensor's anchors");
     PD_TRY(pd_trackers_open(&sensor->trackers, &sensor->problem, err));
+    sensor->trackers.meanwhile = (struct pd_errand){ rehearse_if_quick, sensor };
     PD_TRY(pd_meters_init(&sensor->meters, &sensor->problem, sensor->trackers.states[0], err));
     sensor->frame_stats = sensor->problem.frame_stats;
     pd_sensor_forget(sensor);
@@ -139,16 +149,20 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
     return pd_renewal_offer(sensor, err);
 }
 
-/* A step of nothing. It fetches an anchor that another core has made, and keeps that in cache and the vector units
- * awake: after a millisecond without them, the next pair's step takes several times as long. */
-static void rehearse(struct pd_sensor *sensor)
+/* What a tracked pair touches, and a rehearsal does not. None of it is a pending renewal's. */
+static void keep_warm(struct pd_sensor *sensor, int64_t now_ns)
 {
-    static const struct pd_gradient none;
-    const struct pd_anchor *anchor = &sensor->memory.anchor;
-    const struct pd_footing footing = { &none, anchor->x, sensor->anchor_weighting.expected_cost };
-    struct pd_fit fit;
-    pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem, &footing, &fit);
-    sensor->stepped_ns = pd_monotonic_ns();
+    const struct pd_memory *memory = &sensor->memory;
+    const size_t state_bytes = pd_used_bytes(&sensor->problem);
+    const struct pd_region regions[] = {
+        { memory, offsetof(struct pd_memory, anchor) },
+        { &memory->slew_limit, sizeof memory->slew_limit },
+        { memory->search.descent.x, state_bytes },
+        { memory->search.acceptance.best_x, state_bytes },
+        { sensor->problem.legs, sizeof *sensor->problem.legs },
+        { &sensor->trackers, sizeof *sensor - offsetof(struct pd_sensor, trackers) },
+    };
+    pd_keep_warm(&sensor->warmth, regions, sizeof regions / sizeof *regions, now_ns);
 }
 
 enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool *is_renewing, struct pd_error *err)
@@ -158,10 +172,14 @@ enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool
     const bool is_needed = sensor->renewal.is_pending && sensor->memory.lock_state == PD_LOCK_STATE_FITTED;
     if (is_needed || pd_renewal_is_done(&sensor->renewal)) {
         PD_TRY(pd_renewal_finish(sensor, err));
-        sensor->stepped_ns = 0;
+        sensor->rehearsed_ns = 0;
     }
-    if (sensor->memory.lock_state == PD_LOCK_STATE_READY && pd_monotonic_ns() - sensor->stepped_ns > REHEARSAL_NS)
-        rehearse(sensor);
+    const int64_t now_ns = pd_monotonic_ns();
+    if (sensor->memory.lock_state == PD_LOCK_STATE_READY && now_ns - sensor->rehearsed_ns > REHEARSAL_NS) {
+        pd_sensor_rehearse(sensor);
+        sensor->rehearsed_ns = now_ns;
+    }
+    keep_warm(sensor, now_ns);
     *is_renewing = sensor->renewal.is_pending;
     return pd_trackers_stand_by(&sensor->trackers, holds_gpu && sensor->memory.lock_state == PD_LOCK_STATE_READY, err);
 }

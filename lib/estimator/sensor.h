@@ -2,6 +2,7 @@
 #ifndef PD_ESTIMATOR_SENSOR_H
 #define PD_ESTIMATOR_SENSOR_H
 
+#include "kernels/math/warmth.h"
 #include "lib/estimator/renewal.h"
 #include "lib/estimator/search.h"
 #include "lib/estimator/slew_limit.h"
@@ -50,7 +51,8 @@ struct pd_sensor {
     struct pd_trackers trackers;
     float *inverse_root;                  /* the anchor's; see struct pd_factor */
     struct pd_weighting anchor_weighting; /* the memory's, as it was when the anchor was adopted */
-    int64_t stepped_ns;                   /* when a step from the anchor was last rehearsed */
+    int64_t rehearsed_ns;
+    struct pd_warmth warmth;
     struct pd_budget budget;
     struct pd_meters meters;
     const struct pd_frame_stats *frame_stats; /* of the last pair: the trackers' or the problem's */
@@ -66,6 +68,10 @@ void pd_sensor_set_unknown(struct pd_sensor *sensor, uint32_t unknown);
 
 /* As a new sensor, but for the reference of image motion. No renewal may be pending. */
 void pd_sensor_forget(struct pd_sensor *sensor);
+
+/* Takes a step of nothing from the anchor, and on to a result. That fetches an anchor that another core has made, and
+ * readies the caches, the branch predictor and the vector units for the next pair's. */
+void pd_sensor_rehearse(const struct pd_sensor *sensor);
 
 /* Finishes any renewal, and frees the GPU of a waiting kernel. */
 enum pd_status pd_sensor_claim_problem(struct pd_sensor *sensor, struct pd_error *err);

@@ -86,7 +86,10 @@ enum pd_status pd_trackers_gradient(struct pd_trackers *trackers, const struct p
         struct pd_gradient own;
         if (rois)
             pd_leg_rois(leg, rois, repair, own_rois);
-        PD_TRY(trackers->problem->backend->track(trackers->states[i], rois ? own_rois : NULL, stats, &own, err));
+        const struct pd_errand meanwhile =
+            rois && i == trackers->count - 1 ? trackers->meanwhile : (struct pd_errand){ 0 };
+        PD_TRY(trackers->problem->backend->track(trackers->states[i], rois ? own_rois : NULL, stats, &own, meanwhile,
+                                                 err));
         if (rois)
             pd_leg_keep_stats(leg, stats, trackers->frame_stats);
         pd_leg_add_gradient(leg, &own, parameters, gradient);

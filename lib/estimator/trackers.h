@@ -10,6 +10,7 @@ struct pd_trackers {
     const struct pd_problem *problem;
     int count; /* none where the mirror is the diversity, since an anchor is then of other channels */
     void *states[PD_MAX_LEGS];
+    struct pd_errand meanwhile;                         /* while the last of them has a new pair */
     struct pd_frame_stats frame_stats[PD_MAX_CHANNELS]; /* of their last pair */
     bool hold_pair;                                     /* which the problem has not been given */
     bool resample;                                      /* which only a whole repair does */

@@ -191,10 +191,10 @@ static const struct pd_backend *counted;
 static int evaluations;
 
 static enum pd_status count_track(void *tracker, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
-                                  struct pd_gradient *gradient, struct pd_error *err)
+                                  struct pd_gradient *gradient, struct pd_errand meanwhile, struct pd_error *err)
 {
     evaluations++;
-    return counted->track(tracker, rois, frame_stats, gradient, err);
+    return counted->track(tracker, rois, frame_stats, gradient, meanwhile, err);
 }
 
 static enum pd_status count_load(void *state, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,

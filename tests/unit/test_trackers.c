@@ -49,6 +49,11 @@ static void make_anchor(enum length length)
     ck_assert_ok(pd_problem_linearise(&problem, setup.x[length], parameters_of(&setup.shape, length), &normal, &err));
 }
 
+static void count_errand(void *count)
+{
+    ++*(int *)count;
+}
+
 /* Another pair first, so that a load that is left out shows. */
 static struct pd_gradient track(enum length length, enum pd_repair repair)
 {
@@ -57,7 +62,11 @@ static struct pd_gradient track(enum length length, enum pd_repair repair)
     const int parameters = parameters_of(&setup.shape, length);
     pd_blank_rois(&problem, blank, blanks);
     ck_assert_ok(pd_trackers_gradient(&trackers, blanks, PD_REPAIR_NONE, parameters, &gradient, &err));
+    int errands = 0;
+    trackers.meanwhile = (struct pd_errand){ count_errand, &errands };
     ck_assert_ok(pd_trackers_gradient(&trackers, rois, repair, parameters, &gradient, &err));
+    trackers.meanwhile = (struct pd_errand){ 0 };
+    ck_assert_int_eq(errands, strcmp(bench_backend(), "cpu") != 0); /* which never waits */
     return gradient;
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/backends/cpu/transform.h"
 #include "kernels/math/gram.h"
 #include "kernels/math/lengths.h"
+#include "kernels/math/warmth.h"
 
 /* What a state gives without the frames. */
 struct pd_cpu_model {
@@ -93,8 +94,8 @@ struct pd_cpu {
     float *residual;            /* a scene's, as a frame */
 
     struct pd_cpu_anchor anchors[2]; /* a tracker's */
-    size_t warmed_bytes;             /* where pd_cpu_stand_by goes on */
-    struct pd_cpu_anchor *kept;      /* that the linearisation in hand fills, or NULL */
+    struct pd_warmth warmth;
+    struct pd_cpu_anchor *kept; /* that the linearisation in hand fills, or NULL */
 };
 
 /* cpu.c. Those that open are false if memory ran out. */
@@ -164,7 +165,7 @@ void pd_cpu_keep_anchor(void *state, void *tracker);
 void pd_cpu_finish_anchor(struct pd_cpu *cpu, int parameters);
 void pd_cpu_adopt_anchor(void *tracker, struct pd_detector detector);
 enum pd_status pd_cpu_track(void *tracker, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
-                            struct pd_gradient *gradient, struct pd_error *err);
+                            struct pd_gradient *gradient, struct pd_errand meanwhile, struct pd_error *err);
 enum pd_status pd_cpu_hand_over(void *tracker, void *state, struct pd_error *err);
 enum pd_status pd_cpu_stand_by(void *tracker, bool waits, struct pd_error *err);
 

@@ -6,6 +6,7 @@
  * them. There the modes are split into their even and odd parts along each axis. On a symmetric pupil a mode has just
  * one part, and a quarter of the pupil holds it. */
 #include "kernels/backends/cpu/cpu.h"
+#include "phasediv/clock.h"
 
 /* Of the values in the tables. An OTF is at most 1, and a mode is a few times its RMS of 1, or for one segment of many
  * some tens. */
@@ -193,8 +194,9 @@ enum pd_status pd_cpu_hand_over(void *tracker, void *state, struct pd_error *err
 }
 
 enum pd_status pd_cpu_track(void *tracker, const struct pd_roi *rois, struct pd_frame_stats *frame_stats,
-                            struct pd_gradient *gradient, struct pd_error *err)
+                            struct pd_gradient *gradient, struct pd_errand meanwhile, struct pd_error *err)
 {
+    (void)meanwhile;
     struct pd_cpu *cpu = tracker;
     if (rois)
         PD_TRY(pd_cpu_load(cpu, rois, frame_stats, err));
@@ -206,13 +208,8 @@ enum pd_status pd_cpu_track(void *tracker, const struct pd_roi *rois, struct pd_
     return PD_OK;
 }
 
-struct region {
-    const void *start;
-    size_t bytes;
-};
-
 /* What a tracked pair reads and writes. Returns how many. */
-static int list_regions(const struct pd_cpu *cpu, struct region *regions)
+static int list_regions(const struct pd_cpu *cpu, struct pd_region *regions)
 {
     const struct pd_shape *shape = &cpu->shape;
     const struct pd_cpu_anchor *anchor = cpu->anchors;
@@ -221,8 +218,8 @@ static int list_regions(const struct pd_cpu *cpu, struct region *regions)
     const size_t plane = (size_t)shape->padded_px * (size_t)shape->padded_px * sizeof(pd_complex);
     const size_t band = (size_t)((cpu->weights.reach_bins + 1) * pd_band_width(shape)) * sizeof(pd_complex);
     const size_t pupil = (size_t)pd_pupil_samples(shape) * sizeof(float);
-    struct region *next = regions;
-#define ADD(start, bytes) (*next++ = (struct region){ start, bytes })
+    struct pd_region *next = regions;
+#define ADD(start, bytes) (*next++ = (struct pd_region){ start, bytes })
     ADD(anchor->derivatives.words, pd_table_bytes(&anchor->derivatives));
     for (int i = 0; i < 2 * PD_CPU_PARITIES; i++)
         ADD(anchor->modes[i % 2][i / 2].words, pd_table_bytes(&anchor->modes[i % 2][i / 2]));
@@ -253,22 +250,13 @@ static int list_regions(const struct pd_cpu *cpu, struct region *regions)
     return (int)(next - regions);
 }
 
-/* The anchor thread and other programs empty the shared cache within milliseconds. Each call reads a little of what
- * the next pair needs, in turn, and takes too short a time to delay one. */
 enum pd_status pd_cpu_stand_by(void *tracker, bool waits, struct pd_error *err)
 {
     (void)err;
-    enum { MAX_REGIONS = 24, LINE_BYTES = 64, SLICE_BYTES = 32768 };
+    enum { MAX_REGIONS = 24 };
     struct pd_cpu *cpu = tracker;
-    if (!waits)
-        return PD_OK;
-    struct region regions[MAX_REGIONS];
-    const int count = list_regions(cpu, regions);
-    const size_t first = cpu->warmed_bytes, end = first + SLICE_BYTES;
-    size_t offset = 0;
-    for (const struct region *region = regions; region < regions + count; offset += region++->bytes)
-        for (size_t i = first > offset ? first - offset : 0; i < region->bytes && offset + i < end; i += LINE_BYTES)
-            (void)((const volatile char *)region->start)[i];
-    cpu->warmed_bytes = end < offset ? end : 0;
+    struct pd_region regions[MAX_REGIONS];
+    if (waits)
+        pd_keep_warm(&cpu->warmth, regions, list_regions(cpu, regions), pd_monotonic_ns());
     return PD_OK;
 }

@@ -10,7 +10,8 @@ pd_status create_tracker(void **tracker, const pd_shape &shape, pd_detector dete
 /* The one that is not in use. */
 Anchor spare_anchor(void *tracker);
 void adopt_anchor(void *tracker, pd_detector detector);
-pd_status track(void *tracker, const pd_roi *rois, pd_frame_stats *frame_stats, pd_gradient *gradient, pd_error *err);
+pd_status track(void *tracker, const pd_roi *rois, pd_frame_stats *frame_stats, pd_gradient *gradient,
+                pd_errand meanwhile, pd_error *err);
 pd_status hand_over(void *tracker, void *state, pd_error *err);
 pd_status stand_by(void *tracker, bool waits, pd_error *err);
 

@@ -313,10 +313,13 @@ struct Tracker : Loader {
         });
     }
 
-    pd_status evaluate(const pd_roi *rois, pd_frame_stats *frame_stats, pd_gradient *gradient, pd_error *err)
+    pd_status evaluate(const pd_roi *rois, pd_frame_stats *frame_stats, pd_gradient *gradient, pd_errand meanwhile,
+                       pd_error *err)
     {
         next_call();
         PD_CUDA(rois ? give_with_frames(rois) : give(order_of(order_tracks)));
+        if (meanwhile.run)
+            meanwhile.run(meanwhile.context);
         const cudaStream_t poster = stay_start_ns ? staying_stream : stream;
         float sums[sum_of_parameter + PD_MAX_BACKEND_PARAMETERS];
         const int count = parameters[anchor % 2];
@@ -369,7 +372,8 @@ void adopt_anchor(void *tracker, pd_detector detector)
         own.ring_news();
 }
 
-pd_status track(void *tracker, const pd_roi *rois, pd_frame_stats *frame_stats, pd_gradient *gradient, pd_error *err)
+pd_status track(void *tracker, const pd_roi *rois, pd_frame_stats *frame_stats, pd_gradient *gradient,
+                pd_errand meanwhile, pd_error *err)
 {
     Tracker &own = state_as<Tracker>(tracker);
     if (rois && rois->repair == PD_REPAIR_ALL) { /* which needs the whole pair first */
@@ -378,11 +382,11 @@ pd_status track(void *tracker, const pd_roi *rois, pd_frame_stats *frame_stats, 
     }
     if (own.stay_start_ns && pd_monotonic_ns() - own.stay_start_ns > trusted_ns)
         own.end_stay();
-    const pd_status status = own.evaluate(rois, frame_stats, gradient, err);
+    const pd_status status = own.evaluate(rois, frame_stats, gradient, meanwhile, err);
     if (status == PD_OK || !own.stay_start_ns)
         return status;
     own.end_stay(); /* this thread was held up, and the kernel left before the order came */
-    return own.evaluate(rois, frame_stats, gradient, err);
+    return own.evaluate(rois, frame_stats, gradient, {}, err);
 }
 
 pd_status hand_over(void *tracker, void *state, pd_error *err)

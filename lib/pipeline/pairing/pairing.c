@@ -45,6 +45,11 @@ void pairing_destroy(struct pairing **pairing)
     *pairing = NULL;
 }
 
+struct pd_region pairing_busiest_region(const struct pairing *pairing)
+{
+    return (struct pd_region){ pairing, offsetof(struct pairing, cameras[PD_CHANNELS]) };
+}
+
 void pairing_fix_geometry(struct pairing *pairing, const struct pd_pair *pair)
 {
     for (int c = 0; c < pairing->channel_count; c++) {

@@ -6,6 +6,7 @@
 #define PD_PIPELINE_PAIRING_PAIRING_H
 
 #include "config/config.h"
+#include "kernels/math/warmth.h"
 #include "lib/pipeline/pairing/arrival.h"
 
 struct pairing;
@@ -18,6 +19,9 @@ void pairing_destroy(struct pairing **pairing);
 /* True if `arrival` has become a new pair. Otherwise, on a socket, it is untouched. */
 bool pairing_take(struct pairing *pairing, struct pairing_context *context, const struct delivery *delivery,
                   struct arrival *arrival);
+
+/* What that mostly touches, for two channels. */
+struct pd_region pairing_busiest_region(const struct pairing *pairing);
 
 /* Drops what has waited too long by `now_ns`. */
 void pairing_expire(struct pairing *pairing, struct pairing_context *context, int64_t now_ns);
