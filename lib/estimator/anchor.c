@@ -80,7 +80,8 @@ PD_VECTORISED void pd_anchor_step(const struct pd_anchor *anchor, const float *i
                                       .doubt = anchor->doubt,
                                       .concentration = anchor->concentration,
                                       .mimicry = PD_MIMICRY,
-                                      .expected_cost = footing->expected_cost,
+                                      .expected_cost = footing->weighting->expected_cost,
+                                      .rim_cost = pd_rim_cost(footing->weighting, problem),
                                       .lit_misfit = anchor->lit_misfit };
     pd_fit_complete(&origin, problem, (double)gradient[0] + anchor->remainder[0] - drop - others, drop, fit);
     fit->tail_rad = tail_rms_rad(anchor, problem->optics.shape.tail_index, fit->x);

@@ -34,7 +34,7 @@ void pd_anchor_copy(struct pd_anchor *to, const struct pd_anchor *from, const st
 struct pd_footing {
     const struct pd_gradient *gradient;
     const float *prior_mean; /* by parameter */
-    float expected_cost;
+    const struct pd_weighting *weighting;
 };
 
 /* One undamped step with the slow parameters held. */

@@ -73,8 +73,8 @@ void pd_sensor_rehearse(const struct pd_sensor *sensor)
     const struct pd_weighting *weighting = &sensor->anchor_weighting;
     struct pd_fit fit;
     struct pd_result result; /* not cleared, as most of it is room */
-    pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem,
-                   &(struct pd_footing){ &none, anchor->x, weighting->expected_cost }, &fit);
+    pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem, &(struct pd_footing){ &none, anchor->x, weighting },
+                   &fit);
     result.flags = pd_gate_fit(&sensor->problem, weighting, &fit);
     result.tail_rms_nm = 0;
     report_valid(sensor, weighting, anchor->wide_blocks, &fit, &result);

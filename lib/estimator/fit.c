@@ -49,6 +49,7 @@ void pd_linearisation_set_full(struct pd_linearisation *linearisation, const str
     linearisation->may_widen = true;
     linearisation->mimicry = PD_MIMICRY;
     linearisation->expected_cost = weighting->expected_cost;
+    linearisation->rim_cost = pd_rim_cost(weighting, problem);
 }
 
 void pd_copy_normal(struct pd_normal *to, const struct pd_normal *from, int parameters)
@@ -60,11 +61,12 @@ void pd_copy_normal(struct pd_normal *to, const struct pd_normal *from, int para
 }
 
 /* What the model cannot explain is not noise, and does not average out over the pixels. A share of it looks like the
- * wavefront, and is spread over the fitted modes. That widens the error bars, and gives the prior more weight. */
+ * wavefront, and is spread over the fitted modes. That widens the error bars, and gives the prior more weight.
+ * A bright point's wings pass for noise in its background, which hides the rim's part from the cost. */
 static float noise_scale(const struct pd_origin *origin, const struct pd_problem *problem, double cost,
                          float concentration)
 {
-    const double unexplained = fmax(cost - NOISE_TOLERANCE * origin->expected_cost, 0);
+    const double unexplained = fmax(cost - NOISE_TOLERANCE * origin->expected_cost, origin->rim_cost);
     const int modes = origin->parameters - problem->optics.shape.mode_index;
     return (float)(fmax(cost / origin->expected_cost, 1) * concentration +
                    origin->mimicry * unexplained / fmin(modes, MAX_MIMICKING_MODES));
@@ -79,6 +81,7 @@ static struct pd_origin origin_of(const struct pd_linearisation *linearisation)
                                .concentration = linearisation->learnt.concentration,
                                .mimicry = linearisation->mimicry,
                                .expected_cost = linearisation->expected_cost,
+                               .rim_cost = linearisation->rim_cost,
                                .lit_misfit = pd_lit_misfit(&linearisation->normal) };
 }
 

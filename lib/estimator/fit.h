@@ -18,7 +18,7 @@ struct pd_linearisation {
     enum pd_pooling pooling; /* with none, `slow` is an input */
     bool may_widen;          /* a slow block */
     float mimicry;
-    float expected_cost;
+    float expected_cost, rim_cost;
     struct pd_prior prior;
     float prior_mean[PD_MAX_PARAMETERS], prior_excess[PD_MAX_PARAMETERS]; /* the second adds to its variances */
     struct pd_normal normal;
@@ -110,7 +110,7 @@ void pd_fit_step(const struct pd_linearisation *linearisation, const struct pd_p
 struct pd_origin {
     const float *x, *variance;
     int parameters;
-    float doubt, concentration, mimicry, expected_cost, lit_misfit;
+    float doubt, concentration, mimicry, expected_cost, rim_cost, lit_misfit;
 };
 
 /* Fills a fit that has its state, but for the tail's RMS. The step leaves `cost`, and lowers the objective by `drop`.

@@ -93,7 +93,7 @@ static enum pd_status step_from_anchor(struct pursuit *pursuit, const struct pd_
     const struct pd_anchor *anchor = &sensor->memory.anchor;
     struct pd_gradient gradient;
     PD_TRY(pd_trackers_gradient(&sensor->trackers, rois, repair, anchor->parameters, &gradient, err));
-    const struct pd_footing footing = { &gradient, pursuit->prior_mean, sensor->anchor_weighting.expected_cost };
+    const struct pd_footing footing = { &gradient, pursuit->prior_mean, &sensor->anchor_weighting };
     pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem, &footing, pursuit->fit);
     pursuit->start = anchor->x;
     pursuit->scene_change = scene_change(sensor, gradient.sharpness);

@@ -50,6 +50,17 @@ static inline double pd_total_flux_electrons(const struct pd_weighting *weightin
     return sum;
 }
 
+/* What a pupil of a few samples leaves unexplained of a point, even on a perfect bench: its soft rim dims the rings,
+ * and folds those past the grid back in. Against the Airy pattern that is about the light over the cube of the radius.
+ */
+static inline float pd_rim_cost(const struct pd_weighting *weighting, const struct pd_problem *problem)
+{
+    const struct pd_shape *shape = &problem->optics.shape;
+    const float radius_px = shape->radius_px;
+    return shape->is_point ? (float)pd_total_flux_electrons(weighting, problem) / (radius_px * radius_px * radius_px)
+                           : 0;
+}
+
 static inline struct pd_shift pd_weighting_shift(const struct pd_weighting *weighting, int leg)
 {
     const struct pd_view *view = &weighting->legs[leg].weights.view;

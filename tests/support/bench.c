@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What the error bars leave out: the simulator samples the pupil more finely than the estimator does. */
-#define MODEL_ERROR_NM 1.5
 /* A thirtieth of a wave. Without a limit, large error bars would excuse any error. */
 #define MAX_ERROR_NM 20.0
 
@@ -163,7 +161,7 @@ double bench_sigma_nm(const struct pd_result *result)
 void bench_assert_right(struct pd_result result, int line)
 {
     const double error_nm = bench_error_nm(&result), sigma_nm = bench_sigma_nm(&result);
-    ck_assert_msg(result.valid && error_nm < fmin(3 * sigma_nm + MODEL_ERROR_NM, MAX_ERROR_NM),
+    ck_assert_msg(result.valid && error_nm < fmin(3 * sigma_nm, MAX_ERROR_NM),
                   "line %d, pair %d: valid %d, lock %s, flags %#x, %d iterations, misfit %.3g, error %.3g +- %.3g nm",
                   line, (int)bench.exposure.noise_seed, result.valid, pd_lock_name(result.lock), result.flags,
                   result.iterations, result.misfit, error_nm, sigma_nm);

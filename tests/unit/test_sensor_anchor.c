@@ -274,7 +274,7 @@ START_TEST(the_anchors_step_is_that_of_its_linearisation)
     ck_assert_ok(pd_problem_find_rois(&sensor->problem, &bench.pair, rois, &err));
     ck_assert_ok(pd_trackers_gradient(&sensor->trackers, rois, PD_REPAIR_ALL, anchor->parameters, &gradient, &err));
     pd_anchor_step(anchor, sensor->inverse_root, &sensor->problem,
-                   &(struct pd_footing){ &gradient, at->prior_mean, at->expected_cost }, &got);
+                   &(struct pd_footing){ &gradient, at->prior_mean, &sensor->anchor_weighting }, &got);
     pd_fit_step(at, &sensor->problem, &gradient, true, &want);
 
     ck_assert_int_eq(got.parameters, want.parameters);

@@ -49,6 +49,24 @@ START_TEST(a_star_gives_its_wavefront_with_tip_and_tilt)
 }
 END_TEST
 
+/* A frame in focus shows Z4 only by its square, so what the model's rim lacks could pass for nanometres of it. */
+START_TEST(a_bright_flat_wavefront_reads_flat)
+{
+    bench.settings.frame_px = _i % 2 ? 64 : 48;
+    bench.settings.sampling = 2;
+    bench.settings.last_mode = 36;
+    bench.simulation.pixel_type = PD_PIXEL_F32;
+    bench.simulation.scene.total_electrons = pow(10, 7 + _i / 2 % 3);
+    bench_aberrate(0, 1);
+    for (int pair = 0; pair < 3; pair++) {
+        const struct pd_result result = bench_step(NULL);
+        assert_right(result);
+        ck_assert_double_le(bench_sigma_nm(&result), 2);
+        ck_assert_float_eq_tol(result.coefficients_nm[4 - PD_FIRST_MODE], 0, 1);
+    }
+}
+END_TEST
+
 START_TEST(the_bias_need_not_be_known)
 {
     struct pd_settings unknowing = bench.settings;
@@ -270,6 +288,7 @@ Suite *test_suite(void)
     TCase *tests = bench_case(&suite, "star");
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_loop_test(tests, a_star_gives_its_wavefront_with_tip_and_tilt, 0, COUNT(stars));
+    tcase_add_loop_test(tests, a_bright_flat_wavefront_reads_flat, 0, 6);
     tcase_add_test(tests, the_bias_need_not_be_known);
     tcase_add_loop_test(tests, the_strehl_ratio_is_that_of_the_peaks, 0, 3);
     tcase_add_test(tests, fitting_the_halo_cuts_the_error_fivefold);
