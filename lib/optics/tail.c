@@ -17,6 +17,7 @@
 
 #include "kernels/math/numerics.h"
 #include "kernels/math/simd.h"
+#include "lib/optics/optics.h"
 
 /* The coarse grid has about three points to the last mode's cycle, and a side that is a multiple of four. Its margin is
  * what cubic interpolation reads round the soft rim. */
@@ -29,6 +30,10 @@
 #define COSINES_PER_MODE 1.3
 /* Of the first pivot. Smaller ones are rounding, as on a pupil with little open area. */
 #define MIN_PIVOT_SHARE 1e-4f
+/* On a ring, air has so little variance in the spherical orders that a short tail lacks them. But polishing leaves just
+ * those, and they would pass for the lower ones. So zones follow the same law along the radius, at this share of the
+ * air's variance for each unit of obscuration. Only a point measures them well enough to gain by that. */
+#define ZONE_SHARE 3
 #define RUN 16
 
 typedef float octet __attribute__((vector_size(8 * sizeof(float)), aligned(sizeof(float))));
@@ -219,22 +224,26 @@ static void sample_cosines(struct workspace *work, struct pd_planes reported, co
 
 /* Without piston, the covariance is minus the structure function, which goes as distance^(5/3). A run of points and
  * four cosines at a time stay in vector registers. */
-PD_VECTORISED static void apply_covariance(struct workspace *work)
+PD_VECTORISED static void apply_covariance(struct workspace *work, float zone_share)
 {
     const int side = work->side;
-    float by_offset[MAX_SIDE][MAX_SIDE] = { 0 };
+    float by_offset[MAX_SIDE][MAX_SIDE] = { 0 }, radii[MAX_POINTS] = { 0 };
     int xs[MAX_POINTS] = { 0 }, ys[MAX_POINTS] = { 0 };
     for (int x = 0, i = 0; x < side; x++) {
         for (int y = 0; y < side; y++, i++) {
             by_offset[x][y] = -powf((float)(hypot(x, y) / radius_of(side)), 5.0f / 3);
             xs[i] = work->places[i] / side;
             ys[i] = work->places[i] % side;
+            radii[i] = (float)(hypot(xs[i] - centre_of(side), ys[i] - centre_of(side)) / radius_of(side));
         }
     }
     for (int first = 0; first < side * side; first += RUN) {
         for (int i = 0; i < work->open; i++)
             for (int j = 0; j < RUN; j++)
                 work->kernel[i][j] = by_offset[abs(xs[i] - xs[first + j])][abs(ys[i] - ys[first + j])];
+        for (int i = 0; i < work->open && zone_share > 0; i++)
+            for (int j = 0; j < RUN; j++)
+                work->kernel[i][j] -= zone_share * powf(fabsf(radii[i] - radii[first + j]), 5.0f / 3);
         for (struct cosine *four = work->cosine; four < work->cosine + work->cosines; four += 4) {
             octet sums[4][2] = { 0 };
             for (int i = 0; i < work->open; i++) {
@@ -332,7 +341,8 @@ enum pd_status pd_tail_init(struct pd_tail *tail, const struct pd_pupil *pupil, 
     sample_pupil(work, pupil, basis);
     const struct pd_planes reported = { work->reported[0], basis->last_mode - 1, (size_t)work->open, MAX_POINTS };
     sample_cosines(work, reported, tail);
-    apply_covariance(work);
+    apply_covariance(work,
+                     pupil->settings->object == PD_OBJECT_POINT ? ZONE_SHARE * (float)pd_ring_obscuration(pupil) : 0);
     factorise(work, tail);
     normalise(work, reported, tail);
     free(work);

@@ -67,6 +67,41 @@ START_TEST(a_bright_flat_wavefront_reads_flat)
 }
 END_TEST
 
+/* The tertiary spherical mode of a ring, which no reported mode fits any part of. In terms of u = 2 rho^2 - 1 it is
+ * Legendre's P4 over the ring's range of u, and Z4, Z11, Z22 and Z37 are P1 to P4 over the disc's. */
+static void add_zone(double obscuration, double rms_nm, double *coefficients_nm)
+{
+    static const int spherical[] = { 4, 11, 22, 37 };
+    const int steps = 1000;
+    const double inner = obscuration * obscuration;
+    for (int step = 0; step < steps; step++) {
+        const double u = 2 * (step + 0.5) / steps - 1, v = (u - inner) / (1 - inner);
+        const double zone_nm = rms_nm * 3 * (35 * pow(v, 4) - 30 * v * v + 3) / 8;
+        const double legendre[] = { u, (3 * u * u - 1) / 2, (5 * u * u - 3) * u / 2,
+                                    (35 * pow(u, 4) - 30 * u * u + 3) / 8 };
+        for (int n = 1; n <= COUNT(spherical); n++)
+            coefficients_nm[spherical[n - 1]] += zone_nm * legendre[n - 1] * sqrt(2 * n + 1) / steps;
+    }
+}
+
+START_TEST(a_polished_zone_on_a_ring_stays_out_of_the_reported_modes)
+{
+    bench.settings.obscuration = _i ? 0.35 : 0.2;
+    bench.settings.last_mode = 36;
+    struct pd_settings truth = bench.settings;
+    truth.last_mode = 37;
+    ck_assert_ok(pd_simulator_create(&bench.simulator, &truth, &bench.simulation, &err));
+    const struct pd_simulated_exposure reported = bench.exposure;
+    add_zone(bench.settings.obscuration, 12, bench.exposure.coefficients_nm);
+    bench_expose();
+    bench.exposure = reported;
+    const struct pd_result result = bench_estimate(NULL);
+    assert_right(result);
+    ck_assert_double_le(bench_error_nm(&result), 1.5);
+    ck_assert_float_eq_tol(result.tail_rms_nm, 12, 1.5);
+}
+END_TEST
+
 START_TEST(the_bias_need_not_be_known)
 {
     struct pd_settings unknowing = bench.settings;
@@ -289,6 +324,7 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_loop_test(tests, a_star_gives_its_wavefront_with_tip_and_tilt, 0, COUNT(stars));
     tcase_add_loop_test(tests, a_bright_flat_wavefront_reads_flat, 0, 6);
+    tcase_add_loop_test(tests, a_polished_zone_on_a_ring_stays_out_of_the_reported_modes, 0, 2);
     tcase_add_test(tests, the_bias_need_not_be_known);
     tcase_add_loop_test(tests, the_strehl_ratio_is_that_of_the_peaks, 0, 3);
     tcase_add_test(tests, fitting_the_halo_cuts_the_error_fivefold);
