@@ -16,26 +16,6 @@
 /* A prior has settled once learning changes no variance by more than this factor. */
 #define SETTLED_FACTOR 1.5f
 
-static bool has_room(const struct pd_budget *budget)
-{
-    if (budget->iterations == 0)
-        return true;
-    if (budget->requested_cut > 0 && budget->check_count >= budget->requested_cut)
-        return false;
-    if (budget->max_iterations > 0 && budget->iterations >= budget->max_iterations)
-        return false;
-    const int64_t last_start_ns = budget->deadline_ns - budget->iteration_ns;
-    return budget->deadline_ns == 0 || (pd_monotonic_ns() <= last_start_ns && budget->free_from_ns <= last_start_ns);
-}
-
-bool pd_budget_allows_iteration(struct pd_budget *budget)
-{
-    budget->check_count++;
-    if (budget->cut == 0 && !has_room(budget))
-        budget->cut = budget->check_count;
-    return budget->cut == 0;
-}
-
 void pd_linearisation_set_full(struct pd_linearisation *linearisation, const struct pd_problem *problem,
                                const struct pd_prior *prior, const struct pd_weighting *weighting)
 {
@@ -382,11 +362,7 @@ enum pd_status pd_linearise(struct pd_problem *problem, struct pd_linearisation 
     for (int i = 0; i < linearisation->parameters; i++)
         linearisation->normal.gram[pd_triangle(i, 0)] += linearisation->remainder[i];
     solve(linearisation, problem, rounds);
-
-    /* A running mean that one stall of the machine cannot raise by much. */
-    const int64_t took_ns = pd_monotonic_ns() - start_ns, usual_ns = budget->iteration_ns;
-    budget->iteration_ns = usual_ns ? (3 * usual_ns + (took_ns < 2 * usual_ns ? took_ns : 2 * usual_ns)) / 4 : took_ns;
-    budget->iterations++;
+    pd_budget_count_iteration(budget, pd_monotonic_ns() - start_ns);
     return PD_OK;
 }
 

@@ -2,6 +2,7 @@
 #ifndef PD_ESTIMATOR_FIT_H
 #define PD_ESTIMATOR_FIT_H
 
+#include "lib/estimator/budget.h"
 #include "lib/estimator/equations.h"
 #include "lib/estimator/prior.h"
 #include "lib/estimator/weighting.h"
@@ -59,20 +60,6 @@ struct pd_fit {
     float variance_inflation; /* by which the error bars have grown; see pd_measure_variance_inflation */
     float error_rad;          /* what stopping early may have left; 0 once converged */
 };
-
-/* One pair's allowance of iterations. An iteration is one gradient or one linearisation. */
-struct pd_budget {
-    int64_t deadline_ns;
-    int max_iterations, iterations;
-    int64_t iteration_ns; /* how long one takes */
-    int64_t free_from_ns; /* when another thread is expected to have done with the problem */
-    /* Time also runs out between two checks with no iteration between them, so a replay stops at the same check's
-     * number: the cut. */
-    int64_t check_count, requested_cut, cut;
-};
-
-/* The first iteration is always allowed, or no budget that is too short could ever lead to a lock. */
-bool pd_budget_allows_iteration(struct pd_budget *budget);
 
 /* Sets a linearisation up for a final fit under that prior and weighting. */
 void pd_linearisation_set_full(struct pd_linearisation *linearisation, const struct pd_problem *problem,
