@@ -17,8 +17,10 @@ _MAD_TO_SIGMA = 1.4826
 
 
 def _high_pass(order: int) -> Plane:
-    """The taps of a difference. Along both axes it keeps white noise's variance, and little of an image."""
-    taps = np.array([(-1) ** k * math.comb(order, k) for k in range(order + 1)], float)
+    """The taps of a difference. Along both axes it keeps white noise's variance, and little of an image.
+
+    Past the second order they follow Kaiser's window, whose band is narrower than a binomial's of that length."""
+    taps = (np.kaiser(order + 1, 0.75 * order) if order > 2 else np.array([1.0, 2, 1])) * (-1) ** np.arange(order + 1)
     return np.asarray(taps / np.linalg.norm(taps))
 
 
