@@ -118,8 +118,8 @@ $(BUILD)/lib/libphasediv-client.so: $(BUILD)/lib/$(CLIENT_SONAME)
 $(BUILD)/lib/libphasediv.so $(BUILD)/lib/libphasediv-client.so:
 	ln -sf $(<F) $@
 
-# These are linked first, and daemon/sensing.c keeps them in the cache up to the last. They are what a tracked pair runs
-# and pd_sensor_rehearse does not.
+# These are linked first, and daemon/sensing.c keeps them in the cache up to the last. They have what the host runs for
+# a pair on a GPU, less the files that pd_sensor_rehearse alone keeps warm.
 HOT_SOURCES := $(patsubst %,%.c,$(addprefix proto/shm/,frames results wait) \
 	$(addprefix proto/wire/,figures frames message output results wire) \
 	$(addprefix lib/pipeline/,pairing/cameras pairing/matcher pairing/pairing pipeline result_message) \

@@ -109,8 +109,8 @@ enum pd_status pd_sensor_prepare(struct pd_sensor *sensor, struct pd_error *err)
 enum pd_status pd_sensor_start_thread(struct pd_sensor *sensor, struct pd_error *err);
 
 /* For a caller that spins between pairs: as pd_sensor_prepare, and takes up a finished anchor, or waits for one that
- * the next pair cannot do without. Call it again within microseconds while *is_renewing, and otherwise every 100 us,
- * which keeps the caches warm. With `holds_gpu` a kernel waits there for the next pair, which saves its launch. That
+ * the next pair cannot do without. *is_renewing tells whether one is still being made. Call it about every 10 us, which
+ * also keeps the caches warm. With `holds_gpu` a kernel waits there for the next pair, which saves its launch. That
  * kernel takes over half of the GPU, shares it with other processes only in time slices, and delays by up to 0.25 s
  * whatever this process allocates or frees there. */
 enum pd_status pd_sensor_stand_by(struct pd_sensor *sensor, bool holds_gpu, bool *is_renewing, struct pd_error *err);
