@@ -267,7 +267,7 @@ enum pd_status pd_diagnose(const struct pd_minimiser *minimiser, const struct pd
         const double smooth = smooth_cost(problem, residual);
         diagnosis.excess = fmax(diagnosis.excess, SOURCE_SHARE * smooth);
         PD_TRY(find_second_source(&diagnosis, residual, &has_companion, err));
-        diagnosis.excess = fmax(diagnosis.excess, smooth);
+        diagnosis.excess = fmax(diagnosis.excess, fmax(smooth, here->rim_cost / PD_EXPLAINED_SHARE));
     }
     PD_TRY(find_other_outline(&diagnosis, &is_clipped, err));
     if (problem->settings.channel_count > PD_CHANNELS && !problem->settings.mirror_is_diversity &&

@@ -380,14 +380,16 @@ double pd_complexity(const struct pd_linearisation *linearisation, const float *
     return sum;
 }
 
-/* The complexity is over the cost, since the noise scales of two minima differ as their costs do. */
+/* The complexity is over the cost, since the noise scales of two minima differ as their costs do, down to the
+ * noise's and the rim's. */
 float pd_evidence_score(const struct pd_linearisation *linearisation, const struct pd_fit *fit)
 {
     const double misfit =
         fit->error_rad > 0 ? fit->misfit : linearisation->normal.gram[0] / linearisation->expected_cost;
     const double scale = linearisation->prior.noise_scale, cost = misfit * linearisation->expected_cost;
     const double complexity = pd_complexity(linearisation, linearisation->precision, linearisation->x);
-    return (float)(log(fmax(misfit, 1e-6)) + scale * complexity / fmax(cost, linearisation->expected_cost));
+    return (float)(log(fmax(misfit, 1e-6)) +
+                   scale * complexity / fmax(cost, linearisation->expected_cost + linearisation->rim_cost));
 }
 
 /* The sum of the reported modes' variances, over the noise scale, were the tail and the slow parameters known. */

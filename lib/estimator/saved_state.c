@@ -9,7 +9,7 @@
 #include "lib/estimator/sensor.h"
 
 /* Of the layout, or of a field's meaning under the same name. */
-#define STATE_VERSION 14
+#define STATE_VERSION 15
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define MEMBER(name) ((struct pd_memory *)0)->name

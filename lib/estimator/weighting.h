@@ -52,13 +52,14 @@ static inline double pd_total_flux_electrons(const struct pd_weighting *weightin
 
 /* What a pupil of a few samples leaves unexplained of a point, even on a perfect bench: its soft rim dims the rings,
  * and folds those past the grid back in. Against the Airy pattern that is about the light over the cube of the radius.
- */
+ * It counts as far as it exceeds the scatter of the noise's own cost. */
 static inline float pd_rim_cost(const struct pd_weighting *weighting, const struct pd_problem *problem)
 {
     const struct pd_shape *shape = &problem->optics.shape;
-    const float radius_px = shape->radius_px;
-    return shape->is_point ? (float)pd_total_flux_electrons(weighting, problem) / (radius_px * radius_px * radius_px)
-                           : 0;
+    if (!shape->is_point)
+        return 0;
+    const float radius_px = shape->radius_px, flux_electrons = (float)pd_total_flux_electrons(weighting, problem);
+    return fmaxf(flux_electrons / (radius_px * radius_px * radius_px) - sqrtf(2 * weighting->expected_cost), 0);
 }
 
 static inline struct pd_shift pd_weighting_shift(const struct pd_weighting *weighting, int leg)

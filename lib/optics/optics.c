@@ -16,6 +16,8 @@
 #define MIN_TAIL 56
 /* Where even the longest grid is short of the pupil that the modes need, it must give this share of it. */
 #define MIN_PUPIL_SHARE 0.55
+/* On fewer samples a wavefront of 2 rad folds its light back into the frame, which moves the fit by 0.3 rad. */
+#define MIN_POINT_PUPIL_PX 32
 /* With few pixels, each holds enough light to show the wings that a coarser pupil gets wrong. */
 #define MIN_SUBSAMPLED_PUPIL_PX 80
 /* A step throws light much further than a smooth mode does. */
@@ -122,7 +124,7 @@ static int padded_length(const struct pd_settings *settings)
     const double obscuration = pd_pupil_init(&pupil, settings, NULL) == PD_OK ? pd_ring_obscuration(&pupil) : 0;
     const double pupil_px = fmax(pd_has_local_modes(settings) ? local_pupil_needed_px(settings, obscuration)
                                                               : pupil_wanted_px(settings->last_mode, obscuration),
-                                 subsamples > 1 ? MIN_SUBSAMPLED_PUPIL_PX : 0);
+                                 subsamples > 1 ? MIN_SUBSAMPLED_PUPIL_PX : MIN_POINT_PUPIL_PX);
     return pd_next_length((int)fmax(by_frame, fmin(pupil_px * subsamples * settings->sampling, PD_MAX_LENGTH)));
 }
 

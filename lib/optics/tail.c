@@ -1,4 +1,5 @@
-/* The tail's modes come from a pivoted Cholesky factorisation of Kolmogorov's covariance over the real pupil.
+/* The tail's modes come from a pivoted Cholesky factorisation of Kolmogorov's covariance over the real pupil. A point
+ * on a ring adds that of zones.
  *
  * Method: with C that covariance less the reported modes, and Q a set of cosines, C is close to L L', where
  * L = C Q chol(Q' C Q)^-T (Nystrom's approximation). The columns of L have independent coefficients, as Karhunen-Loeve

@@ -229,7 +229,7 @@ START_TEST(the_sharpest_star_is_no_cosmic_ray)
     bench.simulation.scene.total_electrons = 1e8;
     bench_aberrate(0, 1);
     const struct pd_result result = bench_step(NULL);
-    ck_assert(result.valid);
+    assert_right(result);
     ck_assert_uint_eq(result.cosmic_px[0], 0);
 }
 END_TEST

@@ -67,6 +67,20 @@ START_TEST(a_bright_flat_wavefront_reads_flat)
 }
 END_TEST
 
+/* Here the rim's cost is most of the right minimum's, and the frame's own grid would be far too short. */
+START_TEST(a_bright_star_in_a_tiny_frame_finds_the_right_minimum)
+{
+    static const uint64_t seeds[] = { 12, 20, 23 };
+    bench.settings.frame_px = 32;
+    bench.settings.sampling = 2;
+    bench.simulation.shift_x_px = bench.simulation.shift_y_px = 0;
+    bench.simulation.pixel_type = PD_PIXEL_F32;
+    bench.simulation.scene.total_electrons = 1e8;
+    bench_aberrate(2, seeds[_i]);
+    assert_right(bench_step(NULL));
+}
+END_TEST
+
 /* The tertiary spherical mode of a ring, which no reported mode fits any part of. In terms of u = 2 rho^2 - 1 it is
  * Legendre's P4 over the ring's range of u, and Z4, Z11, Z22 and Z37 are P1 to P4 over the disc's. */
 static void add_zone(double obscuration, double rms_nm, double *coefficients_nm)
@@ -324,6 +338,7 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tests, set_up, NULL);
     tcase_add_loop_test(tests, a_star_gives_its_wavefront_with_tip_and_tilt, 0, COUNT(stars));
     tcase_add_loop_test(tests, a_bright_flat_wavefront_reads_flat, 0, 6);
+    tcase_add_loop_test(tests, a_bright_star_in_a_tiny_frame_finds_the_right_minimum, 0, 3);
     tcase_add_loop_test(tests, a_polished_zone_on_a_ring_stays_out_of_the_reported_modes, 0, 2);
     tcase_add_test(tests, the_bias_need_not_be_known);
     tcase_add_loop_test(tests, the_strehl_ratio_is_that_of_the_peaks, 0, 3);
