@@ -76,10 +76,6 @@ static enum pd_status read_slot(const struct pd_lane *lane, struct loan loan, st
     if (delivery->size > pd_lane_capacity(lane))
         return pd_fail(err, PD_ERR_INPUT, "a slot of %zu bytes claims to hold %zu", pd_lane_capacity(lane),
                        delivery->size);
-    /* Each of these is a miss of the TLB too, and now they overlap: the blocks, and the middles of two planes. */
-    __builtin_prefetch(slot_message(lane, loan.ready) + delivery->size - 1);
-    __builtin_prefetch(slot_message(lane, loan.ready) + delivery->size / 4);
-    __builtin_prefetch(slot_message(lane, loan.ready) + delivery->size / 4 * 3);
     PD_TRY(pd_wire_read_modes_block(&change, &delivery->overtaken_change, what, err));
     PD_TRY(pd_wire_check_modes(&delivery->overtaken_change, what, err));
     delivery->bytes = slot_message(lane, loan.ready);
